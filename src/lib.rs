@@ -1,0 +1,1 @@
+//! Cacheguard: a Redis module that defends a database against its own cache.

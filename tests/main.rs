@@ -1,0 +1,3 @@
+//! Integration tests: each starts real servers on loopback. One file per behaviour.
+
+mod support;
