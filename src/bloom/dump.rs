@@ -1,0 +1,167 @@
+//! The chunks of `SCANDUMP` and `LOADCHUNK`: a header, and then the serving chain's bits.
+//!
+//! ```text
+//! chunk    "CGBF", version (32 bits), cursor, body, XXH3-64 of all that
+//! header   standing, chain                  the body at cursor 1; see `shape`
+//! bits     seed, items, guards, bytes       the cursor is 1 + the offset of their end
+//! ```
+//!
+//! The source stays in service between calls. So each chunk says which chain it is from and how
+//! many items that then had, and the copy guards only if the source stood still.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::shape::{Reader, put};
+use super::{CHUNK_BYTES, Damaged, Filter, Refusal, Standing};
+
+const MAGIC: &[u8; 4] = b"CGBF";
+const VERSION: u32 = 1;
+
+/// How far a dump has been loaded.
+#[derive(Debug)]
+pub(super) struct Restore {
+    pub loaded: u64,
+    pub length: u64,
+    /// The source's count in the header. The filter's own moves on with adds.
+    pub items: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DumpError {
+    Damaged,
+    FromRedisBloom,
+    NewerVersion,
+    WrongCursor,
+    /// The chunk is from another filter, or from this one's successor after a rebuild.
+    OtherFilter,
+    OutOfOrder,
+    Refused(Refusal),
+}
+
+impl From<Damaged> for DumpError {
+    fn from(_: Damaged) -> Self {
+        Self::Damaged
+    }
+}
+
+/// A chunk whose checksum is right.
+pub enum Chunk<'a> {
+    /// A hollow filter that awaits its bits.
+    Header(Filter),
+    Bits(Slice<'a>),
+}
+
+pub struct Slice<'a> {
+    seed: u64,
+    items: u64,
+    guards: bool,
+    offset: u64,
+    bytes: &'a [u8],
+}
+
+impl<'a> Chunk<'a> {
+    pub fn parse(cursor: u64, chunk: &'a [u8]) -> Result<Self, DumpError> {
+        let mut reader = Reader(unseal(chunk)?);
+        if reader.word()? != cursor {
+            return Err(DumpError::WrongCursor);
+        }
+        if cursor == 1 {
+            let standing = reader.standing()?;
+            let mut filter = Filter::new(reader.chain()?, standing);
+            if standing == Standing::FirstLoad || !reader.0.is_empty() {
+                return Err(DumpError::Damaged);
+            }
+            let (length, items) = (filter.serving.len(), filter.serving.items());
+            filter.restore = Some(Box::new(Restore { loaded: 0, length, items }));
+            return Ok(Self::Header(filter));
+        }
+        let (seed, items, guards) = (reader.word()?, reader.word()?, reader.flag()?);
+        let offset = cursor.checked_sub(1 + reader.0.len() as u64).ok_or(Damaged)?;
+        Ok(Self::Bits(Slice { seed, items, guards, offset, bytes: reader.0 }))
+    }
+}
+
+/// Returns what lies between the version and the checksum.
+fn unseal(chunk: &[u8]) -> Result<&[u8], DumpError> {
+    let Some(rest) = chunk.strip_prefix(MAGIC) else {
+        let foreign = is_redisbloom_header(chunk);
+        return Err(if foreign { DumpError::FromRedisBloom } else { DumpError::Damaged });
+    };
+    let (version, rest) = rest.split_first_chunk().ok_or(Damaged)?;
+    let (body, checksum) = rest.split_last_chunk().ok_or(Damaged)?;
+    if xxh3_64(&chunk[..chunk.len() - checksum.len()]) != u64::from_le_bytes(*checksum) {
+        return Err(DumpError::Damaged);
+    }
+    if u32::from_le_bytes(*version) != VERSION {
+        return Err(DumpError::NewerVersion);
+    }
+    Ok(body)
+}
+
+/// RedisBloom's header has 20 bytes, with a layer count at offset 8, and 53 for each layer.
+fn is_redisbloom_header(chunk: &[u8]) -> bool {
+    let layers = chunk.get(8..).and_then(<[u8]>::first_chunk).copied().map(u32::from_le_bytes);
+    layers.is_some_and(|layers| layers > 0 && chunk.len() as u64 == 20 + 53 * u64::from(layers))
+}
+
+impl Filter {
+    /// The chunk after `cursor`, which starts at 0, and the next cursor. `None` after the last.
+    pub fn dump(&self, cursor: u64) -> Option<(u64, Vec<u8>)> {
+        let offset = cursor.saturating_sub(1);
+        let left = self.serving.len().checked_sub(offset).filter(|&left| left > 0)?;
+        let length = if cursor == 0 { 0 } else { left.min(CHUNK_BYTES as u64) };
+        let next = 1 + offset + length;
+
+        let mut chunk = Vec::with_capacity(length as usize + 64);
+        chunk.extend(MAGIC.iter().chain(&VERSION.to_le_bytes()));
+        put(&mut chunk, [next]);
+        if cursor == 0 {
+            put(&mut chunk, [self.standing_of_copy() as u64]);
+            self.serving.put(&mut chunk);
+        } else {
+            let guards = self.standing() == Standing::Guards;
+            put(&mut chunk, [self.serving.seed, self.serving.items(), guards.into()]);
+            self.read(offset, length as usize, &mut chunk);
+        }
+        let checksum = xxh3_64(&chunk);
+        put(&mut chunk, [checksum]);
+        Some((next, chunk))
+    }
+
+    /// Loads the next chunk of a dump, keeping whatever was added meanwhile. Returns whether it
+    /// changed anything: a chunk that is sent again does not, and neither does an error.
+    pub fn load(&mut self, slice: &Slice) -> Result<bool, DumpError> {
+        if slice.seed != self.serving.seed {
+            return Err(DumpError::OtherFilter);
+        }
+        let end = slice.offset + slice.bytes.len() as u64;
+        let Some(restore) = &mut self.restore else {
+            // Past the end are the layers that the source grew after its header was taken.
+            return Ok(end > self.serving.len() && self.distrust());
+        };
+        if slice.offset > restore.loaded {
+            return Err(DumpError::OutOfOrder);
+        }
+        if end <= restore.loaded {
+            return Ok(false);
+        }
+        restore.loaded = end.min(restore.length);
+        let bytes = &slice.bytes[..(restore.loaded - slice.offset) as usize];
+        let source_moved = slice.items != restore.items || !slice.guards;
+        self.restore.take_if(|restore| restore.loaded == restore.length);
+        if source_moved {
+            self.distrust();
+        }
+        self.merge(slice.offset, bytes).map_err(DumpError::Refused)?;
+        Ok(true)
+    }
+
+    /// Returns whether the filter guarded until now.
+    fn distrust(&mut self) -> bool {
+        let guarded = self.standing == Standing::Guards;
+        if guarded {
+            self.standing = Standing::PartialCopy;
+        }
+        guarded
+    }
+}

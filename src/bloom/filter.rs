@@ -1,0 +1,247 @@
+//! What a key holds: a chain, whether it may guard, and the rebuild that will replace it.
+
+use super::dump::Restore;
+use super::layer::Hash;
+use super::{BATCH, Budget, Chain, Refusal};
+
+/// Whether a filter has been given every item that exists, as far as the server can know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Made by a reservation, a committed rebuild or a complete dump of one.
+    Guards = 0,
+    /// Made by an add, so it knows nothing of earlier items.
+    Implicit = 1,
+    /// A rebuild began on a missing key, and is still open.
+    FirstLoad = 2,
+    RefusedAdd = 3,
+    /// Copied from a filter that was changing or incomplete.
+    PartialCopy = 4,
+    /// Chunks of a dump are still to come.
+    Restoring = 5,
+}
+
+#[derive(Debug)]
+pub(super) struct Rebuild {
+    pub token: u128,
+    /// `None` in a first load, which fills the serving chain itself, and after a failure.
+    pub replacement: Option<Chain>,
+    /// The replacement has had to refuse an add.
+    pub failed: bool,
+    /// Never stored. A rebuild that came from a file or from another server may have lost adds on
+    /// its way, with its loader none the wiser.
+    pub begun_here: bool,
+    /// Never stored. The serving chain could not grow, and takes items past its capacity for as
+    /// long as the replacement takes them too. Otherwise a full filter, which needs a rebuild most,
+    /// would refuse the rebuild's own adds.
+    pub overfill: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RebuildState {
+    Open,
+    Failed,
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RebuildError {
+    NotOpen,
+    Failed,
+    Interrupted,
+}
+
+#[derive(Debug)]
+pub struct Filter {
+    pub(super) serving: Chain,
+    /// Never `Restoring`: `restore` says that, and this is what follows it.
+    pub(super) standing: Standing,
+    pub(super) restore: Option<Box<Restore>>,
+    pub(super) rebuild: Option<Box<Rebuild>>,
+}
+
+impl Filter {
+    pub(super) fn new(serving: Chain, standing: Standing) -> Self {
+        Self { serving, standing, restore: None, rebuild: None }
+    }
+
+    pub fn reserved(chain: Chain) -> Self {
+        Self::new(chain, Standing::Guards)
+    }
+
+    pub fn implicit(chain: Chain) -> Self {
+        Self::new(chain, Standing::Implicit)
+    }
+
+    /// Begins a rebuild where there was no filter.
+    pub fn first_load(chain: Chain, token: u128) -> Self {
+        let mut filter = Self::new(chain, Standing::FirstLoad);
+        filter.open(token, None);
+        filter
+    }
+
+    #[inline]
+    pub fn serving(&self) -> &Chain {
+        &self.serving
+    }
+
+    #[inline]
+    pub fn replacement(&self) -> Option<&Chain> {
+        self.rebuild.as_ref()?.replacement.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn replacement_mut(&mut self) -> Option<&mut Chain> {
+        self.rebuild.as_mut()?.replacement.as_mut()
+    }
+
+    pub fn standing(&self) -> Standing {
+        if self.restore.is_some() { Standing::Restoring } else { self.standing }
+    }
+
+    pub fn memory(&self) -> u64 {
+        let chains = self.chains().map(|chain| chain.memory() - size_of::<Chain>() as u64);
+        let restore = self.restore.as_deref().map_or(0, size_of_val);
+        let rebuild = self.rebuild.as_deref().map_or(0, size_of_val);
+        (size_of::<Self>() + restore + rebuild) as u64 + chains.sum::<u64>()
+    }
+
+    pub(super) fn chains(&self) -> impl Iterator<Item = &Chain> {
+        std::iter::once(&self.serving).chain(self.replacement())
+    }
+
+    pub(super) fn chains_mut(&mut self) -> impl Iterator<Item = &mut Chain> {
+        let replacement = self.rebuild.as_mut().and_then(|rebuild| rebuild.replacement.as_mut());
+        std::iter::once(&mut self.serving).chain(replacement)
+    }
+
+    /// Adds items in order, telling `answer` whether each is new to the serving chain. Stops before
+    /// the first one that needs [`Self::make_room`], so the shape changes in its counts alone.
+    ///
+    /// Returns how many items it took, and whether they changed anything.
+    #[inline]
+    pub fn add(
+        &mut self,
+        items: &[impl AsRef<[u8]>],
+        mut answer: impl FnMut(bool),
+    ) -> (usize, bool) {
+        let (mut taken, mut changed) = (0, false);
+        let mut hashes = [Hash::default(); BATCH];
+        let mut rebuild_hashes = None;
+        for batch in items.chunks(BATCH) {
+            self.serving.prepare(batch, &mut hashes);
+            if let Some(replacement) = self.replacement() {
+                replacement.prepare(batch, rebuild_hashes.insert([Hash::default(); BATCH]));
+            }
+            for (index, &hash) in hashes[..batch.len()].iter().enumerate() {
+                if self.serving_lacks_room(hash) {
+                    return (taken, changed);
+                }
+                // Whatever the serving chain says: its false positive may be a new row.
+                if let (Some(replacement), Some(hashes)) = (self.replacement_mut(), &rebuild_hashes)
+                {
+                    if replacement.lacks_room(hashes[index]) {
+                        return (taken, changed);
+                    }
+                    changed |= replacement.insert(hashes[index]);
+                }
+                let new = self.serving.insert(hash);
+                changed |= new;
+                taken += 1;
+                answer(new);
+            }
+        }
+        (taken, changed)
+    }
+
+    #[inline]
+    fn serving_lacks_room(&self, hash: Hash) -> bool {
+        self.serving.lacks_room(hash) && !self.rebuild.as_ref().is_some_and(|open| open.overfill)
+    }
+
+    /// Changes the shape so that [`Self::add`] takes the item at which it stopped. After a refusal
+    /// the filter no longer guards.
+    pub fn make_room(&mut self, item: &[u8], budget: &impl Budget) -> Result<(), Refusal> {
+        if let Some(rebuild) = &mut self.rebuild
+            && let Some(replacement) = &mut rebuild.replacement
+            && replacement.lacks_room(replacement.hash(item))
+            && replacement.grow(budget).is_err()
+        {
+            (rebuild.replacement, rebuild.failed, rebuild.overfill) = (None, true, false);
+        }
+        if !self.serving_lacks_room(self.serving.hash(item)) {
+            return Ok(());
+        }
+        self.serving.grow(budget).or_else(|refusal| {
+            match &mut self.rebuild {
+                Some(rebuild) if rebuild.replacement.is_some() => {
+                    rebuild.overfill = true;
+                    return Ok(());
+                }
+                Some(rebuild) if self.standing == Standing::FirstLoad => rebuild.failed = true,
+                _ => self.standing = Standing::RefusedAdd,
+            }
+            Err(refusal)
+        })
+    }
+
+    /// Adds an item that a primary has accepted, with no regard for capacity.
+    pub fn replay(&mut self, item: &[u8]) -> bool {
+        if let Some(replacement) = self.replacement_mut() {
+            replacement.insert(replacement.hash(item));
+        }
+        self.serving.insert(self.serving.hash(item))
+    }
+
+    /// Opens a rebuild, in place of any that is open.
+    pub fn begin(&mut self, chain: Chain, token: u128) {
+        if self.standing == Standing::FirstLoad {
+            *self = Self::first_load(chain, token);
+        } else {
+            self.open(token, Some(chain));
+        }
+    }
+
+    fn open(&mut self, token: u128, replacement: Option<Chain>) {
+        let rebuild =
+            Rebuild { token, replacement, failed: false, begun_here: true, overfill: false };
+        self.rebuild = Some(Box::new(rebuild));
+    }
+
+    pub fn rebuild_state(&self) -> Option<RebuildState> {
+        self.rebuild.as_ref().map(|rebuild| match (rebuild.failed, rebuild.begun_here) {
+            (true, _) => RebuildState::Failed,
+            (false, false) => RebuildState::Interrupted,
+            (false, true) => RebuildState::Open,
+        })
+    }
+
+    pub fn is_rebuilding(&self, token: u128) -> bool {
+        self.rebuild.as_ref().is_some_and(|rebuild| rebuild.token == token)
+    }
+
+    /// Puts the replacement in service. An error changes nothing.
+    pub fn commit(&mut self, token: u128) -> Result<(), RebuildError> {
+        match self.rebuild_state().filter(|_| self.is_rebuilding(token)) {
+            None => return Err(RebuildError::NotOpen),
+            Some(RebuildState::Failed) => return Err(RebuildError::Failed),
+            Some(RebuildState::Interrupted) => return Err(RebuildError::Interrupted),
+            Some(RebuildState::Open) => {}
+        }
+        if let Some(replacement) = self.rebuild.take().and_then(|rebuild| rebuild.replacement) {
+            self.serving = replacement;
+        }
+        self.standing = Standing::Guards;
+        self.restore = None;
+        Ok(())
+    }
+
+    /// Drops the rebuild. Returns whether a filter is left: of a first load there is none, and the
+    /// caller removes the key.
+    pub fn abort(&mut self, token: u128) -> Result<bool, RebuildError> {
+        if !self.is_rebuilding(token) {
+            return Err(RebuildError::NotOpen);
+        }
+        self.rebuild = None;
+        Ok(self.standing != Standing::FirstLoad)
+    }
+}
