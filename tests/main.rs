@@ -1,3 +1,5 @@
 //! Integration tests: each starts real servers on loopback. One file per behaviour.
 
 mod support;
+
+mod locks;

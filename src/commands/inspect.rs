@@ -1,0 +1,47 @@
+//! `CACHE.INSPECT`. It takes nothing, changes nothing, and never shows a token.
+
+use super::{store, waiting};
+use crate::cache::Status;
+use crate::error::Result;
+use crate::host::{self, Argv, Ctx, Key, Kind, Value};
+use crate::time::{Millis, time_left};
+
+pub type Fields = Vec<(&'static str, Value)>;
+
+pub fn inspect(ctx: &mut Ctx, argv: Argv) -> Result {
+    let (name, now) = (argv[1], host::now());
+    let key = ctx.peek(name);
+    if key.kind() == Kind::Missing {
+        ctx.reply().nil();
+        return Ok(());
+    }
+    let mut fields = cached(&key, now)?;
+    fields.push(("waiters", Value::count(waiting::count(ctx.db(), name))));
+    ctx.reply().value(&Value::Map(fields));
+    Ok(())
+}
+
+fn cached(key: &Key, now: Millis) -> Result<Fields> {
+    let (entry, state) = (store::entry(key)?, store::state(key, now)?);
+    let (condition, fresh_for) = match state.peek(now) {
+        None => ("empty", 0),
+        Some(answer) if answer.status == Status::Hit => ("fresh", answer.ttl),
+        Some(answer) => (answer.status.name(), 0),
+    };
+    let left = |deadline: Millis| Value::Int(time_left(deadline, now));
+    let round = state.round;
+    Ok(vec![
+        ("type", if entry.is_some() { "entry" } else { "string" }.into()),
+        ("state", condition.into()),
+        ("size", Value::count(entry.map_or_else(|| key.string_len(), |entry| entry.tail().len()))),
+        ("fresh-ms", fresh_for.into()),
+        ("gone-ms", left(state.content.gone_at())),
+        (
+            "lock-ms",
+            left(round.filter(|round| round.is_locked(now)).map_or(0, |round| round.lock_until)),
+        ),
+        ("round-ms", left(round.map_or(0, |round| round.closes_at))),
+        ("outdated", Value::count(round.is_some_and(|round| round.outdated_until.is_some()))),
+        ("backoff-ms", left(state.backoff_until)),
+    ])
+}

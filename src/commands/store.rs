@@ -1,0 +1,205 @@
+//! Moves a [`State`] in and out of its key, as nothing, a string or an entry.
+//!
+//! What is replicated is the result, with absolute times: `DEL`, `SET ... PXAT`, or
+//!
+//! ```text
+//! CACHE.APPLY key entry.1 event record expiry [value]
+//! ```
+//!
+//! Without `value` the key keeps the one that it has, so locking never sends a value again.
+
+use std::ffi::CStr;
+
+use super::{apply, stats, waiting};
+use crate::cache::{Content, Entry, Form, State};
+use crate::error::{Error, Result};
+use crate::host::{self, Argv, Class, Ctx, Flags, Key, KeyMut, Kind, OwnedStr, Packed, Str, Word};
+use crate::time::{Millis, NEVER};
+
+pub const EFFECT: &[u8] = b"entry.1";
+
+/// The keyspace event of a change that leaves an entry.
+#[derive(Clone, Copy)]
+pub enum Happening {
+    Set,
+    Lock,
+    Renew,
+    Unlock,
+    Invalidate,
+}
+
+const EVENTS: [&CStr; 5] =
+    [c"cache.set", c"cache.lock", c"cache.renew", c"cache.unlock", c"cache.invalidate"];
+
+pub struct Change<'a> {
+    pub state: State,
+    /// `None` keeps the key's present value, if the state has one.
+    pub value: Option<&'a Str>,
+    pub happening: Happening,
+}
+
+impl Change<'_> {
+    pub fn keeping_value(state: State, happening: Happening) -> Self {
+        Self { state, value: None, happening }
+    }
+}
+
+/// The whole of a hit. A string needs no clock, as the server has already checked its expiry.
+#[inline(always)]
+pub fn fresh_value<'k>(key: &'k Key) -> Option<&'k [u8]> {
+    key.string().or_else(|| {
+        key.native::<Entry>().filter(|entry| entry.is_fresh(host::now())).map(Packed::tail)
+    })
+}
+
+/// The value, fresh or not.
+pub fn value<'k>(key: &'k Key) -> Option<&'k [u8]> {
+    key.string()
+        .or_else(|| key.native::<Entry>().filter(|entry| entry.has_value()).map(Packed::tail))
+}
+
+/// `None` for a missing key or a string, and `WRONGTYPE` for a key that is not the cache's.
+pub fn entry<'k>(key: &'k Key) -> Result<Option<&'k Packed<Entry>>> {
+    if key.kind() == Kind::Other { key.expect() } else { Ok(None) }
+}
+
+pub fn state(key: &Key, now: Millis) -> Result<State> {
+    let stored = match entry(key)? {
+        Some(entry) => entry.state(),
+        None if key.kind() == Kind::String => Content::plain(NEVER).into(),
+        None => return Ok(State::default()),
+    };
+    // A user's EXPIRE becomes the content's own deadline, so that a later lock cannot undo it.
+    Ok(State { content: stored.content.gone_by(key.expiry()), ..stored }.at(now))
+}
+
+pub fn check_size(value: &[u8]) -> Result {
+    if value.len() > Packed::<Entry>::LONGEST_TAIL {
+        return Err(Error::new("ERR value is too large: an entry holds less than 4 GiB"));
+    }
+    Ok(())
+}
+
+/// Opens the key and makes the change that `decide` asks for, if any. Returns whether it did.
+#[inline]
+pub fn update<'v>(
+    ctx: &mut Ctx,
+    name: &Str,
+    decide: impl FnOnce(&Key) -> Result<Option<Change<'v>>>,
+) -> Result<bool> {
+    let db = ctx.db();
+    let mut key = ctx.write(name);
+    let Some(Change { state, value: given, happening }) = decide(&key)? else { return Ok(false) };
+    let expiry = state.ends_at();
+    match state.form() {
+        Form::NoKey if key.kind() == Kind::Missing => {}
+        Form::NoKey => {
+            key.delete();
+            drop(key);
+            announce_deletion(ctx, name);
+        }
+        Form::String => {
+            let kept;
+            let string = match given {
+                Some(string) => string,
+                None => {
+                    kept = OwnedStr::new(value(&key).unwrap_or_default());
+                    &kept
+                }
+            };
+            key.set_string(string);
+            if expiry != NEVER {
+                key.set_expiry(expiry);
+            }
+            drop(key);
+            announce_string(ctx, name, string, expiry);
+        }
+        Form::Entry => {
+            let entry = Entry::from(&state);
+            let record = entry.encode();
+            put_entry(&mut key, entry, given, expiry)?;
+            drop(key);
+            waiting::wake(db, name);
+            ctx.replicate(
+                apply::COMMAND,
+                &effect(name, happening, &record, expiry, given.map(Word::Str)),
+            );
+            ctx.changed(name, Class::Module, EVENTS[happening as usize]);
+        }
+    }
+    Ok(true)
+}
+
+fn announce_deletion(ctx: &mut Ctx, name: &Str) {
+    ctx.replicate(c"DEL", &[Word::Str(name)]);
+    ctx.changed(name, Class::Generic, c"del");
+}
+
+fn announce_string(ctx: &mut Ctx, name: &Str, string: &Str, expiry: Millis) {
+    ctx.replicate_set(name, string, expiry);
+    ctx.changed(name, Class::String, c"set");
+    if expiry != NEVER {
+        ctx.notify(name, Class::Generic, c"expire");
+    }
+}
+
+fn put_entry(key: &mut KeyMut, mut entry: Entry, given: Option<&Str>, expiry: Millis) -> Result {
+    let bytes = given.map(Str::bytes).or_else(|| value(key)).filter(|_| entry.has_value());
+    if entry.has_value() && bytes.is_none() {
+        // There is no value to keep: a writable replica has lost it, or it expired this instant.
+        entry = Entry::from(&State { content: Content::Nothing, ..entry.state() });
+    }
+    let bytes = bytes.unwrap_or_default();
+    check_size(bytes)?;
+    if key
+        .native::<Entry>()
+        .is_some_and(|old| std::ptr::eq(old.tail(), bytes) || old.tail().len() + bytes.len() == 0)
+    {
+        let old: &mut Entry = key.native_mut().expect("an entry");
+        let lock = |entry: &Entry| entry.round().map(|round| (round.holder, round.lock_until));
+        if lock(old) != lock(&entry) {
+            note_lock_ended(old);
+        }
+        *old = entry;
+    } else {
+        let packed = Packed::with_tail(entry, bytes);
+        key.set_native(packed);
+    }
+    key.set_expiry(expiry);
+    Ok(())
+}
+
+/// No timer watches a lock, so one that ran out is counted when it is replaced or its key goes.
+pub fn note_lock_ended(entry: &Entry) {
+    if entry.round().is_some_and(|round| round.ran_out(host::now())) {
+        let flags = Flags::of_server();
+        stats::LOCKS_RUN_OUT.add((!flags.replica() && !flags.replaying()).into());
+    }
+}
+
+pub fn effect<'a>(
+    name: &'a Str,
+    happening: Happening,
+    record: &'a [u8],
+    expiry: Millis,
+    value: Option<Word<'a>>,
+) -> Vec<Word<'a>> {
+    let event = Word::Bytes(EVENTS[happening as usize].to_bytes());
+    [Word::Str(name), Word::Bytes(EFFECT), event, Word::Bytes(record), Word::Int(expiry)]
+        .into_iter()
+        .chain(value)
+        .collect()
+}
+
+/// Replays an [`effect`].
+pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+    let damaged = || Error::damaged("entry");
+    let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
+    let event =
+        EVENTS.iter().find(|known| known.to_bytes() == event.bytes()).ok_or_else(damaged)?;
+    let entry = Entry::decode(record.bytes()).ok_or_else(damaged)?;
+    let expiry = expiry.integer().filter(|&expiry| expiry > 0).ok_or_else(damaged)?;
+    put_entry(&mut ctx.write(name), entry, value.first().copied(), expiry)?;
+    ctx.changed(name, Class::Module, event);
+    Ok(())
+}

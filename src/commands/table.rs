@@ -1,0 +1,165 @@
+//! Every command, described once. Arity follows from the arguments.
+
+use super::{apply, inspect, invalidate, lock, read, write};
+use crate::host::{Access, Arg, Command, Handler, KeySpec};
+
+const KEY: Arg = Arg::key(c"key");
+const VALUE: Arg = Arg::text(c"value");
+const TOKEN: Arg = Arg::text(c"token");
+const TTL: Arg = Arg::text(c"ttl");
+const JITTER: Arg = Arg::text(c"jitter").optional();
+const LOCK_TTL: Arg = Arg::text(c"lock-ttl").optional();
+const WAIT: Arg = Arg::text(c"timeout").after(c"WAIT").optional();
+const EARLY: Arg = Arg::text(c"window").after(c"EARLY").optional();
+const STALE: Arg = Arg::text(c"window").after(c"STALE").optional();
+const WITHTTL: Arg = Arg::flag(c"WITHTTL").optional();
+const CONDITION: Arg =
+    Arg::one_of(c"condition", &[TOKEN.after(c"TOKEN"), Arg::flag(c"NX")]).optional();
+
+pub static TABLE: &[Command] = &[
+    Command {
+        name: c"cache.getlock",
+        summary: c"Returns a fresh value, or makes one caller the key's loader.",
+        complexity: c"O(1)",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::read_write(1)],
+        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL],
+        handler: Handler::of(read::getlock),
+    },
+    Command {
+        name: c"cache.logicalget",
+        summary: c"Returns a value even if it is stale, and has one caller refresh it.",
+        complexity: c"O(1)",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::read_write(1)],
+        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL],
+        handler: Handler::of(read::logicalget),
+    },
+    Command {
+        name: c"cache.mgetlock",
+        summary: c"Runs CACHE.GETLOCK on each key, without waiting.",
+        complexity: c"O(N) where N is the number of keys",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::read_write(1).every(1)],
+        args: &[KEY.repeated()],
+        handler: Handler::of(read::mgetlock),
+    },
+    Command {
+        name: c"cache.get",
+        summary: c"Returns a key's status and value, and takes no lock.",
+        complexity: c"O(1)",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY, WITHTTL],
+        handler: Handler::of(read::get),
+    },
+    Command {
+        name: c"cache.mget",
+        summary: c"Runs CACHE.GET on each key.",
+        complexity: c"O(N) where N is the number of keys",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1).every(1)],
+        args: &[KEY.repeated()],
+        handler: Handler::of(read::mget),
+    },
+    Command {
+        name: c"cache.value",
+        summary: c"Returns a fresh value or nil, as GET does for a string.",
+        complexity: c"O(1)",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY],
+        handler: Handler::of(read::value),
+    },
+    Command {
+        name: c"cache.setjitter",
+        summary: c"Stores a string with a ttl plus a random jitter.",
+        complexity: c"O(1)",
+        access: Access::Grow,
+        fast: true,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY, VALUE, TTL, JITTER, CONDITION],
+        handler: Handler::of(write::setjitter),
+    },
+    Command {
+        name: c"cache.logicalset",
+        summary: c"Stores a value that turns stale after its ttl instead of going.",
+        complexity: c"O(1)",
+        access: Access::Grow,
+        fast: true,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY, VALUE, TTL, JITTER, STALE, CONDITION],
+        handler: Handler::of(write::logicalset),
+    },
+    Command {
+        name: c"cache.setnull",
+        summary: c"Records that a row does not exist.",
+        complexity: c"O(1)",
+        access: Access::Grow,
+        fast: true,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION],
+        handler: Handler::of(write::setnull),
+    },
+    Command {
+        name: c"cache.renew",
+        summary: c"Restarts the time of a lock.",
+        complexity: c"O(1)",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY, TOKEN, LOCK_TTL],
+        handler: Handler::of(lock::renew),
+    },
+    Command {
+        name: c"cache.unlock",
+        summary: c"Gives a lock up without filling, optionally backing off.",
+        complexity: c"O(1)",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::write(1)],
+        args: &[
+            KEY,
+            TOKEN,
+            Arg::block(c"failure", &[Arg::flag(c"FAILED"), Arg::text(c"backoff").optional()])
+                .optional(),
+        ],
+        handler: Handler::of(lock::unlock),
+    },
+    Command {
+        name: c"cache.invalidate",
+        summary: c"Deletes a key or turns it stale, optionally once more after a delay.",
+        complexity: c"O(1), or O(log N) with AGAIN where N is the number of pending repeats",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY, STALE, Arg::text(c"delay").after(c"AGAIN").optional()],
+        handler: Handler::of(invalidate::invalidate),
+    },
+    Command {
+        name: c"cache.inspect",
+        summary: c"Describes a string, entry, filter or queue.",
+        complexity: c"O(1)",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY],
+        handler: Handler::of(inspect::inspect),
+    },
+    Command {
+        name: apply::COMMAND,
+        summary: c"Internal: carries an effect to a replica or the AOF.",
+        complexity: c"O(N) where N is the size of the effect",
+        access: Access::Internal,
+        fast: false,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY, Arg::text(c"kind"), Arg::text(c"data").optional().repeated()],
+        handler: Handler::of(apply::apply),
+    },
+];

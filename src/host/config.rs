@@ -1,0 +1,232 @@
+//! Settings, which the server shows as `cache.<name>` in `CONFIG` and redis.conf.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::RangeInclusive;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+
+use redis_module::raw::{self, RedisModuleString};
+
+use super::{Ctx, ERR, Global, OK, OwnedStr, Setup, Str, shielded};
+use crate::error::Result;
+
+pub struct Number {
+    name: &'static CStr,
+    default: i64,
+    range: RangeInclusive<i64>,
+    flags: u32,
+    value: AtomicI64,
+}
+
+impl Number {
+    pub const fn new(name: &'static CStr, default: i64, range: RangeInclusive<i64>) -> Self {
+        Self { name, default, range, flags: 0, value: AtomicI64::new(default) }
+    }
+
+    /// A size, which may be given as `512mb`.
+    pub const fn bytes(name: &'static CStr, default: i64, range: RangeInclusive<i64>) -> Self {
+        Self { flags: raw::REDISMODULE_CONFIG_MEMORY, ..Self::new(name, default, range) }
+    }
+
+    #[inline]
+    pub fn get(&self) -> i64 {
+        self.value.load(Relaxed)
+    }
+}
+
+/// `yes` or `no`, the default.
+pub struct Flag {
+    name: &'static CStr,
+    /// Without this, the setting can only be given at load.
+    apply: Option<fn(&Ctx, bool)>,
+    value: AtomicBool,
+}
+
+impl Flag {
+    pub const fn new(name: &'static CStr, apply: Option<fn(&Ctx, bool)>) -> Self {
+        Self { name, apply, value: AtomicBool::new(false) }
+    }
+
+    pub fn get(&self) -> bool {
+        self.value.load(Relaxed)
+    }
+
+    /// Puts the value into effect, which the server does by itself only for `CONFIG SET`.
+    pub fn apply(&self, ctx: &Ctx) {
+        if let Some(apply) = self.apply {
+            apply(ctx, self.get());
+        }
+    }
+}
+
+/// Text, empty by default. `CONFIG SET` checks all of its settings before it applies any.
+pub struct Text {
+    name: &'static CStr,
+    check: fn(&[u8]) -> Result,
+    apply: fn(&[u8]),
+    value: Global<Option<OwnedStr>>,
+}
+
+impl Text {
+    pub const fn new(name: &'static CStr, check: fn(&[u8]) -> Result, apply: fn(&[u8])) -> Self {
+        Self { name, check, apply, value: Global::new(None) }
+    }
+
+    /// As [`Flag::apply`].
+    pub fn apply(&self) {
+        self.value.with(|value| (self.apply)(value.as_ref().map_or(&[], |text| text.bytes())));
+    }
+}
+
+fn as_data<T>(setting: &'static T) -> *mut c_void {
+    ptr::from_ref(setting).cast_mut().cast()
+}
+
+/// # Safety
+/// `data` came from [`as_data`] for the same `T`.
+unsafe fn setting<T>(data: *mut c_void) -> &'static T {
+    // SAFETY: guaranteed by the caller.
+    unsafe { &*data.cast() }
+}
+
+type Message = *mut *mut RedisModuleString;
+
+impl Setup<'_> {
+    pub fn number(&mut self, number: &'static Number) -> Result {
+        unsafe extern "C" fn get(_: *const c_char, data: *mut c_void) -> i64 {
+            // SAFETY: the server hands back what was registered. So too in the callbacks below.
+            unsafe { setting::<Number>(data) }.get()
+        }
+        unsafe extern "C" fn set(
+            _: *const c_char,
+            value: i64,
+            data: *mut c_void,
+            _: Message,
+        ) -> c_int {
+            // SAFETY: as in `get`.
+            unsafe { setting::<Number>(data) }.value.store(value, Relaxed);
+            OK
+        }
+        let Number { name, default, ref range, flags, .. } = *number;
+        let (min, max, data) = (*range.start(), *range.end(), as_data(number));
+        // SAFETY: the setting is static.
+        let status = unsafe {
+            api!(RedisModule_RegisterNumericConfig(
+                self.ctx.0,
+                name.as_ptr(),
+                default,
+                flags,
+                min,
+                max,
+                Some(get),
+                Some(set),
+                None,
+                data
+            ))
+        };
+        Self::check(status == OK, name)
+    }
+
+    pub fn flag(&mut self, flag: &'static Flag) -> Result {
+        unsafe extern "C" fn get(_: *const c_char, data: *mut c_void) -> c_int {
+            // SAFETY: as for a number.
+            unsafe { setting::<Flag>(data) }.get().into()
+        }
+        unsafe extern "C" fn set(
+            _: *const c_char,
+            value: c_int,
+            data: *mut c_void,
+            _: Message,
+        ) -> c_int {
+            // SAFETY: as for a number.
+            unsafe { setting::<Flag>(data) }.value.store(value != 0, Relaxed);
+            OK
+        }
+        unsafe extern "C" fn apply(
+            ctx: *mut raw::RedisModuleCtx,
+            data: *mut c_void,
+            _: Message,
+        ) -> c_int {
+            // SAFETY: as for a number; the context is live.
+            shielded(|| unsafe { setting::<Flag>(data).apply(&Ctx::from_raw(ctx)) })
+                .map_or(ERR, |()| OK)
+        }
+        let flags = if flag.apply.is_some() { 0 } else { raw::REDISMODULE_CONFIG_IMMUTABLE };
+        // SAFETY: the setting is static.
+        let status = unsafe {
+            api!(RedisModule_RegisterBoolConfig(
+                self.ctx.0,
+                flag.name.as_ptr(),
+                0,
+                flags,
+                Some(get),
+                Some(set),
+                Some(apply),
+                as_data(flag)
+            ))
+        };
+        Self::check(status == OK, flag.name)
+    }
+
+    pub fn text(&mut self, text: &'static Text) -> Result {
+        unsafe extern "C" fn get(_: *const c_char, data: *mut c_void) -> *mut RedisModuleString {
+            // SAFETY: as for a number. The server copies the string at once.
+            let text = unsafe { setting::<Text>(data) };
+            shielded(|| text.value.with(|value| value.as_ref().map(|value| value.raw())))
+                .flatten()
+                .unwrap_or_default()
+        }
+        unsafe extern "C" fn set(
+            _: *const c_char,
+            value: *mut RedisModuleString,
+            data: *mut c_void,
+            message: Message,
+        ) -> c_int {
+            // SAFETY: as for a number; the value is live.
+            let (text, value) = unsafe { (setting::<Text>(data), Str::from_raw(value).bytes()) };
+            let stored = shielded(|| {
+                (text.check)(value)
+                    .map(|()| text.value.with(|old| *old = Some(OwnedStr::new(value))))
+            });
+            if let Some(Err(error)) = &stored {
+                let error = error.to_string();
+                // SAFETY: the server takes the message over. It adds the error code itself.
+                unsafe {
+                    *message = OwnedStr::new(error.trim_start_matches("ERR ").as_bytes()).into_raw()
+                };
+            }
+            if stored == Some(Ok(())) { OK } else { ERR }
+        }
+        unsafe extern "C" fn apply(
+            _: *mut raw::RedisModuleCtx,
+            data: *mut c_void,
+            _: Message,
+        ) -> c_int {
+            // SAFETY: as for a number.
+            shielded(|| unsafe { setting::<Text>(data) }.apply()).map_or(ERR, |()| OK)
+        }
+        // SAFETY: the setting is static.
+        let status = unsafe {
+            api!(RedisModule_RegisterStringConfig(
+                self.ctx.0,
+                text.name.as_ptr(),
+                c"".as_ptr(),
+                0,
+                Some(get),
+                Some(set),
+                Some(apply),
+                as_data(text)
+            ))
+        };
+        Self::check(status == OK, text.name)
+    }
+
+    /// Takes the values given in redis.conf or to `MODULE LOADEX`.
+    pub fn load_settings(&mut self) -> Result {
+        // SAFETY: the context is that of the load.
+        Self::check(
+            unsafe { api!(RedisModule_LoadConfigs(self.ctx.0)) } == OK,
+            c"the given settings",
+        )
+    }
+}

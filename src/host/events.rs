@@ -1,0 +1,67 @@
+//! The server's rare, global events. Nothing here subscribes to anything per command or per key.
+
+use std::ffi::c_void;
+
+use redis_module::raw;
+
+use super::{Global, Setup, shielded};
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// A flush or `SWAPDB` changed keys without a word to each.
+    KeysReplaced,
+    RoleChanged,
+    /// The data set is about to be replaced from an RDB, an AOF or a primary.
+    LoadStarted,
+    ReplicaOnline,
+    ConfigChanged,
+}
+
+static LISTENER: Global<fn(Event)> = Global::new(|_| {});
+
+impl Setup<'_> {
+    /// This comes last: Redis 7.0 would keep the subscriptions of a module that failed to load.
+    pub fn listen(&mut self, listener: fn(Event)) {
+        LISTENER.with(|current| *current = listener);
+        for id in [
+            raw::REDISMODULE_EVENT_FLUSHDB,
+            raw::REDISMODULE_EVENT_SWAPDB,
+            raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+            raw::REDISMODULE_EVENT_LOADING,
+            raw::REDISMODULE_EVENT_REPLICA_CHANGE,
+            raw::REDISMODULE_EVENT_CONFIG,
+        ] {
+            // SAFETY: the context is live, and every supported server has these events.
+            unsafe {
+                api!(RedisModule_SubscribeToServerEvent(
+                    self.ctx.0,
+                    raw::RedisModuleEvent { id, dataver: 1 },
+                    Some(happened)
+                ))
+            };
+        }
+    }
+}
+
+unsafe extern "C" fn happened(
+    _: *mut raw::RedisModuleCtx,
+    event: raw::RedisModuleEvent,
+    detail: u64,
+    _: *mut c_void,
+) {
+    let event = match (event.id, detail) {
+        (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END)
+        | (raw::REDISMODULE_EVENT_SWAPDB, _) => Event::KeysReplaced,
+        (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChanged,
+        (raw::REDISMODULE_EVENT_LOADING, ..=raw::REDISMODULE_SUBEVENT_LOADING_REPL_START) => {
+            Event::LoadStarted
+        }
+        (
+            raw::REDISMODULE_EVENT_REPLICA_CHANGE,
+            raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE,
+        ) => Event::ReplicaOnline,
+        (raw::REDISMODULE_EVENT_CONFIG, _) => Event::ConfigChanged,
+        _ => return,
+    };
+    shielded(|| LISTENER.with(|listener| *listener)(event));
+}

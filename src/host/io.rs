@@ -1,0 +1,74 @@
+//! The streams that a native type is written to and read from.
+
+use std::ffi::CStr;
+
+use redis_module::raw;
+
+use super::{OwnedStr, Word};
+use crate::error::{Error, Result};
+
+/// Writes an RDB or a `DUMP` payload.
+pub struct Saver(pub(super) *mut raw::RedisModuleIO);
+
+impl Saver {
+    pub fn number(&mut self, number: u64) {
+        // SAFETY: the stream is live.
+        unsafe { api!(RedisModule_SaveUnsigned(self.0, number)) }
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        // SAFETY: the stream is live, and the bytes are only read.
+        unsafe { api!(RedisModule_SaveStringBuffer(self.0, bytes.as_ptr().cast(), bytes.len())) }
+    }
+}
+
+/// Reads an RDB or a `RESTORE` payload, which may be cut short or made up.
+pub struct Loader(pub(super) *mut raw::RedisModuleIO);
+
+impl Loader {
+    pub fn number(&mut self) -> Result<u64> {
+        // SAFETY: the stream is live, and the module has declared that it handles read errors.
+        let (number, failed) = unsafe {
+            (api!(RedisModule_LoadUnsigned(self.0)), api!(RedisModule_IsIOError(self.0)))
+        };
+        if failed == 0 { Ok(number) } else { Err(Error::damaged("payload")) }
+    }
+
+    pub fn bytes(&mut self) -> Result<OwnedStr> {
+        // SAFETY: as above; the string is ours, or null after an error.
+        unsafe { OwnedStr::from_raw(api!(RedisModule_LoadString(self.0))) }
+            .ok_or_else(|| Error::damaged("payload"))
+    }
+}
+
+/// Writes commands during an AOF rewrite. The server adds the key's expiry after them.
+pub struct Aof(pub(super) *mut raw::RedisModuleIO);
+
+impl Aof {
+    pub fn emit(&mut self, command: &CStr, words: &[Word]) {
+        Word::lend(words, |argv| {
+            // SAFETY: "v" takes a vector of strings and its length.
+            unsafe {
+                api!(RedisModule_EmitAOF(
+                    self.0,
+                    command.as_ptr(),
+                    c"v".as_ptr(),
+                    argv.as_ptr(),
+                    argv.len()
+                ))
+            }
+        });
+    }
+}
+
+/// Feeds `DEBUG DIGEST`, in order.
+pub struct Digest(pub(super) *mut raw::RedisModuleDigest);
+
+impl Digest {
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        // SAFETY: the digest is live, and the bytes are only read.
+        unsafe {
+            api!(RedisModule_DigestAddStringBuffer(self.0, bytes.as_ptr().cast(), bytes.len()))
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Open keys. Reading and writing handles are different types, and close when dropped.
+
+use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use redis_module::raw;
+
+use super::{Ctx, Native, Packed, Str};
+use crate::error::{Error, Result};
+use crate::time::{Millis, NEVER};
+
+const NO_EXPIRE: Millis = raw::REDISMODULE_NO_EXPIRE as Millis;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Missing,
+    String,
+    Other,
+}
+
+/// Null when a missing key was opened for reading, which the calls below all allow.
+pub struct Key<'a>(*mut raw::RedisModuleKey, PhantomData<&'a Str>);
+
+impl<'a> Key<'a> {
+    #[inline]
+    pub(super) fn open(ctx: &'a Ctx, name: &'a Str, mode: u32) -> Self {
+        // SAFETY: the context and the name outlive the handle.
+        Self(unsafe { api!(RedisModule_OpenKey(ctx.0, name.raw(), mode as c_int)) }, PhantomData)
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        // SAFETY: the handle is open or null.
+        match unsafe { api!(RedisModule_KeyType(self.0)) } as isize {
+            raw::REDISMODULE_KEYTYPE_EMPTY => Kind::Missing,
+            raw::REDISMODULE_KEYTYPE_STRING => Kind::String,
+            _ => Kind::Other,
+        }
+    }
+
+    /// The bytes of a string, in place. The server unpacks an integer or an embedded string the
+    /// first time: it has no other way to lend them.
+    #[inline]
+    pub fn string(&self) -> Option<&[u8]> {
+        (self.kind() == Kind::String).then(|| {
+            let mut len = 0;
+            // SAFETY: the bytes stay until the key is changed, which needs this borrow to end.
+            unsafe {
+                let start =
+                    api!(RedisModule_StringDMA(self.0, &mut len, raw::REDISMODULE_READ as c_int));
+                std::slice::from_raw_parts(start.cast(), len)
+            }
+        })
+    }
+
+    /// The length of a string, without unpacking it.
+    pub fn string_len(&self) -> usize {
+        // SAFETY: the handle is open or null.
+        unsafe { api!(RedisModule_ValueLength(self.0)) }
+    }
+
+    #[inline]
+    fn native_pointer<T: Native>(&self) -> Option<*mut c_void> {
+        // SAFETY: the handle is open or null.
+        unsafe {
+            T::registration()
+                .is(api!(RedisModule_ModuleTypeGetType(self.0)))
+                .then(|| api!(RedisModule_ModuleTypeGetValue(self.0)))
+        }
+    }
+
+    /// The key's value, if it is of type `T`.
+    #[inline]
+    pub fn native<T: Native>(&self) -> Option<&Packed<T>> {
+        // SAFETY: the type was checked, and the value stays while this borrow lasts.
+        self.native_pointer::<T>().map(|value| unsafe { &*Packed::from_thin(value) })
+    }
+
+    /// `None` for a missing key, and `WRONGTYPE` for a key of any type but `T`.
+    pub fn expect<T: Native>(&self) -> Result<Option<&Packed<T>>> {
+        match self.native() {
+            None if self.kind() != Kind::Missing => Err(Error::wrong_type()),
+            found => Ok(found),
+        }
+    }
+
+    pub fn expiry(&self) -> Millis {
+        if self.0.is_null() {
+            return NEVER;
+        }
+        // SAFETY: the handle is open.
+        let expiry = unsafe { api!(RedisModule_GetAbsExpire(self.0)) };
+        if expiry == NO_EXPIRE { NEVER } else { expiry }
+    }
+}
+
+impl Drop for Key<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the handle is open or null, and is closed once.
+        unsafe { api!(RedisModule_CloseKey(self.0)) }
+    }
+}
+
+pub struct KeyMut<'a>(pub(super) Key<'a>);
+
+impl<'a> Deref for KeyMut<'a> {
+    type Target = Key<'a>;
+
+    fn deref(&self) -> &Key<'a> {
+        &self.0
+    }
+}
+
+impl KeyMut<'_> {
+    pub fn native_mut<T: Native>(&mut self) -> Option<&mut Packed<T>> {
+        // SAFETY: the type was checked, and this is the only open handle.
+        self.native_pointer::<T>().map(|value| unsafe { &mut *Packed::from_thin(value) })
+    }
+
+    /// As [`Key::expect`].
+    pub fn expect_mut<T: Native>(&mut self) -> Result<Option<&mut Packed<T>>> {
+        self.expect::<T>()?;
+        Ok(self.native_mut())
+    }
+
+    /// Replaces whatever the key holds, and its expiry.
+    pub fn set_native<T: Native>(&mut self, value: Box<Packed<T>>) {
+        // SAFETY: the handle is open for writing, and the server takes the value over.
+        unsafe {
+            api!(RedisModule_ModuleTypeSetValue(
+                self.0.0,
+                T::registration().raw(),
+                Packed::into_thin(value)
+            ))
+        };
+    }
+
+    /// Replaces whatever the key holds, and its expiry. The string is shared, not copied.
+    pub fn set_string(&mut self, value: &Str) {
+        // SAFETY: the handle is open for writing, and the server takes its own reference.
+        unsafe { api!(RedisModule_StringSet(self.0.0, value.raw())) };
+    }
+
+    pub fn set_expiry(&mut self, expiry: Millis) {
+        // SAFETY: the handle is open for writing.
+        unsafe {
+            api!(RedisModule_SetAbsExpire(
+                self.0.0,
+                if expiry == NEVER { NO_EXPIRE } else { expiry }
+            ))
+        };
+    }
+
+    pub fn delete(&mut self) {
+        // SAFETY: the handle is open for writing.
+        unsafe { api!(RedisModule_UnlinkKey(self.0.0)) };
+    }
+}

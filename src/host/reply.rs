@@ -1,0 +1,126 @@
+//! Replies: written straight to the client, or built as a [`Value`] to be sent later.
+
+use std::ffi::{CStr, CString, c_long};
+use std::marker::PhantomData;
+use std::rc::Rc;
+
+use redis_module::raw;
+
+use crate::error::Error;
+
+/// Appends to the caller's reply, in RESP2 or RESP3 as it has chosen. Nothing here allocates.
+#[derive(Clone, Copy)]
+pub struct Reply<'call>(pub(super) *mut raw::RedisModuleCtx, pub(super) PhantomData<&'call ()>);
+
+/// Defines methods that pass their arguments to one reply function.
+macro_rules! replies {
+    ($($(#[$doc:meta])* $name:ident($($arg:ident: $type:ty),*) => $function:ident($($pass:expr),*);)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        pub fn $name(self, $($arg: $type),*) {
+            // SAFETY: the context is live, and the server copies what it is given.
+            unsafe { api!($function(self.0, $($pass),*)) };
+        }
+    )*};
+}
+
+impl Reply<'_> {
+    replies! {
+        nil() => RedisModule_ReplyWithNull();
+        int(number: i64) => RedisModule_ReplyWithLongLong(number);
+        /// 1 or 0 in RESP2.
+        bool(flag: bool) => RedisModule_ReplyWithBool(flag.into());
+        bytes(bytes: &[u8]) => RedisModule_ReplyWithStringBuffer(bytes.as_ptr().cast(), bytes.len());
+        /// A simple string. It is not escaped, so it is never made from a user's bytes.
+        simple(text: &'static CStr) => RedisModule_ReplyWithSimpleString(text.as_ptr());
+        array(len: usize) => RedisModule_ReplyWithArray(len as c_long);
+        /// A flat array in RESP2.
+        map(pairs: usize) => RedisModule_ReplyWithMap(pairs as c_long);
+    }
+
+    #[inline]
+    pub fn bytes_or_nil(self, bytes: Option<&[u8]>) {
+        match bytes {
+            Some(bytes) => self.bytes(bytes),
+            None => self.nil(),
+        }
+    }
+
+    #[cold]
+    pub fn error(self, error: &Error) {
+        let message = CString::new(error.to_string()).unwrap_or_else(|_| c"ERR".into());
+        // SAFETY: the context is live, and the server copies the message.
+        unsafe { api!(RedisModule_ReplyWithError(self.0, message.as_ptr())) };
+    }
+
+    pub fn value(self, value: &Value) {
+        match value {
+            Value::Nil => self.nil(),
+            Value::Int(number) => self.int(*number),
+            Value::Text(text) => self.bytes(text.as_bytes()),
+            Value::Bytes(bytes) => self.bytes(bytes),
+            Value::Error(error) => self.error(error),
+            Value::Array(items) => {
+                self.array(items.len());
+                items.iter().for_each(|item| self.value(item));
+            }
+            Value::Map(fields) => {
+                self.map(fields.len());
+                for (name, value) in fields {
+                    self.bytes(name.as_bytes());
+                    self.value(value);
+                }
+            }
+        }
+    }
+}
+
+pub enum Value {
+    Nil,
+    Int(i64),
+    Text(&'static str),
+    /// Shared, so that a thousand waiters hold one copy.
+    Bytes(Rc<[u8]>),
+    Error(Error),
+    Array(Vec<Value>),
+    Map(Vec<(&'static str, Value)>),
+}
+
+impl Value {
+    pub fn count(count: impl TryInto<i64>) -> Self {
+        Self::Int(count.try_into().unwrap_or(i64::MAX))
+    }
+
+    /// Roughly the bytes that it takes to send.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Array(items) => items.iter().map(Self::weight).sum(),
+            _ => 8,
+        }
+    }
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Self::Int(number)
+    }
+}
+
+impl From<&'static str> for Value {
+    fn from(text: &'static str) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&[u8]> for Value {
+    fn from(bytes: &[u8]) -> Self {
+        Self::Bytes(bytes.into())
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(option: Option<T>) -> Self {
+        option.map_or(Self::Nil, Into::into)
+    }
+}

@@ -1,0 +1,78 @@
+//! A cursor over a command's arguments: positional ones first, then keywords in any order.
+
+use super::duration::Span;
+use crate::error::{Error, Quoted, Result};
+use crate::time::Millis;
+
+pub struct Args<'a, A> {
+    rest: &'a [A],
+    /// An optional argument that could still have stood at this position.
+    skipped: Option<&'static str>,
+    /// A bit for each keyword met so far.
+    seen: u32,
+}
+
+impl<'a, A: AsRef<[u8]>> Args<'a, A> {
+    pub fn new(args: &'a [A]) -> Self {
+        Self { rest: args, skipped: None, seen: 0 }
+    }
+
+    pub fn required(&mut self, name: &str) -> Result<&'a [u8]> {
+        let arg = self
+            .rest
+            .split_off_first()
+            .ok_or_else(|| Error::new(format!("ERR {name} needs a value")))?;
+        self.skipped = None;
+        Ok(arg.as_ref())
+    }
+
+    /// An optional positional argument is told from a keyword by not starting with a letter.
+    pub fn optional(&mut self, name: &'static str) -> Option<&'a [u8]> {
+        let arg = self.rest.first()?.as_ref();
+        if arg.trim_ascii_start().first().is_some_and(u8::is_ascii_alphabetic) {
+            self.skipped.get_or_insert(name);
+            return None;
+        }
+        self.rest = &self.rest[1..];
+        Some(arg)
+    }
+
+    pub fn duration(&mut self, span: &Span) -> Result<Millis> {
+        span.parse(self.required(span.name)?)
+    }
+
+    pub fn optional_duration(&mut self, span: &Span) -> Result<Option<Millis>> {
+        self.optional(span.name).map(|text| span.parse(text)).transpose()
+    }
+
+    /// The next keyword, as it is spelled in `allowed`, or `None` at the end of the arguments.
+    pub fn keyword(&mut self, allowed: &[&'static str]) -> Result<Option<&'static str>> {
+        let Some(arg) = self.rest.split_off_first() else { return Ok(None) };
+        let word = arg.as_ref().trim_ascii();
+        let Some(index) =
+            allowed.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(word))
+        else {
+            return Err(self.unexpected(word, allowed));
+        };
+        if self.seen & (1 << index) != 0 {
+            return Err(Error::new(format!("ERR {} is given twice", allowed[index])));
+        }
+        self.seen |= 1 << index;
+        self.skipped = None;
+        Ok(Some(allowed[index]))
+    }
+
+    pub fn finish(mut self) -> Result {
+        self.keyword(&[]).map(drop)
+    }
+
+    fn unexpected(&self, word: &[u8], allowed: &[&str]) -> Error {
+        let positional =
+            self.skipped.map(|name| format!("{name} (a duration such as 30 or 250ms)"));
+        let choices: Vec<&str> =
+            positional.as_deref().into_iter().chain(allowed.iter().copied()).collect();
+        let expected =
+            if choices.is_empty() { "nothing more".into() } else { choices.join(" or ") };
+        Error::new(format!("ERR unexpected argument {}: expected {expected}", Quoted(word)))
+    }
+}

@@ -1,0 +1,220 @@
+//! Durations, percentages and whole numbers. Decimals are read exactly, with no floating point.
+
+use crate::cache::Jitter;
+use crate::error::{Error, Quoted, Result};
+use crate::time::{DAY, HOUR, MINUTE, Millis, SECOND, TEN_YEARS};
+
+/// What one duration argument accepts.
+pub struct Span {
+    pub name: &'static str,
+    zero_allowed: bool,
+    /// At most an hour, and often typed in milliseconds by habit: a bare 3000 is refused.
+    short: bool,
+}
+
+pub const TTL: Span = Span::long("ttl");
+pub const EARLY: Span = Span::long("EARLY");
+pub const STALE: Span = Span::long("STALE").or_zero();
+pub const LOCK_TTL: Span = Span::short("lock-ttl");
+pub const AGAIN: Span = Span::short("AGAIN");
+pub const WAIT: Span = Span::short("WAIT").or_zero();
+pub const BACKOFF: Span = Span::short("backoff").or_zero();
+const JITTER: Span = Span::long("jitter").or_zero();
+
+impl Span {
+    pub const fn long(name: &'static str) -> Self {
+        Self { name, zero_allowed: false, short: false }
+    }
+
+    pub const fn short(name: &'static str) -> Self {
+        Self { name, zero_allowed: false, short: true }
+    }
+
+    const fn or_zero(self) -> Self {
+        Self { zero_allowed: true, ..self }
+    }
+
+    pub fn parse(&self, text: &[u8]) -> Result<Millis> {
+        let (number, unit) = Decimal::split(text).ok_or_else(|| self.refuse(text))?;
+        let scale = match unit {
+            [] | [b's' | b'S'] => SECOND,
+            [b'm' | b'M', b's' | b'S'] => 1,
+            [b'm' | b'M'] => MINUTE,
+            [b'h' | b'H'] => HOUR,
+            [b'd' | b'D'] => DAY,
+            _ => return Err(self.refuse(text)),
+        };
+        let millis = number.times(scale);
+        if self.short && unit.is_empty() && millis > MINUTE {
+            let typed = text.trim_ascii().escape_ascii();
+            return Err(Error::new(format!(
+                "ERR {} {} is ambiguous: a bare number is seconds, so write {typed}ms or {typed}s",
+                self.name,
+                Quoted(text)
+            )));
+        }
+        let longest = if self.short { HOUR } else { TEN_YEARS };
+        if millis > longest || (millis == 0 && !self.zero_allowed) {
+            return Err(self.refuse(text));
+        }
+        Ok(millis)
+    }
+
+    #[cold]
+    fn refuse(&self, text: &[u8]) -> Error {
+        let shortest = if self.zero_allowed { "0" } else { "1ms" };
+        let longest = if self.short { "1 hour" } else { "10 years" };
+        let percentage =
+            if self.name == JITTER.name { ", or a percentage of the ttl (10%)" } else { "" };
+        Error::new(format!(
+            "ERR invalid {} {}: expected seconds (30, 0.25) or a number with a unit \
+             (ms, s, m, h, d), from {shortest} to {longest}{percentage}",
+            self.name,
+            Quoted(text)
+        ))
+    }
+}
+
+/// A duration, or a percentage of `ttl`.
+pub fn jitter(text: &[u8], ttl: Millis) -> Result<Jitter> {
+    if let Some(share) = percentage(text) {
+        return Jitter::share(ttl, share).ok_or_else(|| JITTER.refuse(text));
+    }
+    let millis = JITTER.parse(text)?;
+    if let Some((Decimal { whole: 0, .. }, [])) = Decimal::split(text)
+        && millis > 0
+    {
+        let typed = text.trim_ascii().escape_ascii();
+        return Err(Error::new(format!(
+            "ERR jitter {} is ambiguous: write a percentage of the ttl (10%) or a duration ({typed}s)",
+            Quoted(text)
+        )));
+    }
+    Ok(Jitter(millis))
+}
+
+/// `12.5%`, in parts per million.
+pub fn percentage(text: &[u8]) -> Option<i64> {
+    let (number, b"%") = Decimal::split(text)? else { return None };
+    Some(number.times(10_000))
+}
+
+/// A whole number from 1 upward.
+pub fn count(name: &str, text: &[u8]) -> Result<u64> {
+    let number = str::from_utf8(text).ok().and_then(|text| text.trim().parse::<i64>().ok());
+    number.filter(|&number| number > 0).map(i64::cast_unsigned).ok_or_else(|| {
+        Error::new(format!(
+            "ERR invalid {name} {}: expected a whole number from 1 upward",
+            Quoted(text)
+        ))
+    })
+}
+
+/// A number without sign or exponent, too large to matter once `whole` saturates.
+struct Decimal<'a> {
+    whole: i64,
+    fraction: &'a [u8],
+}
+
+impl<'a> Decimal<'a> {
+    /// Room for any float that a client prints, and a bound on the work.
+    const LONGEST: usize = 64;
+
+    /// Returns the number at the start of `text`, and the unit after it.
+    fn split(text: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        fn digits(text: &[u8]) -> (&[u8], &[u8]) {
+            text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
+        }
+        if text.len() > Self::LONGEST {
+            return None;
+        }
+        let text = text.trim_ascii();
+        let (whole, rest) = digits(text.strip_prefix(b"+").unwrap_or(text));
+        let (fraction, unit) = rest.strip_prefix(b".").map_or((&[][..], rest), digits);
+        if whole.is_empty() && fraction.is_empty() {
+            return None;
+        }
+        let whole = whole
+            .iter()
+            .fold(0i64, |n, digit| n.saturating_mul(10).saturating_add(i64::from(digit - b'0')));
+        Some((Self { whole, fraction }, unit.trim_ascii_start()))
+    }
+
+    /// The product, rounded up.
+    fn times(&self, scale: i64) -> i64 {
+        let tenth_rounded_up =
+            |carry: i64, digit: &u8| (carry + i64::from(digit - b'0') * scale + 9) / 10;
+        let fraction = self.fraction.iter().rev().fold(0, tenth_rounded_up);
+        self.whole.saturating_mul(scale).saturating_add(fraction)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_people_type_them() {
+        let cases = [
+            ("30", 30_000),
+            ("0.25", 250),
+            (".5", 500),
+            ("30.", 30_000),
+            ("+30", 30_000),
+            ("030", 30_000),
+            (" 30 s\r\n", 30_000),
+            ("250MS", 250),
+            ("1.5m", 90_000),
+            ("2h", 7_200_000),
+            ("3650d", TEN_YEARS),
+            ("1.1", 1100),
+            ("0.0001", 1),
+            ("1.0000000000000000000000001", 1001),
+        ];
+        for (text, millis) in cases {
+            assert_eq!(TTL.parse(text.as_bytes()), Ok(millis), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused_by_name() {
+        let cases = [
+            "",
+            ".",
+            "0",
+            "0ms",
+            "-1",
+            "1e3",
+            "1,5",
+            "1h30m",
+            "5w",
+            "nan",
+            "3651d",
+            "99999999999999999999d",
+        ];
+        for text in cases {
+            let error = TTL.parse(text.as_bytes()).unwrap_err().to_string();
+            assert!(error.starts_with("ERR invalid ttl"), "{text:?}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_short_span_refuses_bare_numbers_that_look_like_milliseconds() {
+        assert_eq!(LOCK_TTL.parse(b"60"), Ok(MINUTE));
+        assert_eq!(LOCK_TTL.parse(b"3600s"), Ok(HOUR));
+        assert!(LOCK_TTL.parse(b"3601s").is_err());
+        assert!(LOCK_TTL.parse(b"3000").unwrap_err().to_string().ends_with("3000ms or 3000s"));
+        assert_eq!(WAIT.parse(b"0"), Ok(0));
+    }
+
+    #[test]
+    fn jitter_is_a_duration_or_a_percentage_but_not_a_fraction() {
+        for (text, millis) in
+            [("10%", 6000), ("12.5 %", 7500), ("0%", 0), ("0", 0), ("0.1s", 100), ("5", 5000)]
+        {
+            assert_eq!(jitter(text.as_bytes(), MINUTE), Ok(Jitter(millis)), "{text}");
+        }
+        assert!(jitter(b"0.1", MINUTE).unwrap_err().to_string().contains("ambiguous"));
+        assert!(jitter(b"99999999999999999999%", MINUTE).is_err());
+    }
+}
