@@ -1,0 +1,45 @@
+# `make help` lists the targets. REDIS_SERVER picks another server binary for any of them.
+
+PORT ?= 6379
+BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
+LIBRARY := libcacheguard.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
+
+# The servers run in folders of their own, so a relative path has to be made absolute.
+ifneq ($(findstring /,$(REDIS_SERVER)),)
+override REDIS_SERVER := $(shell cd "$(dir $(REDIS_SERVER))" 2>/dev/null && pwd)/$(notdir $(REDIS_SERVER))
+endif
+export REDIS_SERVER := $(REDIS_SERVER)
+ifeq ($(REDIS_SERVER),)
+unexport REDIS_SERVER
+endif
+export CACHEGUARD_MODULE := $(BUILT)/$(LIBRARY)
+
+.PHONY: build run test demo lint server help
+
+build: ## Build the module
+	@scripts/need cc libclang
+	cargo build --release --locked
+
+server:
+	@scripts/need redis redis-cli
+
+run: build server ## Start redis-server with the module and redis.conf (PORT=6379)
+	@mkdir -p data
+	"$(or $(REDIS_SERVER),redis-server)" "$(CURDIR)/redis.conf" --port $(PORT) --dir "$(CURDIR)/data" \
+		--loadmodule "$(CACHEGUARD_MODULE)"
+
+test: build server ## Run the unit tests, and the integration tests on real servers
+	cargo test --locked
+
+demo: build server ## Compare the defences on SQLite (RUN=name for one run, TRACE=file to replay)
+	cargo build --release --locked --lib --examples
+	"$(BUILT)/examples/demo" $(RUN)
+
+lint: ## Run rustfmt, clippy and shellcheck
+	@scripts/need cc libclang shellcheck
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck .ci/run scripts/*
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
