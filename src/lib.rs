@@ -6,6 +6,8 @@
 pub mod bloom;
 pub mod cache;
 pub mod error;
+pub mod gate;
+pub mod queue;
 pub mod syntax;
 pub mod time;
 
@@ -15,6 +17,7 @@ mod words;
 
 fn load(setup: &mut host::Setup) -> error::Result {
     setup.native::<cache::Entry>()?;
+    setup.native::<commands::write_behind::Stored>()?;
     for command in commands::TABLE {
         setup.command(command.name, command)?;
     }

@@ -3,7 +3,7 @@
 
 use std::ffi::CStr;
 
-use super::store;
+use super::{repeats, store, write_behind};
 use crate::error::{Error, Quoted, Result};
 use crate::host::{Argv, Ctx};
 
@@ -18,6 +18,8 @@ pub fn apply(ctx: &mut Ctx, argv: Argv) -> Result {
     let (key, args) = (argv[1], &argv[3..]);
     match argv[2].bytes() {
         store::EFFECT => store::apply(ctx, key, args),
+        repeats::EFFECT => repeats::apply(ctx, key, args),
+        write_behind::EFFECT => write_behind::apply(ctx, key, args),
         kind => Err(Error::new(format!(
             "ERR effect {} needs a newer release of the cache module",
             Quoted(kind)

@@ -1,6 +1,6 @@
 //! The module's one timer, and the server's events. An idle module has no timer armed.
 
-use super::{lock, waiting};
+use super::{gates, lock, repeats, waiting, write_behind};
 use crate::host::{self, Ctx, Event, Timer};
 use crate::time::Millis;
 
@@ -23,7 +23,7 @@ pub enum Footing {
 
 /// Each job does a bounded amount of work, and asks to run again at once if more is due.
 fn run(ctx: &mut Ctx, now: Millis) -> Millis {
-    let footing = if ctx.flags().replica() {
+    let footing = if ctx.is_replica() {
         Footing::Replica
     } else if host::writes_paused() {
         Footing::Paused
@@ -31,13 +31,20 @@ fn run(ctx: &mut Ctx, now: Millis) -> Millis {
         Footing::Writable
     };
     let orphans = lock::release_orphans(ctx, footing, now);
+    let repeats = repeats::fire(ctx, footing, now);
     let waiters = waiting::serve(ctx, footing, now);
-    orphans.min(waiters)
+    orphans.min(repeats).min(waiters).min(gates::sweep(now))
 }
 
 pub fn on_event(event: Event) {
     match event {
-        Event::KeysReplaced | Event::RoleChanged => waiting::wake_all(),
-        Event::LoadStarted | Event::ReplicaOnline | Event::ConfigChanged => {}
+        Event::KeysReplaced => waiting::wake_all(),
+        Event::RoleChanged => {
+            waiting::wake_all();
+            run_by(0);
+        }
+        Event::LoadStarted => repeats::clear(),
+        Event::ReplicaOnline => repeats::replica_joined(),
+        Event::ConfigChanged => write_behind::forget_policy(),
     }
 }

@@ -3,17 +3,19 @@
 use std::ffi::CStr;
 
 use super::store::{self, Happening};
-use super::{apply, waiting};
+use super::{apply, repeats, waiting};
 use crate::cache::Entry;
 use crate::error::{Error, Result};
 use crate::host::{
-    Aof, Defrag, Digest, Loader, Native, Packed, Registration, Saver, Str, Word, allocated_size,
+    Aof, Defrag, Digest, Extra, Loader, Native, Packed, Registration, Saver, Str, Word,
+    allocated_size,
 };
 use crate::time::NEVER;
 
 impl Native for Entry {
     const NAME: &'static CStr = c"cache-ent";
     const VERSION: i32 = Entry::VERSION;
+    const EXTRA: Option<Extra> = Some(repeats::IN_RDB);
 
     #[inline]
     fn registration() -> &'static Registration {

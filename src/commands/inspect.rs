@@ -1,7 +1,7 @@
 //! `CACHE.INSPECT`. It takes nothing, changes nothing, and never shows a token.
 
-use super::{store, waiting};
-use crate::cache::Status;
+use super::{repeats, store, waiting, write_behind};
+use crate::cache::{Place, Status};
 use crate::error::Result;
 use crate::host::{self, Argv, Ctx, Key, Kind, Value};
 use crate::time::{Millis, time_left};
@@ -15,13 +15,17 @@ pub fn inspect(ctx: &mut Ctx, argv: Argv) -> Result {
         ctx.reply().nil();
         return Ok(());
     }
-    let mut fields = cached(&key, now)?;
+    let mut fields = if let Some(queue) = key.native::<write_behind::Stored>() {
+        write_behind::describe(queue, now)
+    } else {
+        cached(&key, &Place::new(ctx.db(), name.bytes()), now)?
+    };
     fields.push(("waiters", Value::count(waiting::count(ctx.db(), name))));
     ctx.reply().value(&Value::Map(fields));
     Ok(())
 }
 
-fn cached(key: &Key, now: Millis) -> Result<Fields> {
+fn cached(key: &Key, place: &Place, now: Millis) -> Result<Fields> {
     let (entry, state) = (store::entry(key)?, store::state(key, now)?);
     let (condition, fresh_for) = match state.peek(now) {
         None => ("empty", 0),
@@ -43,5 +47,11 @@ fn cached(key: &Key, now: Millis) -> Result<Fields> {
         ("round-ms", left(round.map_or(0, |round| round.closes_at))),
         ("outdated", Value::count(round.is_some_and(|round| round.outdated_until.is_some()))),
         ("backoff-ms", left(state.backoff_until)),
+        (
+            "repeats",
+            Value::count(
+                repeats::read(|schedule| schedule.get(place)).map_or(0, |pending| pending.count()),
+            ),
+        ),
     ])
 }

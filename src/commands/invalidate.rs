@@ -1,6 +1,8 @@
 //! `CACHE.INVALIDATE`.
 
+use super::repeats;
 use super::store::{self, Change, Happening};
+use crate::cache::Repeat;
 use crate::error::Result;
 use crate::host::{self, Argv, Ctx, Kind, Str};
 use crate::syntax::Invalidation;
@@ -10,6 +12,10 @@ pub fn invalidate(ctx: &mut Ctx, argv: Argv) -> Result {
     let options = Invalidation::parse(&argv[2..])?;
     let now = host::now();
     let existed = invalidate_key(ctx, argv[1], options.stale, now)?;
+    if let Some(delay) = options.again {
+        // The clock is rounded down, and a repeat must not come early.
+        repeats::add(ctx, argv[1], Repeat { due: now + delay + 1, stale: options.stale });
+    }
     ctx.reply().int(existed.into());
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! `CACHE.RENEW` and `CACHE.UNLOCK`, and the locks of waiters that died on being promoted.
 
 use super::background::{self, Footing, PAUSE_RETRY};
-use super::settings;
 use super::store::{self, Change, Happening};
+use super::{gates, settings};
 use crate::cache::{Place, Token};
 use crate::error::Result;
+use crate::gate::Outcome;
 use crate::host::{self, Argv, Ctx, Global, OwnedStr, Str};
 use crate::syntax::duration::LOCK_TTL;
 use crate::syntax::{Args, Release};
@@ -21,16 +22,22 @@ pub fn renew(ctx: &mut Ctx, argv: Argv) -> Result {
         let renewed = token.and_then(|token| state.renew(token, lease, now));
         Ok(renewed.map(|state| Change::keeping_value(state, Happening::Renew)))
     })?;
+    if let Some(token) = token.filter(|_| renewed) {
+        gates::renew(argv[1], token, lease.ttl);
+    }
     ctx.reply().int(renewed.into());
     Ok(())
 }
 
 pub fn unlock(ctx: &mut Ctx, argv: Argv) -> Result {
     let token = take_token(ctx, argv);
-    let backoff = match Release::parse(&argv[3..])? {
-        Release::Done => 0,
-        Release::Failed { backoff } => backoff.unwrap_or_else(|| settings::BACKOFF.get()),
+    let (outcome, backoff) = match Release::parse(&argv[3..])? {
+        Release::Done => (Outcome::Succeeded, 0),
+        Release::Failed { backoff } => {
+            (Outcome::Failed, backoff.unwrap_or_else(|| settings::BACKOFF.get()))
+        }
     };
+    gates::end(token, outcome);
     let released = release(ctx, argv[1], token, backoff, host::now())?;
     ctx.reply().int(released.into());
     Ok(())
@@ -60,6 +67,7 @@ static ORPHANS: Global<Vec<(Place, Token)>> = Global::new(Vec::new());
 
 /// Notes a lock whose token reached nobody, so that the next waiter need not sit it out.
 pub fn orphan(place: Place, token: Token) {
+    gates::end(Some(token), Outcome::Cancelled);
     ORPHANS.with(|orphans| orphans.push((place, token)));
     background::run_by(0);
 }

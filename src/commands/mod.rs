@@ -3,13 +3,16 @@
 pub mod background;
 pub mod settings;
 pub mod stats;
+pub mod write_behind;
 
 mod apply;
 mod entry;
+mod gates;
 mod inspect;
 mod invalidate;
 mod lock;
 mod read;
+mod repeats;
 mod store;
 mod table;
 mod waiting;

@@ -4,7 +4,7 @@
 use super::background::PAUSE_RETRY;
 use super::store::{self, Change, Happening};
 use super::waiting::{self, Attempt, Job, Turn};
-use super::{settings, stats};
+use super::{gates, settings, stats};
 use crate::cache::{Answer, Lane, Reading, State, Status, Token};
 use crate::error::{Error, Result};
 use crate::host::{self, Argv, Ctx, Key, Reply, Str, Value};
@@ -179,7 +179,7 @@ fn decide(
             store::check_size(store::value(key).unwrap_or_default())?;
             let lease = settings::lease(options.lock_ttl);
             let (locked, token) = state.lock(Token::random(&mut rand::rng()), lease, now);
-            match (obstacle(ctx, name, caller), served) {
+            match (obstacle(ctx, name, caller, token, lease.ttl), served) {
                 (Ok(None), _) => {
                     let answer = served.unwrap_or(Status::Miss.answer(lease.ttl));
                     return Ok(Decision::Grant(Answer { token: Some(token), ..answer }, locked));
@@ -198,7 +198,13 @@ fn decide(
 }
 
 /// Why a free lock cannot be granted to this caller. Every way of getting a lock passes here.
-fn obstacle(ctx: &Ctx, name: &Str, caller: Caller) -> Result<Option<Answer>> {
+fn obstacle(
+    ctx: &Ctx,
+    name: &Str,
+    caller: Caller,
+    token: Token,
+    lock_ttl: Millis,
+) -> Result<Option<Answer>> {
     match caller {
         Caller::Waiter(turn) if !turn.may_write()? => {
             return Ok(Some(Status::Busy.answer(PAUSE_RETRY)));
@@ -212,7 +218,7 @@ fn obstacle(ctx: &Ctx, name: &Str, caller: Caller) -> Result<Option<Answer>> {
     if ctx.flags().out_of_memory() {
         return Err(Error::out_of_memory());
     }
-    Ok(None)
+    Ok(gates::admit(name, token, lock_ttl).map(|wait| Status::Shed.answer(wait)))
 }
 
 #[inline(never)]

@@ -1,5 +1,6 @@
 //! The `cache.*` settings.
 
+use super::gates;
 use crate::cache::Lease;
 use crate::error::Result;
 use crate::host::{self, Ctx, Flag, Number, Setup};
@@ -20,12 +21,14 @@ pub fn register(setup: &mut Setup) -> Result {
     }
     setup.flag(&BF_ALIASES)?;
     setup.flag(&PLAIN_GET)?;
+    setup.text(&gates::SETTING)?;
     setup.load_settings()
 }
 
 /// Puts the settings given at load into effect.
 pub fn apply(ctx: &Ctx) {
     PLAIN_GET.apply(ctx);
+    gates::SETTING.apply();
 }
 
 pub fn lease(lock_ttl: Option<Millis>) -> Lease {

@@ -1,7 +1,7 @@
 //! `INFO cache`.
 
-use super::waiting;
-use crate::cache::Status;
+use super::{gates, repeats, waiting, write_behind};
+use crate::cache::{Schedule, Status};
 use crate::host::{Counter, Info};
 
 macro_rules! counters {
@@ -15,6 +15,8 @@ counters! {
     LOCKS_GRANTED LOCKS_RUN_OUT
     FILLS_ACCEPTED FILLS_LATE FILLS_OUTDATED FILLS_REFUSED WRITES_OVER_LOCK
     WAITS WAIT_TIMEOUTS
+    REPEATS_FIRED
+    WB_WRITES WB_CLAIMED WB_CLEANED
 }
 
 static ANSWERS: [Counter; Status::ALL.len()] = [const { Counter::new() }; Status::ALL.len()];
@@ -32,4 +34,8 @@ pub fn report(info: &mut Info) {
         info.field(&name.to_ascii_lowercase(), counter.get());
     }
     info.field("waiters", waiting::total() as u64);
+    info.field("repeats_pending", repeats::read(Schedule::repeats) as u64);
+    info.field("repeats_bytes", repeats::read(Schedule::memory) as u64);
+    info.field("gates_open", gates::tripped() as u64);
+    info.field("wb_backlog", write_behind::backlog() as u64);
 }

@@ -1,9 +1,10 @@
 //! Every command, described once. Arity follows from the arguments.
 
-use super::{apply, inspect, invalidate, lock, read, write};
+use super::{apply, gates, inspect, invalidate, lock, read, write, write_behind};
 use crate::host::{Access, Arg, Command, Handler, KeySpec};
 
 const KEY: Arg = Arg::key(c"key");
+const QUEUE: Arg = Arg::key(c"queue");
 const VALUE: Arg = Arg::text(c"value");
 const TOKEN: Arg = Arg::text(c"token");
 const TTL: Arg = Arg::text(c"ttl");
@@ -141,6 +142,57 @@ pub static TABLE: &[Command] = &[
         keys: &[KeySpec::write(1)],
         args: &[KEY, STALE, Arg::text(c"delay").after(c"AGAIN").optional()],
         handler: Handler::of(invalidate::invalidate),
+    },
+    Command {
+        name: c"cache.gates",
+        summary: c"Shows each gate's limits, breaker and counters.",
+        complexity: c"O(N) where N is the number of gates",
+        access: Access::Read,
+        fast: false,
+        keys: &[],
+        args: &[],
+        handler: Handler::of(gates::gates),
+    },
+    Command {
+        name: c"cache.wb.set",
+        summary: c"Stores a value and queues it for the database.",
+        complexity: c"O(log N) where N is the queue's backlog",
+        access: Access::Grow,
+        fast: true,
+        keys: &[KeySpec::write(1), KeySpec::write(2)],
+        args: &[QUEUE, KEY, VALUE],
+        handler: Handler::of(write_behind::set),
+    },
+    Command {
+        name: c"cache.wb.incrby",
+        summary: c"Adds to a counter and queues the result for the database.",
+        complexity: c"O(log N) where N is the queue's backlog",
+        access: Access::Grow,
+        fast: true,
+        keys: &[KeySpec::read_write(1), KeySpec::read_write(2)],
+        args: &[QUEUE, KEY, Arg::integer(c"increment")],
+        handler: Handler::of(write_behind::incrby),
+    },
+    Command {
+        name: c"cache.wb.claim",
+        summary: c"Hands a worker the oldest dirty keys for a limited time.",
+        complexity: c"O(M log N) where M is the number of keys claimed and N the backlog",
+        access: Access::Write,
+        fast: false,
+        keys: &[KeySpec::read_write(1)],
+        args: &[QUEUE, Arg::integer(c"count"), LOCK_TTL, WAIT],
+        handler: Handler::of(write_behind::claim),
+    },
+    Command {
+        name: c"cache.wb.ack",
+        summary: c"Reports claimed writes as stored in the database.",
+        complexity: c"O(M log N) where M is the number of keys given and N the backlog",
+        access: Access::Write,
+        fast: false,
+        // The ttl stands where a sequence would, so one range covers the queue and every key.
+        keys: &[KeySpec::write(1).every(2)],
+        args: &[QUEUE, TTL, Arg::block(c"write", &[KEY, Arg::integer(c"sequence")]).repeated()],
+        handler: Handler::of(write_behind::ack),
     },
     Command {
         name: c"cache.inspect",

@@ -1,9 +1,10 @@
 //! `CACHE.SETJITTER`, `CACHE.LOGICALSET` and `CACHE.SETNULL`.
 
 use super::store::{self, Change, Happening};
-use super::{settings, stats};
+use super::{gates, settings, stats};
 use crate::cache::{Content, Fill, Jitter};
 use crate::error::Result;
+use crate::gate::Outcome;
 use crate::host::{self, Argv, Ctx, Key, Kind, Str};
 use crate::syntax::{Condition, WriteOptions};
 use crate::time::{Millis, NEVER};
@@ -58,6 +59,9 @@ fn write(
     content: impl FnOnce(Millis) -> Content,
 ) -> Result {
     let now = host::now();
+    if let Condition::Fill(token) = options.condition {
+        gates::end(token, Outcome::Succeeded);
+    }
     let mut ttl = draw_ttl(options.ttl, options.jitter);
     let content = content(now + ttl);
     let written = store::update(ctx, name, |key| {

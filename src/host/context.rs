@@ -158,6 +158,28 @@ impl<'call> Ctx<'call> {
         unsafe { api!(RedisModule_SelectDb(self.0, db)) == OK }
     }
 
+    /// Unlike [`Flags::replica`], this is also true of a cluster replica that has just started and
+    /// not yet turned to its primary.
+    pub fn is_replica(&self) -> bool {
+        let (flags, mut node) = (self.flags(), 0);
+        if flags.cluster() {
+            let none = std::ptr::null_mut();
+            // SAFETY: a cluster node has an id, and the outputs that are not wanted may be null.
+            unsafe {
+                let id = api!(RedisModule_GetMyClusterID());
+                api!(RedisModule_GetClusterNodeInfo(
+                    self.0,
+                    id,
+                    none,
+                    none,
+                    none.cast(),
+                    &mut node
+                ));
+            }
+        }
+        flags.replica() || node.cast_unsigned() & raw::REDISMODULE_NODE_SLAVE != 0
+    }
+
     /// Whether a client's command on this key would run here, rather than be redirected. Timers
     /// must ask, as the server checks only commands; Redis 7 tells only by refusing a call.
     pub fn serves(&mut self, name: &Str) -> bool {
@@ -250,6 +272,12 @@ pub fn now() -> Millis {
 pub fn precise_now() -> Millis {
     // SAFETY: the function takes no arguments.
     unsafe { api!(RedisModule_Milliseconds()) }
+}
+
+/// Time since some fixed moment, whatever is done to the system's clock.
+pub fn monotonic() -> Millis {
+    // SAFETY: the function takes no arguments.
+    (unsafe { api!(RedisModule_MonotonicMicroseconds()) } / 1000).cast_signed()
 }
 
 /// True under `CLIENT PAUSE`, `FAILOVER` or a shutdown, when a write from a timer crashes the server.

@@ -33,7 +33,7 @@ pub use alloc::{Defrag, allocated_size};
 pub use blocking::{Blocked, BlockedId, Parking, User};
 pub use command::{Access, Arg, Argv, Command, Handler, KeySpec};
 pub use config::{Flag, Number, Text};
-pub use context::{Class, Ctx, Flags, Word, now, precise_now, writes_paused};
+pub use context::{Class, Ctx, Flags, Word, monotonic, now, precise_now, writes_paused};
 pub use events::Event;
 pub use get_filter::redirect_get;
 pub use global::{Counter, Global};

@@ -49,6 +49,13 @@ pub struct Extra {
     pub load: fn(&mut Loader) -> Result,
 }
 
+impl Extra {
+    pub fn is_saved() -> bool {
+        // SAFETY: the function takes no arguments.
+        unsafe { api!(RedisModule_GetTypeMethodVersion()) >= 5 }
+    }
+}
+
 /// The server's handle for a type.
 pub struct Registration(AtomicPtr<raw::RedisModuleType>);
 

@@ -5,4 +5,4 @@ pub mod duration;
 mod options;
 
 pub use args::Args;
-pub use options::{Condition, Invalidation, ReadOptions, Release, WriteOptions};
+pub use options::{ClaimOptions, Condition, Invalidation, ReadOptions, Release, WriteOptions};

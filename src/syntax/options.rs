@@ -126,3 +126,23 @@ impl Invalidation {
         Ok(options)
     }
 }
+
+/// `count [lock-ttl] [WAIT timeout]`
+#[derive(Clone, Copy, Debug)]
+pub struct ClaimOptions {
+    pub count: usize,
+    pub lock_ttl: Option<Millis>,
+    pub wait: Millis,
+}
+
+impl ClaimOptions {
+    pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Self> {
+        let mut args = Args::new(args);
+        let count = duration::count("count", args.required("count")?)? as usize;
+        let mut options = Self { count, lock_ttl: args.optional_duration(&LOCK_TTL)?, wait: 0 };
+        while args.keyword(&["WAIT"])?.is_some() {
+            options.wait = args.duration(&WAIT)?;
+        }
+        Ok(options)
+    }
+}

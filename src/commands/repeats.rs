@@ -1,0 +1,142 @@
+//! `AGAIN`: the server's one schedule of repeats, its replication and its place in the RDB.
+//!
+//! Replicas hold the schedule too, and fire nothing until they are promoted. Each change is sent
+//! as the key's whole record, empty when nothing is left:
+//!
+//! ```text
+//! CACHE.APPLY key again.1 record
+//! ```
+
+use super::background::{self, Footing, PAUSE_RETRY};
+use super::{apply, invalidate, stats};
+use crate::cache::{Pending, Place, Repeat, Schedule};
+use crate::error::{Error, Result};
+use crate::host::{self, Argv, Ctx, Extra, Global, Loader, OwnedStr, Saver, Str, Word};
+use crate::time::{Millis, NEVER};
+
+pub const EFFECT: &[u8] = b"again.1";
+
+/// The most repeats to fire, or to send again, before the server gets back to its clients.
+const BUDGET: usize = 512;
+
+static SCHEDULE: Global<Schedule> = Global::new(Schedule::new());
+
+/// While the schedule is being sent to replicas again: the last key sent, if any.
+static RESENT_TO: Global<Option<Option<Place>>> = Global::new(None);
+
+pub fn add(ctx: &Ctx, name: &Str, repeat: Repeat) {
+    let pending =
+        SCHEDULE.with(|schedule| schedule.add(Place::new(ctx.db(), name.bytes()), repeat));
+    replicate(ctx, name, Some(pending));
+    background::run_by(repeat.due);
+}
+
+pub fn read<T>(body: impl FnOnce(&Schedule) -> T) -> T {
+    SCHEDULE.with(|schedule| body(schedule))
+}
+
+pub fn clear() {
+    SCHEDULE.with(std::mem::take);
+}
+
+/// Redis 7.0 leaves the schedule out of the RDB from which a new replica starts.
+pub fn replica_joined() {
+    if !Extra::is_saved() {
+        RESENT_TO.with(|cursor| *cursor = Some(None));
+        background::run_by(0);
+    }
+}
+
+fn replicate(ctx: &Ctx, name: &Str, pending: Option<Pending>) {
+    let record = pending.map_or_else(Vec::new, |pending| pending.encode());
+    ctx.replicate(apply::COMMAND, &[Word::Str(name), Word::Bytes(EFFECT), Word::Bytes(&record)]);
+}
+
+pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+    let pending = match args {
+        [record] if record.bytes().is_empty() => None,
+        [record] => Some(decode(record)?),
+        _ => return Err(Error::damaged("repeat")),
+    };
+    restore(Place::new(ctx.db(), name.bytes()), pending);
+    Ok(())
+}
+
+fn decode(record: &Str) -> Result<Pending> {
+    Pending::decode(record.bytes()).ok_or_else(|| Error::damaged("repeat"))
+}
+
+fn restore(place: Place, pending: Option<Pending>) {
+    SCHEDULE.with(|schedule| schedule.set(place, pending));
+    if !host::Flags::of_server().replica() {
+        background::run_by(read(Schedule::next_due));
+    }
+}
+
+/// Fires what is due. Returns when it is next needed.
+pub fn fire(ctx: &mut Ctx, footing: Footing, now: Millis) -> Millis {
+    if footing == Footing::Replica {
+        return NEVER;
+    }
+    if footing == Footing::Writable {
+        resend(ctx);
+        for _ in 0..BUDGET {
+            let Some((place, repeat, left)) = SCHEDULE.with(|schedule| schedule.take_due(now))
+            else {
+                break;
+            };
+            if ctx.select(place.db) {
+                fire_one(ctx, &OwnedStr::new(&place.key), repeat, left, now);
+            }
+        }
+    }
+    let due =
+        if RESENT_TO.with(|cursor| cursor.is_some()) { now } else { read(Schedule::next_due) };
+    if footing == Footing::Paused { due.max(now + PAUSE_RETRY) } else { due }
+}
+
+/// A repeat only ever changes a key that is here, so it writes nothing to a slot that has moved.
+fn fire_one(ctx: &mut Ctx, name: &Str, repeat: Repeat, left: Option<Pending>, now: Millis) {
+    // An error means that the key has been put to another use, and is not ours to delete.
+    let _ = invalidate::invalidate_key(ctx, name, repeat.stale, now);
+    replicate(ctx, name, left);
+    stats::REPEATS_FIRED.add(1);
+}
+
+fn resend(ctx: &mut Ctx) {
+    let Some(cursor) = RESENT_TO.with(Option::take) else { return };
+    let copy = |(place, pending): (&Place, &Pending)| (place.clone(), *pending);
+    let batch: Vec<_> =
+        read(|schedule| schedule.after(cursor.as_ref()).take(BUDGET).map(copy).collect());
+    for (place, pending) in &batch {
+        if ctx.select(place.db) {
+            replicate(ctx, &OwnedStr::new(&place.key), Some(*pending));
+        }
+    }
+    RESENT_TO.with(|cursor| *cursor = batch.last().map(|(place, _)| Some(place.clone())));
+}
+
+/// The number of keys, then each one's database, name and record. Nothing at all if there are none.
+pub const IN_RDB: Extra = Extra { save, load };
+
+fn save(to: &mut Saver) {
+    read(|schedule| {
+        if schedule.keys() > 0 {
+            to.number(schedule.keys() as u64);
+        }
+        for (place, pending) in schedule.after(None) {
+            to.number(place.db as u64);
+            to.bytes(&place.key);
+            to.bytes(&pending.encode());
+        }
+    });
+}
+
+fn load(from: &mut Loader) -> Result {
+    for _ in 0..from.number()? {
+        let db = from.number()?.try_into().map_err(|_| Error::damaged("repeat"))?;
+        let (name, record) = (from.bytes()?, from.bytes()?);
+        restore(Place::new(db, name.bytes()), Some(decode(&record)?));
+    }
+    Ok(())
+}

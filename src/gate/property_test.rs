@@ -1,0 +1,126 @@
+//! Gates on a virtual clock: seeded properties, and the breaker's timelines.
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+
+const START: Millis = 1_000_000;
+
+fn gates(setting: &str) -> Gates {
+    let mut gates = Gates::new();
+    gates.configure(parse(setting.as_bytes()).unwrap());
+    gates
+}
+
+#[test]
+fn no_interval_admits_more_than_rate_times_time_plus_burst() {
+    for rate in [1, 7, 6000, 100_000] {
+        let (mut gates, mut rng) =
+            (gates(&format!("* rate={rate}")), StdRng::seed_from_u64(rate as u64));
+        // In thousandths: the excess over the rate of the worst interval that ends now.
+        let (mut excess, mut total) = (0, 0);
+        for now in START..START + 10_000 {
+            excess = (excess - rate).max(0);
+            let idle = now > START + 5000 && (now / 1500 % 2 == 0 || rng.random_bool(0.5));
+            while !idle && gates.admit(b"k", 1, now + 1, now).is_ok() {
+                gates.end(1, Outcome::Succeeded, now);
+                (excess, total) = (excess + 1000, total + 1);
+            }
+            assert!(excess <= rate * 1000, "rate {rate} at {now}");
+            if now == START + 5000 {
+                assert_eq!(total, rate * 5 + rate, "a busy gate admits all that it may");
+            }
+        }
+    }
+}
+
+#[test]
+fn slots_never_leak_and_a_caller_that_waits_as_told_is_admitted() {
+    for seed in 0..300 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let limit = rng.random_range(1..6);
+        let rate = *[20, 300, 100_000].choose(&mut rng).unwrap();
+        let breaker =
+            *["", "trip=50% min-loads=3 window=100ms cooldown=30ms"].choose(&mut rng).unwrap();
+        let mut gates = gates(&format!("* rate={rate} concurrency={limit} {breaker}"));
+        // The model: every load whose token has not come back, with the end of its lock.
+        let mut live: Vec<(LoadId, Millis)> = vec![];
+        let mut now = START;
+        for id in 0..2000 {
+            let (ttl, chosen) = (rng.random_range(1..60), live.choose(&mut rng).map(|load| load.0));
+            match (rng.random_range(0..8), chosen) {
+                (0..=3, _) => match gates.admit(b"k", id, now + ttl, now) {
+                    Ok(()) => live.push((id, now + ttl)),
+                    Err(wait) if rng.random() => {
+                        assert!(wait > 0);
+                        now += wait;
+                        assert_eq!(gates.admit(b"k", id, now + ttl, now), Ok(()), "seed {seed}");
+                        live.push((id, now + ttl));
+                    }
+                    Err(_) => {}
+                },
+                (4..=5, Some(chosen)) => {
+                    let outcome = *[Outcome::Succeeded, Outcome::Failed, Outcome::Cancelled]
+                        .choose(&mut rng)
+                        .unwrap();
+                    gates.end(chosen, outcome, now);
+                    gates.end(chosen, outcome, now);
+                    live.retain(|load| load.0 != chosen);
+                }
+                (6, Some(chosen)) => {
+                    gates.renew(b"k", chosen, now + ttl, now);
+                    live.iter_mut()
+                        .filter(|load| load.0 == chosen)
+                        .for_each(|load| load.1 = now + ttl);
+                }
+                _ => now += rng.random_range(0..20),
+            }
+            live.retain(|load| load.1 > now);
+            gates.sweep(now);
+            assert_eq!(
+                (gates.0[0].in_flight(), gates.0[0].endings.len()),
+                (live.len(), live.len()),
+                "seed {seed}"
+            );
+            assert!(live.len() <= limit, "seed {seed}");
+        }
+        assert_eq!(gates.sweep(now + 60), NEVER);
+        assert!(gates.0[0].shed > 0 && gates.0[0].granted > 0);
+    }
+}
+
+#[test]
+fn a_dead_probe_is_followed_by_another_and_an_old_result_does_not_close_the_breaker() {
+    let mut gates = gates("* trip=50% min-loads=2 cooldown=100ms");
+    let state = |gates: &Gates, time| gates.0[0].breaker_state(START + time);
+    let admit =
+        |gates: &mut Gates, id, ttl, time| gates.admit(b"k", id, START + time + ttl, START + time);
+    for id in 1..=3 {
+        assert_eq!(admit(&mut gates, id, 10_000, 0), Ok(()));
+    }
+    gates.end(1, Outcome::Failed, START);
+    assert_eq!(state(&gates, 0), "closed", "too few loads to judge");
+    gates.end(2, Outcome::Succeeded, START);
+    assert_eq!((state(&gates, 0), admit(&mut gates, 4, 50, 40)), ("open", Err(60)));
+
+    assert_eq!(admit(&mut gates, 4, 50, 100), Ok(()));
+    gates.end(3, Outcome::Succeeded, START + 110);
+    assert_eq!((state(&gates, 110), admit(&mut gates, 5, 50, 110)), ("half-open", Err(140)));
+
+    assert_eq!((admit(&mut gates, 5, 50, 150), state(&gates, 150)), (Err(100), "open"));
+    assert_eq!(admit(&mut gates, 5, 50, 250), Ok(()));
+    gates.end(5, Outcome::Succeeded, START + 260);
+    assert_eq!(state(&gates, 260), "closed");
+}
+
+#[test]
+fn failures_leave_the_window() {
+    let mut gates = gates("* trip=100% min-loads=2 window=1s");
+    for (id, time, state) in [(1, 0, "closed"), (2, 1000, "closed"), (3, 1899, "open")] {
+        gates.admit(b"k", id, NEVER, START + time).unwrap();
+        gates.end(id, Outcome::Failed, START + time);
+        assert_eq!(gates.0[0].breaker_state(START + time), state);
+    }
+}

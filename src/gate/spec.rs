@@ -1,0 +1,178 @@
+//! The `cache.gates` setting: `product:* rate=1000 trip=50%; * concurrency=50`.
+
+use crate::error::{Error, Quoted, Result};
+use crate::syntax::duration::{self, Span};
+use crate::time::{Millis, SECOND};
+
+/// Gates are searched one by one for each lock.
+const MOST_GATES: usize = 256;
+const LARGEST_COUNT: u64 = 1_000_000_000;
+const NAMES: [&str; 6] = ["rate", "concurrency", "trip", "min-loads", "window", "cooldown"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    /// The pattern without its `*`.
+    pub prefix: Box<[u8]>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub rate: Option<i64>,
+    pub concurrency: Option<i64>,
+    /// In parts per million. Without it there is no breaker.
+    pub trip: Option<i64>,
+    pub min_loads: i64,
+    pub window: Millis,
+    pub cooldown: Millis,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            rate: None,
+            concurrency: None,
+            trip: None,
+            min_loads: 10,
+            window: 10 * SECOND,
+            cooldown: 5 * SECOND,
+        }
+    }
+}
+
+pub fn parse(text: &[u8]) -> Result<Vec<Spec>> {
+    let mut specs: Vec<Spec> = Vec::new();
+    for gate in
+        text.split(|&byte| byte == b';').map(<[u8]>::trim_ascii).filter(|gate| !gate.is_empty())
+    {
+        let (pattern, settings) =
+            gate.split_at(gate.iter().position(u8::is_ascii_whitespace).unwrap_or(gate.len()));
+        let prefix = prefix_of(pattern)?;
+        if specs.iter().any(|spec| *spec.prefix == *prefix) {
+            return Err(refuse(pattern, "this pattern is given twice"));
+        }
+        if specs.len() == MOST_GATES {
+            return Err(refuse(pattern, &format!("there can be at most {MOST_GATES} gates")));
+        }
+        specs.push(Spec { prefix: prefix.into(), limits: limits(settings)? });
+    }
+    Ok(specs)
+}
+
+fn refuse(word: &[u8], reason: &str) -> Error {
+    Error::new(format!("ERR {}: {reason}", Quoted(word)))
+}
+
+fn prefix_of(pattern: &[u8]) -> Result<&[u8]> {
+    // A quoted pattern or a glob would be accepted as a prefix that matches no key.
+    let prefix = pattern
+        .strip_suffix(b"*")
+        .filter(|prefix| !prefix.iter().any(|byte| b"*?[\"'".contains(byte)));
+    prefix.ok_or_else(|| {
+        refuse(
+            pattern,
+            "a gate starts with a key prefix followed by *, with no other wildcard or quote",
+        )
+    })
+}
+
+fn limits(text: &[u8]) -> Result<Limits> {
+    let mut limits = Limits::default();
+    let mut seen = [false; NAMES.len()];
+    for (name, value) in pairs(text) {
+        let Some(index) =
+            NAMES.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(name))
+        else {
+            return Err(refuse(
+                name,
+                &format!("expected one of {}, or a ; before the next gate", NAMES.join(", ")),
+            ));
+        };
+        if std::mem::replace(&mut seen[index], true) {
+            return Err(refuse(name, "this setting is given twice"));
+        }
+        let value = value.ok_or_else(|| refuse(name, "expected = and a value"))?;
+        match NAMES[index] {
+            "rate" => limits.rate = Some(count("rate", value)?),
+            "concurrency" => limits.concurrency = Some(count("concurrency", value)?),
+            "min-loads" => limits.min_loads = count("min-loads", value)?,
+            "window" => limits.window = Span::short("window").parse(value)?,
+            "cooldown" => limits.cooldown = Span::short("cooldown").parse(value)?,
+            _ => {
+                let trip =
+                    duration::percentage(value).filter(|trip| (1..=1_000_000).contains(trip));
+                limits.trip =
+                    Some(trip.ok_or_else(|| {
+                        refuse(value, "trip is a percentage above 0, such as 50%")
+                    })?);
+            }
+        }
+    }
+    Ok(limits)
+}
+
+/// Splits `a=1 b = 2, c=3` into names and values.
+fn pairs(text: &[u8]) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+    let mut words = text
+        .split(u8::is_ascii_whitespace)
+        .flat_map(|word| word.chunk_by(|a, b| *a != b'=' && *b != b'='))
+        .map(|word| word.strip_suffix(b",").unwrap_or(word))
+        .filter(|word| !word.is_empty())
+        .peekable();
+    std::iter::from_fn(move || {
+        Some((words.next()?, words.next_if(|word| *word == b"=").and_then(|_| words.next())))
+    })
+}
+
+fn count(name: &str, text: &[u8]) -> Result<i64> {
+    match duration::count(name, text)? {
+        count @ ..=LARGEST_COUNT => Ok(count.cast_signed()),
+        _ => Err(refuse(text, &format!("{name} is at most {LARGEST_COUNT}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spacing_case_and_separators_do_not_matter() {
+        let clean = parse(b"a:* rate=5 trip=12.5% window=2s; *").unwrap();
+        let limits =
+            Limits { rate: Some(5), trip: Some(125_000), window: 2000, ..Limits::default() };
+        assert_eq!(
+            (&*clean[0].prefix, clean[0].limits, &*clean[1].prefix),
+            (&b"a:"[..], limits, &b""[..])
+        );
+        assert_eq!(parse(b"\r\n a:*\tWindow = 2, RATE= 5 ,\n trip =12.5% ;; * ; "), Ok(clean));
+        assert_eq!(parse(b" "), Ok(vec![]));
+    }
+
+    #[test]
+    fn a_mistake_is_refused_with_the_word_at_fault() {
+        let cases = [
+            ("a: rate=1", "'a:'"),
+            ("rate=1", "'rate=1'"),
+            ("a*b* rate=1", "'a*b*'"),
+            ("a?* rate=1", "'a?*'"),
+            ("a* speed=1", "'speed'"),
+            ("a* rate", "'rate'"),
+            ("a* rate=", "'rate'"),
+            ("a* rate=0", "'0'"),
+            ("a* rate=1,000", "'1,000'"),
+            ("a* rate=1000000001", "'1000000001'"),
+            ("a* rate=1 rate=2", "'rate'"),
+            ("a* trip=50", "'50'"),
+            ("a* trip=101%", "'101%'"),
+            ("a* cooldown=5000", "'5000'"),
+            ("a* rate=1 b* rate=2", "'b*'"),
+            ("a*; a*", "'a*'"),
+        ];
+        for (text, word) in cases {
+            let error = parse(text.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(word), "{text}: {error}");
+        }
+        let many: String = (0..=MOST_GATES).map(|n| format!("{n}*;")).collect();
+        assert!(parse(many.as_bytes()).is_err());
+    }
+}
