@@ -107,6 +107,11 @@ impl Bits {
         self.write(0..self.len(), |_| ())
     }
 
+    /// The pieces from an allocator that aligns them wherever it puts them.
+    pub fn movable(&mut self) -> impl Iterator<Item = &mut Box<[u8]>> {
+        self.pieces.iter_mut().filter(|piece| piece.len().is_power_of_two())
+    }
+
     /// Appends the bytes of `range` to `out`.
     pub fn read(&self, mut range: Range<usize>, out: &mut Vec<u8>) {
         while !range.is_empty() {

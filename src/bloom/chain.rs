@@ -69,6 +69,7 @@ impl Chain {
         Ok(())
     }
 
+    #[inline]
     fn last(&self) -> &Layer {
         self.layers.last().expect("a chain has a layer")
     }
@@ -103,7 +104,7 @@ impl Chain {
     }
 
     /// Returns whether the item is new. The caller sees to it that there is room.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, hash: Hash) -> bool {
         let (last, earlier) = self.layers.split_last_mut().expect("a chain has a layer");
         !any_holds(earlier, hash) && last.insert(hash.for_layer(earlier.len()))
@@ -156,7 +157,7 @@ impl Chain {
 }
 
 /// Asks the latest layer first, which is the largest.
-#[inline]
+#[inline(always)]
 fn any_holds(layers: &[Layer], hash: Hash) -> bool {
     layers.iter().enumerate().rev().any(|(index, layer)| layer.contains(hash.for_layer(index)))
 }

@@ -20,6 +20,9 @@ pub enum Standing {
     Restoring = 5,
 }
 
+/// Counts the changes of the server's role.
+pub type Term = u64;
+
 #[derive(Debug)]
 pub(super) struct Rebuild {
     pub token: u128,
@@ -27,9 +30,9 @@ pub(super) struct Rebuild {
     pub replacement: Option<Chain>,
     /// The replacement has had to refuse an add.
     pub failed: bool,
-    /// Never stored. A rebuild that came from a file or from another server may have lost adds on
-    /// its way, with its loader none the wiser.
-    pub begun_here: bool,
+    /// The term in which it began here. Never stored: a rebuild that came from a file or outlived a
+    /// failover may have lost adds, with its loader none the wiser.
+    pub term: Option<Term>,
     /// Never stored. The serving chain could not grow, and takes items past its capacity for as
     /// long as the replacement takes them too. Otherwise a full filter, which needs a rebuild most,
     /// would refuse the rebuild's own adds.
@@ -73,9 +76,9 @@ impl Filter {
     }
 
     /// Begins a rebuild where there was no filter.
-    pub fn first_load(chain: Chain, token: u128) -> Self {
+    pub fn first_load(chain: Chain, token: u128, term: Term) -> Self {
         let mut filter = Self::new(chain, Standing::FirstLoad);
-        filter.open(token, None);
+        filter.open(token, term, None);
         filter
     }
 
@@ -112,6 +115,11 @@ impl Filter {
     pub(super) fn chains_mut(&mut self) -> impl Iterator<Item = &mut Chain> {
         let replacement = self.rebuild.as_mut().and_then(|rebuild| rebuild.replacement.as_mut());
         std::iter::once(&mut self.serving).chain(replacement)
+    }
+
+    /// The allocations that hold its bits and may be moved.
+    pub fn movable(&mut self) -> impl Iterator<Item = &mut Box<[u8]>> {
+        self.chains_mut().flat_map(|chain| &mut chain.layers).flat_map(|layer| layer.bits.movable())
     }
 
     /// Adds items in order, telling `answer` whether each is new to the serving chain. Stops before
@@ -193,35 +201,35 @@ impl Filter {
     }
 
     /// Opens a rebuild, in place of any that is open.
-    pub fn begin(&mut self, chain: Chain, token: u128) {
+    pub fn begin(&mut self, chain: Chain, token: u128, term: Term) {
         if self.standing == Standing::FirstLoad {
-            *self = Self::first_load(chain, token);
+            *self = Self::first_load(chain, token, term);
         } else {
-            self.open(token, Some(chain));
+            self.open(token, term, Some(chain));
         }
     }
 
-    fn open(&mut self, token: u128, replacement: Option<Chain>) {
+    fn open(&mut self, token: u128, term: Term, replacement: Option<Chain>) {
         let rebuild =
-            Rebuild { token, replacement, failed: false, begun_here: true, overfill: false };
+            Rebuild { token, replacement, failed: false, term: Some(term), overfill: false };
         self.rebuild = Some(Box::new(rebuild));
     }
 
-    pub fn rebuild_state(&self) -> Option<RebuildState> {
-        self.rebuild.as_ref().map(|rebuild| match (rebuild.failed, rebuild.begun_here) {
+    pub fn rebuild_state(&self, term: Term) -> Option<RebuildState> {
+        self.rebuild.as_ref().map(|rebuild| match (rebuild.failed, rebuild.term == Some(term)) {
             (true, _) => RebuildState::Failed,
             (false, false) => RebuildState::Interrupted,
             (false, true) => RebuildState::Open,
         })
     }
 
-    pub fn is_rebuilding(&self, token: u128) -> bool {
+    fn is_rebuilding(&self, token: u128) -> bool {
         self.rebuild.as_ref().is_some_and(|rebuild| rebuild.token == token)
     }
 
     /// Puts the replacement in service. An error changes nothing.
-    pub fn commit(&mut self, token: u128) -> Result<(), RebuildError> {
-        match self.rebuild_state().filter(|_| self.is_rebuilding(token)) {
+    pub fn commit(&mut self, token: u128, term: Term) -> Result<(), RebuildError> {
+        match self.rebuild_state(term).filter(|_| self.is_rebuilding(token)) {
             None => return Err(RebuildError::NotOpen),
             Some(RebuildState::Failed) => return Err(RebuildError::Failed),
             Some(RebuildState::Interrupted) => return Err(RebuildError::Interrupted),

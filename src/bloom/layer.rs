@@ -1,7 +1,7 @@
 //! One fixed-size filter, and the mapping from an item to its bits, which is a stored format.
 //!
-//! An item is hashed once, with XXH3-128 under the chain's seed. The two halves start a SplitMix64
-//! sequence (Steele, Lea and Flood), as its state and its step. Each block that an item visits
+//! An item is hashed once, with XXH3-128 under the chain's seed. The two halves are the state and
+//! the step of a random sequence, mixed as in Wang Yi's wyrand. Each block that an item visits
 //! takes two words of that: one picks the block, and the other gives up to seven 9-bit positions in
 //! it. Unlike double hashing, this leaves the positions independent however small the layer is.
 
@@ -51,10 +51,9 @@ impl Hash {
 
     #[inline]
     fn word(self, position: u8) -> u64 {
-        let word = self.at(position.into());
-        let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        word ^ (word >> 31)
+        let state = self.at(position.into());
+        let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
+        product as u64 ^ (product >> 64) as u64
     }
 }
 
@@ -89,14 +88,14 @@ impl Layer {
         (size_of::<Self>() + self.bits.memory()) as u64
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, hash: Hash) {
         for visit in 0..self.geometry.spread {
             prefetch(self.bits.block(self.geometry.block(hash, visit)));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, hash: Hash) -> bool {
         (0..self.geometry.spread).all(|visit| {
             let block = self.bits.block(self.geometry.block(hash, visit)).view_bits::<Lsb0>();
@@ -107,7 +106,7 @@ impl Layer {
     }
 
     /// Returns whether the item is new.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, hash: Hash) -> bool {
         let mut new = false;
         for visit in 0..self.geometry.spread {

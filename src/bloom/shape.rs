@@ -133,8 +133,7 @@ impl Filter {
             if replacement.is_some() == (failed || first_load) {
                 return Err(Damaged);
             }
-            let rebuild =
-                Rebuild { token, replacement, failed, begun_here: false, overfill: false };
+            let rebuild = Rebuild { token, replacement, failed, term: None, overfill: false };
             filter.rebuild = Some(Box::new(rebuild));
         } else if first_load {
             return Err(Damaged);

@@ -6,7 +6,7 @@ use super::*;
 fn busy() -> Filter {
     let mut filter = Filter::reserved(chain(0.01, 50, 2, 1));
     add(&mut filter, 0..100).unwrap();
-    filter.begin(chain(0.001, 500, 2, 2), 7);
+    filter.begin(chain(0.001, 500, 2, 2), 7, 0);
     add(&mut filter, 0..20).unwrap();
     filter
 }
@@ -55,7 +55,7 @@ fn items_map_to_the_same_bits_for_ever() {
         }
         assert_eq!(
             xxh3_64(&stored(&filter).1),
-            [0x93c42fbe2b2e407b, 0xb054bcf501854c72][count - 1]
+            [0x8b7b35d2779ef127, 0xfcab9e35198efc28][count - 1]
         );
     }
 }
@@ -122,7 +122,7 @@ fn a_dump_of_a_changing_filter_keeps_earlier_items_and_does_not_guard() {
 fn a_commit_in_the_middle_of_a_dump_is_noticed() {
     let mut source = busy();
     let mut copy = start(&source);
-    source.commit(7).unwrap();
+    source.commit(7, 0).unwrap();
     assert_eq!(send(&source, &mut copy, 1), Err(DumpError::OtherFilter));
     assert_eq!(copy.standing(), Standing::Restoring);
 }
@@ -130,9 +130,9 @@ fn a_commit_in_the_middle_of_a_dump_is_noticed() {
 #[test]
 fn a_copy_leaves_the_rebuild_behind() {
     let copy = busy().copy(&Unlimited).unwrap();
-    assert_eq!((copy.standing(), copy.rebuild_state()), (Standing::Guards, None));
+    assert_eq!((copy.standing(), copy.rebuild_state(0)), (Standing::Guards, None));
     assert_holds(&copy, 0..100);
-    for unfinished in [Filter::first_load(chain(0.01, 10, 2, 1), 7), start(&large())] {
+    for unfinished in [Filter::first_load(chain(0.01, 10, 2, 1), 7, 0), start(&large())] {
         assert_eq!(unfinished.copy(&Unlimited).unwrap().standing(), Standing::PartialCopy);
     }
 }

@@ -24,9 +24,9 @@ fn a_false_positive_of_the_serving_chain_reaches_the_replacement() {
     add(&mut filter, 0..1000).unwrap();
     let mut strangers = items(1000..2000).into_iter();
     let lookalike = strangers.find(|item| filter.serving().contains(item.as_bytes())).unwrap();
-    filter.begin(chain(1e-6, 1000, 0, 2), 7);
+    filter.begin(chain(1e-6, 1000, 0, 2), 7, 0);
     assert_eq!(filter.add(&[&lookalike], |new| assert!(!new)), (1, true));
-    filter.commit(7).unwrap();
+    filter.commit(7, 0).unwrap();
     assert!(filter.serving().contains(lookalike.as_bytes()));
     assert_eq!(positives(&filter, 0..1000), 0);
 }
@@ -35,40 +35,44 @@ fn a_false_positive_of_the_serving_chain_reaches_the_replacement() {
 fn a_full_filter_can_be_rebuilt_and_guards_meanwhile() {
     let mut filter = Filter::reserved(chain(0.01, 100, 0, 1));
     add(&mut filter, 0..100).unwrap();
-    filter.begin(chain(0.01, 1000, 0, 2), 7);
+    filter.begin(chain(0.01, 1000, 0, 2), 7, 0);
     add(&mut filter, 0..900).unwrap();
     assert_eq!(filter.standing(), Standing::Guards);
     assert_holds(&filter, 0..900);
-    filter.commit(7).unwrap();
+    filter.commit(7, 0).unwrap();
     assert_holds(&filter, 0..900);
 }
 
 #[test]
 fn a_replacement_that_refuses_an_add_cannot_be_committed() {
     let mut filter = Filter::reserved(chain(0.01, 1000, 0, 1));
-    filter.begin(chain(0.01, 10, 0, 2), 7);
+    filter.begin(chain(0.01, 10, 0, 2), 7, 0);
     add(&mut filter, 0..100).unwrap();
-    assert_eq!(filter.commit(7), Err(RebuildError::Failed));
+    assert_eq!(filter.commit(7, 0), Err(RebuildError::Failed));
     assert_eq!(filter.standing(), Standing::Guards);
     assert_holds(&filter, 0..100);
 
-    let mut filter = Filter::first_load(chain(0.01, 10, 0, 1), 7);
+    let mut filter = Filter::first_load(chain(0.01, 10, 0, 1), 7, 0);
     assert_eq!(add(&mut filter, 0..100), Err(Refusal::Full));
-    assert_eq!(filter.commit(7), Err(RebuildError::Failed));
+    assert_eq!(filter.commit(7, 0), Err(RebuildError::Failed));
     assert_eq!(filter.abort(7), Ok(false));
 }
 
 #[test]
 fn only_the_latest_rebuild_commits_and_only_where_it_began() {
-    let mut filter = Filter::first_load(chain(0.01, 10, 2, 1), 7);
-    filter.begin(chain(0.01, 10, 2, 2), 8);
+    let mut filter = Filter::first_load(chain(0.01, 10, 2, 1), 7, 0);
+    filter.begin(chain(0.01, 10, 2, 2), 8, 0);
     assert_eq!(filter.standing(), Standing::FirstLoad);
-    assert_eq!(filter.commit(7), Err(RebuildError::NotOpen));
+    assert_eq!(filter.commit(7, 0), Err(RebuildError::NotOpen));
     assert_eq!(filter.abort(7), Err(RebuildError::NotOpen));
-    assert_eq!(Filter::hollow(&filter.shape()).unwrap().commit(8), Err(RebuildError::Interrupted));
-    assert_eq!(filter.commit(8), Ok(()));
+    assert_eq!(
+        Filter::hollow(&filter.shape()).unwrap().commit(8, 0),
+        Err(RebuildError::Interrupted)
+    );
+    assert_eq!(filter.commit(8, 1), Err(RebuildError::Interrupted));
+    assert_eq!(filter.commit(8, 0), Ok(()));
     assert_eq!(filter.standing(), Standing::Guards);
-    assert_eq!(filter.commit(8), Err(RebuildError::NotOpen));
+    assert_eq!(filter.commit(8, 0), Err(RebuildError::NotOpen));
 }
 
 /// Random histories of rows, rebuilds and memory shortages, followed by a replica that is sent what
@@ -90,13 +94,13 @@ fn no_history_makes_a_guard_reject_a_row_or_a_replica_differ() {
             let mut item = None;
             match random.random_range(0..30) {
                 0 => {
-                    primary.begin(fresh(&mut random), 7);
+                    primary.begin(fresh(&mut random), 7, 0);
                     scanned = 0;
                 }
                 1 => _ = primary.abort(7),
                 2..8 => (item, rows) = (Some(rows), rows + 1),
                 _ if scanned < rows => (item, scanned) = (Some(scanned), scanned + 1),
-                _ => commits += u32::from(primary.commit(7).is_ok()),
+                _ => commits += u32::from(primary.commit(7, 0).is_ok()),
             }
             match item.map(|id: u64| id.to_string()) {
                 None => reshape(&mut replica, &primary.shape()),
