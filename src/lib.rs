@@ -22,6 +22,7 @@ fn load(setup: &mut host::Setup) -> error::Result {
         setup.command(command.name, command)?;
     }
     commands::settings::register(setup)?;
+    commands::bloom::register(setup)?;
     setup.info(commands::stats::report)?;
     // Nothing from here on can fail.
     commands::settings::apply(&setup.ctx);

@@ -1,5 +1,12 @@
 //! Integration tests: each starts real servers on loopback. One file per behaviour.
 
+mod bloom_commands;
+mod bloom_dump;
+mod bloom_guard;
+mod bloom_limits;
+mod bloom_persistence;
+mod bloom_rebuild;
+mod bloom_support;
 mod support;
 
 mod locks;

@@ -71,7 +71,7 @@ impl<'a> Chunk<'a> {
             if standing == Standing::FirstLoad || !reader.0.is_empty() {
                 return Err(DumpError::Damaged);
             }
-            let (length, items) = (filter.serving.len(), filter.serving.items());
+            let (length, items) = (filter.serving.bits_len(), filter.serving.items());
             filter.restore = Some(Box::new(Restore { loaded: 0, length, items }));
             return Ok(Self::Header(filter));
         }
@@ -108,7 +108,7 @@ impl Filter {
     /// The chunk after `cursor`, which starts at 0, and the next cursor. `None` after the last.
     pub fn dump(&self, cursor: u64) -> Option<(u64, Vec<u8>)> {
         let offset = cursor.saturating_sub(1);
-        let left = self.serving.len().checked_sub(offset).filter(|&left| left > 0)?;
+        let left = self.serving.bits_len().checked_sub(offset).filter(|&left| left > 0)?;
         let length = if cursor == 0 { 0 } else { left.min(CHUNK_BYTES as u64) };
         let next = 1 + offset + length;
 
@@ -137,7 +137,7 @@ impl Filter {
         let end = slice.offset + slice.bytes.len() as u64;
         let Some(restore) = &mut self.restore else {
             // Past the end are the layers that the source grew after its header was taken.
-            return Ok(end > self.serving.len() && self.distrust());
+            return Ok(end > self.serving.bits_len() && self.distrust());
         };
         if slice.offset > restore.loaded {
             return Err(DumpError::OutOfOrder);

@@ -243,13 +243,16 @@ impl Filter {
         Ok(())
     }
 
-    /// Drops the rebuild. Returns whether a filter is left: of a first load there is none, and the
-    /// caller removes the key.
+    /// Drops the rebuild, and returns true. A first load is nothing but its rebuild, so for one this
+    /// returns false, and the caller removes the key.
     pub fn abort(&mut self, token: u128) -> Result<bool, RebuildError> {
         if !self.is_rebuilding(token) {
             return Err(RebuildError::NotOpen);
         }
-        self.rebuild = None;
-        Ok(self.standing != Standing::FirstLoad)
+        let remains = self.standing != Standing::FirstLoad;
+        if remains {
+            self.rebuild = None;
+        }
+        Ok(remains)
     }
 }

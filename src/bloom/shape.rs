@@ -91,7 +91,7 @@ impl Chain {
     }
 
     /// The length of its bits, in bytes.
-    pub(super) fn len(&self) -> u64 {
+    pub fn bits_len(&self) -> u64 {
         self.blocks() * BLOCK_BYTES as u64
     }
 }
@@ -121,8 +121,8 @@ impl Filter {
         let standing = reader.standing()?;
         let mut filter = Self::new(reader.chain()?, standing);
         if reader.flag()? {
-            let loaded = reader.within(0, filter.serving.len())?;
-            let length = reader.within(loaded + 1, filter.serving.len())?;
+            let loaded = reader.within(0, filter.serving.bits_len())?;
+            let length = reader.within(loaded + 1, filter.serving.bits_len())?;
             filter.restore = Some(Box::new(Restore { loaded, length, items: reader.word()? }));
         }
         let first_load = standing == Standing::FirstLoad;
@@ -170,7 +170,7 @@ impl Filter {
 
     /// The length of its bits, in bytes.
     pub fn bits_len(&self) -> u64 {
-        self.chains().map(Chain::len).sum()
+        self.chains().map(Chain::bits_len).sum()
     }
 
     /// Appends `length` bytes of its bits to `out`, or as many as there are from `offset` on.

@@ -3,7 +3,7 @@
 
 use std::ffi::CStr;
 
-use super::{repeats, store, write_behind};
+use super::{bloom, repeats, store, write_behind};
 use crate::error::{Error, Quoted, Result};
 use crate::host::{Argv, Ctx};
 
@@ -20,6 +20,9 @@ pub fn apply(ctx: &mut Ctx, argv: Argv) -> Result {
         store::EFFECT => store::apply(ctx, key, args),
         repeats::EFFECT => repeats::apply(ctx, key, args),
         write_behind::EFFECT => write_behind::apply(ctx, key, args),
+        bloom::store::NEW => bloom::store::apply_new(ctx, key, args),
+        bloom::store::SHAPE => bloom::store::apply_shape(ctx, key, args),
+        bloom::store::BITS => bloom::store::apply_bits(ctx, key, args),
         kind => Err(Error::new(format!(
             "ERR effect {} needs a newer release of the cache module",
             Quoted(kind)

@@ -1,6 +1,6 @@
 //! The module's one timer, and the server's events. An idle module has no timer armed.
 
-use super::{gates, lock, repeats, waiting, write_behind};
+use super::{bloom, gates, lock, repeats, waiting, write_behind};
 use crate::host::{self, Ctx, Event, Timer};
 use crate::time::Millis;
 
@@ -40,6 +40,7 @@ pub fn on_event(event: Event) {
     match event {
         Event::KeysReplaced => waiting::wake_all(),
         Event::RoleChanged => {
+            bloom::rebuild::TERM.add(1);
             waiting::wake_all();
             run_by(0);
         }

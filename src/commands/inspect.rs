@@ -1,6 +1,7 @@
 //! `CACHE.INSPECT`. It takes nothing, changes nothing, and never shows a token.
 
-use super::{repeats, store, waiting, write_behind};
+use super::{bloom, repeats, store, waiting, write_behind};
+use crate::bloom::Filter;
 use crate::cache::{Place, Status};
 use crate::error::Result;
 use crate::host::{self, Argv, Ctx, Key, Kind, Value};
@@ -13,6 +14,10 @@ pub fn inspect(ctx: &mut Ctx, argv: Argv) -> Result {
     let key = ctx.peek(name);
     if key.kind() == Kind::Missing {
         ctx.reply().nil();
+        return Ok(());
+    }
+    if let Some(filter) = key.native::<Filter>() {
+        ctx.reply().value(&Value::Map(bloom::inspect::describe(filter)));
         return Ok(());
     }
     let mut fields = if let Some(queue) = key.native::<write_behind::Stored>() {

@@ -1,6 +1,7 @@
 //! The commands. Each handler parses, asks a pure core, applies, replicates and replies.
 
 pub mod background;
+pub mod bloom;
 pub mod settings;
 pub mod stats;
 pub mod write_behind;

@@ -17,6 +17,7 @@ counters! {
     WAITS WAIT_TIMEOUTS
     REPEATS_FIRED
     WB_WRITES WB_CLAIMED WB_CLEANED
+    GUARD_REJECTED GUARD_PASSED GUARD_OPEN
 }
 
 static ANSWERS: [Counter; Status::ALL.len()] = [const { Counter::new() }; Status::ALL.len()];

@@ -1,6 +1,6 @@
 //! Every command, described once. Arity follows from the arguments.
 
-use super::{apply, gates, inspect, invalidate, lock, read, write, write_behind};
+use super::{apply, bloom, gates, inspect, invalidate, lock, read, write, write_behind};
 use crate::host::{Access, Arg, Command, Handler, KeySpec};
 
 const KEY: Arg = Arg::key(c"key");
@@ -37,6 +37,25 @@ pub static TABLE: &[Command] = &[
         keys: &[KeySpec::read_write(1)],
         args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL],
         handler: Handler::of(read::logicalget),
+    },
+    Command {
+        name: c"cache.bloomget",
+        summary: c"Runs CACHE.GETLOCK, asking a Bloom filter first when there is nothing to serve.",
+        complexity: c"O(L) where L is the number of the filter's layers",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::read_write(1), KeySpec::read(2)],
+        args: &[
+            KEY,
+            Arg::key(c"filter"),
+            Arg::text(c"item"),
+            LOCK_TTL,
+            WAIT,
+            EARLY,
+            WITHTTL,
+            Arg::flag(c"LOGICAL").optional(),
+        ],
+        handler: Handler::of(bloom::guard::bloomget),
     },
     Command {
         name: c"cache.mgetlock",

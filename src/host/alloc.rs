@@ -35,6 +35,17 @@ unsafe impl GlobalAlloc for ServerAlloc {
         }
     }
 
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's guarantees are passed on, and the block is fresh.
+        unsafe {
+            let block = self.alloc(layout);
+            if !block.is_null() {
+                super::memory::clear(block, layout.size());
+            }
+            block
+        }
+    }
+
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's guarantees are passed on.
         unsafe {

@@ -79,9 +79,15 @@ impl<'call> Ctx<'call> {
 
     /// Tells `WATCH`, client-side caches and keyspace subscribers of a change.
     pub fn changed(&mut self, name: &Str, class: Class, event: &CStr) {
+        self.modified(name);
+        self.notify(name, class, event);
+    }
+
+    /// As [`Self::changed`], with no keyspace event.
+    #[inline]
+    pub fn modified(&mut self, name: &Str) {
         // SAFETY: the context and the string are live.
         unsafe { api!(RedisModule_SignalModifiedKey(self.0, name.raw())) };
-        self.notify(name, class, event);
     }
 
     /// One more keyspace event for a change that has been told.
@@ -111,6 +117,21 @@ impl<'call> Ctx<'call> {
                 ))
             };
         });
+    }
+
+    /// Replicates `command name args...`.
+    pub fn replicate_on_key(&self, command: &CStr, name: &Str, args: &[&Str]) {
+        // SAFETY: the format describes the arguments, and `&Str` is the server's own pointer.
+        unsafe {
+            api!(RedisModule_Replicate(
+                self.0,
+                command.as_ptr(),
+                c"sv".as_ptr(),
+                name.raw(),
+                args.as_ptr(),
+                args.len()
+            ))
+        };
     }
 
     /// Replicates `SET name value [PXAT expiry]`.
@@ -237,6 +258,10 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_SLAVE)
     }
 
+    pub fn resp3(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_RESP3)
+    }
+
     pub fn cluster(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
     }
@@ -256,6 +281,12 @@ impl Flags {
                 | raw::REDISMODULE_CTX_FLAGS_SLAVE,
         )
     }
+}
+
+/// The server's part of [`Ctx::flags`], for callbacks that are given no context.
+pub fn server_flags() -> Flags {
+    // SAFETY: the function allows a null context.
+    Flags(unsafe { api!(RedisModule_GetContextFlags(std::ptr::null_mut())) }.cast_unsigned())
 }
 
 /// The time of the running command. From Redis 7.2 that is the server's own cached reading, which

@@ -62,6 +62,10 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         Ok(Some(allowed[index]))
     }
 
+    pub fn rest(self) -> &'a [A] {
+        self.rest
+    }
+
     pub fn finish(mut self) -> Result {
         self.keyword(&[]).map(drop)
     }

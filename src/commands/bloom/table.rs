@@ -1,0 +1,174 @@
+//! The filter's commands.
+
+use super::{add, dump, guard, query, rebuild};
+use crate::host::{Access, Arg, Command, Handler, KeySpec};
+
+const KEY: Arg = Arg::key(c"key");
+const ITEM: Arg = Arg::text(c"item");
+const RATE: Arg = Arg::text(c"error-rate");
+const CAPACITY: Arg = Arg::integer(c"capacity");
+const EXPANSION: Arg = Arg::integer(c"expansion").after(c"EXPANSION").optional();
+const NONSCALING: Arg = Arg::flag(c"NONSCALING").optional();
+const CURSOR: Arg = Arg::integer(c"cursor");
+const TOKEN: Arg = Arg::text(c"token");
+
+/// RedisBloom's commands, which `cache.bf-aliases` also offers without the `cache.` prefix.
+///
+/// Adds run when memory is full. One that the server refused would never reach the module, and the
+/// filter would go on guarding without its item.
+pub static COMPATIBLE: &[Command] = &[
+    Command {
+        name: c"cache.bf.reserve",
+        summary: c"Creates an empty Bloom filter.",
+        complexity: c"O(1)",
+        access: Access::Grow,
+        fast: true,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY, RATE, CAPACITY, EXPANSION, NONSCALING],
+        handler: Handler::of(add::reserve),
+    },
+    Command {
+        name: add::ADD,
+        summary: c"Adds an item to a filter, creating the filter if need be.",
+        complexity: c"O(L) where L is the number of layers",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::read_write(1)],
+        args: &[KEY, ITEM],
+        handler: Handler::of(add::add),
+    },
+    Command {
+        name: add::MADD,
+        summary: c"Adds items to a filter, creating the filter if need be.",
+        complexity: c"O(N * L) where N is the number of items and L the number of layers",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::read_write(1)],
+        args: &[KEY, ITEM.repeated()],
+        handler: Handler::of(add::madd),
+    },
+    Command {
+        name: c"cache.bf.insert",
+        summary: c"Adds items to a filter, with options for creating it.",
+        complexity: c"O(N * L) where N is the number of items and L the number of layers",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::read_write(1)],
+        args: &[
+            KEY,
+            CAPACITY.after(c"CAPACITY").optional(),
+            RATE.after(c"ERROR").optional(),
+            EXPANSION,
+            Arg::flag(c"NOCREATE").optional(),
+            NONSCALING,
+            ITEM.after(c"ITEMS").repeated(),
+        ],
+        handler: Handler::of(add::insert),
+    },
+    Command {
+        name: c"cache.bf.exists",
+        summary: c"Tells whether an item may have been added to a filter.",
+        complexity: c"O(L) where L is the number of layers",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY, ITEM],
+        handler: Handler::of(query::exists),
+    },
+    Command {
+        name: c"cache.bf.mexists",
+        summary: c"Tells whether each item may have been added to a filter.",
+        complexity: c"O(N * L) where N is the number of items and L the number of layers",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY, ITEM.repeated()],
+        handler: Handler::of(query::mexists),
+    },
+    Command {
+        name: c"cache.bf.card",
+        summary: c"Returns how many adds to a filter were new.",
+        complexity: c"O(L) where L is the number of layers",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY],
+        handler: Handler::of(query::card),
+    },
+    Command {
+        name: c"cache.bf.info",
+        summary: c"Returns a filter's capacity, size, layers, items and expansion.",
+        complexity: c"O(L) where L is the number of layers",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[
+            KEY,
+            Arg::one_of(
+                c"field",
+                &[
+                    Arg::flag(c"CAPACITY"),
+                    Arg::flag(c"SIZE"),
+                    Arg::flag(c"FILTERS"),
+                    Arg::flag(c"ITEMS"),
+                    Arg::flag(c"EXPANSION"),
+                ],
+            )
+            .optional(),
+        ],
+        handler: Handler::of(query::info),
+    },
+    Command {
+        name: c"cache.bf.scandump",
+        summary: c"Returns the next chunk of a filter's dump.",
+        complexity: c"O(N) where N is the size of the chunk",
+        access: Access::Read,
+        fast: false,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY, CURSOR],
+        handler: Handler::of(dump::scandump),
+    },
+    Command {
+        name: dump::LOADCHUNK,
+        summary: c"Loads the next chunk of a filter's dump.",
+        complexity: c"O(N) where N is the size of the chunk",
+        access: Access::Write,
+        fast: false,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY, CURSOR, Arg::text(c"data")],
+        handler: Handler::of(dump::loadchunk),
+    },
+];
+
+pub static OWN: &[Command] = &[
+    Command {
+        name: c"cache.bf.rebuild",
+        summary: c"Begins, commits or aborts the replacement of a filter that stays in service.",
+        complexity: c"O(1)",
+        access: Access::Write,
+        fast: false,
+        keys: &[KeySpec::write(1)],
+        args: &[
+            KEY,
+            Arg::one_of(
+                c"step",
+                &[
+                    Arg::block(c"begin", &[RATE, CAPACITY]).after(c"BEGIN"),
+                    TOKEN.after(c"COMMIT"),
+                    TOKEN.after(c"ABORT"),
+                ],
+            ),
+        ],
+        handler: Handler::of(rebuild::rebuild),
+    },
+    Command {
+        name: c"cache.bf.check",
+        summary: c"Gives the guard's verdict on each item: 0 certainly absent, 1 let through.",
+        complexity: c"O(N * L) where N is the number of items and L the number of layers",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY, ITEM.repeated()],
+        handler: Handler::of(guard::check),
+    },
+];

@@ -1,0 +1,108 @@
+//! Memory: what a filter takes, and what it may.
+
+use crate::bloom_support::{add, assert_guards, assert_holds, assert_open, dump, load};
+use crate::support::Server;
+
+const TOO_LARGE: &str = "-ERR Insufficient memory to create filter: *cache.bloom-max-bytes is *";
+const NO_MEMORY: &str = "-ERR Insufficient memory to create filter: *maxmemory*";
+
+#[test]
+fn memory_usage_is_what_the_server_gave_and_close_to_the_classic_formula() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE warm-up 0.01 100", "OK");
+    client.stat("used_memory");
+    for capacity in [10_000, 500_000, 1_000_000, 30_000_000] {
+        let before = client.stat("used_memory");
+        client.expect(&format!("CACHE.BF.RESERVE f{capacity} 0.01 {capacity} NONSCALING"), "OK");
+        let taken = client.stat("used_memory") - before;
+        let usage = client.call(&format!("MEMORY USAGE f{capacity}")).int();
+        assert!(usage as f64 <= 1.05 * f64::from(capacity) * 9.585 / 8.0, "{usage}");
+        // The client's own buffers come and go.
+        assert!((taken - usage).abs() < 65_536, "{taken} taken, {usage} reported");
+    }
+}
+
+#[test]
+fn nothing_creates_a_filter_over_the_size_limit() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE g 1e-20 1073741824", TOO_LARGE);
+    client.expect("CACHE.BF.RESERVE f 0.01 1000000", "OK");
+    add(&mut client, "f", 0..1000);
+    let (chunks, payload) = (dump(&mut client, "f"), client.call("DUMP f"));
+    client.configure("cache.bloom-max-bytes", "1mb");
+    client.expect("CACHE.BF.RESERVE g 0.01 1000000", TOO_LARGE);
+    client.expect("CACHE.BF.INSERT g CAPACITY 1000000 ITEMS a", TOO_LARGE);
+    client.expect("CACHE.BF.REBUILD g BEGIN 0.01 1000000", TOO_LARGE);
+    client.expect("CACHE.BF.REBUILD f BEGIN 0.01 1000000", TOO_LARGE);
+    load(&mut client, "g", &chunks[0], TOO_LARGE);
+    assert!(client.call_args([&b"RESTORE"[..], b"g", b"0", payload.bytes()]).matches("-ERR*"));
+    client.expect("COPY f g", "-ERR*");
+    client.expect("EXISTS g", "0");
+    client.expect("DEBUG RELOAD", "OK");
+    assert_guards(&mut client, "f", 0..1000);
+}
+
+#[test]
+fn growth_stops_at_the_size_limit_and_the_filter_stays_whole() {
+    let server = Server::with("cache.bloom-max-bytes 1mb");
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE f 1e-9 100 EXPANSION 32768", "OK");
+    add(&mut client, "f", 0..100);
+    client.expect("CACHE.BF.ADD f 100", "-ERR problem inserting into filter: *bloom-max-bytes*");
+    assert_holds(&mut client, "f", 0..100);
+    assert_open(&mut client, "f", "refused-add");
+}
+
+#[test]
+fn a_filter_must_fit_in_what_maxmemory_leaves() {
+    let server = Server::with("maxmemory 20mb");
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE f 0.01 10000000 NONSCALING", "OK");
+    client.expect("CACHE.BF.RESERVE g 0.01 10000000 NONSCALING", NO_MEMORY);
+    client.expect("CACHE.BF.REBUILD f BEGIN 0.01 10000000", NO_MEMORY);
+    client.expect("COPY f g", "-ERR*");
+    client.expect("SET still works", "OK");
+}
+
+#[test]
+fn a_full_cache_makes_room_for_a_filter_but_is_not_emptied_for_one() {
+    let server = Server::with("maxmemory 16mb\nmaxmemory-policy allkeys-lru");
+    let mut client = server.client();
+    client.pipeline((0..2000).map(|key| format!("SETRANGE k{key} 10000 x")));
+    assert!(client.stat("evicted_keys") > 0);
+    client.expect("CACHE.BF.RESERVE g 0.01 10000000 NONSCALING", NO_MEMORY);
+    client.eventually("CACHE.BF.RESERVE f 0.01 1000000 NONSCALING", "OK");
+}
+
+#[test]
+fn a_gigabyte_filter_is_not_touched_until_it_is_used() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE f 0.01 900000000 NONSCALING", "OK");
+    assert!(client.stat("used_memory") > 1 << 30);
+    let status = std::fs::read_to_string(format!("/proc/{}/statm", server.pid())).unwrap();
+    let resident_pages: u64 = status.split(' ').nth(1).unwrap().parse().unwrap();
+    assert!(resident_pages * 4096 < 200 << 20, "{resident_pages} pages");
+    add(&mut client, "f", 0..200);
+    assert_guards(&mut client, "f", 0..200);
+    client.expect("COPY f g", "-ERR*");
+    assert!(server.log().contains("use CACHE.BF.SCANDUMP"));
+    client.expect("DEL f", "1");
+    crate::support::wait_until("it is freed", || client.stat("used_memory") < 100 << 20);
+}
+
+#[test]
+fn a_new_filter_has_none_of_the_bits_of_a_freed_one() {
+    let server = Server::start();
+    let mut client = server.client();
+    for _ in 0..3 {
+        client.expect("CACHE.BF.RESERVE f 0.01 1000000", "OK");
+        let chunks = dump(&mut client, "f");
+        let bits = chunks[1..].iter().flat_map(|(_, chunk)| &chunk[40..chunk.len() - 8]);
+        assert!(bits.into_iter().all(|&byte| byte == 0));
+        add(&mut client, "f", 0..20_000);
+        client.expect("DEL f", "1");
+    }
+}
