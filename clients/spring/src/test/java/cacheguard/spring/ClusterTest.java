@@ -1,0 +1,7 @@
+package cacheguard.spring;
+
+class ClusterTest extends Behaviour {
+  ClusterTest() {
+    super(true);
+  }
+}

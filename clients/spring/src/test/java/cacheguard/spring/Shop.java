@@ -1,0 +1,75 @@
+package cacheguard.spring;
+
+import java.util.Optional;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import org.springframework.cache.annotation.CacheEvict;
+import org.springframework.cache.annotation.CachePut;
+import org.springframework.cache.annotation.Cacheable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
+/** An application's service. Each test passes in the query that stands for its database. */
+class Shop {
+  @Cacheable(cacheNames = "products", key = "#id", sync = true)
+  public Object product(String id, Callable<?> query) throws Exception {
+    return query.call();
+  }
+
+  @Cacheable(cacheNames = "hotItems", key = "#id", sync = true)
+  public Object hot(String id, Callable<?> query) throws Exception {
+    return query.call();
+  }
+
+  @Cacheable(cacheNames = "feeds", key = "#id", sync = true)
+  public Object feed(String id, Callable<?> query) throws Exception {
+    return query.call();
+  }
+
+  @Cacheable(cacheNames = "impatient", key = "#id", sync = true)
+  public Object impatient(String id, Callable<?> query) throws Exception {
+    return query.call();
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id")
+  public Object unsynchronized(String id, Callable<?> query) throws Exception {
+    return query.call();
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id", sync = true)
+  public Optional<String> optional(String id, String row) {
+    return Optional.ofNullable(row);
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id", sync = true)
+  public CompletableFuture<Object> future(String id, Callable<CompletableFuture<Object>> query)
+      throws Exception {
+    return query.call();
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id", sync = true)
+  public Mono<String> mono(String id, Mono<String> query) {
+    return query;
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id")
+  public Mono<String> unsynchronizedMono(String id, Mono<String> query) {
+    return query;
+  }
+
+  @Cacheable(cacheNames = "products", key = "#id", sync = true)
+  public Flux<String> flux(String id, Flux<String> query) {
+    return query;
+  }
+
+  @CachePut(cacheNames = "products", key = "#id")
+  public String save(String id, String row) {
+    return row;
+  }
+
+  @CacheEvict(cacheNames = "products", key = "#id")
+  public void change(String id) {}
+
+  @CacheEvict(cacheNames = "products", allEntries = true)
+  public void changeAll() {}
+}

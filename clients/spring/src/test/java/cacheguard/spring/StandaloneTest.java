@@ -1,0 +1,7 @@
+package cacheguard.spring;
+
+class StandaloneTest extends Behaviour {
+  StandaloneTest() {
+    super(false);
+  }
+}
