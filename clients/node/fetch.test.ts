@@ -1,0 +1,108 @@
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { after, describe, it } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import { createClient, createCluster } from "redis";
+import { Cache, ShedError } from "./fetch.js";
+
+const url = (port?: string) => `redis://127.0.0.1:${port ?? assert.fail("run clients/test node")}`;
+const standalone = await createClient({ url: url(process.env.STANDALONE_PORT) }).connect();
+const cluster = createCluster({ rootNodes: [{ url: url(process.env.CLUSTER_PORT) }] });
+await cluster.connect();
+after(() => Promise.all([standalone.close(), cluster.close()]));
+
+const noQuery = async () => assert.fail("the database was queried");
+const down = () => Promise.reject(new Error("the database is down"));
+
+async function until(condition: () => Promise<boolean>) {
+  while (!(await condition())) await sleep(2);
+}
+
+/** A query that runs until the test gives it its result. */
+function slowQuery() {
+  const query = { calls: 0, finish: (row: string): void => assert.fail(row), run };
+  const result = new Promise<string>((resolve) => (query.finish = resolve));
+  function run(): Promise<string> {
+    query.calls++;
+    return result;
+  }
+  return query;
+}
+
+for (const [name, client, nodes] of [
+  ["standalone", standalone, [standalone]],
+  ["cluster", cluster, await Promise.all(cluster.masters.map((node) => cluster.nodeClient(node)))],
+] as const) {
+  const cache = new Cache(client);
+  const stat = async (prefix: string) => {
+    const reports = await Promise.all(nodes.map((node) => node.info("everything")));
+    return reports.reduce((sum, info) => sum + parseInt(String(info).split(prefix)[1] ?? "0"), 0);
+  };
+
+  describe(name, () => {
+    it("loads once for a crowd on one connection", async () => {
+      const [key, query, busy] = [randomUUID(), slowQuery(), await stat("cache_busy:")];
+      const crowd = Array.from({ length: 100 }, () => cache.fetch(key, 60, query.run));
+      await until(async () => (await stat("cache_busy:")) >= busy + 99);
+      query.finish("row");
+      assert.deepEqual(new Set(await Promise.all(crowd)), new Set(["row"]));
+      assert.equal(query.calls, 1);
+    });
+
+    it("sends each key straight to its node, with its ttl in seconds", async () => {
+      const moved = await stat("errorstat_MOVED:count=");
+      for (const key of Array.from({ length: 20 }, () => randomUUID())) {
+        await cache.fetch(key, 3600, async () => "row");
+        assert.ok(Math.abs((await client.ttl(key)) - 3750) <= 210);
+      }
+      assert.equal(await stat("errorstat_MOVED:count="), moved);
+    });
+
+    it("tells a missing row from an empty one", async () => {
+      for (const row of [null, ""]) {
+        const key = randomUUID();
+        assert.equal(await cache.fetch(key, 60, async () => row), row);
+        assert.equal(await cache.fetch(key, 60, noQuery), row);
+      }
+    });
+
+    it("does not store a row read before a delete", async () => {
+      const key = randomUUID();
+      assert.equal(await cache.fetch(key, 60, () => client.del(key).then(() => "old")), "old");
+      assert.equal(await cache.fetch(key, 60, async () => "new"), "new");
+    });
+
+    it("unlocks after a failure, and sheds in the backoff", async () => {
+      const key = randomUUID();
+      await assert.rejects(cache.fetch(key, 60, down), /database is down/);
+      await assert.rejects(
+        cache.fetch(key, 60, noQuery),
+        (e) => e instanceof ShedError && e.retryAfter > 0,
+      );
+    });
+
+    it("gives up waiting at maxWait", async () => {
+      const [key, impatient] = [randomUUID(), new Cache(client, { maxWait: 0.02 })];
+      await cache.fetch(key, 60, () =>
+        assert.rejects(impatient.fetch(key, 60, noQuery), ShedError).then(() => "row"),
+      );
+    });
+
+    it("serves stale during a refresh, and after a failed one", async (t) => {
+      const warn = t.mock.method(console, "warn", () => undefined);
+      const [key, query, hot] = [randomUUID(), slowQuery(), new Cache(client, { stale: 3600 })];
+      await hot.fetch(key, 0.001, async () => "old");
+      await sleep(5); // At least the ttl and its jitter.
+      const refresher = hot.fetch(key, 0.001, query.run);
+      assert.equal(await hot.fetch(key, 0.001, query.run), "old");
+      query.finish("new");
+      assert.equal(await refresher, "new");
+      await sleep(5);
+      assert.equal(await hot.fetch(key, 60, down), "new");
+      assert.equal(warn.mock.callCount(), 1);
+    });
+
+    it("refuses a ttl that is not positive", () =>
+      assert.rejects(cache.fetch(randomUUID(), 0, noQuery), RangeError));
+  });
+}

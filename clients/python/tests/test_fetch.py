@@ -1,0 +1,140 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+
+import servers
+from cacheguard import Cache, ShedError
+from servers import HOST, PATIENCE, until
+
+
+@pytest.fixture(params=["RESP2", "RESP3", "decoding", "cluster"])
+def client(request, port, cluster_port):
+    with {
+        "RESP2": lambda: redis.Redis(HOST, port, protocol=2),
+        "RESP3": lambda: redis.Redis(HOST, port, protocol=3),
+        "decoding": lambda: redis.Redis(HOST, port, decode_responses=True),
+        "cluster": lambda: redis.RedisCluster(HOST, cluster_port),
+    }[request.param]() as client:
+        yield client
+
+
+def no_query():
+    pytest.fail("the database was queried")
+
+
+def down():
+    raise OSError("the database is down")
+
+
+def node_of(client, key):
+    if isinstance(client, redis.RedisCluster):
+        return client.get_redis_connection(client.get_node_from_key(key))
+    return client
+
+
+def until_waiters(node, count):
+    until(lambda: node.info("clients")["blocked_clients"] == count)
+
+
+def test_a_crowd_loads_once_and_parks_only_a_few_connections(client, key):
+    node, loads = node_of(client, key), []
+    busy = node.info("cache")["cache_busy"]
+
+    def query():
+        loads.append(1)
+        until(lambda: node.info("cache")["cache_busy"] > busy + 100)
+        until_waiters(node, 4)
+        return b"\xff\0row"
+
+    cache = Cache(client, max_wait=PATIENCE)
+    with ThreadPoolExecutor(50) as threads:
+        rows = set(threads.map(lambda _: cache.fetch(key, 3600, query), range(50)))
+    assert (rows, loads) == ({b"\xff\0row"}, [1])
+    assert 3500 < client.ttl(key) <= 3960
+
+
+@pytest.mark.parametrize("row", [None, b""])
+def test_a_missing_row_is_not_an_empty_one(client, key, row):
+    assert Cache(client).fetch(key, 60, lambda: row) == row
+    assert Cache(client).fetch(key, 60, no_query) == row
+
+
+def test_a_row_read_before_a_delete_is_not_stored(client, key):
+    assert Cache(client).fetch(key, 60, lambda: client.delete(key) and b"old") == b"old"
+    assert Cache(client).fetch(key, 60, lambda: b"new") == b"new"
+
+
+def test_a_failure_unlocks_and_the_backoff_sheds(client, key):
+    with pytest.raises(OSError, match="is down"):
+        Cache(client).fetch(key, 60, down)
+    assert client.execute_command("CACHE.GETLOCK", key)[0] in ("shed", b"shed")
+    with pytest.raises(ShedError) as shed:
+        Cache(client).fetch(key, 60, no_query)
+    assert 500 < shed.value.retry_after <= 600
+
+
+def test_a_wait_ends_at_max_wait(client, key):
+    client.execute_command("CACHE.GETLOCK", key)
+    with pytest.raises(ShedError):
+        Cache(client, max_wait=0.02).fetch(key, 60, no_query)
+
+
+def test_stale_is_served_during_a_refresh_and_after_a_failed_one(client, key):
+    cache = Cache(client, stale=3600)
+
+    def until_stale():
+        until(lambda: client.execute_command("CACHE.GET", key)[0] in ("stale", b"stale"))
+
+    def refresh():
+        return cache.fetch(key, 0.001, no_query) + b", then new"
+
+    cache.fetch(key, 0.001, lambda: b"old")
+    until_stale()
+    assert cache.fetch(key, 0.001, refresh) == b"old, then new"
+    until_stale()
+    assert cache.fetch(key, 60, down) == b"old, then new"
+
+
+def test_a_bad_ttl_takes_no_lock(server, key):
+    with pytest.raises(ValueError, match="positive"):
+        Cache(server).fetch(key, 0, no_query)
+    assert not server.exists(key)
+
+
+def test_a_row_is_returned_although_its_fill_fails(key, caplog):
+    with servers.standalone() as port, redis.Redis(HOST, port) as client:
+        row = Cache(client).fetch(key, 60, lambda: client.config_set("maxmemory", 1) and b"row")
+    assert row == b"row"
+    assert "CACHE.SETJITTER failed" in caplog.text
+
+
+@pytest.mark.parametrize("event", ["slot moves", "failover"])
+def test_a_waiter_follows_its_key_to_another_node(event):
+    key = "b"  # In the first half of the slots.
+    spares = int(event == "failover")
+    with servers.cluster(2 - spares, spares) as ports, ThreadPoolExecutor() as threads:
+        old, new = (redis.Redis(HOST, port, decode_responses=True) for port in ports)
+        old_id, new_id = (node.execute_command("CLUSTER", "MYID") for node in (old, new))
+        until(lambda: new_id in old.execute_command("CLUSTER", "NODES"))
+        if event == "failover":
+            new.execute_command("CLUSTER", "REPLICATE", old_id)
+            until(lambda: new.info("replication").get("master_link_status") == "up")
+            until(lambda: old.execute_command("CLUSTER", "REPLICAS", old_id))
+        client = redis.RedisCluster(HOST, ports[0])
+        token = client.execute_command("CACHE.GETLOCK", key)[2]
+        waiter = threads.submit(Cache(client, max_wait=PATIENCE).fetch, key, 60, no_query)
+        until_waiters(old, 1)
+
+        if event == "failover":
+            new.execute_command("CLUSTER", "FAILOVER")
+            until(lambda: old.info("replication")["role"] == "slave")
+        else:
+            slot = client.keyslot(key)
+            new.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", old_id)
+            old.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", new_id)
+            old.migrate(HOST, ports[1], key, 0, PATIENCE * 1000)
+            for node in (new, old):
+                node.execute_command("CLUSTER", "SETSLOT", slot, "NODE", new_id)
+        assert new.execute_command("CACHE.SETJITTER", key, "row", 60, "TOKEN", token)
+        assert waiter.result() == b"row"
