@@ -65,7 +65,7 @@ fn run() -> Result<()> {
     }
     let Claims { checked, failed } = claims;
     ensure!(failed == 0, "{failed} of {checked} claims failed");
-    println!("\nAll {checked} claims held, in {:.0?}.", start.elapsed());
+    println!("\nDone in {:.0?}: {checked} of {checked} claims held.", start.elapsed());
     Ok(())
 }
 
