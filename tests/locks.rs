@@ -138,10 +138,7 @@ fn a_lock_never_extends_how_long_a_value_is_served() {
     let server = Server::start();
     let mut c = server.client();
     for prepare in [["SET k v PX 200", "PING"], ["CACHE.LOGICALSET k v 1h", "PEXPIRE k 200"]] {
-        c.pipeline(
-            ["MULTI", prepare[0], prepare[1], "CACHE.LOGICALGET k 1h EARLY 1d", "EXEC"]
-                .map(String::from),
-        );
+        c.all(["MULTI", prepare[0], prepare[1], "CACHE.LOGICALGET k 1h EARLY 1d", "EXEC"]);
         c.eventually("CACHE.LOGICALGET k", "[busy nil nil]");
     }
 }
@@ -173,6 +170,6 @@ fn the_whole_flow_works_in_a_script_and_neither_scripts_nor_transactions_wait() 
                   redis.call('CACHE.SETJITTER', KEYS[1], 'v', 60, 'TOKEN', first[3])
                   return {first[1], second[1], redis.call('CACHE.GETLOCK', KEYS[1])[2]}";
     assert_eq!(c.call_args(["EVAL", script, "1", "k"]).to_string(), "[miss busy v]");
-    c.pipeline(["MULTI", "CACHE.GETLOCK m", "CACHE.GETLOCK m WAIT 1h"].map(String::from));
+    c.all(["MULTI", "CACHE.GETLOCK m", "CACHE.GETLOCK m WAIT 1h"]);
     c.expect("EXEC", "[[miss nil <token>] [busy nil nil]]");
 }

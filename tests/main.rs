@@ -9,4 +9,14 @@ mod bloom_rebuild;
 mod bloom_support;
 mod support;
 
+mod arguments;
+mod entry_type;
+mod gates;
+mod invalidation;
+mod loading;
 mod locks;
+mod repeats;
+mod values;
+mod waiting;
+mod write_behind;
+mod write_behind_model;

@@ -97,6 +97,8 @@ impl Breaker {
     pub fn reconfigure(&mut self, old: &Limits, new: &Limits) {
         if new.trip.is_none() {
             self.move_to(Position::Closed);
+        } else if let Position::Open { until } = &mut self.position {
+            *until += new.cooldown - old.cooldown;
         } else if new.window != old.window {
             self.window = Default::default();
         }

@@ -67,6 +67,17 @@ impl Client {
         replies
     }
 
+    /// Sends a few commands at once, none of which may fail, and returns their replies.
+    #[track_caller]
+    pub fn all<const N: usize>(&mut self, lines: [&str; N]) -> Vec<Reply> {
+        let replies = self.pipeline(lines.map(String::from));
+        assert!(
+            !replies.iter().any(|reply| matches!(reply, Reply::Error(_))),
+            "{lines:?}: {replies:?}"
+        );
+        replies
+    }
+
     /// Runs a command and checks its reply against a pattern of [`Reply::matches`].
     #[track_caller]
     pub fn expect(&mut self, line: &str, pattern: &str) -> Reply {
