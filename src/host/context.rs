@@ -185,12 +185,15 @@ impl<'call> Ctx<'call> {
         let (flags, mut node) = (self.flags(), 0);
         if flags.cluster() {
             let none = std::ptr::null_mut();
-            // SAFETY: a cluster node has an id, and the outputs that are not wanted may be null.
+            const ID_LEN: usize = raw::REDISMODULE_NODE_ID_LEN as usize;
+            let mut id = [0; ID_LEN + 1];
+            // SAFETY: a cluster node has an id, which the server gives without a NUL and takes
+            // with one. The outputs that are not wanted may be null.
             unsafe {
-                let id = api!(RedisModule_GetMyClusterID());
+                api!(RedisModule_GetMyClusterID()).copy_to(id.as_mut_ptr(), ID_LEN);
                 api!(RedisModule_GetClusterNodeInfo(
                     self.0,
-                    id,
+                    id.as_ptr(),
                     none,
                     none,
                     none.cast(),
