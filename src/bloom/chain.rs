@@ -4,6 +4,8 @@
 //! al., "Scalable Bloom Filters"). Layer `i` gets `1 / ((i + 1)(i + 2))` of the promised rate: 1/2,
 //! 1/6, 1/12 and so on. That sums to 1 like the usual halving, but late layers need far fewer bits.
 
+use std::{mem, thread};
+
 use super::layer::{Hash, Layer};
 use super::{Budget, Refusal, sizing};
 
@@ -14,6 +16,7 @@ pub const MAX_LAYERS: usize = 1024;
 pub const MAX_BLOCKS: u64 = u32::MAX as u64;
 /// A layer with fewer blocks stays in the processor's cache, and prefetching it only costs time.
 const PREFETCH_FROM: u32 = 4096;
+const FREE_ASIDE_FROM: u64 = 8 << 20;
 
 /// What a user asks for.
 #[derive(Clone, Copy, Debug)]
@@ -153,6 +156,18 @@ impl Chain {
 
     pub fn memory(&self) -> u64 {
         size_of::<Self>() as u64 + self.layers.iter().map(Layer::memory).sum::<u64>()
+    }
+}
+
+/// Giving a gigabyte of pages back takes the kernel a tenth of a second, and the server frees on
+/// its main thread unless told otherwise. A commit drops a chain there too.
+impl Drop for Chain {
+    fn drop(&mut self) {
+        if self.bits_len() >= FREE_ASIDE_FROM {
+            let layers = mem::take(&mut self.layers);
+            // If no thread is to be had, the layers are dropped here after all.
+            let _ = thread::Builder::new().name("cache-free".into()).spawn(move || drop(layers));
+        }
     }
 }
 

@@ -39,13 +39,24 @@ fn a_low_rate_holds_in_tiny_filters() {
     }
 }
 
+/// The manual's table. The first row is the classic case.
 #[test]
-fn a_million_integers_at_three_percent() {
-    let mut filter = Filter::reserved(chain(0.03, 1_000_000, 0, 1));
-    add(&mut filter, 1..1_000_001).unwrap();
-    assert_holds(&filter, 1..1_000_001);
-    let passed = positives(&filter, 1_000_001..1_100_001);
-    assert!((2_500..=3_000).contains(&passed), "{passed}");
+fn published_figures() {
+    for (rate, capacity, expansion, count, probes) in [
+        (0.03, 1_000_000, 0, 1_000_000, 100_000),
+        (0.01, 1_000_000, 0, 1_000_000, 1_000_000),
+        (0.001, 1_000_000, 0, 1_000_000, 1_000_000),
+        (0.01, 10_000, 0, 10_000, 1_000_000),
+        (0.01, 1_000_000, 2, 1_000_000, 1_000_000),
+        (0.01, 100, 2, 1_000_000, 1_000_000),
+    ] {
+        let mut filter = Filter::reserved(chain(rate, capacity, expansion, 1));
+        add(&mut filter, 1..count + 1).unwrap();
+        assert_holds(&filter, 1..count + 1);
+        let measured = positives(&filter, count + 1..count + 1 + probes) as f64 / probes as f64;
+        println!("{rate} {capacity} by {expansion}: {measured}, {} bytes", filter.memory());
+        assert!((rate / 4.0..=rate).contains(&measured));
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::host::{
 };
 
 /// `COPY` cannot work in steps, and a larger one would hold the server up for too long.
-const LARGEST_COPY: u64 = 128 << 20;
+const LARGEST_COPY: u64 = 16 << 20;
 
 /// [`Limits`], for callbacks that are not told who is asking.
 struct LimitsUnlessReplaying;
