@@ -1,7 +1,7 @@
 //! Memory: what a filter takes, and what it may.
 
 use crate::bloom_support::{add, assert_guards, assert_holds, assert_open, dump, load};
-use crate::support::Server;
+use crate::support::{Server, wait_until};
 
 const TOO_LARGE: &str = "-ERR Insufficient memory to create filter: *cache.bloom-max-bytes is *";
 const NO_MEMORY: &str = "-ERR Insufficient memory to create filter: *maxmemory*";
@@ -90,7 +90,7 @@ fn a_gigabyte_filter_is_not_touched_until_it_is_used() {
     client.expect("COPY f g", "-ERR*");
     assert!(server.log().contains("use CACHE.BF.SCANDUMP"));
     client.expect("DEL f", "1");
-    crate::support::wait_until("it is freed", || client.stat("used_memory") < 100 << 20);
+    wait_until("it is freed", || client.stat("used_memory") < 100 << 20);
 }
 
 #[test]
