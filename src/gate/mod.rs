@@ -16,6 +16,10 @@ use crate::time::{Millis, NEVER};
 use breaker::{Breaker, Epoch};
 use rate::Bucket;
 
+/// The most loads to consider for a refused caller's retry time. Beyond that, as when a limit has
+/// been lowered under a flood, the time given is too early.
+const LOOK_AHEAD: usize = 64;
+
 /// Names one load: the holder's half of its token.
 pub type LoadId = u64;
 
@@ -101,12 +105,13 @@ impl Gate {
         let surplus =
             limits.concurrency.and_then(|limit| self.loads.len().checked_sub(limit as usize));
         let by_slots = surplus
-            .and_then(|surplus| self.endings.iter().nth(surplus))
+            .and_then(|surplus| self.endings.iter().nth(surplus.min(LOOK_AHEAD)))
             .map_or(now, |ending| ending.0);
         let earliest = by_rate.max(by_slots);
         // The loads that run out meanwhile are failures, which may trip the breaker.
         let mut breaker = self.breaker.clone();
-        for &(ends_at, id) in self.endings.iter().take_while(|ending| ending.0 <= earliest) {
+        let running_out = self.endings.iter().take_while(|ending| ending.0 <= earliest);
+        for &(ends_at, id) in running_out.take(LOOK_AHEAD + 1) {
             if limits.trip.is_none() || !breaker.is_closed() {
                 break;
             }

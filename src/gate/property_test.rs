@@ -124,3 +124,13 @@ fn failures_leave_the_window() {
         assert_eq!(gates.0[0].breaker_state(START + time), state);
     }
 }
+
+#[test]
+fn a_refusal_looks_at_few_loads_however_many_are_in_flight() {
+    let mut gates = gates("* rate=1000000");
+    for id in 0..10_000 {
+        gates.admit(b"k", id, START + 1 + id.cast_signed(), START).unwrap();
+    }
+    gates.configure(parse(b"* concurrency=5 trip=50% min-loads=1000").unwrap());
+    assert_eq!(gates.admit(b"k", 10_000, NEVER, START), Err(1 + LOOK_AHEAD as Millis));
+}
