@@ -164,9 +164,12 @@ impl Queue {
         self.deadlines.remove(&(claim.until, item.since));
         let name = self.claimed.remove(&item.since).expect("a claimed item is indexed");
         if let Some(since) = claim.overtaken_by {
-            // To the back of the line, so that a hot key cannot starve the others.
-            item.since = since;
-            self.ready.insert(since, name);
+            // To the back of the line, so that a hot key cannot starve the others. That place is
+            // taken only in a queue that was loaded from damaged data.
+            if !self.ready.contains_key(&since) && !self.claimed.contains_key(&since) {
+                item.since = since;
+            }
+            self.ready.insert(item.since, name);
             return Ack::StillDirty;
         }
         let value = self.items.remove(key).expect("found above").value;
