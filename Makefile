@@ -14,7 +14,9 @@ unexport REDIS_SERVER
 endif
 export CACHEGUARD_MODULE := $(BUILT)/$(LIBRARY)
 
-.PHONY: build run test demo lint server help
+seeded = CACHEGUARD_SECONDS=$(or $(DURATION),$(1)) CACHEGUARD_SEED=$(or $(SEED),$(shell date +%s))
+
+.PHONY: build run test soak fuzz valgrind demo lint server help
 
 build: ## Build the module
 	@scripts/need cc libclang
@@ -30,6 +32,18 @@ run: build server ## Start redis-server with the module and redis.conf (PORT=637
 
 test: build server ## Run the unit tests, and the integration tests on real servers
 	cargo test --locked
+
+soak: build server ## Run the consistency checker for ten minutes (DURATION=seconds, SEED=n)
+	$(call seeded,600) cargo test --locked --test server consistency::holds -- --nocapture --test-threads 4
+
+# These two load the debug build, which checks for overflow and has line numbers.
+fuzz: server ## Fuzz the parsers with a new seed (DURATION=seconds for each, SEED=n)
+	@scripts/need cc libclang
+	env -u CACHEGUARD_MODULE $(call seeded,30) cargo test --locked --test server fuzz:: -- --nocapture
+
+valgrind: server ## Run the integration tests with the servers under valgrind (TESTS=filter)
+	@scripts/need cc libclang valgrind
+	env -u CACHEGUARD_MODULE scripts/valgrind $(TESTS)
 
 demo: build server ## Compare the defences on SQLite (RUN=name for one run, TRACE=file to replay)
 	cargo build --release --locked --lib --examples

@@ -20,3 +20,8 @@ mod values;
 mod waiting;
 mod write_behind;
 mod write_behind_model;
+
+mod consistency;
+mod fuzz;
+mod load;
+mod seeded;

@@ -158,6 +158,25 @@ impl Server {
         (parts.next().unwrap(), parts.next().unwrap())
     }
 
+    /// `used_memory`, asked on a new connection so that its buffers are the same each time.
+    pub fn memory(&self) -> i64 {
+        self.client().stat("used_memory")
+    }
+
+    /// [`Self::memory`] of a new server once it has filled its pool of spare clients, which it
+    /// lends to modules for waiters and timers, and of which it keeps eight for good.
+    pub fn memory_at_rest(&self) -> i64 {
+        let mut client = self.client();
+        client.lock("CACHE.GETLOCK warm-up 1h");
+        let waiters = [(); 4].map(|()| self.park("CACHE.GETLOCK warm-up WAIT 1h"));
+        client.expect("SET warm-up v", "OK");
+        waiters.into_iter().for_each(|mut waiter| _ = waiter.expect_reply("[hit v nil]"));
+        client.expect("DEL warm-up", "1");
+        client.wait_for_stat("connected_clients", 1);
+        drop(client);
+        self.memory()
+    }
+
     /// Starts a replica of this server and waits until it has caught up.
     pub fn replica(&self) -> Self {
         let replica = Self::with(&format!("replicaof 127.0.0.1 {}", self.port));
@@ -198,6 +217,15 @@ impl Server {
         self.launch();
     }
 
+    /// `kill -TERM`, and a wait for the exit.
+    fn terminate(&mut self) {
+        if !self.exited() {
+            let signal = format!("kill -TERM {0}; kill -CONT {0}", self.pid());
+            Command::new("sh").args(["-c", &signal]).status().unwrap();
+            wait_until("the server exits", || self.exited());
+        }
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {
@@ -210,6 +238,10 @@ impl Server {
 impl Drop for Server {
     /// Every test also checks that nothing crashed, panicked or was refused by a replica.
     fn drop(&mut self) {
+        // Valgrind looks for leaks at exit, which a killed process never reaches.
+        if env::var_os("CACHEGUARD_VALGRIND").is_some() && !std::thread::panicking() {
+            self.terminate();
+        }
         self.kill();
         let log = self.log();
         if ["BUG REPORT", "panicked", "== CRITICAL ==", "API misuse"]

@@ -1,0 +1,98 @@
+//! Bad input, made by changing good input. `make fuzz` runs these for longer, with a new seed.
+
+mod commands;
+mod effects;
+mod mutate;
+mod payloads;
+mod pure;
+
+use std::fs;
+
+use crate::support::{Client, Reply, Server};
+use mutate::{Bytes, show, split};
+
+/// The most that a case may make a filter take.
+const LARGEST_FILTER: u64 = 256 << 10;
+
+/// Prints the input if the test fails on it.
+struct Case<'a>(&'a [Bytes]);
+
+impl Drop for Case<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the input was: {}", show(self.0));
+        }
+    }
+}
+
+fn start(config: &str) -> Server {
+    Server::with(&format!("rdbcompression no\ncache.bloom-max-bytes {LARGEST_FILTER}\n{config}"))
+}
+
+const KEYS: [&str; 9] =
+    ["string", "locked", "logical", "null", "backoff", "queue", "filter", "rebuilding", "loading"];
+
+/// Fills [`KEYS`] with every native type in each of its states, none of which lapses by itself.
+/// Returns the tokens of `locked` and `rebuilding`.
+fn populate(client: &mut Client) -> (String, String) {
+    client.expect("FLUSHALL", "OK");
+    let failed = client.lock("CACHE.GETLOCK backoff 1h");
+    let items: String = (0..40).map(|n| format!(" item{n}")).collect();
+    let setup = format!(
+        "CACHE.UNLOCK backoff {failed} FAILED 1h
+         CACHE.SETJITTER string value 1h
+         CACHE.LOGICALSET logical value 1h STALE 1h
+         CACHE.LOGICALGET logical 1h EARLY 1d
+         CACHE.INVALIDATE logical STALE 1h AGAIN 1h
+         CACHE.SETNULL null 1h
+         CACHE.WB.SET queue a one
+         CACHE.WB.SET queue b two
+         CACHE.WB.CLAIM queue 2 1h
+         CACHE.WB.SET queue c three
+         CACHE.WB.SET queue a four
+         CACHE.BF.RESERVE filter 0.01 10
+         CACHE.BF.MADD filter {items}
+         CACHE.BF.RESERVE rebuilding 0.01 10 NONSCALING
+         CACHE.BF.REBUILD loading BEGIN 0.01 10"
+    );
+    let replies = client.pipeline(setup.lines().map(String::from));
+    assert!(!replies.iter().any(is_error), "{replies:?}");
+    let rebuild = client.call("CACHE.BF.REBUILD rebuilding BEGIN 0.01 10").text();
+    (client.lock("CACHE.GETLOCK locked 1h"), rebuild)
+}
+
+fn is_error(reply: &Reply) -> bool {
+    matches!(reply, Reply::Error(_))
+}
+
+/// Whatever was let into `key` can be stored and loaded again, and used by every command.
+fn exercise(client: &mut Client, key: &str) {
+    let reloads = |client: &mut Client| {
+        let Reply::Bytes(payload) = client.call(&format!("DUMP {key}")) else { return };
+        let restore = [split("RESTORE again 0"), vec![payload.clone()], split("REPLACE")].concat();
+        assert_eq!(client.call_args(restore).to_string(), "OK");
+        assert!(client.call("DUMP again").bytes() == payload, "it changed on being reloaded");
+    };
+    reloads(client);
+    let uses = "CACHE.INSPECT @; MEMORY USAGE @; DEBUG DIGEST-VALUE @; COPY @ copy REPLACE;
+        CACHE.GET @ WITHTTL; CACHE.LOGICALGET @ EARLY 1d WITHTTL; CACHE.INVALIDATE @ STALE 1h;
+        CACHE.GETLOCK @ WITHTTL; CACHE.WB.SET @ a five; CACHE.BF.INFO @; CACHE.BF.CHECK @ x;
+        CACHE.BF.MADD @ a b c d e f g h i j k l; CACHE.BF.SCANDUMP @ 0; CACHE.BF.SCANDUMP @ 1";
+    client.pipeline(uses.replace('@', key).split(';').map(String::from));
+    reloads(client);
+    if let Reply::Array(claims) = client.call(&format!("CACHE.WB.CLAIM {key} 100")) {
+        for claim in claims {
+            let write = vec![claim[0].bytes().to_vec(), claim[2].to_string().into()];
+            client.call_args([split(&format!("CACHE.WB.ACK {key} 1h")), write].concat());
+        }
+    }
+    client.call("DEL again copy");
+}
+
+/// Fails on a panic, which the module survives. Then empties the log, in which the server calls
+/// each refused effect critical.
+fn check_log(server: &Server) {
+    let log = server.log();
+    assert!(!log.contains("panicked") && !log.contains("API misuse"), "{log}");
+    fs::write(server.dir().join("server.log"), "").unwrap();
+}
