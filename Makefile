@@ -1,6 +1,12 @@
 # `make help` lists the targets. REDIS_SERVER picks another server binary for any of them.
 
 PORT ?= 6379
+PREFIX ?= /usr/local
+DIST ?= dist
+SERVERS ?= 7.0 7.2 7.4 8 valkey
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+PACKAGE := cacheguard-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
 LIBRARY := libcacheguard.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
 
@@ -17,6 +23,7 @@ export CACHEGUARD_MODULE := $(BUILT)/$(LIBRARY)
 seeded = CACHEGUARD_SECONDS=$(or $(DURATION),$(1)) CACHEGUARD_SEED=$(or $(SEED),$(shell date +%s))
 
 .PHONY: build run test soak fuzz valgrind demo lint server help
+.PHONY: test-matrix test-clients test-install bench install dist
 
 build: ## Build the module
 	@scripts/need cc libclang
@@ -45,6 +52,30 @@ valgrind: server ## Run the integration tests with the servers under valgrind (T
 	@scripts/need cc libclang valgrind
 	env -u CACHEGUARD_MODULE scripts/valgrind $(TESTS)
 
+test-matrix: build server ## Run the integration tests on every supported server (SERVERS=...)
+	scripts/matrix $(SERVERS)
+
+test-clients: build server ## Test Spring, the Python, Node and Go clients, and the monitoring
+	clients/test
+
+test-install: build server ## Load the module from the archive and from a fresh clone
+	scripts/test-install
+
+bench: build server ## Measure beside GET, Lua and, given REDISBLOOM_SO, RedisBloom (RUN=name for a part)
+	@scripts/need valgrind
+	ulimit -n $$(ulimit -Hn); cargo bench --locked --bench bench -- $(RUN)
+
+install: build ## Install the library, redis.conf and the licence under PREFIX
+	install -d "$(DESTDIR)$(PREFIX)/lib" "$(DESTDIR)$(PREFIX)/share/cacheguard"
+	install -m 755 "$(CACHEGUARD_MODULE)" "$(DESTDIR)$(PREFIX)/lib"
+	install -m 644 redis.conf LICENSE "$(DESTDIR)$(PREFIX)/share/cacheguard"
+
+dist: build ## Pack the same three files into a versioned archive in dist/
+	mkdir -p "$(DIST)/$(PACKAGE)"
+	cp "$(CACHEGUARD_MODULE)" redis.conf LICENSE "$(DIST)/$(PACKAGE)"
+	tar -czf "$(DIST)/$(PACKAGE).tar.gz" -C "$(DIST)" "$(PACKAGE)"
+	rm -r "$(DIST)/$(PACKAGE)"
+
 demo: build server ## Compare the defences on SQLite (RUN=name for one run, TRACE=file to replay)
 	cargo build --release --locked --lib --examples
 	"$(BUILT)/examples/demo" $(RUN)
@@ -53,7 +84,7 @@ lint: ## Run rustfmt, clippy and shellcheck
 	@scripts/need cc libclang shellcheck
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck .ci/run scripts/*
+	shellcheck -x -P SCRIPTDIR .ci/run scripts/* clients/test clients/lint clients/setup.sh
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
