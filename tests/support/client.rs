@@ -29,6 +29,18 @@ impl Client {
         self.write(&pack(line.split_whitespace()));
     }
 
+    /// Sends several commands in one write, without reading their replies.
+    #[track_caller]
+    pub fn send_all(&mut self, lines: &[String]) {
+        self.write(
+            &lines
+                .iter()
+                .map(|line| pack(line.split_ascii_whitespace()))
+                .collect::<Vec<_>>()
+                .concat(),
+        );
+    }
+
     #[track_caller]
     fn write(&mut self, packed: &[u8]) {
         self.connection.send_packed_command(packed).expect("sending a command");
@@ -57,11 +69,10 @@ impl Client {
 
     /// Sends many commands, a batch at a time, and returns every reply.
     pub fn pipeline(&mut self, lines: impl IntoIterator<Item = String>) -> Vec<Reply> {
-        let commands: Vec<_> =
-            lines.into_iter().map(|line| pack(line.split_whitespace())).collect();
-        let mut replies = Vec::with_capacity(commands.len());
-        for batch in commands.chunks(1000) {
-            self.write(&batch.concat());
+        let lines: Vec<_> = lines.into_iter().collect();
+        let mut replies = Vec::with_capacity(lines.len());
+        for batch in lines.chunks(1000) {
+            self.send_all(batch);
             replies.extend(batch.iter().map(|_| self.receive()));
         }
         replies

@@ -29,6 +29,8 @@ pub fn free_port() -> u16 {
 
 pub struct Server {
     pub port: u16,
+    /// A program and its arguments to run the server under, from its next launch.
+    pub wrapper: &'static [&'static str],
     dir: TempDir,
     process: Option<Child>,
 }
@@ -63,7 +65,7 @@ impl Server {
         let defaults = "bind 127.0.0.1\nsave \"\"\nlogfile server.log\nenable-debug-command yes\n\
                         enable-module-command yes\nrepl-diskless-sync-delay 0";
         fs::write(dir.path().join("redis.conf"), format!("{defaults}\n{config}\n")).unwrap();
-        Self { port: free_port(), dir, process: None }
+        Self { port: free_port(), wrapper: &[], dir, process: None }
     }
 
     #[track_caller]
@@ -94,7 +96,9 @@ impl Server {
 
     fn spawn(&mut self) {
         let log = fs::File::options().create(true).append(true).open(self.dir().join("server.log"));
-        let process = Command::new(server_binary())
+        let mut words = self.wrapper.iter().map(PathBuf::from).chain([server_binary()]);
+        let process = Command::new(words.next().unwrap())
+            .args(words)
             .arg(self.dir().join("redis.conf"))
             .args(["--port", &self.port.to_string()])
             .current_dir(self.dir())

@@ -1,0 +1,51 @@
+//! `make bench`: Cacheguard beside its peers. `docs/performance.md` has the method and the results.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+mod commands;
+mod filter;
+mod filter_core;
+mod growth;
+mod report;
+mod rig;
+mod stalls;
+mod waiters;
+
+use std::process::ExitCode;
+use std::{env, fs};
+
+use report::Report;
+
+type Part = (&'static str, fn(&mut Report));
+
+const PARTS: [Part; 9] = [
+    ("commands", commands::time),
+    ("instructions", commands::instructions),
+    ("waiters", waiters::run),
+    ("memory", growth::memory),
+    ("filter", filter::run),
+    ("filter-core", filter_core::run),
+    ("growth", growth::run),
+    ("queue", growth::queue),
+    ("stalls", stalls::run),
+];
+
+fn main() -> ExitCode {
+    let wanted: Vec<_> = env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let names = PARTS.map(|(name, _)| name);
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("There is no part {unknown:?}. The parts are: {}.", names.join(", "));
+        return ExitCode::FAILURE;
+    }
+    let mut report = Report::default();
+    for (name, run) in PARTS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            run(&mut report);
+        }
+    }
+    if let Some(path) = env::var_os("CHART") {
+        fs::write(path, report.chart()).expect("writing the chart");
+    }
+    ExitCode::SUCCESS
+}

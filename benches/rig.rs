@@ -1,0 +1,122 @@
+//! A server, the connections that keep it busy, and the meters that say what that cost it.
+
+use std::fs;
+
+use crate::support::{Client, Reply, Server};
+
+/// Enough that the server finds work waiting whenever it looks, as under real load.
+const CONNECTIONS: usize = 50;
+
+pub struct Rig {
+    pub control: Client,
+    connections: Vec<Client>,
+    pub server: Server,
+    /// How many times callgrind has written its counts, if it is counting.
+    dumps: Option<u32>,
+}
+
+impl Rig {
+    pub fn new(server: Server) -> Self {
+        let connections = (0..CONNECTIONS).map(|_| server.client()).collect();
+        Self { control: server.client(), connections, server, dumps: None }
+    }
+
+    /// A rig whose [`Self::cost`] is in instructions. Each `ECHO` ends one count and starts the next.
+    pub fn under_callgrind(mut server: Server) -> Self {
+        server.wrapper = &[
+            "valgrind",
+            "--tool=callgrind",
+            "--dump-before=echoCommand",
+            "--callgrind-out-file=counts",
+        ];
+        server.launch();
+        Self { dumps: Some(0), ..Self::new(server) }
+    }
+
+    /// Sends the commands, `depth` at a time on each connection, and checks every reply.
+    pub fn drive(&mut self, commands: &[String], depth: usize, expected: &str) -> Vec<Reply> {
+        let mut replies = Vec::with_capacity(commands.len());
+        for wave in commands.chunks(depth * CONNECTIONS) {
+            for (client, batch) in self.connections.iter_mut().zip(wave.chunks(depth)) {
+                client.send_all(batch);
+            }
+            for (client, batch) in self.connections.iter_mut().zip(wave.chunks(depth)) {
+                replies.extend(batch.iter().map(|_| client.receive()));
+            }
+        }
+        assert!(!replies.iter().any(|reply| matches!(reply, Reply::Error(_))), "{}", replies[0]);
+        assert!(
+            replies[0].matches(expected) && replies[replies.len() - 1].matches(expected),
+            "{}",
+            replies[0]
+        );
+        replies
+    }
+
+    /// What `work` costs the server for each of `operations`: CPU nanoseconds, or instructions.
+    pub fn cost(&mut self, operations: usize, work: impl FnOnce(&mut Self)) -> f64 {
+        let before = self.read_meter();
+        work(self);
+        let after = self.read_meter();
+        (if self.dumps.is_some() { after } else { after - before }) / operations as f64
+    }
+
+    /// The cost of each of these commands.
+    pub fn each(&mut self, commands: &[String], depth: usize, expected: &str) -> f64 {
+        self.cost(commands.len(), |rig| drop(rig.drive(commands, depth, expected)))
+    }
+
+    fn read_meter(&mut self) -> f64 {
+        let Some(dumps) = &mut self.dumps else {
+            let info = self.control.call("INFO cpu").text();
+            let seconds = |name| field(&info, name).parse::<f64>().unwrap();
+            return (seconds("used_cpu_user:") + seconds("used_cpu_sys:")) * 1e9;
+        };
+        self.control.call("ECHO count");
+        *dumps += 1;
+        let counts = fs::read_to_string(self.server.dir().join(format!("counts.{dumps}"))).unwrap();
+        field(&counts, "totals:").parse().unwrap()
+    }
+
+    /// The nanoseconds that the server spends inside `command` during `work`, from its own statistics.
+    pub fn command_time(&mut self, command: &str, work: impl FnOnce(&mut Self)) -> f64 {
+        self.control.call("CONFIG RESETSTAT");
+        work(self);
+        let stats = self.control.info(&format!("cmdstat_{}", command.to_lowercase())).unwrap();
+        field(&stats.replace(',', "\n"), "usec=").parse::<f64>().unwrap() * 1e3
+    }
+
+    pub fn version(&mut self) -> String {
+        match self.control.info("valkey_version") {
+            Some(version) => format!("Valkey {version}"),
+            None => format!("Redis {}", self.control.info("redis_version").unwrap()),
+        }
+    }
+}
+
+fn field<'a>(text: &'a str, name: &str) -> &'a str {
+    text.lines().find_map(|line| line.strip_prefix(name)).expect(name).trim()
+}
+
+pub fn lines(count: usize, line: impl FnMut(usize) -> String) -> Vec<String> {
+    (0..count).map(line).collect()
+}
+
+pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() * percent).div_ceil(100) - 1]
+}
+
+/// Measures each of `N` sides in turn, round after round, and returns each one's median. The order
+/// is reversed every other round, and a first round warms up and is thrown away.
+pub fn alternate<const N: usize>(rounds: usize, mut measure: impl FnMut(usize) -> f64) -> [f64; N] {
+    let mut samples = [const { Vec::new() }; N];
+    for round in 0..=rounds {
+        for turn in 0..N {
+            let side = if round % 2 == 0 { turn } else { N - 1 - turn };
+            let sample = measure(side);
+            samples[side].extend((round > 0).then_some(sample));
+        }
+    }
+    samples.map(|samples| percentile(samples, 50))
+}

@@ -1,0 +1,106 @@
+//! The longest that the server is kept from its other clients by one command or one turn of the timer.
+
+use std::time::Instant;
+
+use crate::commands::DEPTH;
+use crate::report::{self, Report, figure};
+use crate::rig::{Rig, lines};
+use crate::support::Server;
+
+const MILLION: usize = 1_000_000;
+
+pub fn run(_: &mut Report) {
+    let config = "slowlog-log-slower-than 20\nslowlog-max-len 1000000\nmaxclients 11000";
+    let mut rig = Rig::new(Server::with(config));
+    report::heading("Longest stall, ms", &["During", "Stall"]);
+    timers(&mut rig);
+    commands(&mut rig);
+}
+
+/// The slowest command during `work`, from the slow log.
+fn slowest(rig: &mut Rig, what: &str, work: impl FnOnce(&mut Rig)) {
+    rig.control.call("SLOWLOG RESET");
+    work(rig);
+    let log = rig.control.call("SLOWLOG GET -1");
+    let ours = log.items().iter().filter(|entry| !entry[3].matches("[SLOWLOG*"));
+    let longest = ours.map(|entry| entry[2].int()).max();
+    report::row(&[
+        what,
+        &longest.map_or("under 0.02".into(), |micros| figure(micros as f64 / 1e3)),
+    ]);
+}
+
+/// The longest that a bystander waits for a reply, until the gauge in it is zero.
+fn bystander(rig: &mut Rig, what: &str, question: &str, done: &str) {
+    let mut longest: f64 = 0.0;
+    loop {
+        let start = Instant::now();
+        let reply = rig.control.call(question);
+        longest = longest.max(start.elapsed().as_secs_f64() * 1e3);
+        if reply.matches(done) {
+            return report::row(&[what, &figure(longest)]);
+        }
+    }
+}
+
+fn timers(rig: &mut Rig) {
+    rig.control.call("DEBUG POPULATE 1000000 k");
+    slowest(rig, "INVALIDATE AGAIN, up to a million pending", |rig| {
+        rig.drive(
+            &lines(MILLION, |n| format!("CACHE.INVALIDATE k:{n} STALE 1h AGAIN 10s")),
+            DEPTH,
+            "1",
+        );
+    });
+    // The pause lets all of them fall due together.
+    rig.control.call("CLIENT PAUSE 10000 WRITE");
+    bystander(rig, "A million repeats, due at once", "INFO cache", "*cache_repeats_pending:0\r*");
+    rig.control.call("FLUSHALL SYNC");
+
+    rig.control.call("CONFIG SET cache.late-fill-ms 3600000");
+    rig.control.configure("cache.gates", "* concurrency=1000000");
+    slowest(rig, "GETLOCK, up to a million locks behind a gate", |rig| {
+        rig.drive(&lines(MILLION, |n| format!("CACHE.GETLOCK k:{n} 10s")), DEPTH, "[miss*");
+    });
+    bystander(rig, "Those million locks running out", "CACHE.GATES", "* in-flight 0 *");
+    rig.control.configure("cache.gates", "");
+    rig.control.call("FLUSHALL SYNC");
+
+    rig.control.lock("CACHE.GETLOCK hot 1h");
+    let mut waiters: Vec<_> = (0..10_000).map(|_| rig.server.client()).collect();
+    waiters.iter_mut().for_each(|waiter| waiter.send("CACHE.GETLOCK hot WAIT 1h"));
+    rig.control.wait_for_stat("cache_waiters", 10_000);
+    rig.control.send(&format!("SET hot {}", "v".repeat(100)));
+    rig.control.receive();
+    bystander(rig, "A fill for 10,000 waiters", "INFO clients", "*blocked_clients:0\r*");
+    waiters.iter_mut().for_each(|waiter| _ = waiter.expect_reply("[hit v* nil]"));
+}
+
+fn commands(rig: &mut Rig) {
+    let run = |line: &'static str| move |rig: &mut Rig| _ = rig.control.all([line]);
+    rig.control.call(&format!("SET big {} EX 60", "v".repeat(MILLION)));
+    slowest(rig, "An early lock on a 1 MB string", run("CACHE.GETLOCK big EARLY 1h"));
+
+    slowest(rig, "WB.SET, up to a million dirty keys", |rig| {
+        rig.drive(&lines(MILLION, |n| format!("CACHE.WB.SET q post:{n} 1")), DEPTH, "OK");
+    });
+    slowest(rig, "WB.CLAIM of 1,000 of them", run("CACHE.WB.CLAIM q 1000"));
+    slowest(rig, "COPY of that queue", run("COPY q copy"));
+    slowest(rig, "UNLINK of it", run("UNLINK q"));
+    slowest(rig, "DEL of it, without lazyfree", run("DEL copy"));
+    rig.control.call("FLUSHALL SYNC");
+
+    slowest(rig, "BF.RESERVE of 1 GB", run("CACHE.BF.RESERVE f 0.01 800000000 NONSCALING"));
+    slowest(rig, "BF.MADD of 100, touching its pages for the first time", |rig| {
+        let hundred = |first| (first..first + 100).map(|n| format!(" {n}")).collect::<String>();
+        rig.drive(&lines(20_000, |n| format!("CACHE.BF.MADD f{}", hundred(n * 100))), 1, "[*]");
+    });
+    slowest(rig, "BF.SCANDUMP of it", |rig| {
+        let mut cursor = rig.control.call("CACHE.BF.SCANDUMP f 0")[0].int();
+        while cursor != 0 {
+            cursor = rig.control.call(&format!("CACHE.BF.SCANDUMP f {cursor}"))[0].int();
+        }
+    });
+    slowest(rig, "COPY of it", run("COPY f copy"));
+    slowest(rig, "DEL of it", run("DEL f"));
+}

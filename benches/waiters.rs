@@ -1,0 +1,58 @@
+//! From a fill to the last of 1,000 callers having its value: parked, and polling.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rand::RngExt;
+
+use crate::report::{self, Report, Target};
+use crate::rig::percentile;
+use crate::support::{Client, Server};
+
+const CALLERS: usize = 1000;
+const TRIALS: usize = 100;
+const POLL: Duration = Duration::from_millis(100);
+
+pub fn run(_: &mut Report) {
+    let server = Server::start();
+    let mut loader = server.client();
+    let mut callers: Vec<_> = (0..CALLERS).map(|_| server.client()).collect();
+    let value = "v".repeat(100);
+    let trial =
+        |_| (parked(&mut loader, &mut callers, &value), polling(&mut loader, &mut callers, &value));
+    let (parked, polling): (Vec<_>, Vec<_>) = (0..TRIALS).map(trial).unzip();
+    report::comparisons("From the fill to the last of 1,000 callers served, ms");
+    for percent in [50, 99] {
+        let times = [&parked, &polling].map(|times| percentile(times.clone(), percent));
+        report::comparison(
+            &format!("WAIT, p{percent}"),
+            "100 ms polling",
+            times,
+            Target::Faster(10.0),
+        );
+    }
+}
+
+fn parked(loader: &mut Client, callers: &mut [Client], value: &str) -> f64 {
+    loader.call("DEL k");
+    let token = loader.lock("CACHE.GETLOCK k 1m");
+    callers.iter_mut().for_each(|caller| caller.send("CACHE.GETLOCK k WAIT 1m"));
+    loader.wait_for_stat("cache_waiters", CALLERS as i64);
+    let start = Instant::now();
+    loader.call(&format!("CACHE.SETJITTER k {value} 60 TOKEN {token}"));
+    callers.iter_mut().for_each(|caller| assert_eq!(caller.receive()[1].bytes(), value.as_bytes()));
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+/// Each caller is at a random point of its sleep when the fill comes, and then asks once more.
+fn polling(loader: &mut Client, callers: &mut [Client], value: &str) -> f64 {
+    let mut wakes: Vec<_> = callers.iter().map(|_| POLL.mul_f64(rand::rng().random())).collect();
+    wakes.sort();
+    let start = Instant::now();
+    loader.call(&format!("SET k {value} EX 60"));
+    for (caller, wake) in callers.iter_mut().zip(wakes) {
+        sleep(wake.saturating_sub(start.elapsed()));
+        assert_eq!(caller.call("GET k").bytes(), value.as_bytes());
+    }
+    start.elapsed().as_secs_f64() * 1e3
+}
