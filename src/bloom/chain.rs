@@ -171,8 +171,13 @@ impl Drop for Chain {
     }
 }
 
-/// Asks the latest layer first, which is the largest.
+/// Asks the latest layer first, which is the largest. `Iterator::any` would not be inlined.
 #[inline(always)]
 fn any_holds(layers: &[Layer], hash: Hash) -> bool {
-    layers.iter().enumerate().rev().any(|(index, layer)| layer.contains(hash.for_layer(index)))
+    for (index, layer) in layers.iter().enumerate().rev() {
+        if layer.contains(hash.for_layer(index)) {
+            return true;
+        }
+    }
+    false
 }

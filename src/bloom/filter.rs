@@ -133,6 +133,12 @@ impl Filter {
         mut answer: impl FnMut(bool),
     ) -> (usize, bool) {
         let (mut taken, mut changed) = (0, false);
+        // A lone item has no misses to overlap.
+        if let [item] = items {
+            let hash = |chain: &Chain| chain.hash(item.as_ref());
+            let new = self.take(hash(&self.serving), self.replacement().map(hash), &mut changed);
+            return (new.map(answer).map_or(0, |()| 1), changed);
+        }
         let mut hashes = [Hash::default(); BATCH];
         let mut rebuild_hashes = None;
         for batch in items.chunks(BATCH) {
@@ -141,24 +147,35 @@ impl Filter {
                 replacement.prepare(batch, rebuild_hashes.insert([Hash::default(); BATCH]));
             }
             for (index, &hash) in hashes[..batch.len()].iter().enumerate() {
-                if self.serving_lacks_room(hash) {
+                let rebuild_hash = rebuild_hashes.as_ref().map(|hashes| hashes[index]);
+                let Some(new) = self.take(hash, rebuild_hash, &mut changed) else {
                     return (taken, changed);
-                }
-                // Whatever the serving chain says: its false positive may be a new row.
-                if let (Some(replacement), Some(hashes)) = (self.replacement_mut(), &rebuild_hashes)
-                {
-                    if replacement.lacks_room(hashes[index]) {
-                        return (taken, changed);
-                    }
-                    changed |= replacement.insert(hashes[index]);
-                }
-                let new = self.serving.insert(hash);
-                changed |= new;
+                };
                 taken += 1;
                 answer(new);
             }
         }
         (taken, changed)
+    }
+
+    /// Puts an item into both chains or, if one lacks room, into neither.
+    #[inline(always)]
+    fn take(&mut self, hash: Hash, rebuild_hash: Option<Hash>, changed: &mut bool) -> Option<bool> {
+        if self.serving_lacks_room(hash) {
+            return None;
+        }
+        // Whatever the serving chain says: its false positive may be a new row.
+        if let Some(hash) = rebuild_hash
+            && let Some(replacement) = self.replacement_mut()
+        {
+            if replacement.lacks_room(hash) {
+                return None;
+            }
+            *changed |= replacement.insert(hash);
+        }
+        let new = self.serving.insert(hash);
+        *changed |= new;
+        Some(new)
     }
 
     #[inline]
