@@ -159,6 +159,11 @@ impl<'call> Ctx<'call> {
 
     /// Hides an argument of the running command from `MONITOR` and `SLOWLOG`.
     pub fn redact(&self, position: usize) {
+        // The AOF's reader never drops the copy of the arguments that this makes, so the next call
+        // would write through a stale one.
+        if self.flags().any(raw::REDISMODULE_CTX_FLAGS_LOADING) {
+            return;
+        }
         // SAFETY: the server checks the position.
         unsafe { api!(RedisModule_RedactClientCommandArgument(self.0, position as c_int)) };
     }
