@@ -193,6 +193,8 @@ pub fn effect<'a>(
 
 /// Replays an [`effect`].
 pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+    // The record holds the token, which a replica's MONITOR would show.
+    ctx.redact(4);
     let damaged = || Error::damaged("entry");
     let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
     let event =
