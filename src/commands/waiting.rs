@@ -12,14 +12,15 @@ use crate::error::{Error, Result};
 use crate::host::{
     self, Argv, Blocked, BlockedId, Ctx, Global, OwnedStr, Parking, Str, User, Value,
 };
-use crate::time::{Millis, NEVER, SECOND};
+use crate::time::{Millis, SECOND};
 
 /// The most waiters to answer before the server gets back to its other clients.
 const BUDGET: usize = 2048;
 /// A large reply counts as one more waiter for each of these.
 const BYTES_PER_WAITER: usize = 4096;
-/// A cluster node is not told when it loses a slot in which it has no key, so it has to look.
-const SLOT_CHECK: Millis = SECOND;
+/// The module is not told when a missing key's slot leaves this node, nor when `RENAME`, `COPY`,
+/// `MOVE` or `RESTORE` creates the key, so each line has a look this often.
+const LONGEST_SLEEP: Millis = SECOND;
 
 /// What a waiter came for.
 pub trait Job {
@@ -141,7 +142,7 @@ pub fn park(ctx: &mut Ctx, argv: Argv, job: impl Job + 'static, timeout: Millis,
         request: Rc::new(Request { argv, user: ctx.user(), job }),
         client: ctx.block::<Room>(),
     };
-    let until = next_look(ctx, until, now);
+    let until = next_look(until, now);
     background::run_by(ROOM.with(|room| {
         let client = waiter.client.id();
         // The clock is rounded down, and a wait must not end early.
@@ -151,8 +152,8 @@ pub fn park(ctx: &mut Ctx, argv: Argv, job: impl Job + 'static, timeout: Millis,
     }));
 }
 
-fn next_look(ctx: &Ctx, wanted: Millis, now: Millis) -> Millis {
-    wanted.clamp(now + 1, if ctx.flags().cluster() { now + SLOT_CHECK } else { NEVER })
+fn next_look(wanted: Millis, now: Millis) -> Millis {
+    wanted.clamp(now + 1, now + LONGEST_SLEEP)
 }
 
 /// Runs `body` on a key's line, unless nobody waits for anything, which costs next to nothing.
@@ -239,7 +240,7 @@ impl Visit {
                 }
                 Attempt::WaitUntil(until) => {
                     lanes.retain(|other| *other != lane);
-                    let until = next_look(ctx, until, self.now);
+                    let until = next_look(until, self.now);
                     ROOM.with(|room| room.list.wake_by(place, until));
                 }
             }
