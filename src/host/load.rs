@@ -15,6 +15,8 @@ const VERSION: c_int = decimal(env!("CARGO_PKG_VERSION_MAJOR")) * 10_000
     + decimal(env!("CARGO_PKG_VERSION_MINOR")) * 100
     + decimal(env!("CARGO_PKG_VERSION_PATCH"));
 const OLDEST_SERVER: c_int = 0x07_00_00;
+/// Valkey refuses `CLUSTER MIGRATESLOTS` unless every module sets this. Redis has no such option.
+const VALKEY_HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
 
 const fn decimal(text: &str) -> c_int {
     let Ok(number) = c_int::from_str_radix(text, 10) else { panic!("a version is decimal") };
@@ -82,11 +84,14 @@ unsafe extern "C" fn RedisModule_OnLoad(
         );
         return ERR;
     }
-    let options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
+    let mut options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
         | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
         | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED;
     // SAFETY: the context is live for this call.
     let mut setup = unsafe {
+        if Ctx::from_raw(ctx).server_info(c"server", c"valkey_version").is_some() {
+            options |= VALKEY_HANDLE_ATOMIC_SLOT_MIGRATION;
+        }
         api!(RedisModule_SetModuleOptions(ctx, options as c_int));
         DETACHED.store(api!(RedisModule_GetDetachedThreadSafeContext(ctx)), Relaxed);
         Setup { ctx: Ctx::from_raw(ctx) }
