@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"os"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -160,6 +161,22 @@ func TestWaitEndsAtMaxWait(t *testing.T) {
 		f.MaxWait = 20 * time.Millisecond
 		f.Client.Do(ctx, "CACHE.GETLOCK", f.key)
 		f.expectShed()
+	})
+}
+
+func TestUnblockedWaiterReadsAgain(t *testing.T) {
+	onBoth(t, func(f fixture) {
+		f.Client.Do(ctx, "CACHE.GETLOCK", f.key)
+		var waiter sync.WaitGroup
+		waiter.Go(func() { f.expect(time.Hour, noQuery, "row", nil) })
+		parked := regexp.MustCompile(`(?m)^id=(\d+) .* flags=b `)
+		for unblocked := 0; unblocked == 0; time.Sleep(2 * time.Millisecond) {
+			if match := parked.FindStringSubmatch(f.node().ClientList(ctx).Val()); match != nil {
+				unblocked, _ = f.node().Do(ctx, "CLIENT", "UNBLOCK", match[1], "ERROR").Int()
+			}
+		}
+		f.Client.Set(ctx, f.key, "row", 0)
+		waiter.Wait()
 	})
 }
 

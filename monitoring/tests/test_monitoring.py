@@ -34,7 +34,7 @@ def exporter(redis_port):
 
 @pytest.fixture(scope="module")
 def scraped(tmp_path_factory):
-    """A server with some traffic, and the API of the Prometheus that scrapes it."""
+    """A server with a write-behind backlog, and the API of the Prometheus that scrapes it."""
     directory, port = tmp_path_factory.mktemp("prometheus"), free_port()
 
     def api(path, **parameters):
@@ -61,7 +61,9 @@ def scraped(tmp_path_factory):
             "--storage.tsdb.path=data",
             f"--web.listen-address={HOST}:{port}",
         ]
-        with listening(port, command, cwd=directory), redis.Redis(HOST, redis_port) as server:
+        server = redis.Redis(HOST, redis_port)
+        server.execute_command("CACHE.WB.SET", "queue", "dirty", "value")
+        with server, listening(port, command, cwd=directory):
             until(has_scraped)
             yield server, api
 
@@ -99,7 +101,6 @@ def test_real_trouble_raises_every_alert(scraped):
     call = server.execute_command
     token = call("CACHE.GETLOCK", "failed")[2]
     call("CACHE.UNLOCK", "failed", token, "FAILED")
-    call("CACHE.WB.SET", "queue", "dirty", "value")
     server.config_set("maxmemory", 20_000_000)
     server.setrange("large", 17_000_000 - server.info("memory")["used_memory"], "x")
 

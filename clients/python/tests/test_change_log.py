@@ -63,13 +63,13 @@ def following(dsn, sql, server):
         with ThreadPoolExecutor() as threads:
             listener = threads.submit(follow, dsn, "cache", server, keys, again)
             try:
-                until(lambda: listener.done() or sql(f"SELECT {active}"))
+                until(lambda: listener.done() or sql(f"SELECT 1 {active}"))
                 yield
             finally:
                 sql(f"SELECT pg_terminate_backend(active_pid) {active}")
                 with pytest.raises(psycopg2.DatabaseError):
                     listener.result()
-                until(lambda: not sql(f"SELECT {active}"))
+                until(lambda: not sql(f"SELECT 1 {active}"))
 
     return following
 
@@ -130,5 +130,5 @@ def test_the_slot_advances_and_the_invalidation_is_repeated(following, sql, serv
         sql("DELETE FROM products WHERE id = '2'")
         until(lambda: server.info("cache")["cache_repeats_fired"] > fired)
         until(
-            lambda: sql("SELECT FROM pg_replication_slots WHERE confirmed_flush_lsn > %s", before)
+            lambda: sql("SELECT 1 FROM pg_replication_slots WHERE confirmed_flush_lsn > %s", before)
         )
