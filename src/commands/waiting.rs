@@ -82,7 +82,11 @@ impl Request {
         } else if self.user.as_ref().is_some_and(|user| !user.may_run(&self.argv)) {
             Err(Error::new("NOPERM the user lost its permission for this command during the wait"))
         } else {
-            self.job.attempt(ctx, &self.argv[1], turn)
+            // No fill can come to a node that has stopped serving the slot, so nobody waits there.
+            self.job.attempt(ctx, &self.argv[1], turn).and_then(|attempt| match attempt {
+                Attempt::WaitUntil(_) => turn.may_write().and(Ok(attempt)),
+                Attempt::Done { .. } => Ok(attempt),
+            })
         };
         attempt.unwrap_or_else(|error| Attempt::Done { reply: Value::Error(error), lock: None })
     }
