@@ -3,7 +3,10 @@
 #![allow(dead_code, unused_imports)]
 
 mod client;
+pub mod cluster;
 mod reply;
+pub mod scenes;
+pub mod sentinel;
 mod server;
 
 pub use client::Client;

@@ -1,0 +1,222 @@
+//! After random commands, every copy of the data agrees: replicas, AOFs and the RDB.
+
+use std::collections::HashMap;
+use std::fs;
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::support::scenes::let_pass;
+use crate::support::{Reply, Server, wait_until};
+
+/// Every deadline is either over before the copies are compared, or an hour away.
+const COMMANDS: &[&str] = &[
+    "CACHE.GETLOCK <key> <time>",
+    "CACHE.GETLOCK <key> <time> EARLY 2h",
+    "CACHE.GETLOCK <key> <time> WAIT 1h",
+    "CACHE.LOGICALGET <key> <time>",
+    "CACHE.BLOOMGET <key> <filter> <item> <time>",
+    "CACHE.MGETLOCK <key> <key>",
+    "CACHE.SETJITTER <key> <item> <time> 50%",
+    "CACHE.SETJITTER <key> <item> <time> TOKEN <token>",
+    "CACHE.LOGICALSET <key> <item> <time> NX",
+    "CACHE.LOGICALSET <key> <item> <time> STALE <time> TOKEN <token>",
+    "CACHE.SETNULL <key> <time>",
+    "CACHE.SETNULL <key> <time> TOKEN <token>",
+    "CACHE.RENEW <key> <token> <time>",
+    "CACHE.UNLOCK <key> <token>",
+    "CACHE.UNLOCK <key> <token> FAILED <time>",
+    "CACHE.INVALIDATE <key> STALE <time>",
+    "CACHE.INVALIDATE <key> AGAIN <time>",
+    "CACHE.INVALIDATE <key> STALE <time> AGAIN <time>",
+    "CACHE.WB.SET <queue> <key> <item>",
+    "CACHE.WB.INCRBY <queue> <key> <item>",
+    "CACHE.WB.CLAIM <queue> 2 <time>",
+    "CACHE.WB.CLAIM <queue> 1 <time> WAIT 1h",
+    "CACHE.WB.ACK <queue> <time> <claim>",
+    "CACHE.BF.RESERVE <filter> 0.01 4",
+    "CACHE.BF.RESERVE <filter> 0.01 4 NONSCALING",
+    "CACHE.BF.ADD <filter> <item>",
+    "CACHE.BF.MADD <filter> <item> <item> <item>",
+    "CACHE.BF.INSERT <filter> CAPACITY 2 ITEMS <item> <item>",
+    "CACHE.BF.REBUILD <filter> BEGIN 0.001 4",
+    "CACHE.BF.REBUILD <filter> COMMIT <token>",
+    "CACHE.BF.REBUILD <filter> ABORT <token>",
+    "SET <key> <item>",
+    "DEL <any>",
+    "PEXPIRE <any> <millis>",
+    "PERSIST <any>",
+    "RENAME <any> <any>",
+    "COPY <any> <any> REPLACE",
+    "MOVE <any> 1",
+];
+const KEYS: [&str; 8] = ["k0", "k1", "k2", "k3", "k4", "k5", "k6", "k7"];
+const FILTERS: [&str; 3] = ["f0", "f1", "f2"];
+const QUEUES: [&str; 2] = ["q0", "q1"];
+/// Each round works on keys of its own, so that no later write covers a difference up.
+const ROUNDS: usize = 12;
+const STEPS: usize = 200;
+
+struct Workload {
+    rng: StdRng,
+    round: usize,
+    /// The latest token for each key, and the latest claim on each queue.
+    granted: HashMap<String, String>,
+}
+
+impl Workload {
+    fn line(&mut self) -> Vec<String> {
+        let (rng, mut words) = (&mut self.rng, Vec::<String>::new());
+        for word in COMMANDS.choose(rng).unwrap().split(' ') {
+            let mut name =
+                |names: &[&str]| format!("{}:{}", self.round, names.choose(rng).unwrap());
+            let granted = words.get(1).and_then(|key| self.granted.get(key));
+            words.push(match word {
+                "<key>" => name(&KEYS),
+                "<filter>" => name(&FILTERS),
+                "<queue>" => name(&QUEUES),
+                "<any>" => name(&[&KEYS[..], &FILTERS, &QUEUES].concat()),
+                "<token>" | "<claim>" => granted.map_or("none 1", String::as_str).into(),
+                "<time>" => ["1ms", "3ms", "1h", "1h"].choose(rng).unwrap().to_string(),
+                "<millis>" => [1, 3_000_000].choose(rng).unwrap().to_string(),
+                "<item>" => rng.random_range(0..100).to_string(),
+                word => word.into(),
+            });
+        }
+        words
+    }
+
+    fn run(&mut self, server: &Server, rounds: usize) {
+        let (mut c, mut waiters) = (server.client(), vec![]);
+        for _ in 0..rounds {
+            self.round += 1;
+            c.configure("cache.late-fill-ms", ["0", "3600000"][self.round % 2]);
+            for _ in 0..STEPS {
+                let words = self.line();
+                if words.contains(&"WAIT".into()) {
+                    waiters.push(server.client());
+                    waiters.last_mut().unwrap().send(&words.join(" "));
+                    continue;
+                }
+                let reply = c.call(&words.join(" "));
+                let granted = match &*words[0] {
+                    "CACHE.WB.CLAIM" if reply.matches("[[*") => {
+                        format!("{} {}", reply[0][0], reply[0][2])
+                    }
+                    "CACHE.BF.REBUILD" if reply.matches("<token>") => reply.text(),
+                    _ if reply.matches("[* <token>]") => reply[2].text(),
+                    _ => continue,
+                };
+                self.granted.insert(words[1].clone(), granted);
+            }
+            waiters.clear();
+        }
+        c.expect("SWAPDB 0 1", "OK");
+        wait_until("the waiters have gone", || c.stat("connected_clients") == 1);
+        // A short repeat can set a short deadline in its turn.
+        (0..2).for_each(|_| let_pass(&mut c, 20));
+    }
+}
+
+/// The digest and each key's expiry, of which the digest only says whether there is one.
+fn contents(server: &Server) -> Vec<String> {
+    let (mut c, mut lines) = (server.client(), vec![]);
+    for db in 0..2 {
+        c.expect(&format!("SELECT {db}"), "OK");
+        // The digest would count keys that have expired and not been collected yet.
+        wait_until("expired keys are gone", || {
+            c.call("KEYS *").items().len() as i64 == c.call("DBSIZE").int() || {
+                c.call("SCAN 0 COUNT 10000");
+                false
+            }
+        });
+        let mut keys: Vec<_> = c.call("KEYS *").items().iter().map(Reply::text).collect();
+        keys.sort();
+        for key in keys {
+            let asks = ["TYPE", "DEBUG DIGEST-VALUE", "PEXPIRETIME"];
+            let facts = c.pipeline(asks.map(|ask| format!("{ask} {key}")));
+            lines.push(format!("{db} {key} {}", Reply::Array(facts)));
+        }
+    }
+    lines.push(c.call("DEBUG DIGEST").text());
+    lines
+}
+
+/// Starts another server on a copy of the AOF that `server` has written so far.
+fn from_aof(server: &Server) -> Server {
+    let mut copy = Server::prepare("appendonly yes");
+    let (from, to) = (server.dir().join("appendonlydir"), copy.dir().join("appendonlydir"));
+    fs::create_dir(&to).unwrap();
+    for file in fs::read_dir(&from).unwrap().map(Result::unwrap) {
+        // Files that a rewrite has replaced are removed in the background, and are not needed.
+        let _ = fs::copy(file.path(), to.join(file.file_name()));
+    }
+    copy.launch();
+    copy
+}
+
+fn from_rdb(server: &Server) -> Server {
+    server.client().expect("SAVE", "OK");
+    let mut copy = Server::prepare("");
+    fs::copy(server.dir().join("dump.rdb"), copy.dir().join("dump.rdb")).unwrap();
+    copy.launch();
+    copy
+}
+
+fn every_copy_agrees(seed: u64, preamble: &str) {
+    let config = format!(
+        "appendonly yes\nappendfsync no\naof-use-rdb-preamble {preamble}\ncache.lock-ttl-ms 3600000"
+    );
+    let primary = Server::with(&config);
+    let replica = Server::with(&format!("{config}\nreplicaof 127.0.0.1 {}", primary.port));
+    primary.sync(&replica);
+    replica.rewrite_aof();
+    let rng = StdRng::seed_from_u64(seed);
+    let mut workload = Workload { rng, round: 0, granted: Default::default() };
+    let rdb_has_repeats = primary.version() >= (7, 2);
+
+    // Each copy is a name, how to make it, and whether its format holds the pending repeats.
+    let compare = |copies: &[(&str, &dyn Fn() -> Server, bool)]| {
+        let (expected, pending) =
+            (contents(&primary), primary.client().stat("cache_repeats_pending"));
+        assert!(expected.len() > 5 * ROUNDS && pending > 0, "the workload left too little");
+        let check = |name: &str, copy: &Server, has_repeats: bool| {
+            let found = contents(copy);
+            let difference = expected.iter().zip(&found).find(|(ours, theirs)| ours != theirs);
+            assert_eq!(difference, None, "{name}, seed {seed}");
+            if has_repeats {
+                copy.client().wait_for_stat("cache_repeats_pending", pending);
+            }
+        };
+        primary.sync(&replica);
+        check("the replica", &replica, true);
+        copies.iter().for_each(|(name, make, has_repeats)| check(name, &make(), *has_repeats));
+    };
+
+    workload.run(&primary, ROUNDS);
+    compare(&[
+        ("the AOF", &|| from_aof(&primary), true),
+        ("the replica's AOF", &|| from_aof(&replica), true),
+        ("the RDB", &|| from_rdb(&primary), rdb_has_repeats),
+        ("a new replica", &|| primary.replica(), true),
+    ]);
+    primary.rewrite_aof();
+    let base_has_repeats = rdb_has_repeats && preamble == "yes";
+    compare(&[("the rewritten AOF", &|| from_aof(&primary), base_has_repeats)]);
+    // The same keys again, so that effects are replayed on top of the rewritten ones.
+    workload.round = 0;
+    primary.client().expect("SWAPDB 0 1", "OK");
+    workload.run(&primary, ROUNDS);
+    compare(&[("the rewritten AOF and its tail", &|| from_aof(&primary), base_has_repeats)]);
+}
+
+#[test]
+fn every_copy_agrees_with_an_aof_preamble() {
+    (0..2).for_each(|seed| every_copy_agrees(seed, "yes"));
+}
+
+#[test]
+fn every_copy_agrees_without_an_aof_preamble() {
+    (2..4).for_each(|seed| every_copy_agrees(seed, "no"));
+}

@@ -1,0 +1,138 @@
+//! Set pieces that the tests of faults share.
+
+use std::collections::BTreeSet;
+
+use super::{Client, Reply, Server, wait_until};
+
+/// A valid call of every command that clients may run, in an order in which none gives an error on
+/// an empty server. Each word that starts with `@` is a key.
+const EVERY_COMMAND: &str = "\
+    CACHE.SETJITTER @key secret 1h
+    CACHE.LOGICALSET @key secret 1h
+    CACHE.GETLOCK @key
+    CACHE.LOGICALGET @key
+    CACHE.MGETLOCK @key @other
+    CACHE.GET @key
+    CACHE.MGET @key @other
+    CACHE.VALUE @key
+    CACHE.INSPECT @key
+    CACHE.RENEW @key 0
+    CACHE.UNLOCK @key 0
+    CACHE.SETNULL @other
+    CACHE.INVALIDATE @other AGAIN 1h
+    CACHE.GATES
+    CACHE.WB.SET @queue @dirty secret
+    CACHE.WB.INCRBY @queue @counter 1
+    CACHE.WB.CLAIM @queue 1 1ms
+    CACHE.WB.ACK @queue 1h @dirty 1 @counter 1
+    CACHE.BF.RESERVE @filter 0.01 100
+    CACHE.BF.ADD @filter a
+    CACHE.BF.MADD @filter b c
+    CACHE.BF.INSERT @filter ITEMS d
+    CACHE.BF.EXISTS @filter a
+    CACHE.BF.MEXISTS @filter a b
+    CACHE.BF.CHECK @filter a
+    CACHE.BF.CARD @filter
+    CACHE.BF.INFO @filter
+    CACHE.BF.SCANDUMP @filter 0
+    CACHE.BF.REBUILD @filter BEGIN 0.01 100
+    CACHE.BLOOMGET @key @filter a";
+
+/// [`EVERY_COMMAND`], checked against the server's list so that a new command cannot be left out.
+/// The last line is the exception: its chunk is no dump, so it gets as far as being refused.
+pub fn every_command(c: &mut Client) -> Vec<&'static str> {
+    let mut lines: Vec<_> = EVERY_COMMAND.lines().map(str::trim).collect();
+    lines.push("CACHE.BF.LOADCHUNK @copy 1 chunk");
+    let names = lines.iter().map(|line| line.split(' ').next().unwrap().to_lowercase());
+    let listed = c.call("COMMAND LIST FILTERBY MODULE cache");
+    assert_eq!(
+        names.chain(["cache.apply".into()]).collect::<BTreeSet<_>>(),
+        listed.items().iter().map(Reply::text).collect()
+    );
+    lines
+}
+
+/// Runs the lines in one `MULTI`, so that no timer comes between them.
+#[track_caller]
+pub fn atomically<L: AsRef<str>>(c: &mut Client, lines: impl IntoIterator<Item = L>) -> Reply {
+    c.expect("MULTI", "OK");
+    lines.into_iter().for_each(|line| _ = c.expect(line.as_ref(), "QUEUED"));
+    let replies = c.call("EXEC");
+    assert!(!replies.items().iter().any(|reply| matches!(reply, Reply::Error(_))), "{replies}");
+    replies
+}
+
+/// Returns once the server's clock has moved on by `millis`, and its timers have seen that.
+pub fn let_pass(c: &mut Client, millis: i64) {
+    let mut now = || {
+        let time = c.call("TIME");
+        time[0].int() * 1000 + time[1].int() / 1000
+    };
+    let until = now() + millis;
+    wait_until("the time has passed", || now() > until);
+    c.expect("PING", "PONG");
+}
+
+/// Waits for `replica`, and checks that it holds what `primary` holds.
+#[track_caller]
+pub fn assert_in_step(primary: &Server, replica: &Server) {
+    primary.sync(replica);
+    assert_eq!(replica.client().call("DEBUG DIGEST"), primary.client().call("DEBUG DIGEST"));
+}
+
+/// One of each kind of unfinished work, on keys that start with `tag`.
+pub struct InFlight {
+    pub tag: String,
+    pub token: String,
+    rebuild: Reply,
+    sequence: i64,
+}
+
+impl InFlight {
+    pub fn begin(c: &mut Client, tag: &str) -> Self {
+        let token = c.lock(&format!("CACHE.GETLOCK {tag}locked 1h"));
+        c.expect(&format!("CACHE.LOGICALSET {tag}stale old 1h 0"), "3600000");
+        c.expect(&format!("CACHE.INVALIDATE {tag}stale STALE 1h AGAIN 1h"), "1");
+        c.expect(&format!("CACHE.SETNULL {tag}null 1h 0"), "3600000");
+        c.expect(&format!("CACHE.BF.RESERVE {tag}filter 0.000001 100"), "OK");
+        c.expect(&format!("CACHE.BF.ADD {tag}filter before"), "1");
+        let rebuild = c.expect(&format!("CACHE.BF.REBUILD {tag}filter BEGIN 0.01 100"), "<token>");
+        c.expect(&format!("CACHE.BF.ADD {tag}filter during"), "1");
+        c.expect(&format!("CACHE.WB.SET {tag}queue {tag}dirty 7"), "OK");
+        let sequence = c.call(&format!("CACHE.WB.CLAIM {tag}queue 9 1h"))[0][2].int();
+        Self { tag: tag.into(), token, rebuild, sequence }
+    }
+
+    /// Parks a reader behind the lock, a worker behind the claim, and one on a missing queue.
+    pub fn park(&self, server: &Server) -> [Client; 3] {
+        ["CACHE.GETLOCK @locked 1h", "CACHE.WB.CLAIM @queue 1", "CACHE.WB.CLAIM @missing 1"]
+            .map(|line| server.park(&format!("{} WAIT 1h", line.replace('@', &self.tag))))
+    }
+
+    /// Takes the work up on the node that has inherited it.
+    #[track_caller]
+    pub fn finish(&self, mut call: impl FnMut(&str) -> Reply) {
+        let Self { tag, token, rebuild, sequence } = self;
+        for (line, pattern) in [
+            ("CACHE.GETLOCK @locked", "[busy nil nil]"),
+            (&format!("CACHE.RENEW @locked {token} 1h"), "1"),
+            (&format!("CACHE.SETJITTER @locked row 1h 0 TOKEN {token}"), "3600000"),
+            ("CACHE.MGET @locked @stale @null", "[[hit row nil] [stale old nil] [absent nil nil]]"),
+            // Adds may have been lost on the way, so the rebuild has to begin again.
+            (&format!("CACHE.BF.REBUILD @filter COMMIT {rebuild}"), "-ERR *BEGIN again"),
+            ("CACHE.BF.CHECK @filter before during never", "[1 1 0]"),
+            ("CACHE.WB.CLAIM @queue 9", "[]"),
+            ("CACHE.WB.INCRBY @queue @dirty 1", "8"),
+            (&format!("CACHE.WB.ACK @queue 1h @dirty {sequence}"), "0"),
+            ("CACHE.WB.CLAIM @queue 9 1h", "[[*dirty 8 *]]"),
+        ] {
+            let reply = call(&line.replace('@', tag));
+            assert!(reply.matches(pattern), "{line}\n  expected {pattern}\n  got      {reply}");
+        }
+    }
+}
+
+/// Stores an old row between an invalidation and its repeat, as a reader without a token may.
+pub fn race_a_repeat(c: &mut Client, key: &str, delay: &str) {
+    atomically(c, [format!("CACHE.INVALIDATE {key} AGAIN {delay}"), format!("SET {key} old")]);
+}
