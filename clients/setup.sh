@@ -13,5 +13,3 @@ need_node() {
   npm --prefix node ci --silent
   cp node/package-lock.json node/node_modules/.installed
 }
-
-maven=(mvn --batch-mode --quiet --file spring/pom.xml)
