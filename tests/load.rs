@@ -86,6 +86,8 @@ fn ten_thousand_waiters_cost_ten_times_a_thousand_and_leave_nothing() {
     // A socket file spares the machine 10,000 ports.
     let server = start("maxclients 11000\nhz 19\ndynamic-hz no\nunixsocket redis.sock");
     let url = format!("redis+unix://{}/redis.sock", server.dir().display());
+    // Redis 8 grows its table of connections as needed, and for good.
+    drop(Vec::from_iter((0..10_000).map(|_| Client::connect(&url).unwrap())));
     let at_rest = server.memory_at_rest();
 
     let mut waiters = vec![];

@@ -164,9 +164,11 @@ impl<'w> Actor<'w> {
             _ => self.stall(2),
         }
         let value = format!("{:.<VALUE_BYTES$}", format!("{id}@{version}"));
+        // The longer one outlasts a restart.
+        let ttl = self.pick(&["200ms", "200ms", "4s"]);
         let mut line = match (present, self.rng.random()) {
-            (false, _) => format!("CACHE.SETNULL row:{id} 200ms"),
-            (true, false) => format!("CACHE.SETJITTER row:{id} {value} 200ms"),
+            (false, _) => format!("CACHE.SETNULL row:{id} {ttl}"),
+            (true, false) => format!("CACHE.SETJITTER row:{id} {value} {ttl}"),
             (true, true) => format!("CACHE.LOGICALSET row:{id} {value} 60ms STALE 300ms"),
         };
         if self.world.fills_have_tokens {

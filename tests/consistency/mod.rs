@@ -78,7 +78,8 @@ fn run(server: &mut Server, world: &World, faults: &[Fault], enough: impl Fn(&Hi
             if enough(&world.history()) || actors.iter().any(|actor| actor.is_finished()) {
                 break;
             }
-            assert!(Instant::now() < deadline, "gave up after {:?}", world.history().tally);
+            let tally = world.history().tally.clone();
+            assert!(Instant::now() < deadline, "gave up after {tally:?}");
         }
     });
     println!("{:?}", world.history().tally);

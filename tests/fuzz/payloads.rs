@@ -117,7 +117,7 @@ fn a_restored_value_is_refused_or_usable() {
         if is_error(&reply) {
             assert_eq!(reply.to_string(), "-ERR Bad data format");
             assert_eq!(client.call("DEBUG DIGEST"), before);
-            assert_eq!(client.stat("cache_wb_backlog"), 0);
+            client.wait_for_stat("cache_wb_backlog", 0);
         } else {
             exercise(&mut client, "target");
         }
