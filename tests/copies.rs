@@ -30,11 +30,14 @@ const COMMANDS: &[&str] = &[
     "CACHE.INVALIDATE <key> STALE <time>",
     "CACHE.INVALIDATE <key> AGAIN <time>",
     "CACHE.INVALIDATE <key> STALE <time> AGAIN <time>",
-    "CACHE.WB.SET <queue> <key> <item>",
-    "CACHE.WB.INCRBY <queue> <key> <item>",
-    "CACHE.WB.CLAIM <queue> 2 <time>",
     "CACHE.WB.CLAIM <queue> 1 <time> WAIT 1h",
+    "CACHE.WB.INCRBY <queue> <key> <item>",
+    "CACHE.WB.SET <queue> <key> <item>",
+    "CACHE.WB.CLAIM <queue> 2 <time>",
     "CACHE.WB.ACK <queue> <time> <claim>",
+    "CACHE.WB.SET <queue> <key> <item>",
+    "CACHE.WB.CLAIM <queue> 1 1h",
+    "CACHE.WB.ACK <queue> 1h <claim>",
     "CACHE.BF.RESERVE <filter> 0.01 4",
     "CACHE.BF.RESERVE <filter> 0.01 4 NONSCALING",
     "CACHE.BF.ADD <filter> <item>",
@@ -51,12 +54,15 @@ const COMMANDS: &[&str] = &[
     "COPY <any> <any> REPLACE",
     "MOVE <any> 1",
 ];
-const KEYS: [&str; 8] = ["k0", "k1", "k2", "k3", "k4", "k5", "k6", "k7"];
-const FILTERS: [&str; 3] = ["f0", "f1", "f2"];
-const QUEUES: [&str; 2] = ["q0", "q1"];
-/// Each round works on keys of its own, so that no later write covers a difference up.
-const ROUNDS: usize = 12;
-const STEPS: usize = 200;
+const KEYS: [&str; 3] = ["k0", "k1", "k2"];
+const FILTERS: [&str; 1] = ["filter"];
+const QUEUES: [&str; 1] = ["queue"];
+/// Rounds are short and have keys of their own, so that few differences are overwritten unseen.
+const ROUNDS: usize = 3 * COMMANDS.len();
+const STEPS: usize = 24;
+/// A round favours this many neighbouring commands, so that sequences such as write, claim and
+/// acknowledge come about.
+const THEME: usize = 8;
 
 struct Workload {
     rng: StdRng,
@@ -68,7 +74,9 @@ struct Workload {
 impl Workload {
     fn line(&mut self) -> Vec<String> {
         let (rng, mut words) = (&mut self.rng, Vec::<String>::new());
-        for word in COMMANDS.choose(rng).unwrap().split(' ') {
+        let reach = if rng.random_bool(0.8) { THEME } else { COMMANDS.len() };
+        let command = COMMANDS[(self.round + rng.random_range(0..reach)) % COMMANDS.len()];
+        for word in command.split(' ') {
             let mut name =
                 |names: &[&str]| format!("{}:{}", self.round, names.choose(rng).unwrap());
             let granted = words.get(1).and_then(|key| self.granted.get(key));
@@ -91,7 +99,7 @@ impl Workload {
         let (mut c, mut waiters) = (server.client(), vec![]);
         for _ in 0..rounds {
             self.round += 1;
-            c.configure("cache.late-fill-ms", ["0", "3600000"][self.round % 2]);
+            c.configure("cache.late-fill-ms", ["0", "3600000"][self.rng.random_range(0..2)]);
             for _ in 0..STEPS {
                 let words = self.line();
                 if words.contains(&"WAIT".into()) {
@@ -180,7 +188,10 @@ fn every_copy_agrees(seed: u64, preamble: &str) {
     let compare = |copies: &[(&str, &dyn Fn() -> Server, bool)]| {
         let (expected, pending) =
             (contents(&primary), primary.client().stat("cache_repeats_pending"));
-        assert!(expected.len() > 5 * ROUNDS && pending > 0, "the workload left too little");
+        assert!(expected.len() > ROUNDS && pending > 0, "the workload left too little");
+        for counter in ["cache_fills_accepted", "cache_repeats_fired", "cache_wb_cleaned"] {
+            assert!(primary.client().stat(counter) > 0, "{counter}");
+        }
         let check = |name: &str, copy: &Server, has_repeats: bool| {
             let found = contents(copy);
             let difference = expected.iter().zip(&found).find(|(ours, theirs)| ours != theirs);
