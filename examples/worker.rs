@@ -49,7 +49,8 @@ fn main() -> Result<()> {
     loop {
         let mut claim = redis::cmd("CACHE.WB.CLAIM");
         claim.arg(queue).arg(BATCH).arg(LOCK_TTL).arg("WAIT").arg("30s");
-        let writes: Vec<Write> = claim.query(&mut redis)?;
+        let claimed: Vec<redis::Value> = claim.query(&mut redis)?;
+        let writes: Vec<Write> = claimed.iter().filter_map(counter).collect();
         if writes.is_empty() {
             continue;
         }
@@ -67,6 +68,13 @@ fn main() -> Result<()> {
             thread::sleep(PAUSE);
         }
     }
+}
+
+/// A write that is no counter stays unacknowledged, so that it is not lost, and holds up no other.
+fn counter(claimed: &redis::Value) -> Option<Write> {
+    redis::from_redis_value_ref(claimed)
+        .inspect_err(|_| eprintln!("not a counter: {claimed:?}"))
+        .ok()
 }
 
 fn store(database: &mut Connection, writes: &[Write]) -> rusqlite::Result<()> {
@@ -101,6 +109,17 @@ mod tests {
     fn a_stalled_worker_cannot_undo_its_successor() {
         let table = table_after(&[("a", 5, 1), ("a", 9, 3), ("a", 7, 2)]);
         assert_eq!(table, [("a".into(), 9, 3)]);
+    }
+
+    #[test]
+    fn a_value_that_is_no_counter_is_passed_over() {
+        let text = |text: &str| redis::Value::BulkString(text.into());
+        let claimed =
+            |value| redis::Value::Array(vec![text("a"), text(value), redis::Value::Int(1)]);
+        assert_eq!(
+            [counter(&claimed("abc")), counter(&claimed("7"))],
+            [None, Some(("a".into(), 7, 1))]
+        );
     }
 
     #[test]

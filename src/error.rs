@@ -22,6 +22,11 @@ impl Error {
         Self::new("OOM command not allowed when used memory > 'maxmemory'.")
     }
 
+    /// The message without a leading `ERR`, for quoting in another.
+    pub fn cause(&self) -> &str {
+        self.0.strip_prefix("ERR ").unwrap_or(&self.0)
+    }
+
     /// Stored or replicated data that no release can have written.
     pub fn damaged(what: &str) -> Self {
         Self::new(format!("ERR damaged {what}"))

@@ -82,7 +82,7 @@ fn bad_arguments_are_named_and_create_nothing() {
         ("INSERT f ERROR 2 ITEMS a", "-Bad error rate"),
         ("INSERT f CAPACITY 0 ITEMS a", "-Bad capacity"),
         ("INSERT f EXPANSION 40000 ITEMS a", "-Bad expansion"),
-        ("INSERT f cow 7 ink a", "-ERR unexpected argument 'cow'*"),
+        ("INSERT f cow 7 ink a", "-Unknown argument received*'cow'*"),
         ("INSERT f CAPACITY 7", arity),
         ("INSERT f NOCREATE ITEMS", arity),
         ("INSERT f NOCREATE CAPACITY", arity),

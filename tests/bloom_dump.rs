@@ -136,3 +136,15 @@ fn restore_takes_a_whole_payload_and_survives_any_other() {
     }
     assert_guards(&mut client, "f", 0..50);
 }
+
+#[test]
+fn a_later_dump_poured_over_an_earlier_copy_stops_it_guarding() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE f 0.01 1000", "OK");
+    dump(&mut client, "f").iter().for_each(|chunk| load(&mut client, "g", chunk, "OK"));
+    client.expect("CACHE.BF.ADD f new", "1");
+    let later = dump(&mut client, "f");
+    load(&mut client, "g", &later[1], "OK");
+    client.expect("CACHE.BF.CHECK g new", "[1]");
+}

@@ -108,3 +108,13 @@ fn with_memory_full_adds_go_on_until_the_filter_must_grow() {
     client.expect("CACHE.BF.MADD f 100 5 101", &format!("[{refusal} 0 {refusal}]"));
     assert_open(&mut client, "f", "refused-add");
 }
+
+#[test]
+fn a_replica_that_has_lost_its_primary_rejects_nothing() {
+    let mut primary = Server::start();
+    primary.client().expect("CACHE.BF.RESERVE f 0.01 1000", "OK");
+    let replica = primary.replica();
+    replica.client().expect("CACHE.BF.CHECK f new", "[0]");
+    primary.kill();
+    replica.client().eventually("CACHE.BF.CHECK f new", "[1]");
+}

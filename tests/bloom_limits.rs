@@ -73,7 +73,41 @@ fn a_full_cache_makes_room_for_a_filter_but_is_not_emptied_for_one() {
     client.pipeline((0..2000).map(|key| format!("SETRANGE k{key} 10000 x")));
     assert!(client.stat("evicted_keys") > 0);
     client.expect("CACHE.BF.RESERVE g 0.01 10000000 NONSCALING", NO_MEMORY);
-    client.eventually("CACHE.BF.RESERVE f 0.01 1000000 NONSCALING", "OK");
+    client.expect("CACHE.BF.RESERVE f 0.01 1000000 NONSCALING", "OK");
+}
+
+#[test]
+fn a_filter_grows_and_keeps_guarding_in_a_full_cache() {
+    let server = Server::with("maxmemory 16mb\nmaxmemory-policy volatile-lru");
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE f 0.01 100", "OK");
+    client.pipeline((0..20_000).map(|key| format!("SETEX k{key} 600 {}", "v".repeat(1000))));
+    assert!(client.stat("evicted_keys") > 0);
+    for batch in 0..200 {
+        client
+            .pipeline((0..20).map(|key| format!("SETEX n{batch}:{key} 600 {}", "v".repeat(1000))));
+        add(&mut client, "f", batch * 100..(batch + 1) * 100);
+    }
+    assert_guards(&mut client, "f", 0..20_000);
+}
+
+#[test]
+fn no_room_is_promised_when_nothing_can_be_evicted() {
+    let server = Server::with("maxmemory 20mb\nmaxmemory-policy volatile-lru");
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE f 0.01 14000000 NONSCALING", "OK");
+    client.expect("CACHE.BF.RESERVE g 0.01 2080000 NONSCALING", NO_MEMORY);
+    client.expect("SET still works", "OK");
+}
+
+#[test]
+fn evicting_a_large_filter_is_enough_to_make_room() {
+    let server = Server::with("maxmemory-policy allkeys-lru\nlazyfree-lazy-eviction no");
+    let mut client = server.client();
+    client.pipeline((0..10).map(|key| format!("CACHE.BF.RESERVE f{key} 0.01 8000000 NONSCALING")));
+    let limit = client.stat("used_memory") - 1_000_000;
+    client.configure("maxmemory", &limit.to_string());
+    client.expect("DBSIZE", "9");
 }
 
 #[test]
@@ -87,8 +121,6 @@ fn a_gigabyte_filter_is_not_touched_until_it_is_used() {
     assert!(resident_pages * 4096 < 200 << 20, "{resident_pages} pages");
     add(&mut client, "f", 0..200);
     assert_guards(&mut client, "f", 0..200);
-    client.expect("COPY f g", "-ERR*");
-    assert!(server.log().contains("use CACHE.BF.SCANDUMP"));
     client.expect("DEL f", "1");
     wait_until("it is freed", || client.stat("used_memory") < 100 << 20);
 }

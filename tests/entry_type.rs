@@ -171,3 +171,15 @@ fn a_hit_is_one_lookup() {
     ]);
     assert_eq!((c.stat("keyspace_hits"), c.stat("keyspace_misses")), (2, 0));
 }
+
+#[test]
+fn a_refresh_leaves_a_hot_key_hot_for_lfu_eviction() {
+    let server = Server::with("maxmemory-policy volatile-lfu\nlfu-log-factor 0\nlfu-decay-time 0");
+    let mut c = server.client();
+    c.call("SET k v EX 100");
+    c.pipeline((0..100).map(|_| "GET k".into()));
+    let token = c.lock("CACHE.GETLOCK k EARLY 1h");
+    assert!(c.call("OBJECT FREQ k").int() > 100);
+    c.all([&format!("CACHE.SETJITTER k v 60 TOKEN {token}")]);
+    assert!(c.call("OBJECT FREQ k").int() > 100);
+}

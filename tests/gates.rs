@@ -137,3 +137,21 @@ fn config_rewrite_round_trips() {
         assert_eq!(server.client().call("CACHE.GATES"), before);
     }
 }
+
+#[test]
+fn a_dead_holders_slot_goes_to_its_waiter() {
+    let (_server, mut c) = gated("* concurrency=1");
+    c.lock("CACHE.GETLOCK k 2ms");
+    for _ in 0..300 {
+        c.expect("CACHE.GETLOCK k 2ms WAIT 1h", "[miss nil <token>]");
+    }
+}
+
+#[test]
+fn a_demoted_primary_forgets_its_loads() {
+    let (_server, mut c) = gated("* concurrency=1 trip=50% min-loads=1");
+    let other = Server::start();
+    c.lock("CACHE.GETLOCK a 1h");
+    c.all([&format!("REPLICAOF 127.0.0.1 {}", other.port), "REPLICAOF NO ONE"]);
+    c.expect("CACHE.GATES", "* breaker closed in-flight 0 granted 1 *");
+}

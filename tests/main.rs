@@ -10,6 +10,7 @@ mod bloom_support;
 mod support;
 
 mod access;
+mod adoption;
 mod arguments;
 mod client_operations;
 mod cluster;
@@ -22,6 +23,7 @@ mod invalidation;
 mod key_operations;
 mod loading;
 mod locks;
+mod manual;
 mod repeats;
 mod sentinel;
 mod values;

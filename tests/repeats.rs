@@ -180,3 +180,34 @@ fn a_million_repeats_fire_in_slices_and_their_memory_is_reported_and_returned() 
     assert!(answered_midway > 0);
     assert!(c.stat("used_memory") - before < used / 100);
 }
+
+#[test]
+fn a_replica_whose_full_sync_fails_keeps_its_repeats_with_its_keys() {
+    let primary = Server::start();
+    let replica = primary.replica();
+    primary.client().call("CACHE.INVALIDATE k AGAIN 1h");
+    primary.sync(&replica);
+    let slow = Server::with("rdb-key-save-delay 10000\nrdbcompression no");
+    slow.client().call("DEBUG POPULATE 10000 key 20000");
+    let mut r = replica.client();
+    r.all([
+        "CONFIG SET repl-diskless-load swapdb loading-process-events-interval-bytes 1024",
+        &format!("REPLICAOF 127.0.0.1 {}", slow.port),
+    ]);
+    r.wait_for_stat("loading", 1);
+    slow.client().all(["CONFIG SET repl-diskless-sync-delay 3600", "CLIENT KILL TYPE replica"]);
+    r.wait_for_stat("loading", 0);
+    assert_eq!(r.stat("cache_repeats_pending"), 1);
+}
+
+#[test]
+fn a_long_schedule_reaches_a_new_replica_without_overflowing_its_buffer() {
+    let primary = Server::with("client-output-buffer-limit replica 4mb 0 0");
+    let mut p = primary.client();
+    p.call("DEBUG POPULATE 1000");
+    p.pipeline((0..100_000).map(|n| format!("CACHE.INVALIDATE product:{n} AGAIN 1h")));
+    let replica =
+        Server::with(&format!("key-load-delay 1000\nreplicaof 127.0.0.1 {}", primary.port));
+    replica.client().wait_for_stat("cache_repeats_pending", 100_000);
+    assert_eq!(p.stat("sync_full"), 1);
+}

@@ -187,3 +187,19 @@ fn with_memory_full_values_are_served_and_locks_released_but_not_granted() {
     c.expect("CACHE.INVALIDATE hit STALE 10", "1");
     c.expect("CACHE.INVALIDATE stale AGAIN 1", "1");
 }
+
+#[test]
+fn a_full_cache_that_evicts_still_grants_locks() {
+    let server = Server::with("maxmemory 8mb\nmaxmemory-policy volatile-lru");
+    let mut c = server.client();
+    c.pipeline((0..10_000).map(|n| format!("SETEX k{n} 600 {}", "v".repeat(1000))));
+    assert!(c.stat("evicted_keys") > 0);
+    for batch in 0..50 {
+        let keys: String = (0..100).map(|n| format!(" cold:{batch}:{n}")).collect();
+        let answers = c.call(&format!("CACHE.MGETLOCK{keys}"));
+        assert!(
+            answers.items().iter().all(|answer| answer.matches("[miss nil <token>]")),
+            "{answers}"
+        );
+    }
+}

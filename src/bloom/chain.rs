@@ -4,6 +4,7 @@
 //! al., "Scalable Bloom Filters"). Layer `i` gets `1 / ((i + 1)(i + 2))` of the promised rate: 1/2,
 //! 1/6, 1/12 and so on. That sums to 1 like the usual halving, but late layers need far fewer bits.
 
+use std::cell::Cell;
 use std::{mem, thread};
 
 use super::layer::{Hash, Layer};
@@ -37,12 +38,19 @@ pub struct Chain {
     pub(super) expansion: u16,
     /// Never empty.
     pub(super) layers: Vec<Layer>,
+    /// Its memory is wanted back as soon as it is dropped.
+    pub(super) urgent: Cell<bool>,
 }
 
 impl Chain {
     pub fn new(spec: Spec, seed: u64, budget: &impl Budget) -> Result<Self, Refusal> {
-        let mut chain =
-            Self { seed, rate: spec.rate, expansion: spec.expansion, layers: Vec::new() };
+        let mut chain = Self {
+            seed,
+            rate: spec.rate,
+            expansion: spec.expansion,
+            layers: Vec::new(),
+            urgent: Cell::default(),
+        };
         chain.push(spec.capacity, budget)?;
         Ok(chain)
     }
@@ -163,7 +171,7 @@ impl Chain {
 /// its main thread unless told otherwise. A commit drops a chain there too.
 impl Drop for Chain {
     fn drop(&mut self) {
-        if self.bits_len() >= FREE_ASIDE_FROM {
+        if self.bits_len() >= FREE_ASIDE_FROM && !self.urgent.get() {
             let layers = mem::take(&mut self.layers);
             // If no thread is to be had, the layers are dropped here after all.
             let _ = thread::Builder::new().name("cache-free".into()).spawn(move || drop(layers));

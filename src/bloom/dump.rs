@@ -136,8 +136,8 @@ impl Filter {
         }
         let end = slice.offset + slice.bytes.len() as u64;
         let Some(restore) = &mut self.restore else {
-            // Past the end are the layers that the source grew after its header was taken.
-            return Ok(end > self.serving.bits_len() && self.distrust());
+            // Bits that it lacks are items or layers that the source gained after the header.
+            return Ok(!self.has_bits(slice) && self.distrust());
         };
         if slice.offset > restore.loaded {
             return Err(DumpError::OutOfOrder);
@@ -154,6 +154,14 @@ impl Filter {
         }
         self.merge(slice.offset, bytes).map_err(DumpError::Refused)?;
         Ok(true)
+    }
+
+    fn has_bits(&self, slice: &Slice) -> bool {
+        let mut own = Vec::new();
+        slice.offset + slice.bytes.len() as u64 <= self.serving.bits_len() && {
+            self.read(slice.offset, slice.bytes.len(), &mut own);
+            own.iter().zip(slice.bytes).all(|(own, theirs)| theirs & !own == 0)
+        }
     }
 
     /// Returns whether the filter guarded until now.

@@ -117,6 +117,11 @@ impl Filter {
         std::iter::once(&mut self.serving).chain(replacement)
     }
 
+    /// Has its memory freed by the thread that drops it, however long that takes.
+    pub fn free_in_place(&self) {
+        self.chains().for_each(|chain| chain.urgent.set(true));
+    }
+
     /// The allocations that hold its bits and may be moved.
     pub fn movable(&mut self) -> impl Iterator<Item = &mut Box<[u8]>> {
         self.chains_mut().flat_map(|chain| &mut chain.layers).flat_map(|layer| layer.bits.movable())

@@ -77,7 +77,7 @@ impl Reader<'_> {
             let (capacity, items) = (self.within(1, MAX_COUNT)?, self.within(0, MAX_COUNT)?);
             layers.push(Layer::hollow(geometry, capacity, items));
         }
-        Ok(Chain { seed, rate, expansion, layers })
+        Ok(Chain { seed, rate, expansion, layers, urgent: false.into() })
     }
 }
 
@@ -219,7 +219,7 @@ impl Filter {
     pub fn copy(&self, budget: &impl Budget) -> Result<Self, Refusal> {
         let layers = self.serving.layers.iter();
         let layers = layers.map(|layer| Layer::hollow(layer.geometry, layer.capacity, layer.items));
-        let chain = Chain { layers: layers.collect(), ..self.serving };
+        let chain = Chain { layers: layers.collect(), urgent: false.into(), ..self.serving };
         let mut copy = Self::new(chain, self.standing_of_copy());
         copy.fits(budget)?;
         let mut chunk = Vec::new();

@@ -40,11 +40,13 @@ pub fn on_event(event: Event) {
     match event {
         Event::KeysReplaced => waiting::wake_all(),
         Event::RoleChanged => {
+            gates::reset();
             bloom::rebuild::TERM.add(1);
             waiting::wake_all();
             run_by(0);
         }
-        Event::LoadStarted => repeats::clear(),
+        Event::LoadStarted => repeats::load_started(),
+        Event::LoadEnded { succeeded } => repeats::load_ended(succeeded),
         Event::ReplicaOnline => repeats::replica_joined(),
         Event::ConfigChanged => write_behind::forget_policy(),
     }

@@ -1,7 +1,7 @@
 //! The server's gates, and `CACHE.GATES`. Only the granting and ending of locks comes here.
 
 use super::background;
-use crate::cache::Token;
+use crate::cache::{Round, Token};
 use crate::error::Result;
 use crate::gate::{self, Gate, Gates, Outcome};
 use crate::host::{self, Argv, Ctx, Global, Str, Text, Value};
@@ -47,6 +47,16 @@ pub fn end(token: Option<Token>, outcome: Outcome) {
     if let Some(token) = token {
         with_gates(|gates, now| gates.end(token.holder.get(), outcome, now));
     }
+}
+
+/// A lock has run out. Its load ends now, even if the gate's own clock is a moment behind.
+pub fn ran_out(round: Round) {
+    end(round.holder.map(|holder| Token { round: round.id, holder }), Outcome::Failed);
+}
+
+/// After a change of role, the tokens that are out will come back to another server.
+pub fn reset() {
+    GATES.with(Gates::reset);
 }
 
 fn sweep_after(lock_ttl: Millis) {

@@ -177,6 +177,7 @@ fn decide(
         Reading::Settled(answer) => answer,
         Reading::Lockable { served } => {
             store::check_size(store::value(key).unwrap_or_default())?;
+            state.round.into_iter().for_each(gates::ran_out);
             let lease = settings::lease(options.lock_ttl);
             let (locked, token) = state.lock(Token::random(&mut rand::rng()), lease, now);
             match (obstacle(ctx, name, caller, token, lease.ttl), served) {
@@ -215,7 +216,7 @@ fn obstacle(
         }
         _ => {}
     }
-    if ctx.flags().out_of_memory() {
+    if ctx.out_of_memory() {
         return Err(Error::out_of_memory());
     }
     Ok(gates::admit(name, token, lock_ttl).map(|wait| Status::Shed.answer(wait)))

@@ -18,8 +18,14 @@ pub const EFFECT: &[u8] = b"again.1";
 
 /// The most repeats to fire, or to send again, before the server gets back to its clients.
 const BUDGET: usize = 512;
+/// Fewer fire if they are slow: turning a string stale copies its value.
+const TIME_BUDGET: Millis = 2;
+/// Sending waits while replicas are this many bytes behind, lest their buffers overflow.
+const RESEND_LAG: u64 = 1 << 20;
 
 static SCHEDULE: Global<Schedule> = Global::new(Schedule::new());
+
+static BEFORE_LOAD: Global<Schedule> = Global::new(Schedule::new());
 
 /// While the schedule is being sent to replicas again: the last key sent, if any.
 static RESENT_TO: Global<Option<Option<Place>>> = Global::new(None);
@@ -35,8 +41,18 @@ pub fn read<T>(body: impl FnOnce(&Schedule) -> T) -> T {
     SCHEDULE.with(|schedule| body(schedule))
 }
 
-pub fn clear() {
-    SCHEDULE.with(std::mem::take);
+/// A load brings its own schedule. The old one is kept until the end, because a replica whose load
+/// fails may go on with its old keys.
+pub fn load_started() {
+    let old = SCHEDULE.with(std::mem::take);
+    BEFORE_LOAD.with(|kept| *kept = old);
+}
+
+pub fn load_ended(succeeded: bool) {
+    let old = BEFORE_LOAD.with(std::mem::take);
+    if !succeeded {
+        SCHEDULE.with(|schedule| *schedule = old);
+    }
 }
 
 /// Redis 7.0 leaves the schedule out of the RDB from which a new replica starts.
@@ -78,21 +94,20 @@ pub fn fire(ctx: &mut Ctx, footing: Footing, now: Millis) -> Millis {
     if footing == Footing::Replica {
         return NEVER;
     }
-    if footing == Footing::Writable {
-        resend(ctx);
-        for _ in 0..BUDGET {
-            let Some((place, repeat, left)) = SCHEDULE.with(|schedule| schedule.take_due(now))
-            else {
-                break;
-            };
-            if ctx.select(place.db) {
-                fire_one(ctx, &OwnedStr::new(&place.key), repeat, left, now);
-            }
+    if footing == Footing::Paused {
+        let resending = RESENT_TO.with(|cursor| cursor.is_some());
+        return (if resending { now } else { read(Schedule::next_due) }).max(now + PAUSE_RETRY);
+    }
+    let stop_at = host::monotonic() + TIME_BUDGET;
+    for _ in (0..BUDGET).take_while(|_| host::monotonic() <= stop_at) {
+        let Some((place, repeat, left)) = SCHEDULE.with(|schedule| schedule.take_due(now)) else {
+            break;
+        };
+        if ctx.select(place.db) {
+            fire_one(ctx, &OwnedStr::new(&place.key), repeat, left, now);
         }
     }
-    let due =
-        if RESENT_TO.with(|cursor| cursor.is_some()) { now } else { read(Schedule::next_due) };
-    if footing == Footing::Paused { due.max(now + PAUSE_RETRY) } else { due }
+    resend(ctx, now).min(read(Schedule::next_due))
 }
 
 /// A repeat only ever changes a key that is here, so it writes nothing to a slot that has moved.
@@ -103,8 +118,14 @@ fn fire_one(ctx: &mut Ctx, name: &Str, repeat: Repeat, left: Option<Pending>, no
     stats::REPEATS_FIRED.add(1);
 }
 
-fn resend(ctx: &mut Ctx) {
-    let Some(cursor) = RESENT_TO.with(Option::take) else { return };
+/// Returns when it is next needed.
+fn resend(ctx: &mut Ctx, now: Millis) -> Millis {
+    let Some(cursor) = RESENT_TO.with(|cursor| cursor.clone()) else { return NEVER };
+    let lag =
+        ctx.server_info(c"memory", c"mem_clients_slaves").and_then(|bytes| bytes.parse().ok());
+    if lag > Some(RESEND_LAG) {
+        return now + PAUSE_RETRY;
+    }
     let copy = |(place, pending): (&Place, &Pending)| (place.clone(), *pending);
     let batch: Vec<_> =
         read(|schedule| schedule.after(cursor.as_ref()).take(BUDGET).map(copy).collect());
@@ -114,6 +135,7 @@ fn resend(ctx: &mut Ctx) {
         }
     }
     RESENT_TO.with(|cursor| *cursor = batch.last().map(|(place, _)| Some(place.clone())));
+    now
 }
 
 /// The number of keys, then each one's database, name and record. Nothing at all if there are none.

@@ -160,6 +160,13 @@ impl Gates {
         }
     }
 
+    /// Forgets all loads and closes all breakers. The counters stay.
+    pub fn reset(&mut self) {
+        for gate in &mut self.0 {
+            (gate.loads, gate.endings, gate.breaker) = Default::default();
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Gate> {
         self.0.iter()
     }

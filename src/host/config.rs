@@ -189,11 +189,8 @@ impl Setup<'_> {
                     .map(|()| text.value.with(|old| *old = Some(OwnedStr::new(value))))
             });
             if let Some(Err(error)) = &stored {
-                let error = error.to_string();
                 // SAFETY: the server takes the message over. It adds the error code itself.
-                unsafe {
-                    *message = OwnedStr::new(error.trim_start_matches("ERR ").as_bytes()).into_raw()
-                };
+                unsafe { *message = OwnedStr::new(error.cause().as_bytes()).into_raw() };
             }
             if stored == Some(Ok(())) { OK } else { ERR }
         }

@@ -253,7 +253,8 @@ impl Flags {
         self.0 & bits != 0
     }
 
-    pub fn out_of_memory(self) -> bool {
+    /// At this instant, which in a full cache says little: see [`Ctx::out_of_memory`].
+    pub fn over_maxmemory(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_OOM)
     }
 
@@ -268,6 +269,11 @@ impl Flags {
 
     pub fn resp3(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_RESP3)
+    }
+
+    /// A replica whose link to its primary is down.
+    pub fn cut_off(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_REPLICA_IS_STALE)
     }
 
     pub fn cluster(self) -> bool {
@@ -289,12 +295,6 @@ impl Flags {
                 | raw::REDISMODULE_CTX_FLAGS_SLAVE,
         )
     }
-}
-
-/// The server's part of [`Ctx::flags`], for callbacks that are given no context.
-pub fn server_flags() -> Flags {
-    // SAFETY: the function allows a null context.
-    Flags(unsafe { api!(RedisModule_GetContextFlags(std::ptr::null_mut())) }.cast_unsigned())
 }
 
 /// The time of the running command. From Redis 7.2 that is the server's own cached reading, which

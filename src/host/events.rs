@@ -13,6 +13,9 @@ pub enum Event {
     RoleChanged,
     /// The data set is about to be replaced from an RDB, an AOF or a primary.
     LoadStarted,
+    LoadEnded {
+        succeeded: bool,
+    },
     ReplicaOnline,
     ConfigChanged,
 }
@@ -60,6 +63,9 @@ unsafe extern "C" fn happened(
             raw::REDISMODULE_EVENT_REPLICA_CHANGE,
             raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE,
         ) => Event::ReplicaOnline,
+        (raw::REDISMODULE_EVENT_LOADING, ending) => {
+            Event::LoadEnded { succeeded: ending == raw::REDISMODULE_SUBEVENT_LOADING_ENDED }
+        }
         (raw::REDISMODULE_EVENT_CONFIG, _) => Event::ConfigChanged,
         _ => return,
     };

@@ -127,20 +127,29 @@ impl KeyMut<'_> {
 
     /// Replaces whatever the key holds, and its expiry.
     pub fn set_native<T: Native>(&mut self, value: Box<Packed<T>>) {
+        let (kind, value) = (T::registration().raw(), Packed::into_thin(value));
         // SAFETY: the handle is open for writing, and the server takes the value over.
-        unsafe {
-            api!(RedisModule_ModuleTypeSetValue(
-                self.0.0,
-                T::registration().raw(),
-                Packed::into_thin(value)
-            ))
-        };
+        self.replace(|key| unsafe { api!(RedisModule_ModuleTypeSetValue(key, kind, value)) });
     }
 
     /// Replaces whatever the key holds, and its expiry. The string is shared, not copied.
     pub fn set_string(&mut self, value: &Str) {
         // SAFETY: the handle is open for writing, and the server takes its own reference.
-        unsafe { api!(RedisModule_StringSet(self.0.0, value.raw())) };
+        self.replace(|key| unsafe { api!(RedisModule_StringSet(key, value.raw())) });
+    }
+
+    /// For a module, the server deletes the key and adds it again. Unlike `SET`, that would make a
+    /// hot key look new to LFU eviction at every refresh.
+    fn replace(&mut self, set: impl FnOnce(*mut raw::RedisModuleKey) -> c_int) {
+        let mut frequency = -1;
+        // SAFETY: the handle is open for writing. Without a key or an LFU policy, -1 stays.
+        unsafe {
+            api!(RedisModule_GetLFU(self.0.0, &mut frequency));
+            set(self.0.0);
+            if frequency >= 0 {
+                api!(RedisModule_SetLFU(self.0.0, frequency));
+            }
+        }
     }
 
     pub fn set_expiry(&mut self, expiry: Millis) {

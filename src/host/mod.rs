@@ -34,9 +34,7 @@ pub use alloc::{Defrag, allocated_size};
 pub use blocking::{Blocked, BlockedId, Parking, User};
 pub use command::{Access, Arg, Argv, Command, Handler, KeySpec};
 pub use config::{Flag, Number, Text};
-pub use context::{
-    Class, Ctx, Flags, Word, monotonic, now, precise_now, server_flags, writes_paused,
-};
+pub use context::{Class, Ctx, Flags, Word, monotonic, now, precise_now, writes_paused};
 pub use events::Event;
 pub use get_filter::redirect_get;
 pub use global::{Counter, Global};
@@ -44,7 +42,7 @@ pub use info::Info;
 pub use io::{Aof, Digest, Loader, Saver};
 pub use key::{Key, KeyMut, Kind};
 pub use load::{Setup, log_warning};
-pub use memory::memory_limit;
+pub use memory::{evicts_any_key, memory_limit};
 pub use native::{Extra, Native, Registration};
 pub use packed::Packed;
 pub use reply::{Reply, Value};

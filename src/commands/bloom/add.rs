@@ -123,7 +123,7 @@ impl<'a> Adding<'a> {
             return Ok(refused);
         }
         let spec = self.create.ok_or_else(not_found)?;
-        if ctx.flags().out_of_memory() {
+        if ctx.out_of_memory() {
             return Err(Error::out_of_memory());
         }
         store::create(ctx, self.name, Filter::implicit(limits::new_chain(spec)?));

@@ -12,7 +12,7 @@ static NEXT_WARNING: Global<Millis> = Global::new(0);
 
 pub fn check(ctx: &mut Ctx, argv: Argv) -> Result {
     let (key, items, out) = (ctx.read(argv[1]), &argv[2..], ctx.reply());
-    let guard = guard(&key, argv[1], items.len())?;
+    let guard = guard(&key, argv[1], items.len(), ctx.flags().cut_off())?;
     out.array(items.len());
     match guard {
         Some(chain) => chain.contains_each(items, |found| out.int(counted(found).into())),
@@ -29,7 +29,7 @@ pub fn bloomget(ctx: &mut Ctx, argv: Argv) -> Result {
 /// Whether the filter at `name` knows that there is no such row.
 fn rejects(ctx: &Ctx, name: &Str, item: &Str) -> Result<bool> {
     let key = ctx.read(name);
-    Ok(guard(&key, name, 1)?.is_some_and(|chain| !counted(chain.contains(item.bytes()))))
+    Ok(guard(&key, name, 1, false)?.is_some_and(|chain| !counted(chain.contains(item.bytes()))))
 }
 
 fn counted(found: bool) -> bool {
@@ -38,9 +38,10 @@ fn counted(found: bool) -> bool {
 }
 
 /// The chain to ask about this many items, or `None` if they all pass.
-fn guard<'k>(key: &'k Key, name: &Str, items: usize) -> Result<Option<&'k Chain>> {
+fn guard<'k>(key: &'k Key, name: &Str, items: usize, cut_off: bool) -> Result<Option<&'k Chain>> {
     let filter = key.expect::<Filter>()?;
-    let Some(reason) = filter.map_or(Some("missing"), |filter| why_open(filter)) else {
+    let reason = filter.map_or(Some("missing"), |filter| why_open(filter));
+    let Some(reason) = reason.or(cut_off.then_some("this replica has lost its primary")) else {
         return Ok(filter.map(|filter| filter.serving()));
     };
     GUARD_OPEN.add(items as u64);
@@ -48,8 +49,7 @@ fn guard<'k>(key: &'k Key, name: &Str, items: usize) -> Result<Option<&'k Chain>
     if NEXT_WARNING.with(|next| *next <= now) {
         NEXT_WARNING.with(|next| *next = now + MINUTE);
         log_warning(&format!(
-            "the filter {} does not guard ({reason}), so every lookup passes; \
-             CACHE.BF.REBUILD loads it",
+            "the filter {} does not guard ({reason}), so every lookup passes",
             Quoted(name.bytes())
         ));
     }

@@ -18,10 +18,12 @@ impl Budget for Limits {
             return Err(Refusal::TooLarge(total));
         }
         let Some(memory) = host::memory_limit() else { return Ok(()) };
-        let flags = host::server_flags();
-        let evicts = flags.evicts() && !flags.out_of_memory();
-        let room = memory.free.max(if evicts { memory.limit / EVICTABLE_SHARE } else { 0 });
-        if more <= room { Ok(()) } else { Err(Refusal::NoMemory(more)) }
+        let evictable = if memory.evicts { memory.limit / EVICTABLE_SHARE } else { 0 };
+        if memory.used.saturating_add(more) <= memory.limit + evictable {
+            Ok(())
+        } else {
+            Err(Refusal::NoMemory(more))
+        }
     }
 }
 

@@ -12,15 +12,12 @@ use crate::host::{
     self, Aof, Defrag, Digest, Loader, Native, Packed, Registration, Saver, Str, log_warning,
 };
 
-/// `COPY` cannot work in steps, and a larger one would hold the server up for too long.
-const LARGEST_COPY: u64 = 16 << 20;
-
 /// [`Limits`], for callbacks that are not told who is asking.
 struct LimitsUnlessReplaying;
 
 impl Budget for LimitsUnlessReplaying {
     fn allow(&self, more: u64, total: u64) -> std::result::Result<(), Refusal> {
-        let flags = host::server_flags();
+        let flags = host::Flags::of_server();
         if flags.replica() || flags.replaying() { Ok(()) } else { Limits.allow(more, total) }
     }
 }
@@ -73,11 +70,7 @@ impl Native for Filter {
     }
 
     fn copy(this: &Packed<Self>) -> Option<Box<Packed<Self>>> {
-        let copy = if this.serving().bits_len() > LARGEST_COPY {
-            Err(format!("it is over {LARGEST_COPY} bytes; use CACHE.BF.SCANDUMP"))
-        } else {
-            Filter::copy(this, &LimitsUnlessReplaying).map_err(limits::cause)
-        };
+        let copy = Filter::copy(this, &LimitsUnlessReplaying).map_err(limits::cause);
         copy.inspect_err(|cause| log_warning(&format!("cannot COPY a filter: {cause}")))
             .ok()
             .map(Packed::new)
@@ -95,5 +88,12 @@ impl Native for Filter {
     /// Pages to give back cost more than the few allocations that hold them.
     fn effort(&self) -> usize {
         1 + (self.bits_len() >> 16) as usize
+    }
+
+    /// Eviction goes on until it sees memory come back, so it must see this filter's at once.
+    fn unlinked(&self, _db: i32, _key: &Str) {
+        if host::Flags::of_server().over_maxmemory() {
+            self.free_in_place();
+        }
     }
 }

@@ -77,7 +77,9 @@ pub fn insert(argv: Argv) -> Result<(Option<Spec>, Argv)> {
         &["CAPACITY", "ERROR", "EXPANSION", "NOCREATE", "NONSCALING", "ITEMS"];
     let mut args = Args::new(&argv[2..]);
     let (mut spec, mut create, mut scaling) = (DEFAULT, true, true);
-    while let Some(keyword) = args.keyword(KEYWORDS)? {
+    let unknown =
+        |cause: Error| Error::new(format!("Unknown argument received: {}", cause.cause()));
+    while let Some(keyword) = args.keyword(KEYWORDS).map_err(unknown)? {
         let mut value = || args.required(keyword).map_err(|_| wrong_arity(argv));
         let bad = |what| move |_| Error::new(format!("Bad {what}"));
         match keyword {

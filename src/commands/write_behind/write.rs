@@ -7,7 +7,7 @@ use crate::cache::Content;
 use crate::commands::stats;
 use crate::commands::store::{self, Change, Happening};
 use crate::error::{Error, Quoted, Result};
-use crate::host::{Argv, Ctx, Global, OwnedStr, Str, Word};
+use crate::host::{self, Argv, Ctx, Global, OwnedStr, Str, Word};
 use crate::time::NEVER;
 
 pub fn set(ctx: &mut Ctx, argv: Argv) -> Result {
@@ -60,12 +60,7 @@ pub fn forget_policy() {
 }
 
 fn evicts_any_key(ctx: &Ctx) -> bool {
-    EVICTS_ANY_KEY.with(|known| *known).unwrap_or_else(|| {
-        let any = ctx
-            .server_info(c"memory", c"maxmemory_policy")
-            .is_some_and(|policy| policy.starts_with("allkeys"));
-        EVICTS_ANY_KEY.with(|known| *known.insert(any))
-    })
+    EVICTS_ANY_KEY.with(|known| *known.get_or_insert_with(|| host::evicts_any_key(ctx)))
 }
 
 fn check(ctx: &mut Ctx, queue: &Str, name: &Str) -> Result {
