@@ -1,7 +1,12 @@
 //! Stored records are runs of little-endian 64-bit words.
 
-pub fn encode(words: &[i64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+/// Every record fits without an allocation.
+pub type Record = smallvec::SmallVec<[u8; 64]>;
+
+pub fn encode(words: &[i64]) -> Record {
+    let mut record = Record::new();
+    words.iter().for_each(|word| record.extend_from_slice(&word.to_le_bytes()));
+    record
 }
 
 /// Reads exactly `N` words.

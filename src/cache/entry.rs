@@ -13,7 +13,7 @@ use std::num::NonZeroU64;
 
 use super::{Content, Round, State};
 use crate::time::Millis;
-use crate::words;
+use crate::words::{self, Record};
 
 const NULL_MARKER: Millis = -1;
 
@@ -70,7 +70,7 @@ impl Entry {
         State { content, round: self.round(), backoff_until }
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Record {
         let head = [self.fresh_until, self.gone_at, self.state().backoff_until];
         let Some(round) = self.round() else { return words::encode(&head) };
         words::encode(&[

@@ -9,7 +9,7 @@ use std::ops::Bound;
 
 use super::Place;
 use crate::time::{Millis, NEVER, TEN_YEARS};
-use crate::words;
+use crate::words::{self, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Repeat {
@@ -45,7 +45,7 @@ impl Pending {
         Self { first, last }
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Record {
         words::encode(
             &[self.first.due, self.first.stale, self.last.due, self.last.stale][..2 * self.count()],
         )

@@ -22,13 +22,14 @@ impl Token {
     }
 
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let text = <&[u8; Self::DIGITS]>::try_from(text.trim_ascii()).ok()?;
-        let half = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
-        Some(Self { round: half(&text[..16])?, holder: NonZeroU64::new(half(&text[16..])?)? })
+        let mut bytes = [0; Self::DIGITS / 2];
+        const_hex::decode_to_slice(text.trim_ascii(), &mut bytes).ok()?;
+        let bits = u128::from_be_bytes(bytes);
+        Some(Self { round: (bits >> 64) as u64, holder: NonZeroU64::new(bits as u64)? })
     }
 
     pub fn text(self) -> [u8; Self::DIGITS] {
         let bits = u128::from(self.round) << 64 | u128::from(self.holder.get());
-        std::array::from_fn(|i| b"0123456789abcdef"[(bits >> (124 - 4 * i)) as usize & 15])
+        *const_hex::Buffer::<16>::new().const_format(&bits.to_be_bytes()).as_byte_array()
     }
 }

@@ -64,7 +64,7 @@ pub fn replica_joined() {
 }
 
 fn replicate(ctx: &Ctx, name: &Str, pending: Option<Pending>) {
-    let record = pending.map_or_else(Vec::new, |pending| pending.encode());
+    let record = pending.map(|pending| pending.encode()).unwrap_or_default();
     ctx.replicate(apply::COMMAND, &[Word::Str(name), Word::Bytes(EFFECT), Word::Bytes(&record)]);
 }
 

@@ -10,6 +10,8 @@
 
 use std::ffi::CStr;
 
+use smallvec::SmallVec;
+
 use super::{apply, stats, waiting};
 use crate::cache::{Content, Entry, Form, State};
 use crate::error::{Error, Result};
@@ -183,7 +185,7 @@ pub fn effect<'a>(
     record: &'a [u8],
     expiry: Millis,
     value: Option<Word<'a>>,
-) -> Vec<Word<'a>> {
+) -> SmallVec<[Word<'a>; 6]> {
     let event = Word::Bytes(EVENTS[happening as usize].to_bytes());
     [Word::Str(name), Word::Bytes(EFFECT), event, Word::Bytes(record), Word::Int(expiry)]
         .into_iter()

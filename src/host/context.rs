@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 
 use redis_module::raw;
+use smallvec::SmallVec;
 
 use super::{Key, KeyMut, OK, OwnedStr, Reply, Str};
 use crate::time::{Millis, NEVER};
@@ -31,7 +32,7 @@ pub enum Word<'a> {
 impl Word<'_> {
     /// Lends the words to `body` as the server's strings.
     pub(super) fn lend(words: &[Self], body: impl FnOnce(&[*mut raw::RedisModuleString])) {
-        let mut owned = Vec::with_capacity(words.len());
+        let mut owned = SmallVec::<[_; 8]>::with_capacity(words.len());
         let mut keep = |string: OwnedStr| {
             let pointer = string.raw();
             owned.push(string);
@@ -42,7 +43,7 @@ impl Word<'_> {
             Word::Bytes(bytes) => keep(OwnedStr::new(bytes)),
             Word::Int(number) => keep(OwnedStr::from_integer(number)),
         };
-        body(&words.iter().map(pointer).collect::<Vec<_>>());
+        body(&words.iter().map(pointer).collect::<SmallVec<[_; 8]>>());
     }
 }
 

@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::time::Millis;
-use crate::words;
+use crate::words::{self, Record};
 
 pub type Sequence = i64;
 type Name = Arc<[u8]>;
@@ -217,7 +217,7 @@ impl Clone for Queue {
 }
 
 impl Item {
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Record {
         let Some(claim) = self.claim else { return words::encode(&[self.since, self.sequence]) };
         words::encode(&[
             self.since,
