@@ -97,7 +97,7 @@ fn a_stored_queue_is_refused_or_delivers_every_item() {
             valid.claim(key.as_bytes(), 1000);
         }
     }
-    let records: Vec<_> = valid.iter().map(|(_, item)| item.encode()).collect();
+    let records: Vec<_> = valid.iter().map(|(_, item)| item.encode().to_vec()).collect();
     cases("queue records", 20_000, |mutator| {
         let records = mutator.parts(&records);
         let _case = Case(&records);
