@@ -51,6 +51,7 @@ groups:
 
       # The lowest point must rise, so a backlog that swells and drains does not count. One that
       # is level counts if no worker claims from it: its keys' writes pile up all the same.
+      # A replica holds the backlog too, and nobody ever claims from it.
       - alert: CacheWriteBehindBacklogGrowing
         expr: |
           sum without (key) (
@@ -60,6 +61,7 @@ groups:
           or (
             sum without (key) (min_over_time(redis_script_values{key="cache_wb_backlog"}[5m])) > 0
             unless sum without (key) (rate(redis_script_values{key="cache_wb_claimed"}[5m])) > 0
+            unless on (job, instance) redis_instance_info{role="slave"}
           )
         for: 10m
         labels:

@@ -128,6 +128,14 @@ tests:
         values: 500x30
       - series: redis_script_values{key="cache_wb_claimed",instance="level"}
         values: 0+900x30
+      - series: redis_script_values{key="cache_wb_backlog",instance="replica"}
+        values: 500x30
+      - series: redis_script_values{key="cache_wb_claimed",instance="replica"}
+        values: 0x30
+      - series: redis_instance_info{role="slave",instance="replica"}
+        values: 1x30
+      - series: redis_instance_info{role="master",instance="deserted"}
+        values: 1x30
       - series: redis_script_values{key="cache_wb_backlog",instance="waves"}
         values: 0+100x3 0+200x3 0+300x3 0+400x3 0+500x3 0+600x3 0+700x3 0+800x3
       - series: redis_script_values{key="cache_wb_claimed",instance="waves"}

@@ -122,4 +122,6 @@ def test_a_scrape_survives(trouble):
     ):
         metrics = response.read().decode()
     assert "\nredis_up 1\n" in metrics
+    replica = re.search(r'\nredis_instance_info.*role="slave"', metrics)
+    assert bool(replica) == (trouble == "replica")
     assert ('redis_script_values{key="cache_hit"} 0' in metrics) == (trouble != "no module")
