@@ -101,12 +101,16 @@ func (c Cache) read(ctx context.Context, key string) ([]any, error) {
 // load gives the token back however the loader ends, even by a panic.
 func (c Cache) load(ctx context.Context, key string, token any, ttl time.Duration,
 	loader func(context.Context) (string, error)) (string, error) {
+	unlock := []any{"CACHE.UNLOCK", key, token}
+	if err := ctx.Err(); err != nil { // It ended during the wait: no fault of the database.
+		c.giveBack(ctx, unlock)
+		return "", err
+	}
 	last := []any{"CACHE.UNLOCK", key, token, "FAILED"}
 	defer func() {
-		// The loader's outcome matters more to the caller than a fault in Redis.
-		err := c.Client.Do(context.WithoutCancel(ctx), last...).Err()
-		if err != nil && !errors.Is(err, redis.Nil) {
-			slog.WarnContext(ctx, "the lock will run out", "command", last[0], "error", err)
+		// After a fill's error, such as OOM, the lock and its place in a gate are still held.
+		if !c.giveBack(ctx, last) && last[0] != "CACHE.UNLOCK" {
+			c.giveBack(ctx, unlock)
 		}
 	}()
 	value, err := loader(ctx)
@@ -114,13 +118,23 @@ func (c Cache) load(ctx context.Context, key string, token any, ttl time.Duratio
 	case errors.Is(err, ErrNotFound):
 		last = []any{"CACHE.SETNULL", key, "TOKEN", token}
 	case errors.Is(err, context.Canceled): // The caller left: no fault of the database.
-		last = []any{"CACHE.UNLOCK", key, token}
+		last = unlock
 	case err == nil && c.Stale > 0:
 		last = []any{"CACHE.LOGICALSET", key, value, duration(ttl), "STALE", duration(c.Stale), "TOKEN", token}
 	case err == nil:
 		last = []any{"CACHE.SETJITTER", key, value, duration(ttl), "TOKEN", token}
 	}
 	return value, err
+}
+
+// giveBack only logs an error: the loader's outcome matters more to the caller than a fault in Redis.
+func (c Cache) giveBack(ctx context.Context, command []any) bool {
+	err := c.Client.Do(context.WithoutCancel(ctx), command...).Err()
+	if err != nil && !errors.Is(err, redis.Nil) {
+		slog.WarnContext(ctx, "could not give a token back", "command", command[0], "error", err)
+		return false
+	}
+	return true
 }
 
 func duration(d time.Duration) string {

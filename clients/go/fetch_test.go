@@ -156,6 +156,31 @@ func TestCancelledCallerUnlocksWithoutABackoff(t *testing.T) {
 	})
 }
 
+func TestFailedFillReturnsTheRowAndUnlocks(t *testing.T) {
+	onBoth(t, func(f fixture) {
+		f.expect(time.Hour, func(context.Context) (string, error) {
+			return "row", f.node().ConfigSet(ctx, "maxmemory", "1").Err()
+		}, "row", nil)
+		f.node().ConfigSet(ctx, "maxmemory", "0")
+		if f.Client.Exists(ctx, f.key).Val() != 0 {
+			f.Error("the key is still there")
+		}
+	})
+}
+
+func TestLockWonAfterTheDeadlineStartsNoBackoff(t *testing.T) {
+	onBoth(t, func(f fixture) {
+		token := f.Client.Do(ctx, "CACHE.GETLOCK", f.key).Val().([]any)[2]
+		late, cancel := context.WithTimeout(ctx, 0)
+		defer cancel()
+		_, err := f.load(late, f.key, token, time.Hour, giving("", late.Err()))
+		if !errors.Is(err, context.DeadlineExceeded) {
+			f.Error(err)
+		}
+		f.expect(time.Hour, giving("row", nil), "row", nil)
+	})
+}
+
 func TestWaitEndsAtMaxWait(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		f.MaxWait = 20 * time.Millisecond

@@ -81,6 +81,16 @@ for (const [name, client, nodes] of [
       );
     });
 
+    it("returns the row and unlocks when the fill fails", async (t) => {
+      const warn = t.mock.method(console, "warn", () => undefined);
+      const limit = (bytes: string) =>
+        Promise.all(nodes.map((node) => node.configSet("maxmemory", bytes)));
+      const key = randomUUID();
+      const row = await cache.fetch(key, 60, () => limit("1").then(() => "row"));
+      await limit("0");
+      assert.deepEqual([row, await client.exists(key), warn.mock.callCount()], ["row", 0, 1]);
+    });
+
     it("gives up waiting at maxWait", async () => {
       const [key, impatient] = [randomUUID(), new Cache(client, { maxWait: 0.02 })];
       await cache.fetch(key, 60, () =>

@@ -52,15 +52,19 @@ export class Cache {
       console.warn("serving a stale value: its refresh failed", error);
       return value;
     }
-    if (loaded === null) {
-      await this.#giveBack("CACHE.SETNULL", key, "TOKEN", token);
-    } else if (this.#stale) {
-      const window = ["STALE", `${this.#stale}s`];
-      await this.#giveBack("CACHE.LOGICALSET", key, loaded, `${ttl}s`, ...window, "TOKEN", token);
-    } else {
-      await this.#giveBack("CACHE.SETJITTER", key, loaded, `${ttl}s`, "TOKEN", token);
+    // After an error such as OOM, the lock and its place in a gate are still held.
+    if (!(await this.#fill(key, loaded, ttl, token))) {
+      await this.#giveBack("CACHE.UNLOCK", key, token);
     }
     return loaded;
+  }
+
+  #fill(key: string, value: string | null, ttl: number, token: string): Promise<boolean> {
+    if (value === null) return this.#giveBack("CACHE.SETNULL", key, "TOKEN", token);
+    const args = [value, `${ttl}s`, "TOKEN", token];
+    return this.#stale
+      ? this.#giveBack("CACHE.LOGICALSET", key, ...args, "STALE", `${this.#stale}s`)
+      : this.#giveBack("CACHE.SETJITTER", key, ...args);
   }
 
   // All callers share one connection. WAIT would park it, and the awaited fill behind it, so a
@@ -78,11 +82,13 @@ export class Cache {
   }
 
   // The loader's outcome matters more to the caller than a fault in Redis.
-  async #giveBack(command: string, key: string, ...args: string[]): Promise<void> {
+  async #giveBack(command: string, key: string, ...args: string[]): Promise<boolean> {
     try {
       await this.#call(command, key, ...args);
+      return true;
     } catch (error) {
-      console.warn(`${command} failed: the lock will run out`, error);
+      console.warn(`${command} failed`, error);
+      return false;
     }
   }
 

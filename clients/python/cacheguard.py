@@ -52,15 +52,20 @@ class Cache:
                 raise
             log.exception("serving a stale value: its refresh failed")
             return value
+        except BaseException:  # The caller was interrupted: no fault of the database.
+            self._give_back("CACHE.UNLOCK", key, token)
+            raise
+        fill: tuple[str | bytes, ...]
         if loaded is None:
-            self._give_back("CACHE.SETNULL", key, "TOKEN", token)
+            fill = ("CACHE.SETNULL", key)
         elif self._stale:
             window = ("STALE", _duration(self._stale))
-            self._give_back(
-                "CACHE.LOGICALSET", key, loaded, _duration(ttl), *window, "TOKEN", token
-            )
+            fill = ("CACHE.LOGICALSET", key, loaded, _duration(ttl), *window)
         else:
-            self._give_back("CACHE.SETJITTER", key, loaded, _duration(ttl), "TOKEN", token)
+            fill = ("CACHE.SETJITTER", key, loaded, _duration(ttl))
+        if not self._give_back(*fill, "TOKEN", token):
+            # After an error such as OOM, the lock and its place in a gate are still held.
+            self._give_back("CACHE.UNLOCK", key, token)
         return loaded
 
     def _read(self, key: str) -> tuple[bytes | None, bytes | None]:
@@ -86,12 +91,14 @@ class Cache:
             raise ShedError(ms / 1000)
         return value, token
 
-    def _give_back(self, *command: str | bytes) -> None:
+    def _give_back(self, *command: str | bytes) -> bool:
         """The loader's outcome matters more to the caller than a fault in Redis."""
         try:
             self._call(*command)
         except RedisError:
-            log.exception("%s failed: the lock will run out", command[0])
+            log.exception("%s failed", command[0])
+            return False
+        return True
 
 
 def _duration(seconds: float) -> str:

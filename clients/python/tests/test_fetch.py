@@ -1,3 +1,4 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -102,9 +103,18 @@ def test_a_bad_ttl_takes_no_lock(server, key):
     assert not server.exists(key)
 
 
-def test_a_row_is_returned_although_its_fill_fails(key, caplog):
-    with servers.standalone() as port, redis.Redis(HOST, port) as client:
+def test_an_interrupted_caller_unlocks_without_a_backoff(server, key):
+    with pytest.raises(SystemExit):
+        Cache(server).fetch(key, 60, sys.exit)
+    assert not server.exists(key)
+
+
+def test_a_failed_fill_returns_the_row_and_frees_the_lock_and_the_gate(key, caplog):
+    gate = 'cache.gates "* concurrency=1"'
+    with servers.standalone(gate) as port, redis.Redis(HOST, port) as client:
         row = Cache(client).fetch(key, 60, lambda: client.config_set("maxmemory", 1) and b"row")
+        client.config_set("maxmemory", 0)
+        assert Cache(client, max_wait=0).fetch(key, 60, lambda: b"again") == b"again"
     assert row == b"row"
     assert "CACHE.SETJITTER failed" in caplog.text
 

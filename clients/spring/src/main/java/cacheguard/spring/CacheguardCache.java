@@ -116,14 +116,24 @@ final class CacheguardCache implements Cache {
       Key key, Answer lock, Supplier<CompletableFuture<T>> loader) {
     return completedFuture(loader)
         .thenCompose(Supplier::get)
-        .thenCompose(
-            value ->
-                quietly(store.write(key, value, "TOKEN", lock.token())).thenApply(done -> value))
+        .thenCompose(value -> fill(key, lock, value).thenApply(done -> value))
         .exceptionallyComposeAsync(
             error -> {
               Throwable cause = error instanceof CompletionException ? error.getCause() : error;
               return release(key, lock, store.policy().isFailure(cause))
                   .thenCompose(done -> failedFuture(cause));
+            },
+            executor);
+  }
+
+  /** After an error such as OOM, the lock and its place in a gate are still held. */
+  private CompletableFuture<?> fill(Key key, Answer lock, Object value) {
+    return store
+        .write(key, value, "TOKEN", lock.token())
+        .exceptionallyComposeAsync(
+            error -> {
+              LOG.warn("Cache '" + getName() + "' could not store a value", error);
+              return release(key, lock, false).thenApply(done -> false);
             },
             executor);
   }

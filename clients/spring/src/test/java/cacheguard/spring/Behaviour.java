@@ -164,6 +164,20 @@ abstract class Behaviour extends TwoInstances {
   }
 
   @Test
+  void failedFillReturnsTheRowAndUnlocks() throws Exception {
+    SlowQuery query = new SlowQuery();
+    Future<Object> caller = during(query, () -> one.product(id, query));
+    nodes.forEach(node -> node.configSet("maxmemory", "1"));
+    try {
+      query.result.complete("row");
+      assertThat(caller.get()).isEqualTo("row");
+    } finally {
+      nodes.forEach(node -> node.configSet("maxmemory", "0"));
+    }
+    assertThat(redis.exists("products::" + id)).isZero();
+  }
+
+  @Test
   void waitEndsAtMaxWait() throws Exception {
     SlowQuery query = new SlowQuery();
     Future<Object> caller = during(query, () -> one.impatient(id, query));
