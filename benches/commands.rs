@@ -72,11 +72,13 @@ fn compare(
         (on_keys("CACHE.LOGICALGET entry:#"), hit),
         (on_keys("GET string:#"), "v*"),
         (on_keys(&format!("EVALSHA {lua} 2 string:# lock:# {LUA_TOKEN} 3000")), "v*"),
+        (on_keys("CACHE.GETLOCK string:# 3s WAIT 1s"), hit),
     ];
-    let [getlock, logical, get, script] =
+    let [getlock, logical, get, script, waiting] =
         alternate(rounds, |side| rig.each(&reads[side].0, DEPTH, reads[side].1));
     show("GETLOCK hit, pipelined", "GET", [getlock, get], AtMost(1.35));
     show("LOGICALGET hit, pipelined", "GET", [logical, get], AtMost(1.35));
+    show("GETLOCK 3s WAIT 1s hit, pipelined", "GET", [waiting, get], AtMost(1.35));
     show("GETLOCK hit, pipelined", "Lua", [getlock, script], Faster(3.5));
     show("LOGICALGET hit, pipelined", "Lua", [logical, script], Faster(3.5));
 
@@ -119,7 +121,7 @@ pub fn miss_then_fill(rig: &mut Rig, rounds: usize, count: usize, value: &str) -
                 };
                 if side == 0 {
                     let answers = rig.drive(
-                        &wave(&|n| format!("CACHE.GETLOCK k:{n}")),
+                        &wave(&|n| format!("CACHE.GETLOCK k:{n} 1h")),
                         DEPTH,
                         "[miss nil <token>]",
                     );
@@ -132,7 +134,7 @@ pub fn miss_then_fill(rig: &mut Rig, rounds: usize, count: usize, value: &str) -
                     rig.drive(&fills, DEPTH, "3*");
                 } else {
                     rig.drive(
-                        &wave(&|n| format!("EVALSHA {lock} 2 k:{n} lock:{n} {LUA_TOKEN} 3000")),
+                        &wave(&|n| format!("EVALSHA {lock} 2 k:{n} lock:{n} {LUA_TOKEN} 3600000")),
                         DEPTH,
                         "1",
                     );

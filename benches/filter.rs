@@ -6,7 +6,7 @@ use crate::commands::DEPTH;
 use crate::report::Target::Faster;
 use crate::report::{self, Report};
 use crate::rig::{Rig, alternate, lines};
-use crate::support::Server;
+use crate::support::{Reply, Server};
 
 const PREFIXES: [&str; 2] = ["CACHE.BF", "BF"];
 const ROUNDS: usize = 9;
@@ -80,8 +80,12 @@ fn batches(rig: &mut Rig, side: usize, verb: &str, next: &mut usize, count: usiz
     let hundred = |first| (first..first + 100).map(|n| format!(" user:{n}")).collect::<String>();
     let commands =
         lines(count / 100, |n| format!("{prefix}.{verb} {prefix}{}", hundred(first + n * 100)));
-    rig.command_time(&format!("{prefix}.{verb}"), |rig| drop(rig.drive(&commands, 1, "[*]")))
-        / count as f64
+    let mut replies = vec![];
+    let time = rig
+        .command_time(&format!("{prefix}.{verb}"), |rig| replies = rig.drive(&commands, 1, "[*"));
+    let ones = replies.iter().flat_map(Reply::items).map(Reply::int).sum::<i64>() as usize;
+    assert!(ones < count / 50 || ones > count - count / 50, "{ones} of {count} answered 1");
+    time / count as f64
 }
 
 /// Server CPU for each of the next `count` items, pipelined. One is too quick for the server's timer.

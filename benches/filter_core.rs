@@ -5,13 +5,15 @@ use std::ops::Range;
 use std::time::Instant;
 
 use cacheguard::bloom::{Chain, Filter, Spec, Unlimited};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::report::{self, Report, figure};
 use crate::rig::alternate;
 
 type Item = [u8; 16];
 
-/// Each is given items a hundred at a time. Only ours has a way to make use of that.
+/// Each is given items a hundred at a time, which only ours can make use of, and also singly.
+/// `fastbloom` gets XXH3 in place of its slower default; `bloomfilter` allows no other hash.
 enum Contender {
     Ours(Filter),
     Fastbloom(fastbloom::BloomFilter),
@@ -22,7 +24,9 @@ impl Contender {
     fn add(&mut self, items: &[Item]) -> usize {
         match self {
             Self::Ours(filter) => filter.add(items, |new| _ = black_box(new)).0,
-            Self::Fastbloom(filter) => items.iter().filter(|item| filter.insert(item)).count(),
+            Self::Fastbloom(filter) => {
+                items.iter().filter(|item| filter.insert_hash(xxh3_64(*item))).count()
+            }
             Self::Bloomfilter(filter) => {
                 items.iter().filter(|item| filter.check_and_set(item)).count()
             }
@@ -45,7 +49,9 @@ impl Contender {
             Self::Ours(filter) => {
                 items.iter().filter(|item| filter.serving().contains(*item)).count()
             }
-            Self::Fastbloom(filter) => items.iter().filter(|item| filter.contains(item)).count(),
+            Self::Fastbloom(filter) => {
+                items.iter().filter(|item| filter.contains_hash(xxh3_64(*item))).count()
+            }
             Self::Bloomfilter(filter) => items.iter().filter(|item| filter.check(item)).count(),
         }
     }
@@ -79,6 +85,7 @@ pub fn run(_: &mut Report) {
         "Add",
         "Present",
         "Absent",
+        "Add, singly",
         "Present, singly",
     ];
     report::heading("The filter's core, ns for each 16-byte item", &columns);
@@ -101,10 +108,15 @@ pub fn run(_: &mut Report) {
             ),
             Contender::Bloomfilter(bloomfilter::Bloom::new_for_fp_rate(capacity, rate).unwrap()),
         ];
-        let (step, mut added) = (capacity / (ROUNDS + 1), [0; 3]);
-        let add: [f64; 3] = alternate(ROUNDS, |side| {
-            added[side] += step;
-            over(added[side] - step..added[side], |items| filters[side].add(items)).0
+        let (step, mut added) = (capacity / (2 * (ROUNDS + 1)), [0; 3]);
+        let [add, add_singly]: [[f64; 3]; 2] = [100, 1].map(|batch| {
+            alternate(ROUNDS, |side| {
+                added[side] += step;
+                over(added[side] - step..added[side], |items| {
+                    items.chunks(batch).map(|items| filters[side].add(items)).sum()
+                })
+                .0
+            })
         });
         let look = |numbers: Range<usize>, find: fn(&Contender, &[Item]) -> usize| -> [f64; 3] {
             alternate(ROUNDS, |side| {
@@ -116,6 +128,7 @@ pub fn run(_: &mut Report) {
             add,
             look(present.clone(), Contender::find),
             look(capacity..capacity + PROBES, Contender::find),
+            add_singly,
             look(present, Contender::find_singly),
         ];
         for (side, filter) in filters.iter().enumerate() {
@@ -126,7 +139,7 @@ pub fn run(_: &mut Report) {
                 format!("{:.2}%", error_rate(filter) * 100.0),
                 figure(bits as f64 / capacity as f64),
             ];
-            report::row(&[facts, times.map(|time| figure(time[side]))].concat());
+            report::row(&[&facts[..], &times.map(|time| figure(time[side]))].concat());
         }
     }
 }

@@ -44,12 +44,8 @@ impl Rig {
                 replies.extend(batch.iter().map(|_| client.receive()));
             }
         }
-        assert!(!replies.iter().any(|reply| matches!(reply, Reply::Error(_))), "{}", replies[0]);
-        assert!(
-            replies[0].matches(expected) && replies[replies.len() - 1].matches(expected),
-            "{}",
-            replies[0]
-        );
+        let wrong = |reply: &&Reply| matches!(reply, Reply::Error(_)) || !reply.matches(expected);
+        assert_eq!(replies.iter().find(wrong), None, "expected {expected}");
         replies
     }
 

@@ -10,7 +10,7 @@ use crate::support::Server;
 const MILLION: usize = 1_000_000;
 
 pub fn run(_: &mut Report) {
-    let config = "slowlog-log-slower-than 20\nslowlog-max-len 1000000\nmaxclients 11000";
+    let config = "slowlog-log-slower-than 20\nslowlog-max-len 1000000\nmaxclients 11000\nlazyfree-lazy-user-del no";
     let mut rig = Rig::new(Server::with(config));
     report::heading("Longest stall, ms", &["During", "Stall"]);
     timers(&mut rig);
@@ -30,12 +30,12 @@ fn slowest(rig: &mut Rig, what: &str, work: impl FnOnce(&mut Rig)) {
     ]);
 }
 
-/// The longest that a bystander waits for a reply, until the gauge in it is zero.
+/// The longest that a bystander waits for a `PING` or for `question`, until that answers `done`.
 fn bystander(rig: &mut Rig, what: &str, question: &str, done: &str) {
     let mut longest: f64 = 0.0;
-    loop {
+    for line in std::iter::repeat_n("PING", 1000).chain([question]).cycle() {
         let start = Instant::now();
-        let reply = rig.control.call(question);
+        let reply = rig.control.call(line);
         longest = longest.max(start.elapsed().as_secs_f64() * 1e3);
         if reply.matches(done) {
             return report::row(&[what, &figure(longest)]);
@@ -62,7 +62,9 @@ fn timers(rig: &mut Rig) {
     slowest(rig, "GETLOCK, up to a million locks behind a gate", |rig| {
         rig.drive(&lines(MILLION, |n| format!("CACHE.GETLOCK k:{n} 10s")), DEPTH, "[miss*");
     });
-    bystander(rig, "Those million locks running out", "CACHE.GATES", "* in-flight 0 *");
+    // Sleeping past their end has all of them run out together.
+    rig.control.call("DEBUG SLEEP 10");
+    bystander(rig, "Those million locks, run out at once", "CACHE.GATES", "* in-flight 0 *");
     rig.control.configure("cache.gates", "");
     rig.control.call("FLUSHALL SYNC");
 
@@ -70,8 +72,7 @@ fn timers(rig: &mut Rig) {
     let mut waiters: Vec<_> = (0..10_000).map(|_| rig.server.client()).collect();
     waiters.iter_mut().for_each(|waiter| waiter.send("CACHE.GETLOCK hot WAIT 1h"));
     rig.control.wait_for_stat("cache_waiters", 10_000);
-    rig.control.send(&format!("SET hot {}", "v".repeat(100)));
-    rig.control.receive();
+    rig.server.client().send(&format!("SET hot {}", "v".repeat(100)));
     bystander(rig, "A fill for 10,000 waiters", "INFO clients", "*blocked_clients:0\r*");
     waiters.iter_mut().for_each(|waiter| _ = waiter.expect_reply("[hit v* nil]"));
 }

@@ -2,7 +2,7 @@
 
 use crate::support::cluster::{Cluster, routed};
 use crate::support::scenes::{
-    InFlight, assert_in_step, atomically, every_command, let_pass, race_a_repeat,
+    InFlight, assert_in_step, atomically, every_command, let_pass, race_a_held_repeat,
 };
 use crate::support::{Server, wait_until};
 
@@ -66,7 +66,7 @@ fn a_killed_primarys_work_goes_on_at_its_replica() {
     let mut doomed = cluster.primary(0).client();
     let work = InFlight::begin(&mut doomed, &tag);
     let waiters = work.park(cluster.primary(0));
-    race_a_repeat(&mut doomed, &format!("{tag}raced"), "1s");
+    race_a_held_repeat(&mut doomed, &format!("{tag}raced"));
     cluster.sync();
 
     cluster.kill_primary(0);
@@ -75,7 +75,7 @@ fn a_killed_primarys_work_goes_on_at_its_replica() {
     }
     let mut heir = cluster.primary(0).client();
     heir.eventually(&format!("EXISTS {tag}raced"), "0");
-    assert_eq!(heir.stat("cache_repeats_pending"), 1);
+    assert_eq!((heir.stat("cache_repeats_fired"), heir.stat("cache_repeats_pending")), (1, 1));
     let mut client = cluster.client();
     let mut waiter = cluster.primary(0).park(&format!("CACHE.GETLOCK {tag}locked WAIT 1h"));
     work.finish(

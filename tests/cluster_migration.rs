@@ -73,13 +73,16 @@ fn a_repeat_stays_on_its_node_and_writes_nothing_to_a_slot_that_has_gone() {
         &mut source,
         [
             format!("CACHE.INVALIDATE {tag}moves STALE 1h AGAIN 1ms"),
+            // This one falls due after the slot has been handed over.
+            format!("CACHE.INVALIDATE {tag}moves STALE 1h AGAIN 3s"),
             format!("SET {tag}moves old"),
             format!("MIGRATE 127.0.0.1 {port} {tag}moves 0 60000"),
         ],
     );
     race_a_repeat(&mut source, &format!("{tag}stays"), "1ms");
-    source.wait_for_stat("cache_repeats_fired", 2);
+    source.eventually(&format!("EXISTS {tag}stays"), "-ASK *");
     cluster.finish_migration(slot, 0, 1);
+    source.wait_for_stat("cache_repeats_fired", 3);
     let moved_and_deleted = "[[hit old nil] [miss nil nil]]";
     cluster
         .primary(1)
@@ -117,6 +120,8 @@ fn work_follows_a_slot_that_moves_atomically() {
     let token = &promoted.expect_reply("[miss nil <token>]")[2];
     race_a_repeat(&mut source, &format!("{tag}raced"), "1ms");
     source.wait_for_stat("cache_repeats_fired", 1);
+    // This one falls due after the slot has been handed over.
+    race_a_repeat(&mut source, &format!("{tag}late"), "10s");
     signal(cluster.primary(1), "CONT");
 
     expect_tryagain(waiters);
@@ -126,5 +131,7 @@ fn work_follows_a_slot_that_moves_atomically() {
     target.expect(&format!("CACHE.RENEW {tag}passed {token} 1h"), "1");
     in_snapshot.finish(|line| target.call(line));
     in_stream.finish(|line| target.call(line));
+    source.wait_for_stat("cache_repeats_fired", 2);
+    target.eventually(&format!("EXISTS {tag}late"), "0");
     assert_given_away(&cluster, slot);
 }

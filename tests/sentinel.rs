@@ -1,7 +1,7 @@
 //! Failovers by a real Sentinel.
 
 use crate::support::Server;
-use crate::support::scenes::{InFlight, assert_in_step, race_a_repeat};
+use crate::support::scenes::{InFlight, assert_in_step, race_a_held_repeat};
 use crate::support::sentinel::Sentinel;
 
 #[test]
@@ -12,7 +12,7 @@ fn a_killed_primarys_work_goes_on_where_sentinel_points() {
     let mut c = sentinel.follow_to(&primary);
     let work = InFlight::begin(&mut c, "");
     let waiters = work.park(&primary);
-    race_a_repeat(&mut c, "raced", "1s");
+    race_a_held_repeat(&mut c, "raced");
     primary.sync(&replica);
 
     primary.kill();
@@ -25,7 +25,7 @@ fn a_killed_primarys_work_goes_on_where_sentinel_points() {
     work.finish(|line| c.call(line));
     waiter.expect_reply("[hit row nil]");
     c.eventually("EXISTS raced", "0");
-    assert_eq!(c.stat("cache_repeats_pending"), 1);
+    assert_eq!((c.stat("cache_repeats_fired"), c.stat("cache_repeats_pending")), (1, 1));
 }
 
 #[test]

@@ -153,3 +153,30 @@ fn waiters_belong_to_their_database() {
     c.all(["CACHE.SETJITTER k zero 60", "SELECT 3", "SET k three"]);
     waiter.expect_reply("[hit three nil]");
 }
+
+#[test]
+fn a_write_pause_holds_a_locking_read_even_on_a_hit_but_not_cache_get() {
+    let server = Server::start();
+    let mut c = server.client();
+    c.all(["SET k v", "CLIENT PAUSE 600000 WRITE"]);
+    let mut held = server.park("CACHE.GETLOCK k");
+    c.expect("CACHE.GET k", "[hit v nil]");
+    c.call("CLIENT UNPAUSE");
+    held.expect_reply("[hit v nil]");
+}
+
+#[test]
+fn a_waiter_is_promoted_even_while_the_server_refuses_clients_writes() {
+    let server = Server::start();
+    let mut c = server.client();
+    let token = c.lock("CACHE.GETLOCK k 1h");
+    let mut waiter = server.park("CACHE.GETLOCK k WAIT 1h");
+    c.all([
+        "MULTI",
+        &format!("CACHE.UNLOCK k {token}"),
+        "CONFIG SET min-replicas-to-write 1",
+        "EXEC",
+    ]);
+    let token = &waiter.expect_reply("[miss nil <token>]")[2];
+    waiter.expect(&format!("CACHE.SETJITTER k v 60 TOKEN {token}"), "-NOREPLICAS *");
+}

@@ -68,7 +68,8 @@ pub fn sweep(wall_clock: Millis) -> Millis {
     let left = with_gates(|gates, now| {
         Some(gates.sweep(now)).filter(|&next| next != NEVER).map(|next| next - now)
     });
-    left.flatten().map_or(NEVER, |left| wall_clock + left + SWEEP_DELAY)
+    left.flatten()
+        .map_or(NEVER, |left| if left > 0 { wall_clock + left + SWEEP_DELAY } else { wall_clock })
 }
 
 pub fn tripped() -> usize {

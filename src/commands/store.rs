@@ -89,7 +89,6 @@ pub fn update<'v>(
     name: &Str,
     decide: impl FnOnce(&Key) -> Result<Option<Change<'v>>>,
 ) -> Result<bool> {
-    let db = ctx.db();
     let mut key = ctx.write(name);
     let Some(Change { state, value: given, happening }) = decide(&key)? else { return Ok(false) };
     let expiry = state.ends_at();
@@ -121,7 +120,7 @@ pub fn update<'v>(
             let record = entry.encode();
             put_entry(&mut key, entry, given, expiry)?;
             drop(key);
-            waiting::wake(db, name);
+            waiting::wake(ctx.db(), name);
             ctx.replicate(
                 apply::COMMAND,
                 &effect(name, happening, &record, expiry, given.map(Word::Str)),

@@ -20,6 +20,8 @@ use rate::Bucket;
 /// been lowered under a flood, the time given is too early.
 const LOOK_AHEAD: usize = 64;
 
+const SWEEP_BUDGET: usize = 4096;
+
 /// Names one load: the holder's half of its token.
 pub type LoadId = u64;
 
@@ -74,10 +76,13 @@ impl Gate {
         !self.breaker.is_closed()
     }
 
-    /// Fails the loads whose lock has ended without a word.
+    /// Fails the loads whose lock has ended without a word. If very many end together, the rest
+    /// are left for the next sweep: they are judged as of their own end, and hold nobody back.
     fn sweep(&mut self, now: Millis) {
-        while let Some(&(ends_at, id)) = self.endings.first().filter(|(ends_at, _)| *ends_at <= now)
-        {
+        for _ in 0..SWEEP_BUDGET {
+            let Some(&(ends_at, id)) = self.endings.first().filter(|ending| ending.0 <= now) else {
+                return;
+            };
             self.end(id, Outcome::Failed, ends_at);
         }
     }

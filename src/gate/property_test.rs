@@ -134,3 +134,13 @@ fn a_refusal_looks_at_few_loads_however_many_are_in_flight() {
     gates.configure(parse(b"* concurrency=5 trip=50% min-loads=1000").unwrap());
     assert_eq!(gates.admit(b"k", 10_000, NEVER, START), Err(1 + LOOK_AHEAD as Millis));
 }
+
+#[test]
+fn loads_that_end_together_are_swept_in_slices_and_hold_nobody_back() {
+    let mut gates = gates("* concurrency=20000");
+    (0..20_000).for_each(|id| gates.admit(b"k", id, START + 10, START).unwrap());
+    assert_eq!(gates.admit(b"k", 20_000, START + 20, START + 10), Ok(()));
+    assert_eq!(gates.0[0].in_flight(), 20_001 - SWEEP_BUDGET);
+    while gates.sweep(START + 10) <= START + 10 {}
+    assert_eq!((gates.0[0].in_flight(), gates.0[0].failed), (1, 20_000));
+}

@@ -121,8 +121,10 @@ impl KeyMut<'_> {
 
     /// As [`Key::expect`].
     pub fn expect_mut<T: Native>(&mut self) -> Result<Option<&mut Packed<T>>> {
-        self.expect::<T>()?;
-        Ok(self.native_mut())
+        if self.kind() == Kind::Missing {
+            return Ok(None);
+        }
+        self.native_mut().map(Some).ok_or_else(Error::wrong_type)
     }
 
     /// Replaces whatever the key holds, and its expiry.

@@ -4,14 +4,16 @@
 
 mod client;
 pub mod cluster;
+mod ports;
 mod reply;
 pub mod scenes;
 pub mod sentinel;
 mod server;
 
 pub use client::Client;
+pub use ports::free_port;
 pub use reply::Reply;
-pub use server::{Server, free_port, module_path, server_binary};
+pub use server::{Server, module_path, server_binary};
 
 use std::time::{Duration, Instant};
 

@@ -72,6 +72,7 @@ fn glob(pattern: &[u8], text: &[u8]) -> bool {
     }
     match pattern {
         [] => text.is_empty(),
+        [b'*'] => true,
         [b'*', rest @ ..] => (0..=text.len()).any(|skip| glob(rest, &text[skip..])),
         [first, rest @ ..] => text.first() == Some(first) && glob(rest, &text[1..]),
     }

@@ -136,3 +136,9 @@ impl InFlight {
 pub fn race_a_repeat(c: &mut Client, key: &str, delay: &str) {
     atomically(c, [format!("CACHE.INVALIDATE {key} AGAIN {delay}"), format!("SET {key} old")]);
 }
+
+/// As [`race_a_repeat`], with the repeat due at once and held back by a write pause.
+pub fn race_a_held_repeat(c: &mut Client, key: &str) {
+    let invalidate = format!("CACHE.INVALIDATE {key} AGAIN 1ms");
+    atomically(c, [invalidate, format!("SET {key} old"), "CLIENT PAUSE 600000 WRITE".into()]);
+}

@@ -16,16 +16,14 @@ pub struct Sentinel {
 impl Sentinel {
     /// Returns once it knows `primary` and its replica. It suspects nobody until [`Self::hurry`].
     pub fn watch(primary: &Server) -> Self {
-        let sentinel = std::iter::repeat_with(|| Self::try_start(primary)).take(5).flatten().next();
-        let sentinel = sentinel.expect("starting a sentinel");
+        let sentinel = Self::start(primary);
         let mut c = sentinel.client();
         c.expect("SENTINEL DEBUG info-period 100 publish-period 100", "OK");
         c.eventually("SENTINEL REPLICAS cache", "* flags slave * master-link-status ok *");
         sentinel
     }
 
-    /// Fails if another process took the port first.
-    fn try_start(primary: &Server) -> Option<Self> {
+    fn start(primary: &Server) -> Self {
         let (port, dir) = (free_port(), tempfile::tempdir().unwrap());
         let config = format!(
             "bind 127.0.0.1\nport {port}\nlogfile sentinel.log\n\
@@ -37,13 +35,9 @@ impl Sentinel {
         fs::write(&path, config).unwrap();
         let process =
             Command::new(server_binary()).arg(path).arg("--sentinel").current_dir(&dir).spawn();
-        let mut sentinel = Self { port, process: process.unwrap(), dir };
-        let mut watching = false;
-        wait_until("the sentinel starts or exits", || {
-            watching = sentinel.log().contains("+monitor");
-            watching || sentinel.process.try_wait().unwrap().is_some()
-        });
-        watching.then_some(sentinel)
+        let sentinel = Self { port, process: process.unwrap(), dir };
+        wait_until("the sentinel starts", || sentinel.log().contains("+monitor"));
+        sentinel
     }
 
     fn log(&self) -> String {

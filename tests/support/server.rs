@@ -1,13 +1,12 @@
 //! A real server process on a free loopback port, ended when its handle is dropped.
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
 use tempfile::TempDir;
 
-use super::{Client, wait_until};
+use super::{Client, free_port, wait_until};
 
 /// `REDIS_SERVER`, or the `redis-server` on the path.
 pub fn server_binary() -> PathBuf {
@@ -21,10 +20,6 @@ pub fn module_path() -> PathBuf {
         env::current_exe().unwrap().parent().unwrap().join(name)
     });
     path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", path.display()))
-}
-
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 pub struct Server {
@@ -77,21 +72,9 @@ impl Server {
 
     /// Starts the process and waits until it serves. If it exits instead, returns its log.
     pub fn try_launch(&mut self) -> Result<(), String> {
-        let first_launch = self.log().is_empty();
-        loop {
-            self.spawn();
-            wait_until("the server starts or exits", || self.exited() || self.serving());
-            if !self.exited() {
-                return Ok(());
-            }
-            let log = self.log();
-            if !(first_launch && log.contains("Address already in use")) {
-                return Err(log);
-            }
-            // Another process took the port between `free_port` and now.
-            fs::remove_file(self.dir().join("server.log")).unwrap();
-            self.port = free_port();
-        }
+        self.spawn();
+        wait_until("the server starts or exits", || self.exited() || self.serving());
+        if self.exited() { Err(self.log()) } else { Ok(()) }
     }
 
     fn spawn(&mut self) {
