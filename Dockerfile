@@ -2,6 +2,8 @@
 #
 #   docker build -t cacheguard .
 #   docker run --rm -p 127.0.0.1:6379:6379 cacheguard
+#
+# It uses the shipped redis.conf: 1 GB of memory, and nothing kept on disk.
 
 # Both stages are the same Debian release, so the library matches the server's C library.
 FROM rust:1-bookworm AS build

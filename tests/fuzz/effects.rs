@@ -77,9 +77,7 @@ fn an_effect_is_applied_or_changes_nothing() {
         assert!(!refused);
         let (after, refused) =
             replay(&server, &mut client, &[earlier, std::slice::from_ref(&effect)].concat());
-        // A known fault: a refused effect on a queue may have created it, or be applied in part.
-        let exempt = effect[2] == b"queue.1";
-        assert!(!refused || exempt || after == before, "a refused effect changed something");
+        assert!(!refused || after == before, "a refused effect changed something");
         exercise(&mut client, str::from_utf8(&effect[1]).unwrap());
         check_log(&server);
         !refused

@@ -126,14 +126,22 @@ pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
         key.set_native(Stored::new(last.integer().and_then(Queue::after).ok_or_else(damaged)?));
         return Ok(());
     }
-    let operation = Stored::open_or_create(&mut key)?
-        .change(|queue| replay(queue, word.bytes(), args))
-        .ok_or_else(damaged)?;
+    let replay = |queue: &mut Queue| replay(queue, word.bytes(), args).ok_or_else(damaged);
+    let operation = match key.expect_mut::<Stored>()? {
+        Some(stored) => stored.change(replay)?,
+        None => {
+            let mut queue = Queue::default();
+            let operation = replay(&mut queue)?;
+            key.set_native(Stored::new(queue));
+            operation
+        }
+    };
     drop(key);
     ctx.changed(name, Class::Module, operation.names().1);
     Ok(())
 }
 
+/// A damaged effect gives `None`, and changes nothing.
 fn replay(queue: &mut Queue, word: &[u8], args: Argv) -> Option<Operation> {
     match (word, args) {
         (b"write", [key, value, sequence]) => {
@@ -144,12 +152,14 @@ fn replay(queue: &mut Queue, word: &[u8], args: Argv) -> Option<Operation> {
         }
         (b"claim", [until, keys @ ..]) => {
             let until = until.integer().filter(|&until| until >= 0)?;
-            keys.iter()
-                .all(|key| queue.claim(key.bytes(), until).is_some())
-                .then_some(Operation::Claim)
+            keys.iter().try_for_each(|key| queue.get(key.bytes()).map(drop))?;
+            keys.iter().for_each(|key| _ = queue.claim(key.bytes(), until));
+            Some(Operation::Claim)
         }
         (b"ack", pairs) => {
-            for [key, sequence] in pairs.as_chunks().0 {
+            let (pairs, []) = pairs.as_chunks() else { return None };
+            pairs.iter().try_for_each(|[_, sequence]| sequence.integer().map(drop))?;
+            for [key, sequence] in pairs {
                 queue.ack(key.bytes(), sequence.integer()?);
             }
             Some(Operation::Ack)
