@@ -24,7 +24,7 @@ const LUA_TOKEN: &str = "0123456789abcdef0123456789abcdef";
 pub fn time(report: &mut Report) {
     let mut rig = Rig::new(Server::start());
     report::comparisons(&format!("Server CPU, ns for each operation, on {}", rig.version()));
-    compare(&mut rig, 15, 160_000, |work, peer, costs, target| {
+    compare(&mut rig, 51, 32_000, |work, peer, costs, target| {
         report.headline(work, peer, costs, target)
     });
 }
@@ -98,7 +98,23 @@ fn compare(
 
     let writes = [(on_keys(&format!("CACHE.SETJITTER string:# {value} 3600")), "3*"), (set, "OK")];
     let costs = alternate(rounds, |side| rig.each(&writes[side].0, DEPTH, writes[side].1));
-    show("SETJITTER", "SET EX", costs, AtMost(1.3));
+    show("SETJITTER over a string", "SET EX", costs, AtMost(1.3));
+
+    let writes = writes.map(|(lines, expected)| {
+        (
+            lines
+                .iter()
+                .enumerate()
+                .map(|(n, line)| line.replacen(':', &format!(":{n}:"), 1))
+                .collect::<Vec<_>>(),
+            expected,
+        )
+    });
+    let costs = alternate(rounds, |side| {
+        rig.control.call("FLUSHALL SYNC");
+        rig.each(&writes[side].0, DEPTH, writes[side].1)
+    });
+    show("SETJITTER of a new key", "SET EX", costs, AtMost(1.3));
 
     show("Miss, then fill", "Lua", miss_then_fill(rig, rounds, count / 4, &value), Faster(2.5));
 }

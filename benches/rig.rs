@@ -37,9 +37,12 @@ impl Rig {
     pub fn drive(&mut self, commands: &[String], depth: usize, expected: &str) -> Vec<Reply> {
         let mut replies = Vec::with_capacity(commands.len());
         for wave in commands.chunks(depth * CONNECTIONS) {
-            for (client, batch) in self.connections.iter_mut().zip(wave.chunks(depth)) {
-                client.send_all(batch);
-            }
+            // Packed beforehand, or the server would sleep and be woken between any two batches.
+            let packed: Vec<_> = wave.chunks(depth).map(Client::pack_all).collect();
+            self.connections
+                .iter_mut()
+                .zip(&packed)
+                .for_each(|(client, batch)| client.write(batch));
             for (client, batch) in self.connections.iter_mut().zip(wave.chunks(depth)) {
                 replies.extend(batch.iter().map(|_| client.receive()));
             }

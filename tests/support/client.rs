@@ -29,20 +29,13 @@ impl Client {
         self.write(&pack(line.split_whitespace()));
     }
 
-    /// Sends several commands in one write, without reading their replies.
-    #[track_caller]
-    pub fn send_all(&mut self, lines: &[String]) {
-        self.write(
-            &lines
-                .iter()
-                .map(|line| pack(line.split_ascii_whitespace()))
-                .collect::<Vec<_>>()
-                .concat(),
-        );
+    /// Several commands as one piece, for [`Self::write`].
+    pub fn pack_all(lines: &[String]) -> Vec<u8> {
+        lines.iter().map(|line| pack(line.split_ascii_whitespace())).collect::<Vec<_>>().concat()
     }
 
     #[track_caller]
-    fn write(&mut self, packed: &[u8]) {
+    pub fn write(&mut self, packed: &[u8]) {
         self.connection.send_packed_command(packed).expect("sending a command");
     }
 
@@ -72,7 +65,7 @@ impl Client {
         let lines: Vec<_> = lines.into_iter().collect();
         let mut replies = Vec::with_capacity(lines.len());
         for batch in lines.chunks(1000) {
-            self.send_all(batch);
+            self.write(&Self::pack_all(batch));
             replies.extend(batch.iter().map(|_| self.receive()));
         }
         replies
