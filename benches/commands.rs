@@ -24,7 +24,7 @@ const LUA_TOKEN: &str = "0123456789abcdef0123456789abcdef";
 pub fn time(report: &mut Report) {
     let mut rig = Rig::new(Server::start());
     report::comparisons(&format!("Server CPU, ns for each operation, on {}", rig.version()));
-    compare(&mut rig, 51, 32_000, |work, peer, costs, target| {
+    compare(&mut rig, 101, 32_000, |work, peer, costs, target| {
         report.headline(work, peer, costs, target)
     });
 }
@@ -34,8 +34,9 @@ pub fn instructions(_: &mut Report) {
     report::comparisons(&format!("Instructions for each operation, on {}", rig.version()));
     compare(&mut rig, 1, 16_000, report::comparison);
 
-    let mut rigs = [rig, Rig::under_callgrind(Server::prepare_without_module("hz 1"))];
-    rigs[0].control.call("FLUSHALL");
+    // Both are new, so that they differ in nothing else.
+    let mut rigs =
+        [Server::prepare("hz 1"), Server::prepare_without_module("hz 1")].map(Rig::under_callgrind);
     let value = "v".repeat(100);
     for (name, arguments, expected) in [("SET", value.as_str(), "OK"), ("GET", "", "v*")] {
         let commands = lines(32_000, |n| format!("{name} string:{} {arguments}", n % KEYS));

@@ -18,19 +18,31 @@ pub fn run(_: &mut Report) {
     let mut loader = server.client();
     let mut callers: Vec<_> = (0..CALLERS).map(|_| server.client()).collect();
     let value = "v".repeat(100);
-    let trial =
-        |_| (parked(&mut loader, &mut callers, &value), polling(&mut loader, &mut callers, &value));
-    let (parked, polling): (Vec<_>, Vec<_>) = (0..TRIALS).map(trial).unzip();
+    let ways = [parked, polling, blpop];
+    let trials: Vec<_> =
+        (0..TRIALS).map(|_| ways.map(|way| way(&mut loader, &mut callers, &value))).collect();
     report::comparisons("From the fill to the last of 1,000 callers served, ms");
-    for percent in [50, 99] {
-        let times = [&parked, &polling].map(|times| percentile(times.clone(), percent));
-        report::comparison(
-            &format!("WAIT, p{percent}"),
-            "100 ms polling",
-            times,
-            Target::Faster(10.0),
-        );
+    for (side, peer, target) in
+        [(1, "100 ms polling", Target::Faster(10.0)), (2, "BLPOP", Target::AtMost(1.0))]
+    {
+        for percent in [50, 99] {
+            let times = [0, side]
+                .map(|side| percentile(trials.iter().map(|trial| trial[side]).collect(), percent));
+            report::comparison(&format!("WAIT, p{percent}"), peer, times, target);
+        }
     }
+}
+
+/// The floor: what the server itself takes to answer as many blocked clients.
+fn blpop(loader: &mut Client, callers: &mut [Client], value: &str) -> f64 {
+    callers.iter_mut().for_each(|caller| caller.send("BLPOP list 60"));
+    loader.wait_for_stat("blocked_clients", CALLERS as i64);
+    let push = Client::pack_all(&[format!("RPUSH list{}", format!(" {value}").repeat(CALLERS))]);
+    let start = Instant::now();
+    loader.write(&push);
+    loader.receive();
+    callers.iter_mut().for_each(|caller| assert_eq!(caller.receive()[1].bytes(), value.as_bytes()));
+    start.elapsed().as_secs_f64() * 1e3
 }
 
 fn parked(loader: &mut Client, callers: &mut [Client], value: &str) -> f64 {

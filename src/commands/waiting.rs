@@ -15,7 +15,7 @@ use crate::host::{
 use crate::time::{Millis, SECOND};
 
 /// The most waiters to answer before the server gets back to its other clients.
-const BUDGET: usize = 2048;
+const BUDGET: usize = 512;
 /// A large reply counts as one more waiter for each of these.
 const BYTES_PER_WAITER: usize = 4096;
 /// The module is not told when a missing key's slot leaves this node, nor when `RENAME`, `COPY`,
