@@ -2,7 +2,13 @@
 
 use std::fs;
 
-use crate::support::{Server, wait_until};
+use crate::support::{Client, Server, wait_until};
+
+/// Stores an old row in `k` and pauses writes. Its repeat is long overdue once `clock` has expired.
+fn hold_an_overdue_repeat(c: &mut Client) {
+    c.all(["MULTI", "CACHE.INVALIDATE k AGAIN 1ms", "SET k old", "SET clock x PX 100"]);
+    c.all(["CLIENT PAUSE 600000 WRITE", "EXEC"]);
+}
 
 #[test]
 fn a_repeat_removes_what_was_written_in_between_and_outlives_its_client() {
@@ -46,15 +52,7 @@ fn of_overlapping_repeats_the_earliest_and_the_latest_stay() {
 fn nothing_fires_during_a_write_pause() {
     let server = Server::with("appendonly yes");
     let mut c = server.client();
-    let story = [
-        "MULTI",
-        "CACHE.INVALIDATE k AGAIN 1ms",
-        "SET k old",
-        "SET clock x PX 100",
-        "CLIENT PAUSE 600000 WRITE",
-        "EXEC",
-    ];
-    c.all(story);
+    hold_an_overdue_repeat(&mut c);
     c.eventually("EXISTS clock", "0");
     c.expect("GET k", "old");
     c.call("CLIENT UNPAUSE");
@@ -69,15 +67,7 @@ fn a_replica_fires_nothing_until_it_is_promoted_even_if_it_joined_during_the_del
     p.call("CACHE.INVALIDATE far AGAIN 1h");
     let late = primary.replica();
     late.client().wait_for_stat("cache_repeats_pending", 1);
-    let story = [
-        "MULTI",
-        "CACHE.INVALIDATE k AGAIN 1ms",
-        "SET k old",
-        "SET clock x PX 100",
-        "CLIENT PAUSE 600000 WRITE",
-        "EXEC",
-    ];
-    p.all(story);
+    hold_an_overdue_repeat(&mut p);
     primary.sync(&early);
     primary.sync(&late);
     primary.kill();
