@@ -58,8 +58,7 @@ fn compare(
 ) {
     let value = "v".repeat(100);
     let on_keys = |template: &str| lines(count, |n| template.replace('#', &(n % KEYS).to_string()));
-    let set = on_keys(&format!("SET string:# {value} EX 3600"));
-    rig.drive(&set[..KEYS], DEPTH, "OK");
+    rig.drive(&on_keys(&format!("SET string:# {value} EX 3600"))[..KEYS], DEPTH, "OK");
     rig.drive(
         &on_keys(&format!("CACHE.LOGICALSET entry:# {value} 1h STALE 1h"))[..KEYS],
         DEPTH,
@@ -97,25 +96,26 @@ fn compare(
     });
     show("MGETLOCK of 100 hits, per key", "pipelined GET", costs, Faster(1.0));
 
-    let writes = [(on_keys(&format!("CACHE.SETJITTER string:# {value} 3600")), "3*"), (set, "OK")];
-    let costs = alternate(rounds, |side| rig.each(&writes[side].0, DEPTH, writes[side].1));
-    show("SETJITTER over a string", "SET EX", costs, AtMost(1.3));
-
-    let writes = writes.map(|(lines, expected)| {
-        (
-            lines
-                .iter()
-                .enumerate()
-                .map(|(n, line)| line.replacen(':', &format!(":{n}:"), 1))
-                .collect::<Vec<_>>(),
-            expected,
-        )
-    });
-    let costs = alternate(rounds, |side| {
-        rig.control.call("FLUSHALL SYNC");
-        rig.each(&writes[side].0, DEPTH, writes[side].1)
-    });
-    show("SETJITTER of a new key", "SET EX", costs, AtMost(1.3));
+    // Each pass over the keys makes their values longer by `step`, around 100 bytes.
+    for (work, keys, step) in [
+        ("SETJITTER over a string of the same length", KEYS, 0),
+        ("SETJITTER over one of another length", KEYS, 1),
+        ("SETJITTER of a new key", count, 0),
+    ] {
+        let length = |n: usize| 100 + n / KEYS * step - count / KEYS / 2 * step;
+        let pair = |n| format!("string:{} {}", n % keys, "v".repeat(length(n)));
+        let writes = [
+            (lines(count, |n| format!("CACHE.SETJITTER {} 3600", pair(n))), "3*"),
+            (lines(count, |n| format!("SET {} EX 3600", pair(n))), "OK"),
+        ];
+        let costs = alternate(rounds, |side| {
+            if keys == count {
+                rig.control.call("FLUSHALL SYNC");
+            }
+            rig.each(&writes[side].0, DEPTH, writes[side].1)
+        });
+        show(work, "SET EX", costs, AtMost(1.3));
+    }
 
     show("Miss, then fill", "Lua", miss_then_fill(rig, rounds, count / 4, &value), Faster(2.5));
 }

@@ -4,8 +4,10 @@
 pub type Record = smallvec::SmallVec<[u8; 64]>;
 
 pub fn encode(words: &[i64]) -> Record {
-    let mut record = Record::new();
-    words.iter().for_each(|word| record.extend_from_slice(&word.to_le_bytes()));
+    let mut record = Record::from_elem(0, size_of_val(words));
+    for (bytes, word) in record.as_chunks_mut().0.iter_mut().zip(words) {
+        *bytes = word.to_le_bytes();
+    }
     record
 }
 

@@ -120,6 +120,18 @@ fn changes_are_published_as_keyspace_events() {
 }
 
 #[test]
+fn refreshing_an_entry_is_not_published_as_a_new_key() {
+    let server = Server::with("notify-keyspace-events Kdn");
+    let (mut c, mut subscriber) = (server.client(), server.client());
+    subscriber.call("SUBSCRIBE __keyspace@0__:k");
+    c.all(["CACHE.LOGICALSET k short 60", "CACHE.LOGICALSET k longer 60"]);
+    for event in ["new", "cache.set", "cache.set"] {
+        subscriber.expect_reply(&format!("[message * {event}]"));
+    }
+    c.expect("CACHE.GET k", "[hit longer nil]");
+}
+
+#[test]
 fn an_answer_without_a_token_replicates_nothing_and_aborts_no_watch() {
     let server = Server::start();
     let (mut c, mut watcher) = (server.client(), server.client());

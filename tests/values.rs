@@ -18,6 +18,32 @@ fn a_value_with_only_a_ttl_is_an_ordinary_string() {
 }
 
 #[test]
+fn overwriting_a_string_changes_nothing_that_shared_its_bytes() {
+    let primary = Server::start();
+    let replica = primary.replica();
+    let mut c = primary.client();
+    // An integer, an embedded string, a plain one, and one too long to be copied in place.
+    for length in [0, 1, 20, 100, 100_000] {
+        let [old, new] = ["1", "2"].map(|digit| digit.repeat(length));
+        c.call_args(["MSET", "k", &old, "twin", &old]);
+        c.call("MULTI");
+        // Until EXEC ends, the first write's value is also held for the replica.
+        c.call_args(["CACHE.SETJITTER", "k", &old, "1h"]);
+        c.call("COPY k copy REPLACE");
+        c.call("GET k");
+        c.call_args(["CACHE.SETJITTER", "k", &new, "60"]);
+        assert_eq!(c.call("EXEC")[2].text(), old);
+        let values = c.call("MGET k twin copy");
+        assert_eq!([0, 1, 2].map(|n| values[n].text()), [&new, &old, &old].map(String::as_str));
+        assert!((1..=66_000).contains(&c.call("PTTL k").int()));
+        c.call_args(["CACHE.WB.SET", "queue", "k", &old]);
+        c.expect("PTTL k", "-1");
+        primary.sync(&replica);
+        assert_eq!(replica.client().call("DEBUG DIGEST"), c.call("DEBUG DIGEST"));
+    }
+}
+
+#[test]
 fn jitter_is_always_positive_and_in_range() {
     let server = Server::with("cache.jitter-percent 50");
     let mut c = server.client();

@@ -10,15 +10,18 @@
 
 use std::ffi::CStr;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{apply, stats, waiting};
 use crate::cache::{Content, Entry, Form, State};
 use crate::error::{Error, Result};
-use crate::host::{self, Argv, Class, Ctx, Flags, Key, KeyMut, Kind, OwnedStr, Packed, Str, Word};
+use crate::host::{
+    self, Argv, Class, Constant, Ctx, Flags, Key, KeyMut, Kind, OwnedStr, Packed, Str, Word,
+};
 use crate::time::{Millis, NEVER};
 
-pub const EFFECT: &[u8] = b"entry.1";
+const EFFECT_NAME: &CStr = c"entry.1";
+pub const EFFECT: &[u8] = EFFECT_NAME.to_bytes();
 
 /// The keyspace event of a change that leaves an entry.
 #[derive(Clone, Copy)]
@@ -30,8 +33,13 @@ pub enum Happening {
     Invalidate,
 }
 
-const EVENTS: [&CStr; 5] =
-    [c"cache.set", c"cache.lock", c"cache.renew", c"cache.unlock", c"cache.invalidate"];
+static EVENTS: [Constant; 5] = [
+    Constant::new(c"cache.set"),
+    Constant::new(c"cache.lock"),
+    Constant::new(c"cache.renew"),
+    Constant::new(c"cache.unlock"),
+    Constant::new(c"cache.invalidate"),
+];
 
 pub struct Change<'a> {
     pub state: State,
@@ -108,10 +116,7 @@ pub fn update<'v>(
                     &kept
                 }
             };
-            key.set_string(string);
-            if expiry != NEVER {
-                key.set_expiry(expiry);
-            }
+            key.set_string(string, expiry);
             drop(key);
             announce_string(ctx, name, string, expiry);
         }
@@ -125,7 +130,7 @@ pub fn update<'v>(
                 apply::COMMAND,
                 &effect(name, happening, &record, expiry, given.map(Word::Str)),
             );
-            ctx.changed(name, Class::Module, EVENTS[happening as usize]);
+            ctx.changed(name, Class::Module, EVENTS[happening as usize].text);
         }
     }
     Ok(true)
@@ -152,16 +157,17 @@ fn put_entry(key: &mut KeyMut, mut entry: Entry, given: Option<&Str>, expiry: Mi
     }
     let bytes = bytes.unwrap_or_default();
     check_size(bytes)?;
-    if key
-        .native::<Entry>()
-        .is_some_and(|old| std::ptr::eq(old.tail(), bytes) || old.tail().len() + bytes.len() == 0)
-    {
-        let old: &mut Entry = key.native_mut().expect("an entry");
+    if let Some(old) = key.native::<Entry>() {
         let lock = |entry: &Entry| entry.round().map(|round| (round.holder, round.lock_until));
         if lock(old) != lock(&entry) {
             note_lock_ended(old);
         }
-        *old = entry;
+        if std::ptr::eq(old.tail(), bytes) || old.tail().len() + bytes.len() == 0 {
+            **key.native_mut().expect("an entry") = entry;
+        } else {
+            let packed = Packed::with_tail(entry, bytes);
+            key.swap_native(packed);
+        }
     } else {
         let packed = Packed::with_tail(entry, bytes);
         key.set_native(packed);
@@ -185,11 +191,11 @@ pub fn effect<'a>(
     expiry: Millis,
     value: Option<Word<'a>>,
 ) -> SmallVec<[Word<'a>; 6]> {
-    let event = Word::Bytes(EVENTS[happening as usize].to_bytes());
-    [Word::Str(name), Word::Bytes(EFFECT), event, Word::Bytes(record), Word::Int(expiry)]
-        .into_iter()
-        .chain(value)
-        .collect()
+    static KIND: Constant = Constant::new(EFFECT_NAME);
+    let (kind, event) = (Word::Str(&KIND), Word::Str(&EVENTS[happening as usize]));
+    let mut words = smallvec![Word::Str(name), kind, event, Word::Bytes(record), Word::Int(expiry)];
+    SmallVec::extend(&mut words, value);
+    words
 }
 
 /// Replays an [`effect`].
@@ -198,11 +204,10 @@ pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     ctx.redact(4);
     let damaged = || Error::damaged("entry");
     let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
-    let event =
-        EVENTS.iter().find(|known| known.to_bytes() == event.bytes()).ok_or_else(damaged)?;
+    let event = EVENTS.iter().find(|known| known.bytes() == event.bytes()).ok_or_else(damaged)?;
     let entry = Entry::decode(record.bytes()).ok_or_else(damaged)?;
     let expiry = expiry.integer().filter(|&expiry| expiry > 0).ok_or_else(damaged)?;
     put_entry(&mut ctx.write(name), entry, value.first().copied(), expiry)?;
-    ctx.changed(name, Class::Module, event);
+    ctx.changed(name, Class::Module, event.text);
     Ok(())
 }

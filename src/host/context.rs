@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use redis_module::raw;
 use smallvec::SmallVec;
 
-use super::{Key, KeyMut, OK, OwnedStr, Reply, Str};
+use super::{Constant, Key, KeyMut, OK, OwnedStr, Reply, Str};
 use crate::time::{Millis, NEVER};
 
 /// The context of one call from the server.
@@ -137,7 +137,8 @@ impl<'call> Ctx<'call> {
 
     /// Replicates `SET name value [PXAT expiry]`.
     pub fn replicate_set(&self, name: &Str, value: &Str, expiry: Millis) {
-        let format = if expiry == NEVER { c"ss" } else { c"sscl" };
+        static PXAT: Constant = Constant::new(c"PXAT");
+        let format = if expiry == NEVER { c"ss" } else { c"sssl" };
         // SAFETY: the format describes the arguments, or the first two of them.
         unsafe {
             api!(RedisModule_Replicate(
@@ -146,7 +147,7 @@ impl<'call> Ctx<'call> {
                 format.as_ptr(),
                 name.raw(),
                 value.raw(),
-                c"PXAT".as_ptr(),
+                PXAT.raw(),
                 expiry
             ))
         };

@@ -3,14 +3,17 @@
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::ptr;
 
 use redis_module::raw;
 
-use super::{Ctx, Native, Packed, Str};
+use super::{Ctx, Native, OK, Packed, Str};
 use crate::error::{Error, Result};
 use crate::time::{Millis, NEVER};
 
 const NO_EXPIRE: Millis = raw::REDISMODULE_NO_EXPIRE as Millis;
+/// A longer value is better shared with the command's argument than copied.
+const LONGEST_OVERWRITE: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -134,10 +137,44 @@ impl KeyMut<'_> {
         self.replace(|key| unsafe { api!(RedisModule_ModuleTypeSetValue(key, kind, value)) });
     }
 
-    /// Replaces whatever the key holds, and its expiry. The string is shared, not copied.
-    pub fn set_string(&mut self, value: &Str) {
-        // SAFETY: the handle is open for writing, and the server takes its own reference.
-        self.replace(|key| unsafe { api!(RedisModule_StringSet(key, value.raw())) });
+    /// Puts `value` in place of the `T` that the key holds, which is neither deleted nor unlinked.
+    pub fn swap_native<T: Native>(&mut self, value: Box<Packed<T>>) -> Box<Packed<T>> {
+        let (kind, new) = (T::registration().raw(), Packed::into_thin(value));
+        let mut old = ptr::null_mut();
+        // SAFETY: the handle is open for writing. The server checks the type, and then takes the
+        // new value over and gives the old one up.
+        unsafe {
+            let swapped = api!(RedisModule_ModuleTypeReplaceValue(self.0.0, kind, new, &mut old));
+            assert_eq!(swapped, OK, "the key holds this type");
+            Box::from_raw(Packed::from_thin(old))
+        }
+    }
+
+    /// Replaces whatever the key holds, and its expiry.
+    pub fn set_string(&mut self, value: &Str, expiry: Millis) {
+        let in_place = self.kind() == Kind::String && self.overwrite(value.bytes());
+        if !in_place {
+            // SAFETY: the handle is open for writing, and the server takes its own reference.
+            self.replace(|key| unsafe { api!(RedisModule_StringSet(key, value.raw())) });
+        }
+        if in_place || expiry != NEVER {
+            self.set_expiry(expiry);
+        }
+    }
+
+    /// Copies over a string of the same length, which is far cheaper than [`Self::replace`]. Any
+    /// other length would waste memory, as the server resizes a string with room to spare.
+    fn overwrite(&mut self, bytes: &[u8]) -> bool {
+        let fits = bytes.len() <= LONGEST_OVERWRITE && bytes.len() == self.string_len();
+        if fits {
+            // SAFETY: the key holds a string of this length, which the server unshares first.
+            unsafe {
+                let mode = raw::REDISMODULE_WRITE as c_int;
+                let start = api!(RedisModule_StringDMA(self.0.0, &mut 0, mode));
+                ptr::copy_nonoverlapping(bytes.as_ptr(), start.cast(), bytes.len());
+            }
+        }
+        fits
     }
 
     /// For a module, the server deletes the key and adds it again. Unlike `SET`, that would make a
