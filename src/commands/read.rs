@@ -210,6 +210,10 @@ fn obstacle(
         Caller::Waiter(turn) if !turn.may_write()? => {
             return Ok(Some(Status::Busy.answer(PAUSE_RETRY)));
         }
+        // The server's verdict on memory is that of its last command, which a timer cannot renew.
+        Caller::Waiter(_) if ctx.flags().over_maxmemory() && !ctx.flags().evicts() => {
+            return Err(Error::out_of_memory());
+        }
         // The lock has only just come free, and is about to go to the oldest waiter.
         Caller::Client if waiting::has_readers(ctx.db(), name) => {
             return Ok(Some(Status::Busy.answer(1)));
