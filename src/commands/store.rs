@@ -10,18 +10,15 @@
 
 use std::ffi::CStr;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{apply, stats, waiting};
 use crate::cache::{Content, Entry, Form, State};
 use crate::error::{Error, Result};
-use crate::host::{
-    self, Argv, Class, Constant, Ctx, Flags, Key, KeyMut, Kind, OwnedStr, Packed, Str, Word,
-};
+use crate::host::{self, Argv, Class, Ctx, Flags, Key, KeyMut, Kind, OwnedStr, Packed, Str, Word};
 use crate::time::{Millis, NEVER};
 
-const EFFECT_NAME: &CStr = c"entry.1";
-pub const EFFECT: &[u8] = EFFECT_NAME.to_bytes();
+pub const EFFECT: &[u8] = b"entry.1";
 
 /// The keyspace event of a change that leaves an entry.
 #[derive(Clone, Copy)]
@@ -33,13 +30,8 @@ pub enum Happening {
     Invalidate,
 }
 
-static EVENTS: [Constant; 5] = [
-    Constant::new(c"cache.set"),
-    Constant::new(c"cache.lock"),
-    Constant::new(c"cache.renew"),
-    Constant::new(c"cache.unlock"),
-    Constant::new(c"cache.invalidate"),
-];
+const EVENTS: [&CStr; 5] =
+    [c"cache.set", c"cache.lock", c"cache.renew", c"cache.unlock", c"cache.invalidate"];
 
 pub struct Change<'a> {
     pub state: State,
@@ -130,7 +122,7 @@ pub fn update<'v>(
                 apply::COMMAND,
                 &effect(name, happening, &record, expiry, given.map(Word::Str)),
             );
-            ctx.changed(name, Class::Module, EVENTS[happening as usize].text);
+            ctx.changed(name, Class::Module, EVENTS[happening as usize]);
         }
     }
     Ok(true)
@@ -191,11 +183,11 @@ pub fn effect<'a>(
     expiry: Millis,
     value: Option<Word<'a>>,
 ) -> SmallVec<[Word<'a>; 6]> {
-    static KIND: Constant = Constant::new(EFFECT_NAME);
-    let (kind, event) = (Word::Str(&KIND), Word::Str(&EVENTS[happening as usize]));
-    let mut words = smallvec![Word::Str(name), kind, event, Word::Bytes(record), Word::Int(expiry)];
-    SmallVec::extend(&mut words, value);
-    words
+    let event = Word::Bytes(EVENTS[happening as usize].to_bytes());
+    [Word::Str(name), Word::Bytes(EFFECT), event, Word::Bytes(record), Word::Int(expiry)]
+        .into_iter()
+        .chain(value)
+        .collect()
 }
 
 /// Replays an [`effect`].
@@ -204,10 +196,11 @@ pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     ctx.redact(4);
     let damaged = || Error::damaged("entry");
     let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
-    let event = EVENTS.iter().find(|known| known.bytes() == event.bytes()).ok_or_else(damaged)?;
+    let event =
+        EVENTS.iter().find(|known| known.to_bytes() == event.bytes()).ok_or_else(damaged)?;
     let entry = Entry::decode(record.bytes()).ok_or_else(damaged)?;
     let expiry = expiry.integer().filter(|&expiry| expiry > 0).ok_or_else(damaged)?;
     put_entry(&mut ctx.write(name), entry, value.first().copied(), expiry)?;
-    ctx.changed(name, Class::Module, event.text);
+    ctx.changed(name, Class::Module, event);
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use redis_module::raw;
 use smallvec::SmallVec;
 
-use super::{Constant, Key, KeyMut, OK, OwnedStr, Reply, Str};
+use super::{Key, KeyMut, OK, OwnedStr, Reply, Str};
 use crate::time::{Millis, NEVER};
 
 /// The context of one call from the server.
@@ -25,6 +25,8 @@ pub enum Class {
 pub enum Word<'a> {
     /// Shared with the server, not copied.
     Str(&'a Str),
+    /// Copied each time. A string kept for a fixed word would save 3% of a fill, but one huge batch
+    /// could overflow its 23-bit reference count, which crashes Redis 8.
     Bytes(&'a [u8]),
     Int(i64),
 }
@@ -137,8 +139,7 @@ impl<'call> Ctx<'call> {
 
     /// Replicates `SET name value [PXAT expiry]`.
     pub fn replicate_set(&self, name: &Str, value: &Str, expiry: Millis) {
-        static PXAT: Constant = Constant::new(c"PXAT");
-        let format = if expiry == NEVER { c"ss" } else { c"sssl" };
+        let format = if expiry == NEVER { c"ss" } else { c"sscl" };
         // SAFETY: the format describes the arguments, or the first two of them.
         unsafe {
             api!(RedisModule_Replicate(
@@ -147,7 +148,7 @@ impl<'call> Ctx<'call> {
                 format.as_ptr(),
                 name.raw(),
                 value.raw(),
-                PXAT.raw(),
+                c"PXAT".as_ptr(),
                 expiry
             ))
         };

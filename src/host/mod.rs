@@ -46,7 +46,7 @@ pub use memory::{evicts_any_key, memory_limit};
 pub use native::{Extra, Native, Registration};
 pub use packed::Packed;
 pub use reply::{Reply, Value};
-pub use string::{Constant, OwnedStr, Str};
+pub use string::{OwnedStr, Str};
 pub use timer::Timer;
 
 const OK: std::ffi::c_int = redis_module::raw::REDISMODULE_OK as _;

@@ -1,10 +1,8 @@
 //! The server's strings, borrowed and owned.
 
 use std::cell::UnsafeCell;
-use std::ffi::CStr;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use redis_module::raw::RedisModuleString;
 
@@ -100,30 +98,5 @@ impl Drop for OwnedStr {
     fn drop(&mut self) {
         // SAFETY: this gives up the one reference that `self` owns.
         unsafe { api!(RedisModule_FreeString(ptr::null_mut(), self.raw())) }
-    }
-}
-
-/// A fixed word of a replicated command. Its string is made on first use, and kept for good.
-pub struct Constant {
-    pub text: &'static CStr,
-    string: AtomicPtr<RedisModuleString>,
-}
-
-impl Constant {
-    pub const fn new(text: &'static CStr) -> Self {
-        Self { text, string: AtomicPtr::new(ptr::null_mut()) }
-    }
-}
-
-impl Deref for Constant {
-    type Target = Str;
-
-    #[inline]
-    fn deref(&self) -> &Str {
-        if self.string.load(Relaxed).is_null() {
-            self.string.store(OwnedStr::new(self.text.to_bytes()).into_raw(), Relaxed);
-        }
-        // SAFETY: this reference to the string is never given up.
-        unsafe { Str::from_raw(self.string.load(Relaxed)) }
     }
 }
