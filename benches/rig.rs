@@ -108,14 +108,23 @@ pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
 
 /// Measures each of `N` sides in turn, round after round, and returns each one's median. The order
 /// is reversed every other round, and a first round warms up and is thrown away.
+///
+/// A machine's speed drifts, and plain medians could come from a fast round for one side and a slow
+/// one for another. So each round is first scaled to the median round's total.
 pub fn alternate<const N: usize>(rounds: usize, mut measure: impl FnMut(usize) -> f64) -> [f64; N] {
-    let mut samples = [const { Vec::new() }; N];
-    for round in 0..=rounds {
+    let mut run = |round: usize| {
+        let mut costs = [0.0; N];
         for turn in 0..N {
-            let side = if round % 2 == 0 { turn } else { N - 1 - turn };
-            let sample = measure(side);
-            samples[side].extend((round > 0).then_some(sample));
+            let side = if round.is_multiple_of(2) { turn } else { N - 1 - turn };
+            costs[side] = measure(side);
         }
-    }
-    samples.map(|samples| percentile(samples, 50))
+        costs
+    };
+    run(0);
+    let rounds: Vec<_> = (1..=rounds).map(run).collect();
+    let total = |costs: &[f64; N]| costs.iter().sum::<f64>();
+    let usual = percentile(rounds.iter().map(total).collect(), 50);
+    std::array::from_fn(|side| {
+        usual * percentile(rounds.iter().map(|costs| costs[side] / total(costs)).collect(), 50)
+    })
 }

@@ -21,7 +21,7 @@ impl ReadOptions {
     pub const KEYWORDS: &[&str] = &["WAIT", "EARLY", "WITHTTL"];
     pub const KEYWORDS_AND_LOGICAL: &[&str] = &["WAIT", "EARLY", "WITHTTL", "LOGICAL"];
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(args: &[impl AsRef<[u8]>], keywords: &[&'static str]) -> Result<Self> {
         let mut args = Args::new(args);
         let mut options = Self { lock_ttl: args.optional_duration(&LOCK_TTL)?, ..Self::default() };
