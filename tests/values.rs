@@ -26,8 +26,9 @@ fn overwriting_a_string_changes_nothing_that_shared_its_bytes() {
     for length in [0, 1, 20, 100, 100_000] {
         let [old, new] = ["1", "2"].map(|digit| digit.repeat(length));
         c.call_args(["MSET", "k", &old, "twin", &old]);
-        c.call("MULTI");
-        // Until EXEC ends, the first write's value is also held for the replica.
+        c.call_args(["CACHE.SETJITTER", "k", &new, "60"]);
+        c.all(["DEL k", "MULTI"]);
+        // Until EXEC ends, a new key shares its value with the command that awaits the replica.
         c.call_args(["CACHE.SETJITTER", "k", &old, "1h"]);
         c.call("COPY k copy REPLACE");
         c.call("GET k");
