@@ -2,13 +2,8 @@
 
 use std::fs;
 
-use crate::support::{Client, Server, wait_until};
-
-/// Stores an old row in `k` and pauses writes. Its repeat is long overdue once `clock` has expired.
-fn hold_an_overdue_repeat(c: &mut Client) {
-    c.all(["MULTI", "CACHE.INVALIDATE k AGAIN 1ms", "SET k old", "SET clock x PX 100"]);
-    c.all(["CLIENT PAUSE 600000 WRITE", "EXEC"]);
-}
+use crate::support::scenes::{let_pass, race_a_held_repeat};
+use crate::support::{Server, wait_until};
 
 #[test]
 fn a_repeat_removes_what_was_written_in_between_and_outlives_its_client() {
@@ -52,8 +47,8 @@ fn of_overlapping_repeats_the_earliest_and_the_latest_stay() {
 fn nothing_fires_during_a_write_pause() {
     let server = Server::with("appendonly yes");
     let mut c = server.client();
-    hold_an_overdue_repeat(&mut c);
-    c.eventually("EXISTS clock", "0");
+    race_a_held_repeat(&mut c, "k");
+    let_pass(&mut c, 100);
     c.expect("GET k", "old");
     c.call("CLIENT UNPAUSE");
     c.eventually("EXISTS k", "0");
@@ -67,13 +62,13 @@ fn a_replica_fires_nothing_until_it_is_promoted_even_if_it_joined_during_the_del
     p.call("CACHE.INVALIDATE far AGAIN 1h");
     let late = primary.replica();
     late.client().wait_for_stat("cache_repeats_pending", 1);
-    hold_an_overdue_repeat(&mut p);
+    race_a_held_repeat(&mut p, "k");
     primary.sync(&early);
     primary.sync(&late);
     primary.kill();
     for replica in [early, late] {
         let mut r = replica.client();
-        r.eventually("EXISTS clock", "0");
+        let_pass(&mut r, 100);
         r.expect("GET k", "old");
         r.call("REPLICAOF NO ONE");
         r.eventually("EXISTS k", "0");
