@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::allocation::try_zeroed_slice_box;
 
-use super::Refusal;
+use super::budget::Refusal;
 
 pub const BLOCK_BYTES: usize = 64;
 const LARGEST_ORDER: u32 = 16;
@@ -34,7 +34,7 @@ pub struct Bits {
 
 impl Bits {
     /// Lays out at least one block, and allocates none.
-    pub fn hollow(blocks: u32) -> Self {
+    pub fn unallocated(blocks: u32) -> Self {
         let mut bits =
             Self { pieces: Box::default(), blocks, top: blocks.ilog2().min(LARGEST_ORDER) };
         bits.pieces = vec![Box::default(); bits.locate(blocks - 1).0 + 1].into();
@@ -180,7 +180,7 @@ mod tests {
     #[test]
     fn every_block_has_a_cache_line_of_its_own() {
         for blocks in (1..=70).chain([65_535, 65_536, 65_537, 3 * 65_536, 2 * 65_536 + 4_099]) {
-            let mut bits = Bits::hollow(blocks);
+            let mut bits = Bits::unallocated(blocks);
             bits.allocate().unwrap();
             for block in 0..blocks {
                 assert_eq!(bits.block(block).as_ptr().addr() % BLOCK_BYTES, 0);
@@ -195,7 +195,7 @@ mod tests {
 
     #[test]
     fn merging_allocates_only_the_pieces_that_it_reaches() {
-        let mut bits = Bits::hollow(u32::MAX);
+        let mut bits = Bits::unallocated(u32::MAX);
         let end = bits.len();
         bits.merge(end - 66, &[1, 2, 4]).unwrap();
         bits.merge(end - 65, &[1, 1]).unwrap();

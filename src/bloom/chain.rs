@@ -7,8 +7,10 @@
 use std::cell::Cell;
 use std::{mem, thread};
 
+use super::bits::BLOCK_BYTES;
+use super::budget::{Budget, Refusal};
 use super::layer::{Hash, Layer};
-use super::{Budget, Refusal, sizing};
+use super::sizing;
 
 /// How many items are hashed and prefetched before the first of them is looked at.
 pub const BATCH: usize = 32;
@@ -22,7 +24,7 @@ const FREE_ASIDE_FROM: u64 = 8 << 20;
 /// What a user asks for.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
-    /// From [`super::MIN_RATE`] to 0.25.
+    /// From [`sizing::MIN_RATE`] to 0.25.
     pub rate: f64,
     /// At least 1.
     pub capacity: u64,
@@ -68,7 +70,7 @@ impl Chain {
         let before = self.layers.len() as f64;
         let shares = if self.expansion == 0 { 1.0 } else { (before + 1.0) * (before + 2.0) };
         let geometry = sizing::geometry(capacity, self.rate / shares).map_err(Refusal::TooLarge)?;
-        let mut layer = Layer::hollow(geometry, capacity, 0);
+        let mut layer = Layer::unallocated(geometry, capacity, 0);
         let total = self.memory() + layer.memory();
         if self.blocks() + u64::from(geometry.blocks) > MAX_BLOCKS {
             return Err(Refusal::TooLarge(total));
@@ -158,8 +160,13 @@ impl Chain {
         self.layers.iter().map(|layer| layer.items).sum()
     }
 
-    pub(super) fn blocks(&self) -> u64 {
+    fn blocks(&self) -> u64 {
         self.layers.iter().map(|layer| u64::from(layer.geometry.blocks)).sum()
+    }
+
+    /// The length of its bits, in bytes.
+    pub fn bits_len(&self) -> u64 {
+        self.blocks() * BLOCK_BYTES as u64
     }
 
     pub fn memory(&self) -> u64 {

@@ -2,29 +2,23 @@
 //!
 //! ```text
 //! chunk    "CGBF", version (32 bits), cursor, body, XXH3-64 of all that
-//! header   standing, chain                  the body at cursor 1; see `shape`
+//! header   guard state, chain               the body at cursor 1; see `shape`
 //! bits     seed, items, guards, bytes       the cursor is 1 + the offset of their end
 //! ```
 //!
 //! The source stays in service between calls. So each chunk says which chain it is from and how
-//! many items that then had, and the copy guards only if the source stood still.
+//! many items that then had, and the copy guards only if the source did not change.
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::shape::{Reader, put};
-use super::{CHUNK_BYTES, Damaged, Filter, Refusal, Standing};
+use super::budget::Refusal;
+use super::contents::CHUNK_BYTES;
+use super::filter::Filter;
+use super::guard_state::{GuardState, Restore};
+use super::shape::{Damaged, Reader, put, put_chain};
 
 const MAGIC: &[u8; 4] = b"CGBF";
 const VERSION: u32 = 1;
-
-/// How far a dump has been loaded.
-#[derive(Debug)]
-pub(super) struct Restore {
-    pub loaded: u64,
-    pub length: u64,
-    /// The source's count in the header. The filter's own moves on with adds.
-    pub items: u64,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DumpError {
@@ -46,12 +40,12 @@ impl From<Damaged> for DumpError {
 
 /// A chunk whose checksum is right.
 pub enum Chunk<'a> {
-    /// A hollow filter that awaits its bits.
+    /// A filter whose bits are not allocated yet.
     Header(Filter),
-    Bits(Slice<'a>),
+    Bits(BitsChunk<'a>),
 }
 
-pub struct Slice<'a> {
+pub struct BitsChunk<'a> {
     seed: u64,
     items: u64,
     guards: bool,
@@ -61,14 +55,14 @@ pub struct Slice<'a> {
 
 impl<'a> Chunk<'a> {
     pub fn parse(cursor: u64, chunk: &'a [u8]) -> Result<Self, DumpError> {
-        let mut reader = Reader(unseal(chunk)?);
+        let mut reader = Reader(checked_body(chunk)?);
         if reader.word()? != cursor {
             return Err(DumpError::WrongCursor);
         }
         if cursor == 1 {
-            let standing = reader.standing()?;
-            let mut filter = Filter::new(reader.chain()?, standing);
-            if standing == Standing::FirstLoad || !reader.0.is_empty() {
+            let guard_state = reader.guard_state()?;
+            let mut filter = Filter::new(reader.chain()?, guard_state);
+            if guard_state == GuardState::FirstLoad || !reader.0.is_empty() {
                 return Err(DumpError::Damaged);
             }
             let (length, items) = (filter.serving.bits_len(), filter.serving.items());
@@ -77,12 +71,12 @@ impl<'a> Chunk<'a> {
         }
         let (seed, items, guards) = (reader.word()?, reader.word()?, reader.flag()?);
         let offset = cursor.checked_sub(1 + reader.0.len() as u64).ok_or(Damaged)?;
-        Ok(Self::Bits(Slice { seed, items, guards, offset, bytes: reader.0 }))
+        Ok(Self::Bits(BitsChunk { seed, items, guards, offset, bytes: reader.0 }))
     }
 }
 
 /// Returns what lies between the version and the checksum.
-fn unseal(chunk: &[u8]) -> Result<&[u8], DumpError> {
+fn checked_body(chunk: &[u8]) -> Result<&[u8], DumpError> {
     let Some(rest) = chunk.strip_prefix(MAGIC) else {
         let foreign = is_redisbloom_header(chunk);
         return Err(if foreign { DumpError::FromRedisBloom } else { DumpError::Damaged });
@@ -116,10 +110,10 @@ impl Filter {
         chunk.extend(MAGIC.iter().chain(&VERSION.to_le_bytes()));
         put(&mut chunk, [next]);
         if cursor == 0 {
-            put(&mut chunk, [self.standing_of_copy() as u64]);
-            self.serving.put(&mut chunk);
+            put(&mut chunk, [self.guard_state_of_copy() as u64]);
+            put_chain(&mut chunk, &self.serving);
         } else {
-            let guards = self.standing() == Standing::Guards;
+            let guards = self.guard_state() == GuardState::Guards;
             put(&mut chunk, [self.serving.seed, self.serving.items(), guards.into()]);
             self.read(offset, length as usize, &mut chunk);
         }
@@ -130,45 +124,45 @@ impl Filter {
 
     /// Loads the next chunk of a dump, keeping whatever was added meanwhile. Returns whether it
     /// changed anything: a chunk that is sent again does not, and neither does an error.
-    pub fn load(&mut self, slice: &Slice) -> Result<bool, DumpError> {
-        if slice.seed != self.serving.seed {
+    pub fn load(&mut self, chunk: &BitsChunk) -> Result<bool, DumpError> {
+        if chunk.seed != self.serving.seed {
             return Err(DumpError::OtherFilter);
         }
-        let end = slice.offset + slice.bytes.len() as u64;
+        let end = chunk.offset + chunk.bytes.len() as u64;
         let Some(restore) = &mut self.restore else {
             // Bits that it lacks are items or layers that the source gained after the header.
-            return Ok(!self.has_bits(slice) && self.distrust());
+            return Ok(!self.has_bits(chunk) && self.stop_guarding());
         };
-        if slice.offset > restore.loaded {
+        if chunk.offset > restore.loaded {
             return Err(DumpError::OutOfOrder);
         }
         if end <= restore.loaded {
             return Ok(false);
         }
         restore.loaded = end.min(restore.length);
-        let bytes = &slice.bytes[..(restore.loaded - slice.offset) as usize];
-        let source_moved = slice.items != restore.items || !slice.guards;
+        let bytes = &chunk.bytes[..(restore.loaded - chunk.offset) as usize];
+        let source_changed = chunk.items != restore.items || !chunk.guards;
         self.restore.take_if(|restore| restore.loaded == restore.length);
-        if source_moved {
-            self.distrust();
+        if source_changed {
+            self.stop_guarding();
         }
-        self.merge(slice.offset, bytes).map_err(DumpError::Refused)?;
+        self.merge(chunk.offset, bytes).map_err(DumpError::Refused)?;
         Ok(true)
     }
 
-    fn has_bits(&self, slice: &Slice) -> bool {
+    fn has_bits(&self, chunk: &BitsChunk) -> bool {
         let mut own = Vec::new();
-        slice.offset + slice.bytes.len() as u64 <= self.serving.bits_len() && {
-            self.read(slice.offset, slice.bytes.len(), &mut own);
-            own.iter().zip(slice.bytes).all(|(own, theirs)| theirs & !own == 0)
+        chunk.offset + chunk.bytes.len() as u64 <= self.serving.bits_len() && {
+            self.read(chunk.offset, chunk.bytes.len(), &mut own);
+            own.iter().zip(chunk.bytes).all(|(own, theirs)| theirs & !own == 0)
         }
     }
 
     /// Returns whether the filter guarded until now.
-    fn distrust(&mut self) -> bool {
-        let guarded = self.standing == Standing::Guards;
+    fn stop_guarding(&mut self) -> bool {
+        let guarded = self.guard_state == GuardState::Guards;
         if guarded {
-            self.standing = Standing::PartialCopy;
+            self.guard_state = GuardState::PartialCopy;
         }
         guarded
     }

@@ -1,84 +1,37 @@
 //! What a key holds: a chain, whether it may guard, and the rebuild that will replace it.
 
-use super::dump::Restore;
+use super::budget::{Budget, Refusal};
+use super::chain::{BATCH, Chain};
+use super::guard_state::{GuardState, Restore};
 use super::layer::Hash;
-use super::{BATCH, Budget, Chain, Refusal};
-
-/// Whether a filter has been given every item that exists, as far as the server can know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// Made by a reservation, a committed rebuild or a complete dump of one.
-    Guards = 0,
-    /// Made by an add, so it knows nothing of earlier items.
-    Implicit = 1,
-    /// A rebuild began on a missing key, and is still open.
-    FirstLoad = 2,
-    RefusedAdd = 3,
-    /// Copied from a filter that was changing or incomplete.
-    PartialCopy = 4,
-    /// Chunks of a dump are still to come.
-    Restoring = 5,
-}
-
-/// Counts the changes of the server's role.
-pub type Term = u64;
-
-#[derive(Debug)]
-pub(super) struct Rebuild {
-    pub token: u128,
-    /// `None` in a first load, which fills the serving chain itself, and after a failure.
-    pub replacement: Option<Chain>,
-    /// The replacement has had to refuse an add.
-    pub failed: bool,
-    /// The term in which it began here. Never stored: a rebuild that came from a file or outlived a
-    /// failover may have lost adds, with its loader none the wiser.
-    pub term: Option<Term>,
-    /// Never stored. The serving chain could not grow, and takes items past its capacity for as
-    /// long as the replacement takes them too. Otherwise a full filter, which needs a rebuild most,
-    /// would refuse the rebuild's own adds.
-    pub overfill: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RebuildState {
-    Open,
-    Failed,
-    Interrupted,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RebuildError {
-    NotOpen,
-    Failed,
-    Interrupted,
-}
+use super::rebuild::{Rebuild, RebuildError, RebuildState, RoleChanges};
 
 #[derive(Debug)]
 pub struct Filter {
     pub(super) serving: Chain,
     /// Never `Restoring`: `restore` says that, and this is what follows it.
-    pub(super) standing: Standing,
+    pub(super) guard_state: GuardState,
     pub(super) restore: Option<Box<Restore>>,
     pub(super) rebuild: Option<Box<Rebuild>>,
 }
 
 impl Filter {
-    pub(super) fn new(serving: Chain, standing: Standing) -> Self {
-        Self { serving, standing, restore: None, rebuild: None }
+    pub(super) fn new(serving: Chain, guard_state: GuardState) -> Self {
+        Self { serving, guard_state, restore: None, rebuild: None }
     }
 
     pub fn reserved(chain: Chain) -> Self {
-        Self::new(chain, Standing::Guards)
+        Self::new(chain, GuardState::Guards)
     }
 
     pub fn implicit(chain: Chain) -> Self {
-        Self::new(chain, Standing::Implicit)
+        Self::new(chain, GuardState::Implicit)
     }
 
     /// Begins a rebuild where there was no filter.
-    pub fn first_load(chain: Chain, token: u128, term: Term) -> Self {
-        let mut filter = Self::new(chain, Standing::FirstLoad);
-        filter.open(token, term, None);
+    pub fn first_load(chain: Chain, token: u128, role_changes: RoleChanges) -> Self {
+        let mut filter = Self::new(chain, GuardState::FirstLoad);
+        filter.open(token, role_changes, None);
         filter
     }
 
@@ -97,8 +50,8 @@ impl Filter {
         self.rebuild.as_mut()?.replacement.as_mut()
     }
 
-    pub fn standing(&self) -> Standing {
-        if self.restore.is_some() { Standing::Restoring } else { self.standing }
+    pub fn guard_state(&self) -> GuardState {
+        if self.restore.is_some() { GuardState::Restoring } else { self.guard_state }
     }
 
     pub fn memory(&self) -> u64 {
@@ -120,11 +73,6 @@ impl Filter {
     /// Has its memory freed by the thread that drops it, however long that takes.
     pub fn free_in_place(&self) {
         self.chains().for_each(|chain| chain.urgent.set(true));
-    }
-
-    /// The allocations that hold its bits and may be moved.
-    pub fn movable(&mut self) -> impl Iterator<Item = &mut Box<[u8]>> {
-        self.chains_mut().flat_map(|chain| &mut chain.layers).flat_map(|layer| layer.bits.movable())
     }
 
     /// Adds items in order, telling `answer` whether each is new to the serving chain. Stops before
@@ -207,8 +155,8 @@ impl Filter {
                     rebuild.overfill = true;
                     return Ok(());
                 }
-                Some(rebuild) if self.standing == Standing::FirstLoad => rebuild.failed = true,
-                _ => self.standing = Standing::RefusedAdd,
+                Some(rebuild) if self.guard_state == GuardState::FirstLoad => rebuild.failed = true,
+                _ => self.guard_state = GuardState::RefusedAdd,
             }
             Err(refusal)
         })
@@ -223,25 +171,32 @@ impl Filter {
     }
 
     /// Opens a rebuild, in place of any that is open.
-    pub fn begin(&mut self, chain: Chain, token: u128, term: Term) {
-        if self.standing == Standing::FirstLoad {
-            *self = Self::first_load(chain, token, term);
+    pub fn begin(&mut self, chain: Chain, token: u128, role_changes: RoleChanges) {
+        if self.guard_state == GuardState::FirstLoad {
+            *self = Self::first_load(chain, token, role_changes);
         } else {
-            self.open(token, term, Some(chain));
+            self.open(token, role_changes, Some(chain));
         }
     }
 
-    fn open(&mut self, token: u128, term: Term, replacement: Option<Chain>) {
-        let rebuild =
-            Rebuild { token, replacement, failed: false, term: Some(term), overfill: false };
+    fn open(&mut self, token: u128, role_changes: RoleChanges, replacement: Option<Chain>) {
+        let rebuild = Rebuild {
+            token,
+            replacement,
+            failed: false,
+            role_changes: Some(role_changes),
+            overfill: false,
+        };
         self.rebuild = Some(Box::new(rebuild));
     }
 
-    pub fn rebuild_state(&self, term: Term) -> Option<RebuildState> {
-        self.rebuild.as_ref().map(|rebuild| match (rebuild.failed, rebuild.term == Some(term)) {
-            (true, _) => RebuildState::Failed,
-            (false, false) => RebuildState::Interrupted,
-            (false, true) => RebuildState::Open,
+    pub fn rebuild_state(&self, role_changes: RoleChanges) -> Option<RebuildState> {
+        self.rebuild.as_ref().map(|rebuild| {
+            match (rebuild.failed, rebuild.role_changes == Some(role_changes)) {
+                (true, _) => RebuildState::Failed,
+                (false, false) => RebuildState::Interrupted,
+                (false, true) => RebuildState::Open,
+            }
         })
     }
 
@@ -250,8 +205,8 @@ impl Filter {
     }
 
     /// Puts the replacement in service. An error changes nothing.
-    pub fn commit(&mut self, token: u128, term: Term) -> Result<(), RebuildError> {
-        match self.rebuild_state(term).filter(|_| self.is_rebuilding(token)) {
+    pub fn commit(&mut self, token: u128, role_changes: RoleChanges) -> Result<(), RebuildError> {
+        match self.rebuild_state(role_changes).filter(|_| self.is_rebuilding(token)) {
             None => return Err(RebuildError::NotOpen),
             Some(RebuildState::Failed) => return Err(RebuildError::Failed),
             Some(RebuildState::Interrupted) => return Err(RebuildError::Interrupted),
@@ -260,7 +215,7 @@ impl Filter {
         if let Some(replacement) = self.rebuild.take().and_then(|rebuild| rebuild.replacement) {
             self.serving = replacement;
         }
-        self.standing = Standing::Guards;
+        self.guard_state = GuardState::Guards;
         self.restore = None;
         Ok(())
     }
@@ -271,7 +226,7 @@ impl Filter {
         if !self.is_rebuilding(token) {
             return Err(RebuildError::NotOpen);
         }
-        let remains = self.standing != Standing::FirstLoad;
+        let remains = self.guard_state != GuardState::FirstLoad;
         if remains {
             self.rebuild = None;
         }

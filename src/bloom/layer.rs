@@ -80,8 +80,8 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub fn hollow(geometry: Geometry, capacity: u64, items: u64) -> Self {
-        Self { geometry, capacity, items, bits: Bits::hollow(geometry.blocks) }
+    pub fn unallocated(geometry: Geometry, capacity: u64, items: u64) -> Self {
+        Self { geometry, capacity, items, bits: Bits::unallocated(geometry.blocks) }
     }
 
     pub fn memory(&self) -> u64 {

@@ -41,7 +41,7 @@ pub fn on_event(event: Event) {
         Event::KeysReplaced => waiting::wake_all(),
         Event::RoleChanged => {
             gates::reset();
-            bloom::rebuild::TERM.add(1);
+            bloom::rebuild::ROLE_CHANGES.add(1);
             waiting::wake_all();
             run_by(0);
         }

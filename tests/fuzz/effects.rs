@@ -69,7 +69,8 @@ fn an_effect_is_applied_or_changes_nothing() {
         let effect = [&valid[..3], &mutator.parts(&valid[3..])].concat();
         let _case = Case(&effect);
         // A filter's size is the primary's decision, and a replica takes that much memory.
-        let large = |arg: &Bytes| Filter::hollow(arg).is_ok_and(|it| it.memory() > LARGEST_FILTER);
+        let large =
+            |arg: &Bytes| Filter::from_shape(arg).is_ok_and(|it| it.memory() > LARGEST_FILTER);
         if effect.iter().any(large) {
             return false;
         }

@@ -160,7 +160,7 @@ fn a_dump_is_refused_or_gives_a_working_filter() {
         let Some(mut copy) = copy else { return false };
         assert!(!add(&mut copy, b"new") || copy.serving().contains(b"new"));
         let shape = copy.shape();
-        assert!(Filter::hollow(&shape).is_ok(), "cannot reload {}", show(&[shape]));
+        assert!(Filter::from_shape(&shape).is_ok(), "cannot reload {}", show(&[shape]));
         true
     });
 }

@@ -47,7 +47,7 @@ fn items_map_to_the_same_bits_for_ever() {
         shape.clear();
         shape::put(&mut shape, [0, 42, 0.01_f64.to_bits(), 2, count as u64]);
         shape::put(&mut shape, layers[..count].concat().into_iter().chain([0, 0]));
-        let mut filter = Filter::hollow(&shape).unwrap();
+        let mut filter = Filter::from_shape(&shape).unwrap();
         filter.allocate().unwrap();
         assert_eq!(filter.shape(), shape);
         for length in [0, 1, 4, 9, 17, 129, 241, 2000] {
@@ -63,7 +63,7 @@ fn items_map_to_the_same_bits_for_ever() {
 #[test]
 fn shape_and_bits_give_back_the_filter() {
     let (shape, bits) = stored(&busy());
-    let mut loaded = Filter::hollow(&shape).unwrap();
+    let mut loaded = Filter::from_shape(&shape).unwrap();
     for (index, chunk) in bits.chunks(100).enumerate() {
         loaded.merge(index as u64 * 100, chunk).unwrap();
     }
@@ -75,12 +75,12 @@ fn shape_and_bits_give_back_the_filter() {
 fn a_damaged_shape_is_refused_or_works() {
     let shape = busy().shape();
     for length in 0..shape.len() {
-        assert_eq!(Filter::hollow(&shape[..length]).err(), Some(Damaged));
+        assert_eq!(Filter::from_shape(&shape[..length]).err(), Some(Damaged));
     }
     for bit in 0..shape.len() * 8 {
         let mut damaged = shape.clone();
         damaged[bit / 8] ^= 1 << (bit % 8);
-        if let Ok(mut filter) = Filter::hollow(&damaged)
+        if let Ok(mut filter) = Filter::from_shape(&damaged)
             && filter.memory() < 1 << 20
         {
             assert_eq!(filter.shape(), damaged);
@@ -97,12 +97,12 @@ fn a_dump_guards_once_it_is_complete_and_keeps_adds_made_meanwhile() {
     let source = large();
     let mut copy = start(&source);
     let cursor = send(&source, &mut copy, 1).unwrap().unwrap();
-    assert_eq!(copy.standing(), Standing::Restoring);
+    assert_eq!(copy.guard_state(), GuardState::Restoring);
     assert_eq!(send(&source, &mut copy, 1), Ok(Some(cursor)));
     assert_eq!(send(&source, &mut copy, cursor + 64), Err(DumpError::OutOfOrder));
     add(&mut copy, 1000..2000).unwrap();
     finish(&source, &mut copy, cursor);
-    assert_eq!(copy.standing(), Standing::Guards);
+    assert_eq!(copy.guard_state(), GuardState::Guards);
     assert_holds(&copy, 0..2000);
 }
 
@@ -113,7 +113,7 @@ fn a_dump_of_a_changing_filter_keeps_earlier_items_and_does_not_guard() {
         let cursor = send(&source, &mut copy, 1).unwrap().unwrap();
         add(&mut source, more).unwrap();
         finish(&source, &mut copy, cursor);
-        assert_eq!(copy.standing(), Standing::PartialCopy);
+        assert_eq!(copy.guard_state(), GuardState::PartialCopy);
         assert_holds(&copy, 0..100);
     }
 }
@@ -124,16 +124,16 @@ fn a_commit_in_the_middle_of_a_dump_is_noticed() {
     let mut copy = start(&source);
     source.commit(7, 0).unwrap();
     assert_eq!(send(&source, &mut copy, 1), Err(DumpError::OtherFilter));
-    assert_eq!(copy.standing(), Standing::Restoring);
+    assert_eq!(copy.guard_state(), GuardState::Restoring);
 }
 
 #[test]
 fn a_copy_leaves_the_rebuild_behind() {
     let copy = busy().copy(&Unlimited).unwrap();
-    assert_eq!((copy.standing(), copy.rebuild_state(0)), (Standing::Guards, None));
+    assert_eq!((copy.guard_state(), copy.rebuild_state(0)), (GuardState::Guards, None));
     assert_holds(&copy, 0..100);
     for unfinished in [Filter::first_load(chain(0.01, 10, 2, 1), 7, 0), start(&large())] {
-        assert_eq!(unfinished.copy(&Unlimited).unwrap().standing(), Standing::PartialCopy);
+        assert_eq!(unfinished.copy(&Unlimited).unwrap().guard_state(), GuardState::PartialCopy);
     }
 }
 

@@ -15,7 +15,7 @@ fn a_refused_add_ends_the_guard_and_leaves_the_bits_whole() {
     let bits = stored(&filter).1;
     assert_eq!(filter.add(&["3", "new", "4"], |new| assert!(!new)), (1, false));
     assert!(matches!(filter.make_room(b"new", &Broke), Err(Refusal::NoMemory(_))));
-    assert_eq!((filter.standing(), stored(&filter).1), (Standing::RefusedAdd, bits));
+    assert_eq!((filter.guard_state(), stored(&filter).1), (GuardState::RefusedAdd, bits));
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_full_filter_can_be_rebuilt_and_guards_meanwhile() {
     add(&mut filter, 0..100).unwrap();
     filter.begin(chain(0.01, 1000, 0, 2), 7, 0);
     add(&mut filter, 0..900).unwrap();
-    assert_eq!(filter.standing(), Standing::Guards);
+    assert_eq!(filter.guard_state(), GuardState::Guards);
     assert_holds(&filter, 0..900);
     filter.commit(7, 0).unwrap();
     assert_holds(&filter, 0..900);
@@ -49,7 +49,7 @@ fn a_replacement_that_refuses_an_add_cannot_be_committed() {
     filter.begin(chain(0.01, 10, 0, 2), 7, 0);
     add(&mut filter, 0..100).unwrap();
     assert_eq!(filter.commit(7, 0), Err(RebuildError::Failed));
-    assert_eq!(filter.standing(), Standing::Guards);
+    assert_eq!(filter.guard_state(), GuardState::Guards);
     assert_holds(&filter, 0..100);
 
     let mut filter = Filter::first_load(chain(0.01, 10, 0, 1), 7, 0);
@@ -62,16 +62,16 @@ fn a_replacement_that_refuses_an_add_cannot_be_committed() {
 fn only_the_latest_rebuild_commits_and_only_where_it_began() {
     let mut filter = Filter::first_load(chain(0.01, 10, 2, 1), 7, 0);
     filter.begin(chain(0.01, 10, 2, 2), 8, 0);
-    assert_eq!(filter.standing(), Standing::FirstLoad);
+    assert_eq!(filter.guard_state(), GuardState::FirstLoad);
     assert_eq!(filter.commit(7, 0), Err(RebuildError::NotOpen));
     assert_eq!(filter.abort(7), Err(RebuildError::NotOpen));
     assert_eq!(
-        Filter::hollow(&filter.shape()).unwrap().commit(8, 0),
+        Filter::from_shape(&filter.shape()).unwrap().commit(8, 0),
         Err(RebuildError::Interrupted)
     );
     assert_eq!(filter.commit(8, 1), Err(RebuildError::Interrupted));
     assert_eq!(filter.commit(8, 0), Ok(()));
-    assert_eq!(filter.standing(), Standing::Guards);
+    assert_eq!(filter.guard_state(), GuardState::Guards);
     assert_eq!(filter.commit(8, 0), Err(RebuildError::NotOpen));
 }
 
@@ -120,7 +120,7 @@ fn no_history_makes_a_guard_reject_a_row_or_a_replica_differ() {
                 }
             }
             assert_eq!(stored(&replica), stored(&primary));
-            if primary.standing() == Standing::Guards {
+            if primary.guard_state() == GuardState::Guards {
                 assert_holds(&primary, 0..rows);
             }
         }
@@ -129,7 +129,7 @@ fn no_history_makes_a_guard_reject_a_row_or_a_replica_differ() {
 }
 
 fn reshape(replica: &mut Filter, shape: &[u8]) {
-    let mut next = Filter::hollow(shape).unwrap();
+    let mut next = Filter::from_shape(shape).unwrap();
     next.inherit(replica);
     next.allocate().unwrap();
     *replica = next;

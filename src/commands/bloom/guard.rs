@@ -1,6 +1,6 @@
 //! The guard: a filter may say that a row is absent only if it has been given every row.
 
-use crate::bloom::{Chain, Filter, Standing};
+use crate::bloom::{Chain, Filter, GuardState};
 use crate::commands::read;
 use crate::commands::stats::{GUARD_OPEN, GUARD_PASSED, GUARD_REJECTED};
 use crate::error::{Quoted, Result};
@@ -57,12 +57,12 @@ fn guard<'k>(key: &'k Key, name: &Str, items: usize, cut_off: bool) -> Result<Op
 }
 
 pub fn why_open(filter: &Filter) -> Option<&'static str> {
-    match filter.standing() {
-        Standing::Guards => None,
-        Standing::Implicit => Some("created-by-add"),
-        Standing::FirstLoad => Some("first-load"),
-        Standing::RefusedAdd => Some("refused-add"),
-        Standing::PartialCopy => Some("partial-copy"),
-        Standing::Restoring => Some("restoring"),
+    match filter.guard_state() {
+        GuardState::Guards => None,
+        GuardState::Implicit => Some("created-by-add"),
+        GuardState::FirstLoad => Some("first-load"),
+        GuardState::RefusedAdd => Some("refused-add"),
+        GuardState::PartialCopy => Some("partial-copy"),
+        GuardState::Restoring => Some("restoring"),
     }
 }

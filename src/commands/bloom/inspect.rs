@@ -1,14 +1,14 @@
 //! What `CACHE.INSPECT` says of a filter.
 
 use super::guard::why_open;
-use super::rebuild::TERM;
+use super::rebuild::ROLE_CHANGES;
 use crate::bloom::{Filter, RebuildState};
 use crate::commands::inspect::Fields;
 use crate::host::Value;
 
 pub fn describe(filter: &Filter) -> Fields {
     let chain = filter.serving();
-    let rebuild = filter.rebuild_state(TERM.get()).map(|state| match state {
+    let rebuild = filter.rebuild_state(ROLE_CHANGES.get()).map(|state| match state {
         RebuildState::Open => "open",
         RebuildState::Failed => "failed",
         RebuildState::Interrupted => "interrupted",

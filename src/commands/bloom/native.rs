@@ -35,7 +35,7 @@ impl Native for Filter {
     /// Memory is taken as the bits arrive, never on the word of the shape.
     fn load(from: &mut Loader, _version: i32) -> Result<Box<Packed<Self>>> {
         let mut filter =
-            Self::hollow(from.bytes()?.bytes()).map_err(|_| Error::damaged("filter"))?;
+            Self::from_shape(from.bytes()?.bytes()).map_err(|_| Error::damaged("filter"))?;
         filter.fits(&LimitsUnlessReplaying).map_err(limits::cannot_create)?;
         let (mut offset, end) = (0, filter.bits_len());
         while offset < end {

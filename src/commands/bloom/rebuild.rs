@@ -7,7 +7,7 @@ use crate::host::{Argv, Class, Counter, Ctx, Str, Word};
 use crate::syntax::Args;
 
 /// Goes up whenever the server becomes a primary or a replica.
-pub static TERM: Counter = Counter::new();
+pub static ROLE_CHANGES: Counter = Counter::new();
 
 pub fn rebuild(ctx: &mut Ctx, argv: Argv) -> Result {
     let mut args = Args::new(&argv[2..]);
@@ -33,16 +33,16 @@ fn begin(ctx: &mut Ctx, name: &Str, spec: Spec) -> Result {
     let chain = limits::new_chain(Spec { expansion: serving.unwrap_or(spec.expansion), ..spec })?;
     let token = rand::random();
     if serving.is_some() {
-        store::reshape(ctx, name, |filter| filter.begin(chain, token, TERM.get()))?;
+        store::reshape(ctx, name, |filter| filter.begin(chain, token, ROLE_CHANGES.get()))?;
     } else {
-        store::create(ctx, name, Filter::first_load(chain, token, TERM.get()));
+        store::create(ctx, name, Filter::first_load(chain, token, ROLE_CHANGES.get()));
     }
     ctx.reply().bytes(format!("{token:032x}").as_bytes());
     Ok(())
 }
 
 fn commit(ctx: &mut Ctx, name: &Str, token: Option<u128>) -> Result {
-    end(ctx, name, |filter| filter.commit(token.ok_or(RebuildError::NotOpen)?, TERM.get()))
+    end(ctx, name, |filter| filter.commit(token.ok_or(RebuildError::NotOpen)?, ROLE_CHANGES.get()))
 }
 
 fn abort(ctx: &mut Ctx, name: &Str, token: Option<u128>) -> Result {

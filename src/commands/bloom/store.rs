@@ -58,7 +58,7 @@ fn publish(ctx: &mut Ctx, name: &Str, kind: &[u8], shape: &[u8]) {
 }
 
 pub fn apply_new(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
-    let mut filter = hollow(ctx, args)?;
+    let mut filter = parse_shape(ctx, args)?;
     match filter.allocate() {
         Ok(()) => ctx.write(name).set_native(Packed::new(filter)),
         Err(refusal) => give_up(&mut ctx.write(name), name, refusal),
@@ -68,7 +68,7 @@ pub fn apply_new(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
 }
 
 pub fn apply_shape(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
-    let mut next = hollow(ctx, args)?;
+    let mut next = parse_shape(ctx, args)?;
     let mut key = ctx.write(name);
     if let Some(filter) = key.native_mut::<Filter>() {
         next.inherit(filter);
@@ -82,11 +82,11 @@ pub fn apply_shape(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     Ok(())
 }
 
-fn hollow(ctx: &Ctx, args: Argv) -> Result<Filter> {
+fn parse_shape(ctx: &Ctx, args: Argv) -> Result<Filter> {
     // A shape holds the rebuild's token.
     ctx.redact(3);
     let [shape] = args else { return Err(Error::damaged("filter")) };
-    Filter::hollow(shape.bytes()).map_err(|_| Error::damaged("filter"))
+    Filter::from_shape(shape.bytes()).map_err(|_| Error::damaged("filter"))
 }
 
 /// A missing filter fails open, and later effects leave it missing.

@@ -1,0 +1,26 @@
+//! Whether a filter may say that a row is absent, and why not.
+
+/// Whether a filter has been given every item that exists, as far as the server can know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GuardState {
+    /// Made by a reservation, a committed rebuild or a complete dump of one.
+    Guards = 0,
+    /// Made by an add, so it knows nothing of earlier items.
+    Implicit = 1,
+    /// A rebuild began on a missing key, and is still open.
+    FirstLoad = 2,
+    RefusedAdd = 3,
+    /// Copied from a filter that was changing or incomplete.
+    PartialCopy = 4,
+    /// Chunks of a dump are still to come.
+    Restoring = 5,
+}
+
+/// How far a dump has been loaded.
+#[derive(Debug)]
+pub(super) struct Restore {
+    pub loaded: u64,
+    pub length: u64,
+    /// The source's count in the header. The filter's own moves on with adds.
+    pub items: u64,
+}
