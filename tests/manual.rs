@@ -180,7 +180,7 @@ fn every_link_and_every_named_test_exists() {
         .split('`')
         .skip(1)
         .step_by(2)
-        .filter(|code| *code != "file::test")
+        .filter(|code| *code != "folder::test")
         .filter_map(|code| code.split_once("::"));
     let listing = Command::new(std::env::current_exe().unwrap()).arg("--list").output().unwrap();
     let tests = String::from_utf8(listing.stdout).unwrap();

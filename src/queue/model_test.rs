@@ -1,5 +1,5 @@
 //! A seeded model of the whole write-behind path: writers, a cache, unreliable workers, a database.
-//! `tests/write_behind_model.rs` plays the same game against a real server.
+//! `tests/write_behind/model.rs` plays the same game against a real server.
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};

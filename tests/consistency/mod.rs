@@ -13,8 +13,7 @@ use std::time::{Duration, Instant};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::seeded;
-use crate::support::{PATIENCE, Server, wait_until};
+use crate::support::{PATIENCE, Server, seeded, wait_until};
 use Fault::*;
 use actors::{Actor, World};
 use faults::Fault;

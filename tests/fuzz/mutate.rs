@@ -6,7 +6,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use crate::seeded;
+use crate::support::seeded;
 
 pub type Bytes = Vec<u8>;
 

@@ -7,6 +7,7 @@ pub mod cluster;
 mod ports;
 mod reply;
 pub mod scenes;
+pub mod seeded;
 pub mod sentinel;
 mod server;
 

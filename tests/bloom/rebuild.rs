@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use crate::bloom_support::{add, assert_guards, assert_open, begin, count};
+use super::rows::{add, assert_guards, assert_open, begin, count};
 use crate::support::{Client, Server, wait_until};
 
 #[track_caller]

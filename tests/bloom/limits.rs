@@ -1,6 +1,6 @@
 //! Memory: what a filter takes, and what it may.
 
-use crate::bloom_support::{add, assert_guards, assert_holds, assert_open, dump, load};
+use super::rows::{add, assert_guards, assert_holds, assert_open, dump, load};
 use crate::support::{Server, wait_until};
 
 const TOO_LARGE: &str = "-ERR Insufficient memory to create filter: *cache.bloom-max-bytes is *";

@@ -3,7 +3,7 @@
 use crate::support::scenes::{InFlight, atomically, every_command};
 use crate::support::{Client, Reply, Server};
 
-const PAGE: &str = include_str!("../docs/access.md");
+const PAGE: &str = include_str!("../../docs/access.md");
 
 /// The page's two sets of users: by category, and by command.
 fn documented_rules() -> [&'static str; 2] {

@@ -1,6 +1,6 @@
 //! The commands that RedisBloom has, with its replies.
 
-use crate::bloom_support::{add, assert_holds, count};
+use super::rows::{add, assert_holds, count};
 use crate::support::Server;
 
 fn play(script: &[(&str, &str)]) {

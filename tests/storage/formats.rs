@@ -1,4 +1,4 @@
-//! Files that released versions wrote still open. See `fixtures/README.md`.
+//! Files that released versions wrote still open. See `tests/fixtures/README.md`.
 
 use std::fs;
 use std::path::{Path, PathBuf};

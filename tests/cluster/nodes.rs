@@ -1,4 +1,4 @@
-//! Redis Cluster: routing, timers, failovers and restarts. Slots move in `cluster_migration`.
+//! Redis Cluster: routing, timers, failovers and restarts. Slots move in `migration`.
 
 use crate::support::cluster::{Cluster, routed};
 use crate::support::scenes::{

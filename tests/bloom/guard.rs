@@ -1,6 +1,6 @@
 //! The guard stops lookups of rows that do not exist, and fails open.
 
-use crate::bloom_support::{add, assert_guards, assert_open};
+use super::rows::{add, assert_guards, assert_open};
 use crate::support::{Client, Server};
 
 fn guarded(config: &str) -> (Server, Client) {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::bloom_support::{add, assert_guards, begin, digest, dump, for_rows, load};
+use super::rows::{add, assert_guards, begin, digest, dump, for_rows, load};
 use crate::support::{Client, Server};
 
 /// Leaves a filter in every state, through the commands that start with `prefix`.

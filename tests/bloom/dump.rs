@@ -1,8 +1,6 @@
 //! Moving a filter with `SCANDUMP` and `LOADCHUNK`, `DUMP` and `RESTORE`, or `COPY`.
 
-use crate::bloom_support::{
-    add, assert_guards, assert_holds, assert_open, begin, dump, load, scan,
-};
+use super::rows::{add, assert_guards, assert_holds, assert_open, begin, dump, load, scan};
 use crate::support::{Client, Server};
 
 /// A filter of three chunks.

@@ -94,7 +94,7 @@ fn old_clients_see_no_error_through_adoption_rollback_and_removal() {
     old.iter().for_each(Instance::keeps_working);
 
     for kind in ["cache-ent", "cache-blm", "cache-wbq"] {
-        assert!(include_str!("../docs/operations.md").contains(kind));
+        assert!(include_str!("../../docs/operations.md").contains(kind));
         let found = c.expect(&format!("SCAN 0 TYPE {kind} COUNT 1000"), "[0 *]");
         assert!(!found[1].items().is_empty(), "{kind}");
         c.pipeline(found[1].items().iter().map(|key| format!("UNLINK {key}")));

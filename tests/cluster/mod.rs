@@ -1,0 +1,5 @@
+//! More than one node: Redis Cluster and Sentinel.
+
+mod migration;
+mod nodes;
+mod sentinel;

@@ -1,0 +1,3 @@
+//! Gates on a real server.
+
+mod admission;

@@ -1,0 +1,7 @@
+//! Running the module: loading it, access rules, adoption and load.
+
+mod access;
+mod adoption;
+mod client_operations;
+mod load;
+mod loading;

@@ -1,0 +1,4 @@
+//! Replicas, the AOF and the RDB.
+
+mod copies;
+mod formats;

@@ -1,0 +1,3 @@
+//! Callers parked in the server.
+
+mod parking;

@@ -1,0 +1,4 @@
+//! Write-behind queues.
+
+mod commands;
+mod model;
