@@ -1,5 +1,8 @@
 //! Durations, percentages and whole numbers. Decimals are read exactly, with no floating point.
 
+use jiff::SpanRelativeTo;
+use jiff::fmt::{friendly, temporal};
+
 use crate::cache::Jitter;
 use crate::error::{Error, Quoted, Result};
 use crate::time::{DAY, HOUR, MINUTE, Millis, SECOND, TEN_YEARS};
@@ -35,14 +38,14 @@ impl Span {
     }
 
     pub fn parse(&self, text: &[u8]) -> Result<Millis> {
-        let (number, unit) = Decimal::split(text).ok_or_else(|| self.refuse(text))?;
+        let Some((number, unit)) = Decimal::split(text) else { return self.parse_printed(text) };
         let scale = match unit {
             [] | [b's' | b'S'] => SECOND,
             [b'm' | b'M', b's' | b'S'] => 1,
             [b'm' | b'M'] => MINUTE,
             [b'h' | b'H'] => HOUR,
             [b'd' | b'D'] => DAY,
-            _ => return Err(self.refuse(text)),
+            _ => return self.parse_printed(text),
         };
         let millis = number.times(scale);
         if self.short && unit.is_empty() && millis > MINUTE {
@@ -53,6 +56,42 @@ impl Span {
                 Quoted(text)
             )));
         }
+        self.within_limits(millis, text)
+    }
+
+    /// A duration as a program prints it: `1m30.5s` from Go, or ISO 8601's `PT5M` from Java.
+    #[cold]
+    fn parse_printed(&self, text: &[u8]) -> Result<Millis> {
+        let because = |cause| Err(Error::new(format!("{}; {cause}", self.refuse(text))));
+        if text.len() > Decimal::LONGEST {
+            return Err(self.refuse(text));
+        }
+        let lowercase = text.trim_ascii().to_ascii_lowercase();
+        // The library takes a comma for a decimal point, which would read 1,500ms as 1.5ms.
+        if lowercase.contains(&b',') {
+            return because("a comma is ambiguous, so write 1500ms or 1.5s");
+        }
+        // Java gives each part a sign of its own, as in PT-5M.
+        let signed = lowercase.starts_with(b"-") || (is_iso(text) && lowercase.contains(&b'-'));
+        let span = if is_iso(text) {
+            temporal::SpanParser::new().parse_span(&lowercase)
+        } else {
+            friendly::SpanParser::new().parse_span(&lowercase)
+        };
+        if signed || span.as_ref().is_ok_and(|span| span.is_negative()) {
+            return because("a duration cannot be negative");
+        }
+        let span = span.map_err(|_| self.refuse(text))?;
+        if span.get_years() != 0 || span.get_months() != 0 || span.get_weeks() != 0 {
+            return because("weeks, months and years are not units here, so write days (30d)");
+        }
+        let exact = span.to_duration(SpanRelativeTo::days_are_24_hours());
+        let nanos = exact.map_err(|_| self.refuse(text))?.unsigned_abs().as_nanos();
+        self.within_limits(nanos.div_ceil(1_000_000).try_into().unwrap_or(Millis::MAX), text)
+    }
+
+    #[inline]
+    fn within_limits(&self, millis: Millis, text: &[u8]) -> Result<Millis> {
         let longest = if self.short { HOUR } else { TEN_YEARS };
         if millis > longest || (millis == 0 && !self.zero_allowed) {
             return Err(self.refuse(text));
@@ -72,6 +111,16 @@ impl Span {
             self.name,
             Quoted(text)
         ))
+    }
+}
+
+/// Whether `text` starts as an ISO 8601 duration does (`PT5M`, `P1D`), and as no keyword does.
+pub fn is_iso(text: &[u8]) -> bool {
+    match text.trim_ascii_start() {
+        [b'P' | b'p', b'T' | b't', next, ..] | [b'P' | b'p', next, ..] => {
+            next.is_ascii_digit() || *next == b'-'
+        }
+        _ => false,
     }
 }
 
@@ -177,6 +226,49 @@ mod tests {
     }
 
     #[test]
+    fn durations_read_as_programs_print_them() {
+        let cases = [
+            ("5m0s", 300_000),
+            ("1h30m", 5_400_000),
+            (" 1H 30M\r\n", 5_400_000),
+            ("1m30.5s", 90_500),
+            ("1m0.000000001s", 60_001),
+            ("1.5\u{b5}s", 1),
+            ("2500us", 3),
+            ("1ns", 1),
+            ("87600h0m0s", TEN_YEARS),
+            ("0:05:00", 300_000),
+            ("PT5M", 300_000),
+            ("pt0.25s", 250),
+            ("PT1H30M0.0005S", 5_400_001),
+            ("P1DT2H", 93_600_000),
+            ("P0Y0M1DT0H0M0S", DAY),
+            ("PT87600H", TEN_YEARS),
+        ];
+        for (text, millis) in cases {
+            assert_eq!(TTL.parse(text.as_bytes()), Ok(millis), "{text:?}");
+        }
+        assert_eq!([b"0s", &b"PT0S"[..]].map(|text| WAIT.parse(text)), [Ok(0), Ok(0)]);
+        assert_eq!(LOCK_TTL.parse(b"1h0m0s"), Ok(HOUR));
+        assert!(LOCK_TTL.parse(b"PT1H0.001S").is_err());
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause() {
+        let cases = [
+            ("comma", &["1,500ms", "PT1,5S", "1h, 30m"][..]),
+            ("negative", &["-5m0s", "PT-5M", "-PT5M", "5m ago"]),
+            ("months and years", &["P1M", "P1Y", "1mo", "1y2d"]),
+        ];
+        for (cause, texts) in cases {
+            for text in texts {
+                let error = TTL.parse(text.as_bytes()).unwrap_err().to_string();
+                assert!(error.contains(cause), "{text}: {error}");
+            }
+        }
+    }
+
+    #[test]
     fn anything_else_is_refused_by_name() {
         let cases = [
             "",
@@ -186,7 +278,12 @@ mod tests {
             "-1",
             "1e3",
             "1,5",
-            "1h30m",
+            "1h30",
+            "30m1h",
+            "PT",
+            "PT0S",
+            "P3651D",
+            "2562047h47m16.854775807s",
             "5w",
             "nan",
             "3651d",
