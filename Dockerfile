@@ -3,7 +3,8 @@
 #   docker build -t cacheguard .
 #   docker run --rm -p 127.0.0.1:6379:6379 cacheguard
 #
-# It uses the shipped redis.conf: 1 GB of memory, and nothing kept on disk.
+# It uses the shipped redis.conf: 1 GB of memory, and nothing kept on disk. Options after the image's
+# name (--maxmemory 4gb) change that, and the path of a .conf file replaces it.
 
 # Both stages are the same Debian release, so the library matches the server's C library.
 FROM rust:1-bookworm AS build
@@ -14,7 +15,6 @@ RUN make install PREFIX=/usr/local DESTDIR=/out
 
 FROM redis:7.4-bookworm
 COPY --from=build /out/ /
-# The container's network is the boundary here, as it is for the official image.
-CMD ["redis-server", "/usr/local/share/cacheguard/redis.conf", \
-     "--loadmodule", "/usr/local/lib/libcacheguard.so", \
-     "--bind", "0.0.0.0", "--protected-mode", "no"]
+COPY scripts/docker-entrypoint /usr/local/bin/cacheguard-entrypoint
+ENTRYPOINT ["cacheguard-entrypoint"]
+CMD ["redis-server"]

@@ -33,8 +33,8 @@ server:
 	@scripts/need redis redis-cli
 
 run: build server ## Start redis-server with the module and redis.conf (PORT=6379)
-	@mkdir -p data
-	"$(or $(REDIS_SERVER),redis-server)" "$(CURDIR)/redis.conf" --port $(PORT) --dir "$(CURDIR)/data" \
+	@scripts/prepare-data
+	"$(or $(REDIS_SERVER),redis-server)" "$(CURDIR)/data/redis.conf" --port $(PORT) --dir "$(CURDIR)/data" \
 		--loadmodule "$(CACHEGUARD_MODULE)"
 
 test: build server ## Run the unit tests, and the integration tests on real servers

@@ -5,3 +5,4 @@ mod adoption;
 mod client_operations;
 mod load;
 mod loading;
+mod starting;
