@@ -23,7 +23,7 @@ export CACHEGUARD_MODULE := $(BUILT)/$(LIBRARY)
 seeded = CACHEGUARD_SECONDS=$(or $(DURATION),$(1)) CACHEGUARD_SEED=$(or $(SEED),$(shell date +%s))
 
 .PHONY: build run test soak fuzz valgrind demo lint server help
-.PHONY: test-matrix test-clients test-install bench install dist
+.PHONY: test-matrix test-clients test-install test-arm64 bench install dist
 
 build: ## Build the module
 	@scripts/need cc libclang
@@ -60,6 +60,10 @@ test-clients: build server ## Test Spring, the Python, Node and Go clients, and 
 
 test-install: build server ## Load the module from the archive and from a fresh clone
 	scripts/test-install
+
+test-arm64: ## Build for arm64 Linux, and run the unit tests under qemu
+	@scripts/need cc libclang cc-arm64 qemu-aarch64
+	scripts/test-arm64
 
 bench: build server ## Measure beside GET, Lua and, given REDISBLOOM_SO, RedisBloom (RUN=name for a part)
 	@scripts/need valgrind

@@ -110,7 +110,9 @@ fn evicting_a_large_filter_is_enough_to_make_room() {
     client.expect("DBSIZE", "9");
 }
 
+/// Other systems zero a filter by writing to it.
 #[test]
+#[cfg(target_os = "linux")]
 fn a_gigabyte_filter_is_not_touched_until_it_is_used() {
     let server = Server::start();
     let mut client = server.client();
