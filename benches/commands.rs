@@ -1,15 +1,18 @@
-//! The cache commands beside `GET`, `SET` and Lua, in CPU time and in instructions.
+//! Writes and fills beside `SET` and Lua, in CPU time and in instructions.
 
+use std::ops::Range;
+
+use crate::hits::populate;
 use crate::report::Target::{self, AtMost, Faster};
 use crate::report::{self, Report};
 use crate::rig::{Rig, alternate, lines};
 use crate::support::Server;
 
-const KEYS: usize = 1000;
+pub const KEYS: usize = 1000;
 pub const DEPTH: usize = 32;
 
 /// The least that a script can do: a hit is one call, and returns the bare value.
-const LUA_GET_OR_LOCK: &str = "\
+pub const LUA_GET_OR_LOCK: &str = "\
 local value = redis.call('GET', KEYS[1])
 if value then return value end
 return redis.call('SET', KEYS[2], ARGV[1], 'NX', 'PX', ARGV[2]) and 1 or 0";
@@ -19,7 +22,7 @@ if redis.call('GET', KEYS[2]) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
 return redis.call('DEL', KEYS[2])";
 
-const LUA_TOKEN: &str = "0123456789abcdef0123456789abcdef";
+pub const LUA_TOKEN: &str = "0123456789abcdef0123456789abcdef";
 
 pub fn time(report: &mut Report) {
     let mut rig = Rig::new(Server::start());
@@ -62,44 +65,7 @@ fn compare(
     mut show: impl FnMut(&str, &str, [f64; 2], Target),
 ) {
     let value = "v".repeat(100);
-    let on_keys = |template: &str| lines(count, |n| template.replace('#', &(n % KEYS).to_string()));
-    rig.drive(&on_keys(&format!("SET string:# {value} EX 3600"))[..KEYS], DEPTH, "OK");
-    rig.drive(
-        &on_keys(&format!("CACHE.LOGICALSET entry:# {value} 1h STALE 1h"))[..KEYS],
-        DEPTH,
-        "3*",
-    );
-    let lua = load(rig, LUA_GET_OR_LOCK);
-
-    let hit = "[hit v* nil]";
-    let reads = [
-        (on_keys("CACHE.GETLOCK string:#"), hit),
-        (on_keys("CACHE.LOGICALGET entry:#"), hit),
-        (on_keys("GET string:#"), "v*"),
-        (on_keys(&format!("EVALSHA {lua} 2 string:# lock:# {LUA_TOKEN} 3000")), "v*"),
-        (on_keys("CACHE.GETLOCK string:# 3s WAIT 1s"), hit),
-    ];
-    let [getlock, logical, get, script, waiting] =
-        alternate(rounds, |side| rig.each(&reads[side].0, DEPTH, reads[side].1));
-    show("GETLOCK hit, pipelined", "GET", [getlock, get], AtMost(1.35));
-    show("LOGICALGET hit, pipelined", "GET", [logical, get], AtMost(1.35));
-    show("GETLOCK 3s WAIT 1s hit, pipelined", "GET", [waiting, get], AtMost(1.35));
-    show("GETLOCK hit, pipelined", "Lua", [getlock, script], Faster(3.5));
-    show("LOGICALGET hit, pipelined", "Lua", [logical, script], Faster(3.5));
-
-    let [getlock, logical, get] =
-        alternate(rounds, |side| rig.each(&reads[side].0[..count / 4], 1, reads[side].1));
-    show("GETLOCK hit, not pipelined", "GET", [getlock, get], AtMost(1.05));
-    show("LOGICALGET hit, not pipelined", "GET", [logical, get], AtMost(1.05));
-
-    let hundred =
-        |first| (first..first + 100).map(|n| format!(" string:{}", n % KEYS)).collect::<String>();
-    let batches = lines(count / 100, |n| format!("CACHE.MGETLOCK{}", hundred(n * 100)));
-    let costs = alternate(rounds, |side| match side {
-        0 => rig.each(&batches, 1, "[[hit v*") / 100.0,
-        _ => rig.each(&reads[2].0, DEPTH, "v*"),
-    });
-    show("MGETLOCK of 100 hits, per key", "pipelined GET", costs, Faster(1.0));
+    populate(rig);
 
     // Each pass over the keys makes their values longer by `step`, around 100 bytes.
     for (work, keys, step) in [
@@ -125,50 +91,41 @@ fn compare(
     show("Miss, then fill", "Lua", miss_then_fill(rig, rounds, count / 4, &value), Faster(2.5));
 }
 
-fn load(rig: &mut Rig, script: &str) -> String {
+pub fn load(rig: &mut Rig, script: &str) -> String {
     rig.control.call_args(["SCRIPT", "LOAD", script]).text()
 }
 
 /// The cost of the two commands together: ours, and Lua's.
 pub fn miss_then_fill(rig: &mut Rig, rounds: usize, count: usize, value: &str) -> [f64; 2] {
-    // A wave at a time, so that few locks are held at once, as in a running system.
+    alternate(rounds, |side| [fill_with_tokens, fill_in_lua][side](rig, count, value))
+}
+
+pub fn fill_with_tokens(rig: &mut Rig, count: usize, value: &str) -> f64 {
+    in_waves(rig, count, |rig, keys| {
+        let reads: Vec<_> = keys.clone().map(|n| format!("CACHE.GETLOCK k:{n} 1h")).collect();
+        let answers = rig.drive(&reads, DEPTH, "[miss nil <token>]");
+        let fills = keys
+            .zip(answers)
+            .map(|(n, answer)| format!("CACHE.SETJITTER k:{n} {value} 3600 TOKEN {}", answer[2]));
+        rig.drive(&Vec::from_iter(fills), DEPTH, "3*");
+    })
+}
+
+fn fill_in_lua(rig: &mut Rig, count: usize, value: &str) -> f64 {
+    let steps = [(load(rig, LUA_GET_OR_LOCK), ""), (load(rig, LUA_FILL), value)];
+    in_waves(rig, count, |rig, keys| {
+        for (script, value) in &steps {
+            let call = |n| format!("EVALSHA {script} 2 k:{n} lock:{n} {LUA_TOKEN} {value} 3600000");
+            rig.drive(&Vec::from_iter(keys.clone().map(call)), DEPTH, "1");
+        }
+    })
+}
+
+/// Works on a wave of new keys at a time, so that few locks are held at once, as in a running system.
+fn in_waves(rig: &mut Rig, count: usize, work: impl Fn(&mut Rig, Range<usize>)) -> f64 {
     const WAVE: usize = 1600;
-    let (lock, fill) = (load(rig, LUA_GET_OR_LOCK), load(rig, LUA_FILL));
-    alternate(rounds, |side| {
-        rig.control.call("FLUSHALL SYNC");
-        rig.cost(count, |rig| {
-            for first in (0..count).step_by(WAVE) {
-                let wave = |line: &dyn Fn(usize) -> String| {
-                    (first..count.min(first + WAVE)).map(line).collect::<Vec<_>>()
-                };
-                if side == 0 {
-                    let answers = rig.drive(
-                        &wave(&|n| format!("CACHE.GETLOCK k:{n} 1h")),
-                        DEPTH,
-                        "[miss nil <token>]",
-                    );
-                    let fills = wave(&|n| {
-                        format!(
-                            "CACHE.SETJITTER k:{n} {value} 3600 TOKEN {}",
-                            answers[n - first][2]
-                        )
-                    });
-                    rig.drive(&fills, DEPTH, "3*");
-                } else {
-                    rig.drive(
-                        &wave(&|n| format!("EVALSHA {lock} 2 k:{n} lock:{n} {LUA_TOKEN} 3600000")),
-                        DEPTH,
-                        "1",
-                    );
-                    rig.drive(
-                        &wave(&|n| {
-                            format!("EVALSHA {fill} 2 k:{n} lock:{n} {LUA_TOKEN} {value} 3600000")
-                        }),
-                        DEPTH,
-                        "1",
-                    );
-                }
-            }
-        })
+    rig.control.call("FLUSHALL SYNC");
+    rig.cost(count, |rig| {
+        (0..count).step_by(WAVE).for_each(|first| work(rig, first..count.min(first + WAVE)));
     })
 }

@@ -4,22 +4,27 @@ use rand::RngExt;
 
 use crate::commands::{DEPTH, miss_then_fill};
 use crate::report::{self, Report, figure};
-use crate::rig::{Rig, alternate, lines};
+use crate::rig::{Rig, alternate, expand, lines};
 use crate::support::Server;
 
 const ROUNDS: usize = 5;
 
+/// The memory that the templates of [`expand`] take, for each number.
+pub fn bytes_per_key(rig: &mut Rig, keys: usize, templates: &[&str]) -> f64 {
+    rig.control.call("FLUSHALL SYNC");
+    let before = rig.control.stat("used_memory");
+    // One connection sends them all, as the buffers of many would be counted too.
+    rig.control.pipeline(expand(keys, templates));
+    rig.control.expect("INFO errorstats", "# Errorstats\r\n");
+    (rig.control.stat("used_memory") - before) as f64 / keys as f64
+}
+
 pub fn memory(_: &mut Report) {
-    const KEYS: usize = 200_000;
     let mut rig = Rig::new(Server::start());
     let value = "v".repeat(100);
     let [entry, string] =
         [("CACHE.LOGICALSET", "1h STALE 1h"), ("SET", "EX 3600")].map(|(command, expiry)| {
-            rig.control.call("FLUSHALL SYNC");
-            let before = rig.control.stat("used_memory");
-            rig.control
-                .pipeline(lines(KEYS, |n| format!("{command} product:{n:06} {value} {expiry}")));
-            (rig.control.stat("used_memory") - before) as f64 / KEYS as f64
+            bytes_per_key(&mut rig, 200_000, &[&format!("{command} product:# {value} {expiry}")])
         });
     let title = format!("Memory of a key with a 100-byte value, bytes, on {}", rig.version());
     report::heading(&title, &["Logical entry", "String with a ttl", "Difference", "Target"]);

@@ -3,25 +3,41 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+mod admission;
 mod commands;
+mod earlier;
 mod filter;
 mod filter_core;
 mod growth;
+mod hits;
 mod report;
 mod rig;
 mod stalls;
+mod tags;
 mod waiters;
 
 use std::process::ExitCode;
 use std::{env, fs};
 
 use report::Report;
+use rig::Meter::{Cpu, Instructions};
 
 type Part = (&'static str, fn(&mut Report));
 
-const PARTS: [Part; 9] = [
+const PARTS: &[Part] = &[
+    ("hits", |report| hits::run(report, Cpu)),
+    ("hits-instructions", |report| hits::run(report, Instructions)),
     ("commands", commands::time),
     ("instructions", commands::instructions),
+    ("earlier", |report| earlier::run(report, Cpu)),
+    ("earlier-instructions", |report| earlier::run(report, Instructions)),
+    ("admission", |report| admission::run(report, Cpu)),
+    ("admission-instructions", |report| admission::run(report, Instructions)),
+    ("tags", |report| tags::run(report, Cpu)),
+    ("tags-instructions", |report| tags::run(report, Instructions)),
+    ("sweep", tags::sweep),
+    ("tag-memory", tags::memory),
+    ("tag-history", tags::history),
     ("waiters", waiters::run),
     ("memory", growth::memory),
     ("filter", filter::run),
@@ -33,7 +49,7 @@ const PARTS: [Part; 9] = [
 
 fn main() -> ExitCode {
     let wanted: Vec<_> = env::args().skip(1).filter(|arg| arg != "--bench").collect();
-    let names = PARTS.map(|(name, _)| name);
+    let names: Vec<_> = PARTS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!("There is no part {unknown:?}. The parts are: {}.", names.join(", "));
         return ExitCode::FAILURE;

@@ -8,6 +8,8 @@ pub enum Target {
     AtMost(f64),
     /// The peer's cost as a multiple of ours.
     Faster(f64),
+    /// The row is only for information.
+    Unset,
 }
 
 #[derive(Default)]
@@ -36,25 +38,17 @@ pub fn comparisons(title: &str) {
 }
 
 pub fn comparison(work: &str, peer: &str, [ours, theirs]: [f64; 2], target: Target) {
+    let cost = format!("{:.3}x the cost", ours / theirs);
+    let verdict = |met| if met { "yes" } else { "**no**" };
     let (result, goal, met) = match target {
-        Target::AtMost(most) => (
-            format!("{:.3}x the cost", ours / theirs),
-            format!("at most {most}x"),
-            ours / theirs <= most,
-        ),
+        Target::AtMost(most) => (cost, format!("at most {most}x"), verdict(ours / theirs <= most)),
         Target::Faster(least) => {
-            (format!("{:.2}x as fast", theirs / ours), format!("{least}x"), theirs / ours >= least)
+            let speed = theirs / ours;
+            (format!("{speed:.2}x as fast"), format!("{least}x"), verdict(speed >= least))
         }
+        Target::Unset => (cost, String::new(), ""),
     };
-    row(&[
-        work,
-        peer,
-        &figure(ours),
-        &figure(theirs),
-        &result,
-        &goal,
-        if met { "yes" } else { "**no**" },
-    ]);
+    row(&[work, peer, &figure(ours), &figure(theirs), &result, &goal, met]);
 }
 
 impl Report {

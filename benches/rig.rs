@@ -1,11 +1,51 @@
 //! A server, the connections that keep it busy, and the meters that say what that cost it.
 
 use std::fs;
+use std::time::Instant;
 
+use crate::report::{self, Report, Target};
+use crate::support::scenes::atomically;
 use crate::support::{Client, Reply, Server};
 
 /// Enough that the server finds work waiting whenever it looks, as under real load.
 const CONNECTIONS: usize = 50;
+
+/// What a part measures.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Meter {
+    Cpu,
+    Instructions,
+}
+
+impl Meter {
+    pub fn pick<T>(self, for_cpu: T, for_instructions: T) -> T {
+        if self == Self::Cpu { for_cpu } else { for_instructions }
+    }
+
+    /// Launches the server that `prepare` makes from `config`.
+    pub fn rig(self, prepare: impl Fn(&str) -> Server, config: &str) -> Rig {
+        if self == Self::Instructions {
+            return Rig::under_callgrind(prepare(&format!("hz 1\n{config}")));
+        }
+        let mut server = prepare(config);
+        server.launch();
+        Rig::new(server)
+    }
+
+    /// Opens a table of comparisons.
+    pub fn comparisons(self, title: &str, rig: &mut Rig) {
+        let unit = self.pick("server CPU ns", "instructions");
+        report::comparisons(&format!("{title}: {unit} for each, on {}", rig.version()));
+    }
+
+    /// Prints a comparison. One of CPU time also goes in the chart.
+    pub fn show(self, report: &mut Report, work: &str, peer: &str, costs: [f64; 2], goal: Target) {
+        match self {
+            Self::Cpu => report.headline(work, peer, costs, goal),
+            Self::Instructions => report::comparison(work, peer, costs, goal),
+        }
+    }
+}
 
 pub struct Rig {
     pub control: Client,
@@ -66,15 +106,71 @@ impl Rig {
     }
 
     fn read_meter(&mut self) -> f64 {
-        let Some(dumps) = &mut self.dumps else {
+        if self.dumps.is_none() {
             let info = self.control.call("INFO cpu").text();
             let seconds = |name| field(&info, name).parse::<f64>().unwrap();
             return (seconds("used_cpu_user:") + seconds("used_cpu_sys:")) * 1e9;
-        };
+        }
         self.control.call("ECHO count");
+        self.next_count()
+    }
+
+    fn next_count(&mut self) -> f64 {
+        let dumps = self.dumps.as_mut().expect("callgrind");
         *dumps += 1;
         let counts = fs::read_to_string(self.server.dir().join(format!("counts.{dumps}"))).unwrap();
         field(&counts, "totals:").parse().unwrap()
+    }
+
+    /// The cost of running each of these calls of one command, without reading it or sending its
+    /// reply. They run in one transaction, which leaves out any work that they give the timer.
+    pub fn inside(&mut self, commands: &[String], expected: &str) -> f64 {
+        let mark = ["ECHO count".to_owned()];
+        let run = |rig: &mut Self| {
+            let replies = atomically(&mut rig.control, mark.iter().chain(commands).chain(&mark));
+            let ours = &replies.items()[1..=commands.len()];
+            assert!(ours.iter().all(|reply| reply.matches(expected)), "expected {expected}");
+        };
+        let total = if self.dumps.is_some() {
+            run(self);
+            self.next_count();
+            self.next_count()
+        } else {
+            self.command_time(commands[0].split(' ').next().unwrap(), run)
+        };
+        total / commands.len() as f64
+    }
+
+    /// The slowest command during `work` in ms, if the slow log has any.
+    pub fn slowest(&mut self, work: impl FnOnce(&mut Self)) -> Option<f64> {
+        self.control.call("SLOWLOG RESET");
+        work(self);
+        let log = self.control.call("SLOWLOG GET -1");
+        let ours = log.items().iter().filter(|entry| !entry[3].matches("[SLOWLOG*"));
+        ours.map(|entry| entry[2].int()).max().map(|micros| micros as f64 / 1e3)
+    }
+
+    /// Sends `first`, and then `PING` all the while, until `question` is answered with `done`.
+    /// Returns the longest wait for a reply and the whole time, in ms.
+    pub fn bystander(&mut self, first: &str, question: &str, done: &str) -> (f64, f64) {
+        let millis = |since: Instant| since.elapsed().as_secs_f64() * 1e3;
+        let (began, mut longest) = (Instant::now(), 0.0);
+        let polls = std::iter::repeat_n("PING", 100).chain([question]).cycle();
+        for line in std::iter::once(first).chain(polls) {
+            let start = Instant::now();
+            let reply = self.control.call(line);
+            longest = millis(start).max(longest);
+            assert!(!matches!(reply, Reply::Error(_)), "{line}: {reply}");
+            if reply.matches(done) {
+                break;
+            }
+        }
+        (longest, millis(began))
+    }
+
+    /// Runs the commands that [`expand`] makes.
+    pub fn populate(&mut self, keys: usize, templates: &[&str]) {
+        self.drive(&expand(keys, templates), 32, "*");
     }
 
     /// The nanoseconds that the server spends inside `command` during `work`, from its own statistics.
@@ -99,6 +195,14 @@ fn field<'a>(text: &'a str, name: &str) -> &'a str {
 
 pub fn lines(count: usize, line: impl FnMut(usize) -> String) -> Vec<String> {
     (0..count).map(line).collect()
+}
+
+/// Each template for `keys` numbers. `#` stands for the number, and `%` for its tenth.
+pub fn expand(keys: usize, templates: &[&str]) -> Vec<String> {
+    let line = |template: &str, n: usize| {
+        template.replace('#', &n.to_string()).replace('%', &(n / 10).to_string())
+    };
+    templates.iter().flat_map(|template| lines(keys, |n| line(template, n))).collect()
 }
 
 pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {

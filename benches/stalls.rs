@@ -1,6 +1,7 @@
 //! The longest that the server is kept from its other clients by one command or one turn of the timer.
 
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use crate::commands::DEPTH;
 use crate::report::{self, Report, figure};
@@ -17,30 +18,12 @@ pub fn run(_: &mut Report) {
     commands(&mut rig);
 }
 
-/// The slowest command during `work`, from the slow log.
 fn slowest(rig: &mut Rig, what: &str, work: impl FnOnce(&mut Rig)) {
-    rig.control.call("SLOWLOG RESET");
-    work(rig);
-    let log = rig.control.call("SLOWLOG GET -1");
-    let ours = log.items().iter().filter(|entry| !entry[3].matches("[SLOWLOG*"));
-    let longest = ours.map(|entry| entry[2].int()).max();
-    report::row(&[
-        what,
-        &longest.map_or("under 0.02".into(), |micros| figure(micros as f64 / 1e3)),
-    ]);
+    report::row(&[what, &rig.slowest(work).map_or("under 0.02".into(), figure)]);
 }
 
-/// The longest that a bystander waits for a `PING` or for `question`, until that answers `done`.
 fn bystander(rig: &mut Rig, what: &str, question: &str, done: &str) {
-    let mut longest: f64 = 0.0;
-    for line in std::iter::repeat_n("PING", 1000).chain([question]).cycle() {
-        let start = Instant::now();
-        let reply = rig.control.call(line);
-        longest = longest.max(start.elapsed().as_secs_f64() * 1e3);
-        if reply.matches(done) {
-            return report::row(&[what, &figure(longest)]);
-        }
-    }
+    report::row(&[what, &figure(rig.bystander("PING", question, done).0)]);
 }
 
 fn timers(rig: &mut Rig) {
@@ -59,11 +42,16 @@ fn timers(rig: &mut Rig) {
 
     rig.control.call("CONFIG SET cache.late-fill-ms 3600000");
     rig.control.configure("cache.gates", "* concurrency=1000000");
+    // Each wave of locks is given the time that is left, so that all of them run out together.
+    let end = Instant::now() + Duration::from_secs(20);
     slowest(rig, "GETLOCK, up to a million locks behind a gate", |rig| {
-        rig.drive(&lines(MILLION, |n| format!("CACHE.GETLOCK k:{n} 10s")), DEPTH, "[miss*");
+        for first in (0..MILLION).step_by(1000) {
+            let left = end.checked_duration_since(Instant::now()).expect("time to take the locks");
+            let lock = |n| format!("CACHE.GETLOCK k:{} {}ms", first + n, left.as_millis() + 1);
+            rig.drive(&lines(1000, lock), DEPTH, "[miss*");
+        }
     });
-    // Sleeping past their end has all of them run out together.
-    rig.control.call("DEBUG SLEEP 10");
+    sleep(end.saturating_duration_since(Instant::now() + Duration::from_millis(100)));
     bystander(rig, "Those million locks, run out at once", "CACHE.GATES", "* in-flight 0 *");
     rig.control.configure("cache.gates", "");
     rig.control.call("FLUSHALL SYNC");
