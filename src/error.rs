@@ -22,6 +22,11 @@ impl Error {
         Self::new("OOM command not allowed when used memory > 'maxmemory'.")
     }
 
+    /// After a panic.
+    pub fn internal() -> Self {
+        Self::new("ERR internal error in the cache module: see the server's log")
+    }
+
     /// The message without a leading `ERR`, for quoting in another.
     pub fn cause(&self) -> &str {
         self.0.strip_prefix("ERR ").unwrap_or(&self.0)

@@ -1,7 +1,7 @@
 //! Cacheguard: a Redis module that defends a database against its own cache.
 //!
-//! `commands` parses, asks a pure core, applies and replies; `host` alone calls the server.
-//! `docs/architecture.md` is the tour.
+//! `commands` parses and replies, `engine` keeps what lives between commands, the public modules
+//! are its pure rules, and `host` alone calls the server. `docs/architecture.md` is the tour.
 
 pub mod bloom;
 pub mod cache;
@@ -10,22 +10,31 @@ pub mod gate;
 pub mod queue;
 pub mod syntax;
 pub mod time;
+pub mod wait;
 
 mod commands;
+mod engine;
+mod failpoint;
 mod host;
 mod words;
 
+use engine::{background, gates, info, queues, settings};
+
+host::entry_point!(load);
+
 fn load(setup: &mut host::Setup) -> error::Result {
     setup.native::<cache::Entry>()?;
-    setup.native::<commands::write_behind::Stored>()?;
-    for command in commands::TABLE {
-        setup.command(command.name, command)?;
-    }
-    commands::settings::register(setup)?;
-    commands::bloom::register(setup)?;
-    setup.info(commands::stats::report)?;
+    setup.native::<queues::StoredQueue>()?;
+    setup.native::<bloom::Filter>()?;
+    settings::register(setup)?;
+    setup.text(&gates::SETTING)?;
+    setup.load_settings()?;
+    commands::register(setup)?;
+    setup.info(info::report)?;
     // Nothing from here on can fail.
-    commands::settings::apply(&setup.ctx);
-    setup.listen(commands::background::on_event);
+    setup.timer(background::on_timer);
+    settings::PLAIN_GET.apply(setup.ctx());
+    gates::SETTING.apply();
+    setup.listen(background::on_event);
     Ok(())
 }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use super::Place;
+use super::DbKey;
 use crate::time::{Millis, NEVER, TEN_YEARS};
 use crate::words::{self, Record};
 
@@ -64,8 +64,8 @@ impl Pending {
 
 #[derive(Default)]
 pub struct Schedule {
-    by_key: BTreeMap<Place, Pending>,
-    by_time: BTreeSet<(Millis, Place)>,
+    by_key: BTreeMap<DbKey, Pending>,
+    by_time: BTreeSet<(Millis, DbKey)>,
     repeats: usize,
     key_bytes: usize,
 }
@@ -91,13 +91,13 @@ impl Schedule {
         self.key_bytes + self.keys() * Self::OVERHEAD
     }
 
-    pub fn get(&self, place: &Place) -> Option<Pending> {
-        self.by_key.get(place).copied()
+    pub fn get(&self, key: &DbKey) -> Option<Pending> {
+        self.by_key.get(key).copied()
     }
 
-    /// In order of key, from just after `place`.
-    pub fn after(&self, place: Option<&Place>) -> impl Iterator<Item = (&Place, &Pending)> {
-        self.by_key.range((place.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+    /// In order of key, from just after `key`.
+    pub fn after(&self, key: Option<&DbKey>) -> impl Iterator<Item = (&DbKey, &Pending)> {
+        self.by_key.range((key.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
     }
 
     pub fn next_due(&self) -> Millis {
@@ -105,35 +105,35 @@ impl Schedule {
     }
 
     /// Returns what is now pending for the key.
-    pub fn add(&mut self, place: Place, repeat: Repeat) -> Pending {
+    pub fn add(&mut self, key: DbKey, repeat: Repeat) -> Pending {
         let pending = self
-            .get(&place)
+            .get(&key)
             .map_or(Pending { first: repeat, last: repeat }, |pending| pending.with(repeat));
-        self.set(place, Some(pending));
+        self.set(key, Some(pending));
         pending
     }
 
-    pub fn set(&mut self, place: Place, pending: Option<Pending>) {
-        if let Some((place, old)) = self.by_key.remove_entry(&place) {
+    pub fn set(&mut self, key: DbKey, pending: Option<Pending>) {
+        if let Some((key, old)) = self.by_key.remove_entry(&key) {
             self.repeats -= old.count();
-            self.key_bytes -= place.key.len();
-            self.by_time.remove(&(old.first.due, place));
+            self.key_bytes -= key.name.len();
+            self.by_time.remove(&(old.first.due, key));
         }
         if let Some(pending) = pending {
             self.repeats += pending.count();
-            self.key_bytes += place.key.len();
-            self.by_time.insert((pending.first.due, place.clone()));
-            self.by_key.insert(place, pending);
+            self.key_bytes += key.name.len();
+            self.by_time.insert((pending.first.due, key.clone()));
+            self.by_key.insert(key, pending);
         }
     }
 
     /// Takes a repeat that is due, and returns it with what is left for its key.
-    pub fn take_due(&mut self, now: Millis) -> Option<(Place, Repeat, Option<Pending>)> {
-        let place = self.by_time.first().filter(|(due, _)| *due <= now)?.1.clone();
-        let Pending { first, last } = self.get(&place)?;
+    pub fn take_due(&mut self, now: Millis) -> Option<(DbKey, Repeat, Option<Pending>)> {
+        let key = self.by_time.first().filter(|(due, _)| *due <= now)?.1.clone();
+        let Pending { first, last } = self.get(&key)?;
         let left = (first != last).then_some(Pending { first: last, last });
-        self.set(place.clone(), left);
-        Some((place, first, left))
+        self.set(key.clone(), left);
+        Some((key, first, left))
     }
 }
 
@@ -151,7 +151,7 @@ mod tests {
             let repeat = |_| Repeat { due: rng.random_range(1..6), stale: rng.random_range(0..3) };
             let asked: Vec<_> = (0..=seed % 5).map(repeat).collect();
             for &repeat in &asked {
-                let pending = schedule.add(Place::new(0, b"k"), repeat);
+                let pending = schedule.add(DbKey::new(0, b"k"), repeat);
                 assert_eq!(Pending::decode(&pending.encode()), Some(pending));
             }
             assert!(schedule.take_due(0).is_none());

@@ -1,36 +1,40 @@
 //! `CACHE.INSPECT`. It takes nothing, changes nothing, and never shows a token.
 
-use super::{bloom, repeats, store, waiting, write_behind};
-use crate::bloom::Filter;
-use crate::cache::{Place, Status};
+use crate::bloom::{Filter, RebuildState};
+use crate::cache::Status;
+use crate::engine::entries::store;
+use crate::engine::filters::guard::why_open;
+use crate::engine::filters::rebuild::ROLE_CHANGES;
+use crate::engine::queues::StoredQueue;
+use crate::engine::{repeats, waiters};
 use crate::error::Result;
-use crate::host::{self, Argv, Ctx, Key, Kind, Value};
+use crate::host::{self, Argv, Call, Key, Kind, Value};
+use crate::queue::Queue;
 use crate::time::{Millis, time_left};
 
-pub type Fields = Vec<(&'static str, Value)>;
+type Fields = Vec<(&'static str, Value)>;
 
-pub fn inspect(ctx: &mut Ctx, argv: Argv) -> Result {
-    let (name, now) = (argv[1], host::now());
-    let key = ctx.peek(name);
+pub fn inspect(call: &mut Call, argv: Argv) -> Result {
+    let (name, db, now) = (argv[1], call.db(), host::now());
+    let (out, key) = (call.reply(), call.peek(name));
     if key.kind() == Kind::Missing {
-        ctx.reply().nil();
+        out.nil();
         return Ok(());
     }
     if let Some(filter) = key.native::<Filter>() {
-        ctx.reply().value(&Value::Map(bloom::inspect::describe(filter)));
+        out.value(&Value::Map(describe_filter(filter)));
         return Ok(());
     }
-    let mut fields = if let Some(queue) = key.native::<write_behind::Stored>() {
-        write_behind::describe(queue, now)
-    } else {
-        cached(&key, &Place::new(ctx.db(), name.bytes()), now)?
+    let mut fields = match key.native::<StoredQueue>() {
+        Some(queue) => describe_queue(queue, now),
+        None => describe_cached(&key, repeats::count(db, name), now)?,
     };
-    fields.push(("waiters", Value::count(waiting::count(ctx.db(), name))));
-    ctx.reply().value(&Value::Map(fields));
+    fields.push(("waiters", Value::count(waiters::count(db, name))));
+    out.value(&Value::Map(fields));
     Ok(())
 }
 
-fn cached(key: &Key, place: &Place, now: Millis) -> Result<Fields> {
+fn describe_cached(key: &Key, repeats: usize, now: Millis) -> Result<Fields> {
     let (entry, state) = (store::entry(key)?, store::state(key, now)?);
     let (condition, fresh_for) = match state.peek(now) {
         None => ("empty", 0),
@@ -52,11 +56,37 @@ fn cached(key: &Key, place: &Place, now: Millis) -> Result<Fields> {
         ("round-ms", left(round.map_or(0, |round| round.closes_at))),
         ("outdated", Value::count(round.is_some_and(|round| round.outdated_until.is_some()))),
         ("backoff-ms", left(state.backoff_until)),
-        (
-            "repeats",
-            Value::count(
-                repeats::read(|schedule| schedule.get(place)).map_or(0, |pending| pending.count()),
-            ),
-        ),
+        ("repeats", Value::count(repeats)),
     ])
+}
+
+fn describe_queue(queue: &Queue, now: Millis) -> Fields {
+    vec![
+        ("type", "queue".into()),
+        ("backlog", Value::count(queue.len())),
+        ("claimed", Value::count(queue.claimed())),
+        ("oldest-ms", queue.oldest().map_or(0, |sequence| (now - sequence / 1000).max(0)).into()),
+        ("sequence", queue.last_sequence().into()),
+    ]
+}
+
+fn describe_filter(filter: &Filter) -> Fields {
+    let chain = filter.serving();
+    let rebuild = filter.rebuild_state(ROLE_CHANGES.get()).map(|state| match state {
+        RebuildState::Open => "open",
+        RebuildState::Failed => "failed",
+        RebuildState::Interrupted => "interrupted",
+    });
+    vec![
+        ("type", "filter".into()),
+        ("guards", Value::count(why_open(filter).is_none())),
+        ("reason", why_open(filter).into()),
+        ("error-rate", chain.rate().to_string().as_bytes().into()),
+        ("capacity", Value::count(chain.capacity())),
+        ("items", Value::count(chain.items())),
+        ("layers", Value::count(chain.layers())),
+        ("size", Value::count(filter.memory())),
+        ("rebuild", rebuild.into()),
+        ("rebuild-items", filter.replacement().map(|chain| Value::count(chain.items())).into()),
+    ]
 }

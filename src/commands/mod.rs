@@ -1,22 +1,15 @@
-//! The commands. Each handler parses, asks a pure core, applies, replicates and replies.
-
-pub mod background;
-pub mod bloom;
-pub mod settings;
-pub mod stats;
-pub mod write_behind;
+//! The command table, and its handlers. A handler parses, calls the engine and replies.
 
 mod apply;
-mod entry;
+mod bloom;
 mod gates;
 mod inspect;
 mod invalidate;
 mod lock;
 mod read;
-mod repeats;
-mod store;
+mod register;
 mod table;
-mod waiting;
 mod write;
+mod write_behind;
 
-pub use table::TABLE;
+pub use register::register;

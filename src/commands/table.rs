@@ -1,7 +1,9 @@
 //! Every command, described once. Arity follows from the arguments.
 
-use super::{apply, bloom, gates, inspect, invalidate, lock, read, write, write_behind};
+use super::{apply, gates, inspect, invalidate, lock, read, write, write_behind};
+use crate::engine::effects::APPLY;
 use crate::host::{Access, Arg, Command, Handler, KeySpec};
+use crate::syntax::{InvalidateKeyword, ReadKeyword, UnlockKeyword, WriteKeyword};
 
 const KEY: Arg = Arg::key(c"key");
 const QUEUE: Arg = Arg::key(c"queue");
@@ -10,12 +12,15 @@ const TOKEN: Arg = Arg::text(c"token");
 const TTL: Arg = Arg::text(c"ttl");
 const JITTER: Arg = Arg::text(c"jitter").optional();
 const LOCK_TTL: Arg = Arg::text(c"lock-ttl").optional();
-const WAIT: Arg = Arg::text(c"timeout").after(c"WAIT").optional();
-const EARLY: Arg = Arg::text(c"window").after(c"EARLY").optional();
-const STALE: Arg = Arg::text(c"window").after(c"STALE").optional();
-const WITHTTL: Arg = Arg::flag(c"WITHTTL").optional();
-const CONDITION: Arg =
-    Arg::one_of(c"condition", &[TOKEN.after(c"TOKEN"), Arg::flag(c"NX")]).optional();
+const WAIT: Arg = Arg::text(c"timeout").after(ReadKeyword::Wait.spelling()).optional();
+const EARLY: Arg = Arg::text(c"window").after(ReadKeyword::Early.spelling()).optional();
+const STALE: Arg = Arg::text(c"window").after(WriteKeyword::Stale.spelling()).optional();
+const WITHTTL: Arg = Arg::flag(ReadKeyword::WithTtl.spelling()).optional();
+const CONDITION: Arg = Arg::one_of(
+    c"condition",
+    &[TOKEN.after(WriteKeyword::Token.spelling()), Arg::flag(WriteKeyword::Nx.spelling())],
+)
+.optional();
 
 pub static TABLE: &[Command] = &[
     Command {
@@ -53,9 +58,9 @@ pub static TABLE: &[Command] = &[
             WAIT,
             EARLY,
             WITHTTL,
-            Arg::flag(c"LOGICAL").optional(),
+            Arg::flag(ReadKeyword::Logical.spelling()).optional(),
         ],
-        handler: Handler::of(bloom::guard::bloomget),
+        handler: Handler::of(read::bloomget),
     },
     Command {
         name: c"cache.mgetlock",
@@ -147,8 +152,11 @@ pub static TABLE: &[Command] = &[
         args: &[
             KEY,
             TOKEN,
-            Arg::block(c"failure", &[Arg::flag(c"FAILED"), Arg::text(c"backoff").optional()])
-                .optional(),
+            Arg::block(
+                c"failure",
+                &[Arg::flag(UnlockKeyword::Failed.spelling()), Arg::text(c"backoff").optional()],
+            )
+            .optional(),
         ],
         handler: Handler::of(lock::unlock),
     },
@@ -159,7 +167,11 @@ pub static TABLE: &[Command] = &[
         access: Access::Write,
         fast: true,
         keys: &[KeySpec::write(1)],
-        args: &[KEY, STALE, Arg::text(c"delay").after(c"AGAIN").optional()],
+        args: &[
+            KEY,
+            STALE,
+            Arg::text(c"delay").after(InvalidateKeyword::Again.spelling()).optional(),
+        ],
         handler: Handler::of(invalidate::invalidate),
     },
     Command {
@@ -224,7 +236,7 @@ pub static TABLE: &[Command] = &[
         handler: Handler::of(inspect::inspect),
     },
     Command {
-        name: apply::COMMAND,
+        name: APPLY,
         summary: c"Internal: carries an effect to a replica or the AOF.",
         complexity: c"O(N) where N is the size of the effect",
         access: Access::Internal,

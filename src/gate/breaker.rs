@@ -2,8 +2,16 @@
 //!
 //! The window is kept as ten counters rather than a list of loads, so it moves in steps of a tenth.
 
-use super::{Limits, Outcome};
+use super::spec::Limits;
 use crate::time::Millis;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    /// The token reached nobody, so the database was never asked.
+    Cancelled,
+}
 
 /// Changes with the breaker's state. A load is judged only in the epoch that admitted it, so a
 /// result from before a trip says nothing about the database after it.

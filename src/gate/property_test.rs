@@ -4,7 +4,9 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::one::{LOOK_AHEAD, SWEEP_BUDGET};
 use super::*;
+use crate::time::{Millis, NEVER};
 
 const START: Millis = 1_000_000;
 

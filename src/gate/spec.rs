@@ -2,12 +2,23 @@
 
 use crate::error::{Error, Quoted, Result};
 use crate::syntax::duration::{self, Span};
+use crate::syntax::{Keyword, keywords};
 use crate::time::{Millis, SECOND};
 
 /// Gates are searched one by one for each lock.
 const MOST_GATES: usize = 256;
 const LARGEST_COUNT: u64 = 1_000_000_000;
-const NAMES: [&str; 6] = ["rate", "concurrency", "trip", "min-loads", "window", "cooldown"];
+
+keywords! {
+    enum Setting {
+        Rate = c"rate",
+        Concurrency = c"concurrency",
+        Trip = c"trip",
+        MinLoads = c"min-loads",
+        Window = c"window",
+        Cooldown = c"cooldown",
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
@@ -78,27 +89,27 @@ fn prefix_of(pattern: &[u8]) -> Result<&[u8]> {
 
 fn limits(text: &[u8]) -> Result<Limits> {
     let mut limits = Limits::default();
-    let mut seen = [false; NAMES.len()];
+    let mut seen = [false; Setting::ALL.len()];
     for (name, value) in pairs(text) {
-        let Some(index) =
-            NAMES.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(name))
-        else {
+        let Some(&setting) = Setting::ALL.iter().find(|known| known.matches(name)) else {
+            let names: Vec<_> = Setting::ALL.iter().map(|known| known.name()).collect();
             return Err(refuse(
                 name,
-                &format!("expected one of {}, or a ; before the next gate", NAMES.join(", ")),
+                &format!("expected one of {}, or a ; before the next gate", names.join(", ")),
             ));
         };
-        if std::mem::replace(&mut seen[index], true) {
+        if std::mem::replace(&mut seen[setting as usize], true) {
             return Err(refuse(name, "this setting is given twice"));
         }
         let value = value.ok_or_else(|| refuse(name, "expected = and a value"))?;
-        match NAMES[index] {
-            "rate" => limits.rate = Some(count("rate", value)?),
-            "concurrency" => limits.concurrency = Some(count("concurrency", value)?),
-            "min-loads" => limits.min_loads = count("min-loads", value)?,
-            "window" => limits.window = Span::short("window").parse(value)?,
-            "cooldown" => limits.cooldown = Span::short("cooldown").parse(value)?,
-            _ => {
+        let name = setting.name();
+        match setting {
+            Setting::Rate => limits.rate = Some(count(name, value)?),
+            Setting::Concurrency => limits.concurrency = Some(count(name, value)?),
+            Setting::MinLoads => limits.min_loads = count(name, value)?,
+            Setting::Window => limits.window = Span::short(name).parse(value)?,
+            Setting::Cooldown => limits.cooldown = Span::short(name).parse(value)?,
+            Setting::Trip => {
                 let trip =
                     duration::percentage(value).filter(|trip| (1..=1_000_000).contains(trip));
                 limits.trip =

@@ -1,7 +1,6 @@
 //! Memory comes from the server, so that `maxmemory`, `INFO memory` and defrag all see it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::ffi::c_ulong;
 use std::ptr;
 
 use redis_module::raw;
@@ -40,7 +39,7 @@ unsafe impl GlobalAlloc for ServerAlloc {
         unsafe {
             let block = self.alloc(layout);
             if !block.is_null() {
-                super::memory::clear(block, layout.size());
+                clear(block, layout.size());
             }
             block
         }
@@ -58,7 +57,7 @@ unsafe impl GlobalAlloc for ServerAlloc {
     }
 }
 
-fn is_server_block<T: ?Sized>(value: &T) -> bool {
+pub(super) fn is_server_block<T: ?Sized>(value: &T) -> bool {
     size_of_val(value) > 0 && from_server(align_of_val(value))
 }
 
@@ -72,55 +71,27 @@ pub fn allocated_size<T: ?Sized>(boxed: &Box<T>) -> usize {
     unsafe { api!(RedisModule_MallocSize(ptr::from_ref::<T>(boxed).cast_mut().cast())) }
 }
 
-/// One step of active defragmentation.
-pub struct Defrag(pub(super) *mut raw::RedisModuleDefragCtx);
-
-impl Defrag {
-    /// Moves a box's contents if the allocator would rather have them elsewhere.
-    pub fn relocate<T>(&mut self, boxed: &mut Box<T>) {
-        if is_server_block(&**boxed) {
-            // SAFETY: the box is taken out and put back, around the block that now holds its value.
-            unsafe {
-                let block = Box::into_raw(ptr::read(boxed));
-                ptr::write(boxed, Box::from_raw(self.block(block)));
-            }
-        }
-    }
-
-    pub fn relocate_slice<T>(&mut self, boxed: &mut Box<[T]>) {
-        if is_server_block(&**boxed) {
-            // SAFETY: as in `relocate`; the length does not change.
-            unsafe {
-                let slice = Box::into_raw(ptr::read(boxed));
-                let moved =
-                    ptr::slice_from_raw_parts_mut(self.block(slice.cast::<T>()), slice.len());
-                ptr::write(boxed, Box::from_raw(moved));
-            }
-        }
-    }
-
-    /// # Safety
-    /// `block` starts an allocation of the server's, and only the returned pointer is used after.
-    pub(super) unsafe fn block<T>(&mut self, block: *mut T) -> *mut T {
-        // SAFETY: guaranteed by the caller.
-        let moved = unsafe { api!(RedisModule_DefragAlloc(self.0, block.cast())) };
-        if moved.is_null() { block } else { moved.cast() }
-    }
-
-    /// Where the previous step on this key stopped, or 0.
-    pub fn cursor(&self) -> u64 {
-        let mut cursor: c_ulong = 0;
-        // SAFETY: the context is live; the call leaves `cursor` alone if there is none.
-        unsafe { api!(RedisModule_DefragCursorGet(self.0, &mut cursor)) };
-        cursor
-    }
-
-    /// If this step's time is up, notes `cursor` for the next one and returns true.
-    pub fn pause_at(&mut self, cursor: u64) -> bool {
-        // SAFETY: the context is live.
+/// Zeroes a fresh allocation. Linux is asked to drop the pages of a large one instead, and brings
+/// each back zeroed when it is first used. `calloc` does the same, but before Redis 7.4 the server's
+/// aborts when it fails.
+///
+/// # Safety
+/// `block` is `size` bytes of the allocator's private memory, which nothing else uses.
+unsafe fn clear(block: *mut u8, size: usize) {
+    #[cfg(target_os = "linux")]
+    if size >= 256 << 10 {
+        // SAFETY: a page is far smaller than the block, and only whole pages within it are dropped.
         unsafe {
-            api!(RedisModule_DefragShouldStop(self.0)) != 0
-                && api!(RedisModule_DefragCursorSet(self.0, cursor)) == super::OK
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let head = block.addr().wrapping_neg() % page;
+            let tail = (size - head) % page;
+            if libc::madvise(block.add(head).cast(), size - head - tail, libc::MADV_DONTNEED) == 0 {
+                ptr::write_bytes(block, 0, head);
+                ptr::write_bytes(block.add(size - tail), 0, tail);
+                return;
+            }
         }
     }
+    // SAFETY: guaranteed by the caller.
+    unsafe { ptr::write_bytes(block, 0, size) }
 }

@@ -8,28 +8,36 @@ use std::ptr;
 
 use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 
-use super::{Ctx, OK, OwnedStr, Value, shielded};
+use super::call::Call;
+use super::callback::under_lock;
+use super::context::Ctx;
+use super::ffi::OK;
+use super::reply::{Progress, Reply, Value};
+use crate::error::Error;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BlockedId(usize);
 
 /// The ways in which a client stops waiting by itself. Its [`Blocked`] must then be dropped.
-pub trait Parking {
+pub trait BlockedClients {
     /// It disconnected, or the server has answered it with an error.
     fn left(id: BlockedId);
-    /// `CLIENT UNBLOCK` asks for the reply that a timeout would give.
-    fn interrupted(ctx: &mut Ctx, id: BlockedId) -> Value;
+    /// `CLIENT UNBLOCK` asks for the reply that a timeout would give. `None` for an unknown client.
+    fn interrupted(ctx: &mut Ctx, id: BlockedId) -> Option<Value>;
 }
+
+/// What to undo if a reply reaches nobody.
+pub type Undo = Box<dyn FnOnce()>;
 
 /// A blocked client. The server is owed one release for each, however the wait ends.
 pub struct Blocked {
     handle: *mut RedisModuleBlockedClient,
-    parcel: Option<Box<Parcel>>,
+    reply: Option<Box<PendingReply>>,
 }
 
-struct Parcel {
-    reply: Value,
-    if_undelivered: Option<Box<dyn FnOnce()>>,
+struct PendingReply {
+    value: Value,
+    if_undelivered: Option<Undo>,
 }
 
 impl Blocked {
@@ -38,105 +46,72 @@ impl Blocked {
     }
 
     /// The reply goes out before the server next sleeps, unless the client is gone by then.
-    pub fn answer(mut self, reply: Value, if_undelivered: Option<Box<dyn FnOnce()>>) {
-        self.parcel = Some(Box::new(Parcel { reply, if_undelivered }));
+    pub fn answer(mut self, value: Value, if_undelivered: Option<Undo>) {
+        self.reply = Some(Box::new(PendingReply { value, if_undelivered }));
     }
 }
 
 impl Drop for Blocked {
     fn drop(&mut self) {
-        let parcel = self.parcel.take().map_or(ptr::null_mut(), Box::into_raw);
-        // SAFETY: the handle is valid until this, its one release. The parcel comes back in `free`.
-        unsafe { api!(RedisModule_UnblockClient(self.handle, parcel.cast())) };
+        let reply = self.reply.take().map_or(ptr::null_mut(), Box::into_raw);
+        // SAFETY: the handle is valid until this, its one release. The reply comes back in `free`.
+        unsafe { api!(RedisModule_UnblockClient(self.handle, reply.cast())) };
     }
 }
 
-impl Ctx<'_> {
-    /// Blocks the caller in place of a reply. [`super::Flags::may_block`] must hold.
-    pub fn block<P: Parking>(&mut self) -> Blocked {
-        // SAFETY: the context is that of a command.
+impl Call<'_> {
+    /// Blocks the caller in place of a reply. Panics unless its flags say that it may block.
+    pub fn block<B: BlockedClients>(&mut self) -> Blocked {
+        let Reply { ctx, progress } = self.reply();
+        assert!(self.flags().may_block() && progress.missing() == 1, "the caller can be blocked");
+        progress.note(0);
+        let deliver: raw::RedisModuleCmdFunc = Some(deliver::<B>);
+        // SAFETY: the context is that of a command, which has not blocked its caller before.
         unsafe {
-            let handle = api!(RedisModule_BlockClient(
-                self.0,
-                Some(deliver::<P>),
-                Some(deliver::<P>),
-                Some(free),
-                0
-            ));
-            api!(RedisModule_SetDisconnectCallback(handle, Some(left::<P>)));
-            Blocked { handle, parcel: None }
+            let handle = api!(RedisModule_BlockClient(ctx, deliver, deliver, Some(free), 0));
+            api!(RedisModule_SetDisconnectCallback(handle, Some(left::<B>)));
+            Blocked { handle, reply: None }
         }
     }
-
-    /// The caller's ACL user, unless it is one that another module keeps to itself.
-    pub fn user(&self) -> Option<User> {
-        // SAFETY: a client that may block has a user, and the name is a new string.
-        let user =
-            User(unsafe { OwnedStr::from_raw(api!(RedisModule_GetCurrentUserName(self.0))) }?);
-        user.with_rules(|_| true).then_some(user)
-    }
 }
 
-/// Both the reply and the timeout callback: there is a parcel unless `CLIENT UNBLOCK` came first.
-unsafe extern "C" fn deliver<P: Parking>(
+/// Both the reply and the timeout callback: there is a reply unless `CLIENT UNBLOCK` came first.
+unsafe extern "C" fn deliver<B: BlockedClients>(
     ctx: *mut RedisModuleCtx,
     _: *mut *mut RedisModuleString,
     _: c_int,
 ) -> c_int {
-    // SAFETY: the context is live, and its private data is null or the parcel.
-    shielded(|| unsafe {
-        let parcel = api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<Parcel>().as_mut();
-        let id = BlockedId(api!(RedisModule_GetBlockedClientHandle(ctx)).addr());
-        let mut ctx = Ctx::from_raw(ctx);
-        match parcel {
-            Some(parcel) => {
-                ctx.reply().value(&parcel.reply);
-                parcel.if_undelivered = None;
+    let out = Reply { ctx, progress: &Progress::default() };
+    // SAFETY: the context is live, under the server's lock, and its private data is null or the reply.
+    unsafe {
+        under_lock(|| {
+            let pending = api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<PendingReply>();
+            let id = BlockedId(api!(RedisModule_GetBlockedClientHandle(ctx)).addr());
+            if let Some(pending) = pending.as_mut() {
+                out.value(&pending.value);
+                pending.if_undelivered = None;
+            } else if let Some(value) = B::interrupted(&mut Ctx::from_raw(ctx), id) {
+                out.value(&value);
             }
-            None => ctx.reply().value(&P::interrupted(&mut ctx, id)),
-        }
-    });
+        });
+    }
+    if out.progress.missing() > 0 {
+        out.finish_with(&Error::internal());
+    }
     OK
 }
 
-unsafe extern "C" fn free(_: *mut RedisModuleCtx, parcel: *mut c_void) {
-    // SAFETY: the server gives back each parcel once, and never a null one.
-    let parcel = unsafe { Box::from_raw(parcel.cast::<Parcel>()) };
-    shielded(|| parcel.if_undelivered.map(|undo| undo()));
+unsafe extern "C" fn free(_: *mut RedisModuleCtx, reply: *mut c_void) {
+    // SAFETY: the server gives back each reply once, under its lock, and never a null one.
+    unsafe {
+        under_lock(|| Box::from_raw(reply.cast::<PendingReply>()).if_undelivered.map(|undo| undo()))
+    };
 }
 
-unsafe extern "C" fn left<P: Parking>(
+unsafe extern "C" fn left<B: BlockedClients>(
     _: *mut RedisModuleCtx,
     handle: *mut RedisModuleBlockedClient,
 ) {
-    shielded(|| P::left(BlockedId(handle.addr())));
-}
-
-/// An ACL user, by name, so that its rules are those of the moment.
-pub struct User(OwnedStr);
-
-impl User {
-    pub fn may_run(&self, argv: &[OwnedStr]) -> bool {
-        // SAFETY: an `OwnedStr` has the layout of its pointer, and the vector is only read.
-        self.with_rules(|rules| unsafe {
-            api!(RedisModule_ACLCheckCommandPermissions(
-                rules,
-                argv.as_ptr().cast_mut().cast(),
-                argv.len() as c_int
-            )) == OK
-        })
-    }
-
-    /// False if there is no such user.
-    fn with_rules(&self, check: impl FnOnce(*mut raw::RedisModuleUser) -> bool) -> bool {
-        // SAFETY: the handle is freed once, after its last use.
-        unsafe {
-            let rules = api!(RedisModule_GetModuleUserFromUserName(self.0.raw()));
-            !rules.is_null() && {
-                let allowed = check(rules);
-                api!(RedisModule_FreeModuleUser(rules));
-                allowed
-            }
-        }
-    }
+    // SAFETY: the server frees clients under its lock.
+    unsafe { under_lock(|| B::left(BlockedId(handle.addr()))) };
 }

@@ -7,7 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleString};
 
-use super::{Ctx, ERR, Global, OK, OwnedStr, Setup, Str, shielded};
+use super::callback::under_lock;
+use super::context::Ctx;
+use super::ffi::{ERR, OK};
+use super::global::Global;
+use super::setup::Setup;
+use super::string::{OwnedStr, Str};
 use crate::error::Result;
 
 pub struct Number {
@@ -59,22 +64,38 @@ impl Flag {
     }
 }
 
-/// Text, empty by default. `CONFIG SET` checks all of its settings before it applies any.
-pub struct Text {
+/// Text that stands for a `T`. `CONFIG SET` parses all of its settings before it applies any.
+pub struct Text<T> {
     name: &'static CStr,
-    check: fn(&[u8]) -> Result,
-    apply: fn(&[u8]),
-    value: Global<Option<OwnedStr>>,
+    default: &'static CStr,
+    parse: fn(&[u8]) -> Result<T>,
+    apply: fn(&T),
+    value: Global<Option<(OwnedStr, T)>>,
 }
 
-impl Text {
-    pub const fn new(name: &'static CStr, check: fn(&[u8]) -> Result, apply: fn(&[u8])) -> Self {
-        Self { name, check, apply, value: Global::new(None) }
+impl<T> Text<T> {
+    pub const fn new(
+        name: &'static CStr,
+        default: &'static CStr,
+        parse: fn(&[u8]) -> Result<T>,
+        apply: fn(&T),
+    ) -> Self {
+        Self { name, default, parse, apply, value: Global::new(None) }
+    }
+
+    pub fn with<R>(&self, body: impl FnOnce(&T) -> R) -> R {
+        self.value.with(|value| body(&value.as_ref().expect("the settings are loaded").1))
     }
 
     /// As [`Flag::apply`].
     pub fn apply(&self) {
-        self.value.with(|value| (self.apply)(value.as_ref().map_or(&[], |text| text.bytes())));
+        self.with(self.apply);
+    }
+
+    fn set(&self, text: &[u8]) -> Result {
+        let parsed = (self.parse)(text)?;
+        self.value.with(|value| *value = Some((OwnedStr::new(text), parsed)));
+        Ok(())
     }
 }
 
@@ -112,7 +133,7 @@ impl Setup<'_> {
         // SAFETY: the setting is static.
         let status = unsafe {
             api!(RedisModule_RegisterNumericConfig(
-                self.ctx.0,
+                self.ctx.raw,
                 name.as_ptr(),
                 default,
                 flags,
@@ -148,14 +169,14 @@ impl Setup<'_> {
             _: Message,
         ) -> c_int {
             // SAFETY: as for a number; the context is live.
-            shielded(|| unsafe { setting::<Flag>(data).apply(&Ctx::from_raw(ctx)) })
+            unsafe { under_lock(|| setting::<Flag>(data).apply(&Ctx::from_raw(ctx))) }
                 .map_or(ERR, |()| OK)
         }
         let flags = if flag.apply.is_some() { 0 } else { raw::REDISMODULE_CONFIG_IMMUTABLE };
         // SAFETY: the setting is static.
         let status = unsafe {
             api!(RedisModule_RegisterBoolConfig(
-                self.ctx.0,
+                self.ctx.raw,
                 flag.name.as_ptr(),
                 0,
                 flags,
@@ -168,50 +189,51 @@ impl Setup<'_> {
         Self::check(status == OK, flag.name)
     }
 
-    pub fn text(&mut self, text: &'static Text) -> Result {
-        unsafe extern "C" fn get(_: *const c_char, data: *mut c_void) -> *mut RedisModuleString {
+    pub fn text<T>(&mut self, text: &'static Text<T>) -> Result {
+        unsafe extern "C" fn get<T: 'static>(
+            _: *const c_char,
+            data: *mut c_void,
+        ) -> *mut RedisModuleString {
+            let raw = |value: &mut Option<(OwnedStr, T)>| value.as_ref().map(|value| value.0.raw());
             // SAFETY: as for a number. The server copies the string at once.
-            let text = unsafe { setting::<Text>(data) };
-            shielded(|| text.value.with(|value| value.as_ref().map(|value| value.raw())))
+            unsafe { under_lock(|| setting::<Text<T>>(data).value.with(raw)) }
                 .flatten()
                 .unwrap_or_default()
         }
-        unsafe extern "C" fn set(
+        unsafe extern "C" fn set<T: 'static>(
             _: *const c_char,
             value: *mut RedisModuleString,
             data: *mut c_void,
             message: Message,
         ) -> c_int {
             // SAFETY: as for a number; the value is live.
-            let (text, value) = unsafe { (setting::<Text>(data), Str::from_raw(value).bytes()) };
-            let stored = shielded(|| {
-                (text.check)(value)
-                    .map(|()| text.value.with(|old| *old = Some(OwnedStr::new(value))))
-            });
+            let stored = unsafe {
+                under_lock(|| setting::<Text<T>>(data).set(Str::from_raw(value).bytes()))
+            };
             if let Some(Err(error)) = &stored {
                 // SAFETY: the server takes the message over. It adds the error code itself.
                 unsafe { *message = OwnedStr::new(error.cause().as_bytes()).into_raw() };
             }
             if stored == Some(Ok(())) { OK } else { ERR }
         }
-        unsafe extern "C" fn apply(
+        unsafe extern "C" fn apply<T: 'static>(
             _: *mut raw::RedisModuleCtx,
             data: *mut c_void,
             _: Message,
         ) -> c_int {
             // SAFETY: as for a number.
-            shielded(|| unsafe { setting::<Text>(data) }.apply()).map_or(ERR, |()| OK)
+            unsafe { under_lock(|| setting::<Text<T>>(data).apply()) }.map_or(ERR, |()| OK)
         }
         // SAFETY: the setting is static.
         let status = unsafe {
             api!(RedisModule_RegisterStringConfig(
-                self.ctx.0,
+                self.ctx.raw,
                 text.name.as_ptr(),
-                c"".as_ptr(),
+                text.default.as_ptr(),
                 0,
-                Some(get),
-                Some(set),
-                Some(apply),
+                Some(get::<T>),
+                Some(set::<T>),
+                Some(apply::<T>),
                 as_data(text)
             ))
         };
@@ -222,7 +244,7 @@ impl Setup<'_> {
     pub fn load_settings(&mut self) -> Result {
         // SAFETY: the context is that of the load.
         Self::check(
-            unsafe { api!(RedisModule_LoadConfigs(self.ctx.0)) } == OK,
+            unsafe { api!(RedisModule_LoadConfigs(self.ctx.raw)) } == OK,
             c"the given settings",
         )
     }

@@ -1,87 +1,74 @@
-//! What a callback can ask of the server: its state, its keys, and the publishing of a change.
+//! What any callback can do: open keys, call commands, and publish a change.
+//!
+//! Whatever can run another module's code takes `&mut self`, and so needs every key closed.
 
 use std::ffi::{CStr, c_int};
-use std::marker::PhantomData;
 
 use redis_module::raw;
-use smallvec::SmallVec;
 
-use super::{Key, KeyMut, OK, OwnedStr, Reply, Str};
+use super::ffi::OK;
+use super::flags::Flags;
+use super::key::{Key, KeyMut};
+use super::reply::Progress;
+use super::response::Response;
+use super::string::{OwnedStr, Str, Word};
 use crate::time::{Millis, NEVER};
 
 /// The context of one call from the server.
-pub struct Ctx<'call>(pub(super) *mut raw::RedisModuleCtx, PhantomData<&'call ()>);
+pub struct Ctx<'call> {
+    pub(super) raw: *mut raw::RedisModuleCtx,
+    /// In a command, how far its reply has come.
+    pub(super) progress: Option<&'call Progress>,
+    /// Changes made while the reply was half written. Telling of one at once could push a message
+    /// into the middle of that reply, if the caller tracks the key or subscribes to its events.
+    pub(super) untold: Vec<(OwnedStr, EventClass, &'static CStr)>,
+}
 
 /// The class of a keyspace event.
 #[derive(Clone, Copy)]
-pub enum Class {
+pub enum EventClass {
     Generic = raw::REDISMODULE_NOTIFY_GENERIC as isize,
     String = raw::REDISMODULE_NOTIFY_STRING as isize,
     Module = raw::REDISMODULE_NOTIFY_MODULE as isize,
 }
 
-/// An argument of a command that is replicated or written to the AOF.
-#[derive(Clone, Copy)]
-pub enum Word<'a> {
-    /// Shared with the server, not copied.
-    Str(&'a Str),
-    /// Copied each time. A string kept for a fixed word would save 3% of a fill, but one huge batch
-    /// could overflow its 23-bit reference count, which crashes Redis 8.
-    Bytes(&'a [u8]),
-    Int(i64),
-}
-
-impl Word<'_> {
-    /// Lends the words to `body` as the server's strings.
-    pub(super) fn lend(words: &[Self], body: impl FnOnce(&[*mut raw::RedisModuleString])) {
-        let mut owned = SmallVec::<[_; 8]>::with_capacity(words.len());
-        let mut keep = |string: OwnedStr| {
-            let pointer = string.raw();
-            owned.push(string);
-            pointer
-        };
-        let pointer = |word: &Self| match *word {
-            Word::Str(string) => string.raw(),
-            Word::Bytes(bytes) => keep(OwnedStr::new(bytes)),
-            Word::Int(number) => keep(OwnedStr::from_integer(number)),
-        };
-        body(&words.iter().map(pointer).collect::<SmallVec<[_; 8]>>());
-    }
-}
-
-impl<'call> Ctx<'call> {
+impl Ctx<'_> {
     /// # Safety
-    /// `ctx` is the context of a callback that is running, and `'call` ends with it.
+    /// `raw` is the context of a callback that is running, and the result does not outlive it.
     #[inline]
-    pub(super) unsafe fn from_raw(ctx: *mut raw::RedisModuleCtx) -> Self {
-        Self(ctx, PhantomData)
+    pub(super) unsafe fn from_raw(raw: *mut raw::RedisModuleCtx) -> Self {
+        Self { raw, progress: None, untold: Vec::new() }
     }
 
     #[inline]
-    pub fn reply(&self) -> Reply<'call> {
-        Reply(self.0, PhantomData)
+    fn open<'a>(&'a mut self, name: &'a Str, mode: u32) -> Key<'a> {
+        // SAFETY: the handle borrows the context.
+        unsafe { Key::open(self.raw, name, raw::REDISMODULE_READ | mode) }
     }
 
     /// Looks a key up as a read does: it counts a keyspace hit or miss, and marks the key as used.
     #[inline]
-    pub fn read<'a>(&'a self, name: &'a Str) -> Key<'a> {
-        Key::open(self, name, raw::REDISMODULE_READ)
+    pub fn read<'a>(&'a mut self, name: &'a Str) -> Key<'a> {
+        self.open(name, 0)
     }
 
     /// As [`Self::read`], but leaves the key as likely to be evicted as it was.
-    pub fn peek<'a>(&'a self, name: &'a Str) -> Key<'a> {
-        Key::open(self, name, raw::REDISMODULE_READ | raw::REDISMODULE_OPEN_KEY_NOTOUCH)
+    pub fn peek<'a>(&'a mut self, name: &'a Str) -> Key<'a> {
+        self.open(name, raw::REDISMODULE_OPEN_KEY_NOTOUCH)
     }
 
     /// Opens a key for changing, which by itself aborts no `WATCH`. Whoever does change it must
-    /// replicate that and call [`Self::changed`]. No other key can be open meanwhile.
+    /// replicate that and call [`Self::changed`].
     #[inline]
     pub fn write<'a>(&'a mut self, name: &'a Str) -> KeyMut<'a> {
-        KeyMut(Key::open(self, name, raw::REDISMODULE_READ | raw::REDISMODULE_WRITE))
+        KeyMut(self.open(name, raw::REDISMODULE_WRITE))
     }
 
     /// Tells `WATCH`, client-side caches and keyspace subscribers of a change.
-    pub fn changed(&mut self, name: &Str, class: Class, event: &CStr) {
+    pub fn changed(&mut self, name: &Str, class: EventClass, event: &'static CStr) {
+        if self.progress.is_some_and(Progress::is_half_written) {
+            return self.untold.push((OwnedStr::new(name.bytes()), class, event));
+        }
         self.modified(name);
         self.notify(name, class, event);
     }
@@ -90,35 +77,22 @@ impl<'call> Ctx<'call> {
     #[inline]
     pub fn modified(&mut self, name: &Str) {
         // SAFETY: the context and the string are live.
-        unsafe { api!(RedisModule_SignalModifiedKey(self.0, name.raw())) };
+        unsafe { api!(RedisModule_SignalModifiedKey(self.raw, name.raw())) };
     }
 
     /// One more keyspace event for a change that has been told.
-    pub fn notify(&mut self, name: &Str, class: Class, event: &CStr) {
-        // SAFETY: the context and the strings are live, and `&mut` shows that no key is open.
-        unsafe {
-            api!(RedisModule_NotifyKeyspaceEvent(
-                self.0,
-                class as c_int,
-                event.as_ptr(),
-                name.raw()
-            ))
-        };
+    pub fn notify(&mut self, name: &Str, class: EventClass, event: &CStr) {
+        let (class, event) = (class as c_int, event.as_ptr());
+        // SAFETY: the context and the strings are live.
+        unsafe { api!(RedisModule_NotifyKeyspaceEvent(self.raw, class, event, name.raw())) };
     }
 
     /// Sends a command to the replicas and the AOF in place of the running one.
     pub fn replicate(&self, command: &CStr, words: &[Word]) {
-        Word::lend(words, |argv| {
-            // SAFETY: "v" takes a vector of strings and its length.
-            unsafe {
-                api!(RedisModule_Replicate(
-                    self.0,
-                    command.as_ptr(),
-                    c"v".as_ptr(),
-                    argv.as_ptr(),
-                    argv.len()
-                ))
-            };
+        let (command, format) = (command.as_ptr(), c"v".as_ptr());
+        // SAFETY: "v" takes a vector of strings and its length.
+        Word::lend(words, |argv| unsafe {
+            api!(RedisModule_Replicate(self.raw, command, format, argv.as_ptr(), argv.len()))
         });
     }
 
@@ -127,7 +101,7 @@ impl<'call> Ctx<'call> {
         // SAFETY: the format describes the arguments, and `&Str` is the server's own pointer.
         unsafe {
             api!(RedisModule_Replicate(
-                self.0,
+                self.raw,
                 command.as_ptr(),
                 c"sv".as_ptr(),
                 name.raw(),
@@ -143,7 +117,7 @@ impl<'call> Ctx<'call> {
         // SAFETY: the format describes the arguments, or the first two of them.
         unsafe {
             api!(RedisModule_Replicate(
-                self.0,
+                self.raw,
                 c"SET".as_ptr(),
                 format.as_ptr(),
                 name.raw(),
@@ -154,176 +128,41 @@ impl<'call> Ctx<'call> {
         };
     }
 
-    /// Replicates the running command as it was received.
-    pub fn replicate_verbatim(&self) {
-        // SAFETY: the context is that of a command.
-        unsafe { api!(RedisModule_ReplicateVerbatim(self.0)) };
+    /// Runs a command, and replicates nothing. `None` if the server refuses to run it: there is no
+    /// such command, or in a cluster this node does not serve its key.
+    pub fn call(&mut self, command: &CStr, words: &[Word]) -> Option<Response<'_>> {
+        self.call_with(command, c"v", words)
     }
 
-    /// Hides an argument of the running command from `MONITOR` and `SLOWLOG`.
-    pub fn redact(&self, position: usize) {
-        // The AOF's reader never drops the copy of the arguments that this makes, so the next call
-        // would write through a stale one.
-        if self.flags().any(raw::REDISMODULE_CTX_FLAGS_LOADING) {
-            return;
-        }
-        // SAFETY: the server checks the position.
-        unsafe { api!(RedisModule_RedactClientCommandArgument(self.0, position as c_int)) };
+    /// Whether the server would refuse a write command for lack of memory. The command never runs:
+    /// with "W" it is refused as a write if not for memory.
+    pub fn refuses_for_memory(&mut self, command: &CStr, words: &[Word]) -> bool {
+        self.call_with(command, c"MWEv", words).is_none_or(|error| error.text().starts_with(b"OOM"))
+    }
+
+    fn call_with(&mut self, command: &CStr, format: &CStr, words: &[Word]) -> Option<Response<'_>> {
+        let (command, format) = (command.as_ptr(), format.as_ptr());
+        // SAFETY: in both formats only "v" takes arguments: a vector of strings and its length.
+        Word::lend(words, |argv| unsafe {
+            let reply =
+                api!(RedisModule_Call(self.raw, command, format, argv.as_ptr(), argv.len()));
+            Response::from_raw(reply)
+        })
     }
 
     pub fn flags(&self) -> Flags {
         // SAFETY: the context is live.
-        Flags(unsafe { api!(RedisModule_GetContextFlags(self.0)) }.cast_unsigned())
+        Flags(unsafe { api!(RedisModule_GetContextFlags(self.raw)) }.cast_unsigned())
     }
 
     pub fn db(&self) -> i32 {
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_GetSelectedDb(self.0)) }
+        unsafe { api!(RedisModule_GetSelectedDb(self.raw)) }
     }
 
     /// Returns false if there is no such database.
     pub fn select(&mut self, db: i32) -> bool {
         // SAFETY: the context is live, and the server checks the number.
-        unsafe { api!(RedisModule_SelectDb(self.0, db)) == OK }
+        unsafe { api!(RedisModule_SelectDb(self.raw, db)) == OK }
     }
-
-    /// Unlike [`Flags::replica`], this is also true of a cluster replica that has just started and
-    /// not yet turned to its primary.
-    pub fn is_replica(&self) -> bool {
-        let (flags, mut node) = (self.flags(), 0);
-        if flags.cluster() {
-            let none = std::ptr::null_mut();
-            const ID_LEN: usize = raw::REDISMODULE_NODE_ID_LEN as usize;
-            let mut id = [0; ID_LEN + 1];
-            // SAFETY: a cluster node has an id, which the server gives without a NUL and takes
-            // with one. The outputs that are not wanted may be null.
-            unsafe {
-                api!(RedisModule_GetMyClusterID()).copy_to(id.as_mut_ptr(), ID_LEN);
-                api!(RedisModule_GetClusterNodeInfo(
-                    self.0,
-                    id.as_ptr(),
-                    none,
-                    none,
-                    none.cast(),
-                    &mut node
-                ));
-            }
-        }
-        flags.replica() || node.cast_unsigned() & raw::REDISMODULE_NODE_SLAVE != 0
-    }
-
-    /// Whether a client's command on this key would run here, rather than be redirected. Timers
-    /// must ask, as the server checks only commands; Redis 7 tells only by refusing a call.
-    pub fn serves(&mut self, name: &Str) -> bool {
-        // SAFETY: "s" takes a string, no key is open, and the reply is freed once.
-        !self.flags().cluster()
-            || unsafe {
-                let reply =
-                    api!(RedisModule_Call(self.0, c"EXISTS".as_ptr(), c"s".as_ptr(), name.raw()));
-                !reply.is_null() && {
-                    api!(RedisModule_FreeCallReply(reply));
-                    true
-                }
-            }
-    }
-
-    /// A field of `INFO`. This is slow: the server renders the whole section.
-    pub fn server_info(&self, section: &CStr, field: &CStr) -> Option<String> {
-        // SAFETY: the field's text is copied before the section is freed.
-        unsafe {
-            let info = api!(RedisModule_GetServerInfo(self.0, section.as_ptr()));
-            let text = api!(RedisModule_ServerInfoGetFieldC(info, field.as_ptr()));
-            let value =
-                (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
-            api!(RedisModule_FreeServerInfo(self.0, info));
-            value
-        }
-    }
-}
-
-/// The state of the server and of the calling client.
-#[derive(Clone, Copy)]
-pub struct Flags(u32);
-
-impl Flags {
-    /// For a callback that has no context, and so no client.
-    pub fn of_server() -> Self {
-        // SAFETY: the server allows a null context here.
-        Self(unsafe { api!(RedisModule_GetContextFlags(std::ptr::null_mut())) }.cast_unsigned())
-    }
-
-    fn any(self, bits: u32) -> bool {
-        self.0 & bits != 0
-    }
-
-    /// At this instant, which in a full cache says little: see [`Ctx::out_of_memory`].
-    pub fn over_maxmemory(self) -> bool {
-        self.any(raw::REDISMODULE_CTX_FLAGS_OOM)
-    }
-
-    /// `maxmemory` is set, with a policy that evicts.
-    pub fn evicts(self) -> bool {
-        self.any(raw::REDISMODULE_CTX_FLAGS_EVICT)
-    }
-
-    pub fn replica(self) -> bool {
-        self.any(raw::REDISMODULE_CTX_FLAGS_SLAVE)
-    }
-
-    pub fn resp3(self) -> bool {
-        self.any(raw::REDISMODULE_CTX_FLAGS_RESP3)
-    }
-
-    /// A replica whose link to its primary is down.
-    pub fn cut_off(self) -> bool {
-        self.any(raw::REDISMODULE_CTX_FLAGS_REPLICA_IS_STALE)
-    }
-
-    pub fn cluster(self) -> bool {
-        self.any(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
-    }
-
-    /// The command comes from the primary's link or from the AOF. No client's write runs during a
-    /// load, so the server-wide loading flag is proof enough of the second.
-    pub fn replaying(self) -> bool {
-        self.any(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
-    }
-
-    /// False in `MULTI`, in scripts and on replicas.
-    pub fn may_block(self) -> bool {
-        !self.any(
-            raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
-                | raw::REDISMODULE_CTX_FLAGS_MULTI
-                | raw::REDISMODULE_CTX_FLAGS_LUA
-                | raw::REDISMODULE_CTX_FLAGS_SLAVE,
-        )
-    }
-}
-
-/// The time of the running command. From Redis 7.2 that is the server's own cached reading, which
-/// costs nothing and, like key expiry, stands still within a transaction or script.
-#[inline]
-pub fn now() -> Millis {
-    // SAFETY: the function takes no arguments, and its pointer is only written at load.
-    unsafe {
-        raw::RedisModule_CachedMicroseconds.map_or_else(precise_now, |cached| cached() / 1000)
-    }
-}
-
-#[inline]
-pub fn precise_now() -> Millis {
-    // SAFETY: the function takes no arguments.
-    unsafe { api!(RedisModule_Milliseconds()) }
-}
-
-/// Time since some fixed moment, whatever is done to the system's clock.
-pub fn monotonic() -> Millis {
-    // SAFETY: the function takes no arguments.
-    (unsafe { api!(RedisModule_MonotonicMicroseconds()) } / 1000).cast_signed()
-}
-
-/// True under `CLIENT PAUSE`, `FAILOVER` or a shutdown, when a write from a timer crashes the server.
-pub fn writes_paused() -> bool {
-    // SAFETY: the function takes no arguments.
-    unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
 }

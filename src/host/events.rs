@@ -4,7 +4,9 @@ use std::ffi::c_void;
 
 use redis_module::raw;
 
-use super::{Global, Setup, shielded};
+use super::callback::under_lock;
+use super::global::Global;
+use super::setup::Setup;
 
 #[derive(Clone, Copy)]
 pub enum Event {
@@ -37,16 +39,16 @@ impl Setup<'_> {
             // SAFETY: the context is live, and every supported server has these events.
             unsafe {
                 api!(RedisModule_SubscribeToServerEvent(
-                    self.ctx.0,
+                    self.ctx.raw,
                     raw::RedisModuleEvent { id, dataver: 1 },
-                    Some(happened)
+                    Some(fire)
                 ))
             };
         }
     }
 }
 
-unsafe extern "C" fn happened(
+unsafe extern "C" fn fire(
     _: *mut raw::RedisModuleCtx,
     event: raw::RedisModuleEvent,
     detail: u64,
@@ -69,5 +71,6 @@ unsafe extern "C" fn happened(
         (raw::REDISMODULE_EVENT_CONFIG, _) => Event::ConfigChanged,
         _ => return,
     };
-    shielded(|| LISTENER.with(|listener| *listener)(event));
+    // SAFETY: the server fires events under its lock.
+    unsafe { under_lock(|| LISTENER.with(|listener| *listener)(event)) };
 }

@@ -4,7 +4,10 @@ use std::ffi::{CString, c_int};
 
 use redis_module::raw;
 
-use super::{Global, OK, Setup, shielded};
+use super::callback::under_lock;
+use super::ffi::OK;
+use super::global::Global;
+use super::setup::Setup;
 use crate::error::Result;
 
 pub struct Info(*mut raw::RedisModuleInfoCtx);
@@ -25,7 +28,7 @@ impl Setup<'_> {
         REPORTER.with(|current| *current = reporter);
         // SAFETY: the context is live.
         Self::check(
-            unsafe { api!(RedisModule_RegisterInfoFunc(self.ctx.0, Some(report))) } == OK,
+            unsafe { api!(RedisModule_RegisterInfoFunc(self.ctx.raw, Some(report))) } == OK,
             c"INFO",
         )
     }
@@ -36,6 +39,7 @@ unsafe extern "C" fn report(ctx: *mut raw::RedisModuleInfoCtx, for_crash_report:
     // SAFETY: the context is live. An empty name gives the section the module's own.
     if for_crash_report == 0 && unsafe { api!(RedisModule_InfoAddSection(ctx, c"".as_ptr())) } == OK
     {
-        shielded(|| REPORTER.with(|reporter| *reporter)(&mut Info(ctx)));
+        // SAFETY: otherwise this is a command or a call, under the server's lock.
+        unsafe { under_lock(|| REPORTER.with(|reporter| *reporter)(&mut Info(ctx))) };
     }
 }

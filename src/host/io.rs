@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use redis_module::raw;
 
-use super::{OwnedStr, Word};
+use super::string::{OwnedStr, Word};
 use crate::error::{Error, Result};
 
 /// Writes an RDB or a `DUMP` payload.
@@ -71,4 +71,14 @@ impl Digest {
             api!(RedisModule_DigestAddStringBuffer(self.0, bytes.as_ptr().cast(), bytes.len()))
         }
     }
+}
+
+/// Makes the save or rewrite that `io` belongs to fail. The API has no call for that, but emitting
+/// a command that does not exist writes nothing and sets the stream's error, in an RDB too.
+///
+/// # Safety
+/// `io` is a live stream that is being written.
+pub(super) unsafe fn fail(io: *mut raw::RedisModuleIO) {
+    // SAFETY: the format takes no arguments.
+    unsafe { api!(RedisModule_EmitAOF(io, c"(nothing: it panicked)".as_ptr(), c"".as_ptr())) }
 }

@@ -1,4 +1,7 @@
 //! Open keys. Reading and writing handles are different types, and close when dropped.
+//!
+//! A handle borrows its context mutably. So no second handle can free the value under the first,
+//! and no lookup, notification or call can run another module's code while one is open.
 
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
@@ -7,7 +10,10 @@ use std::ptr;
 
 use redis_module::raw;
 
-use super::{Ctx, Native, OK, Packed, Str};
+use super::ffi::OK;
+use super::packed::Packed;
+use super::registration::Registered;
+use super::string::Str;
 use crate::error::{Error, Result};
 use crate::time::{Millis, NEVER};
 
@@ -26,10 +32,12 @@ pub enum Kind {
 pub struct Key<'a>(*mut raw::RedisModuleKey, PhantomData<&'a Str>);
 
 impl<'a> Key<'a> {
+    /// # Safety
+    /// `ctx` is live, and is used for nothing but replies, for `'a`.
     #[inline]
-    pub(super) fn open(ctx: &'a Ctx, name: &'a Str, mode: u32) -> Self {
+    pub(super) unsafe fn open(ctx: *mut raw::RedisModuleCtx, name: &'a Str, mode: u32) -> Self {
         // SAFETY: the context and the name outlive the handle.
-        Self(unsafe { api!(RedisModule_OpenKey(ctx.0, name.raw(), mode as c_int)) }, PhantomData)
+        Self(unsafe { api!(RedisModule_OpenKey(ctx, name.raw(), mode as c_int)) }, PhantomData)
     }
 
     #[inline]
@@ -48,7 +56,8 @@ impl<'a> Key<'a> {
     pub fn string(&self) -> Option<&[u8]> {
         (self.kind() == Kind::String).then(|| {
             let mut len = 0;
-            // SAFETY: the bytes stay until the key is changed, which needs this borrow to end.
+            // SAFETY: only the first call can move the bytes, as this is the only handle. They then
+            // stay until the key is changed, which needs this borrow to end.
             unsafe {
                 let start =
                     api!(RedisModule_StringDMA(self.0, &mut len, raw::REDISMODULE_READ as c_int));
@@ -64,7 +73,7 @@ impl<'a> Key<'a> {
     }
 
     #[inline]
-    fn native_pointer<T: Native>(&self) -> Option<*mut c_void> {
+    fn native_pointer<T: Registered>(&self) -> Option<*mut c_void> {
         // SAFETY: the handle is open or null.
         unsafe {
             T::registration()
@@ -75,13 +84,13 @@ impl<'a> Key<'a> {
 
     /// The key's value, if it is of type `T`.
     #[inline]
-    pub fn native<T: Native>(&self) -> Option<&Packed<T>> {
+    pub fn native<T: Registered>(&self) -> Option<&Packed<T>> {
         // SAFETY: the type was checked, and the value stays while this borrow lasts.
         self.native_pointer::<T>().map(|value| unsafe { &*Packed::from_thin(value) })
     }
 
     /// `None` for a missing key, and `WRONGTYPE` for a key of any type but `T`.
-    pub fn expect<T: Native>(&self) -> Result<Option<&Packed<T>>> {
+    pub fn expect<T: Registered>(&self) -> Result<Option<&Packed<T>>> {
         match self.native() {
             None if self.kind() != Kind::Missing => Err(Error::wrong_type()),
             found => Ok(found),
@@ -117,13 +126,13 @@ impl<'a> Deref for KeyMut<'a> {
 }
 
 impl KeyMut<'_> {
-    pub fn native_mut<T: Native>(&mut self) -> Option<&mut Packed<T>> {
+    pub fn native_mut<T: Registered>(&mut self) -> Option<&mut Packed<T>> {
         // SAFETY: the type was checked, and this is the only open handle.
         self.native_pointer::<T>().map(|value| unsafe { &mut *Packed::from_thin(value) })
     }
 
     /// As [`Key::expect`].
-    pub fn expect_mut<T: Native>(&mut self) -> Result<Option<&mut Packed<T>>> {
+    pub fn expect_mut<T: Registered>(&mut self) -> Result<Option<&mut Packed<T>>> {
         if self.kind() == Kind::Missing {
             return Ok(None);
         }
@@ -131,14 +140,14 @@ impl KeyMut<'_> {
     }
 
     /// Replaces whatever the key holds, and its expiry.
-    pub fn set_native<T: Native>(&mut self, value: Box<Packed<T>>) {
+    pub fn set_native<T: Registered>(&mut self, value: Box<Packed<T>>) {
         let (kind, value) = (T::registration().raw(), Packed::into_thin(value));
         // SAFETY: the handle is open for writing, and the server takes the value over.
         self.replace(|key| unsafe { api!(RedisModule_ModuleTypeSetValue(key, kind, value)) });
     }
 
     /// Puts `value` in place of the `T` that the key holds, which is neither deleted nor unlinked.
-    pub fn swap_native<T: Native>(&mut self, value: Box<Packed<T>>) -> Box<Packed<T>> {
+    pub fn swap_native<T: Registered>(&mut self, value: Box<Packed<T>>) -> Box<Packed<T>> {
         let (kind, new) = (T::registration().raw(), Packed::into_thin(value));
         let mut old = ptr::null_mut();
         // SAFETY: the handle is open for writing. The server checks the type, and then takes the

@@ -1,13 +1,18 @@
-//! The module's entry point, and its log.
+//! The module's entry point.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, c_int};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use redis_module::raw;
 
-use super::{Ctx, ERR, OK, shielded};
-use crate::error::{Error, Result};
+use super::callback::under_lock;
+use super::context::Ctx;
+use super::ffi::{DETACHED, ERR, OK};
+use super::log::{log_to, log_warning};
+use super::server::is_valkey;
+use super::setup::Setup;
+use crate::error::Result;
 
 const NAME: &CStr = c"cache";
 /// `MODULE LIST` shows major * 10000 + minor * 100 + patch.
@@ -23,81 +28,61 @@ const fn decimal(text: &str) -> c_int {
     number
 }
 
-/// A context that outlives every call, for logs and timers where the server passes none.
-static DETACHED: AtomicPtr<raw::RedisModuleCtx> = AtomicPtr::new(ptr::null_mut());
-
-pub(super) fn detached() -> *mut raw::RedisModuleCtx {
-    DETACHED.load(Relaxed)
-}
-
-/// Registers what the module offers. It exists only during the load.
-pub struct Setup<'call> {
-    pub ctx: Ctx<'call>,
-}
-
-impl Setup<'_> {
-    pub(super) fn check(succeeded: bool, name: &CStr) -> Result {
-        if succeeded {
-            Ok(())
-        } else {
-            Err(Error::new(format!("the server refused {}", name.to_string_lossy())))
+/// Exports the symbol that the server looks for, which runs `$register` with a [`Setup`].
+macro_rules! entry_point {
+    ($register:expr) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn RedisModule_OnLoad(
+            ctx: *mut redis_module::raw::RedisModuleCtx,
+            _argv: *mut *mut redis_module::raw::RedisModuleString,
+            argc: std::ffi::c_int,
+        ) -> std::ffi::c_int {
+            let register = $register;
+            // SAFETY: the server is loading the module.
+            unsafe { $crate::host::on_load(ctx, argc, register) }
         }
-    }
+    };
 }
+pub(crate) use entry_point;
 
-pub fn log_warning(message: &str) {
-    log_to(detached(), &CString::new(message).unwrap_or_default());
-}
-
-fn log_to(ctx: *mut raw::RedisModuleCtx, message: &CStr) {
-    // SAFETY: the context is live or null, and the message is passed as data, not as a format.
-    unsafe { api!(RedisModule_Log(ctx, c"warning".as_ptr(), c"%s".as_ptr(), message.as_ptr())) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn RedisModule_OnLoad(
+/// # Safety
+/// `ctx` is the context that the server has passed to `RedisModule_OnLoad`.
+pub unsafe fn on_load(
     ctx: *mut raw::RedisModuleCtx,
-    _argv: *mut *mut raw::RedisModuleString,
     argc: c_int,
+    register: fn(&mut Setup) -> Result,
 ) -> c_int {
     // SAFETY: the context is live, and nothing else is called before the API has been bound.
-    let server = unsafe {
-        if raw::Export_RedisModule_Init(
-            ctx,
-            NAME.as_ptr(),
-            VERSION,
-            raw::REDISMODULE_APIVER_1 as c_int,
-        ) != OK
-        {
+    unsafe {
+        let api_version = raw::REDISMODULE_APIVER_1 as c_int;
+        if raw::Export_RedisModule_Init(ctx, NAME.as_ptr(), VERSION, api_version) != OK {
             return ERR;
         }
-        raw::RedisModule_GetServerVersion.map_or(0, |version| version())
-    };
-    if server < OLDEST_SERVER {
-        log_to(ctx, c"Cacheguard needs Redis 7.0 or later, or Valkey");
-        return ERR;
-    }
-    if argc > 0 {
-        log_to(
-            ctx,
-            c"Cacheguard takes no arguments: give its settings as cache.<name> in redis.conf",
-        );
-        return ERR;
-    }
-    let mut options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
-        | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
-        | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED;
-    // SAFETY: the context is live for this call.
-    let mut setup = unsafe {
-        if Ctx::from_raw(ctx).server_info(c"server", c"valkey_version").is_some() {
-            options |= VALKEY_HANDLE_ATOMIC_SLOT_MIGRATION;
+        if raw::RedisModule_GetServerVersion.map_or(0, |version| version()) < OLDEST_SERVER {
+            log_to(ctx, c"Cacheguard needs Redis 7.0 or later, or Valkey");
+            return ERR;
         }
-        api!(RedisModule_SetModuleOptions(ctx, options as c_int));
+        if argc > 0 {
+            log_to(
+                ctx,
+                c"Cacheguard takes no arguments: give its settings as cache.<name> in redis.conf",
+            );
+            return ERR;
+        }
         DETACHED.store(api!(RedisModule_GetDetachedThreadSafeContext(ctx)), Relaxed);
-        Setup { ctx: Ctx::from_raw(ctx) }
-    };
+    }
     std::panic::set_hook(Box::new(|panic| log_warning(&panic.to_string())));
-    match shielded(|| crate::load(&mut setup)) {
+    let load = || {
+        // SAFETY: the context is live for this call.
+        let mut setup = unsafe {
+            api!(RedisModule_SetModuleOptions(ctx, options() as c_int));
+            Setup { ctx: Ctx::from_raw(ctx) }
+        };
+        register(&mut setup)
+    };
+    // SAFETY: the server loads modules under its lock.
+    match unsafe { under_lock(load) } {
         Some(Ok(())) => return OK,
         Some(Err(error)) => log_warning(&format!("Cacheguard cannot load: {error}")),
         None => {}
@@ -105,4 +90,11 @@ unsafe extern "C" fn RedisModule_OnLoad(
     // SAFETY: nothing that uses the context is left after a failed load.
     unsafe { api!(RedisModule_FreeThreadSafeContext(DETACHED.swap(ptr::null_mut(), Relaxed))) };
     ERR
+}
+
+fn options() -> u32 {
+    raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
+        | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
+        | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
+        | if is_valkey() { VALKEY_HANDLE_ATOMIC_SLOT_MIGRATION } else { 0 }
 }

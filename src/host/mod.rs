@@ -1,60 +1,69 @@
-//! The only code that calls the Redis module API, and the home of `unsafe`.
+//! The only code that calls the Redis module API, and the home of `unsafe`. No safe function here
+//! can cause undefined behaviour, and none knows a command of the module's.
 //!
-//! It uses the raw bindings of `redis-module` rather than its wrappers, which allocate for every
-//! argument and reply, and some of which do not load on Redis 7.0.
+//! It uses only the raw bindings of `redis-module`; `docs/architecture.md` says why.
 #![allow(unsafe_code)]
 
-/// Calls a function of the module API that every supported server has.
-macro_rules! api {
-    ($function:ident($($arg:expr),* $(,)?)) => {
-        redis_module::raw::$function.expect(stringify!($function))($($arg),*)
-    };
-}
+#[macro_use]
+mod ffi;
 
+mod acl;
 mod alloc;
+mod arguments;
 mod blocking;
+mod call;
+mod callback;
+mod cluster;
 mod command;
 mod config;
 mod context;
+mod defrag;
 mod events;
+mod flags;
 mod get_filter;
 mod global;
 mod info;
 mod io;
 mod key;
 mod load;
-mod memory;
+mod log;
 mod native;
 mod packed;
+mod registration;
 mod reply;
+mod response;
+mod server;
+mod setup;
 mod string;
 mod timer;
 
-pub use alloc::{Defrag, allocated_size};
-pub use blocking::{Blocked, BlockedId, Parking, User};
-pub use command::{Access, Arg, Argv, Command, Handler, KeySpec};
+pub use acl::Permission;
+pub use alloc::allocated_size;
+pub use arguments::{Arg, KeySpec};
+pub use blocking::{Blocked, BlockedClients, BlockedId, Undo};
+pub use call::{Argv, Call, Handler};
+pub use callback::catch;
+pub use command::{Access, Command};
 pub use config::{Flag, Number, Text};
-pub use context::{Class, Ctx, Flags, Word, monotonic, now, precise_now, writes_paused};
+pub use context::{Ctx, EventClass};
+pub use defrag::Defrag;
 pub use events::Event;
+pub use flags::Flags;
 pub use get_filter::redirect_get;
 pub use global::{Counter, Global};
 pub use info::Info;
 pub use io::{Aof, Digest, Loader, Saver};
 pub use key::{Key, KeyMut, Kind};
-pub use load::{Setup, log_warning};
-pub use memory::{evicts_any_key, memory_limit};
-pub use native::{Extra, Native, Registration};
+pub(crate) use load::entry_point;
+pub use load::on_load;
+pub use log::log_warning;
+pub use native::{AuxData, Native};
 pub use packed::Packed;
+pub use registration::{Registered, Registration};
 pub use reply::{Reply, Value};
-pub use string::{OwnedStr, Str};
-pub use timer::Timer;
-
-const OK: std::ffi::c_int = redis_module::raw::REDISMODULE_OK as _;
-const ERR: std::ffi::c_int = redis_module::raw::REDISMODULE_ERR as _;
-
-/// Runs code that the server called. A panic that unwound into C would end the server, so it is
-/// logged (see `load`) and turned into `None`.
-#[inline(always)]
-fn shielded<T>(body: impl FnOnce() -> T) -> Option<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).ok()
-}
+pub use server::{
+    Section, monotonic, now, precise_now, server_info, used_memory_ratio, writes_paused,
+};
+pub use setup::Setup;
+pub use string::{OwnedStr, Str, Word};
+pub use timer::run_timer_by;

@@ -2,25 +2,29 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use redis_module::raw;
 
-use super::{
-    Aof, Defrag, Digest, ERR, Loader, OK, Packed, Saver, Setup, Str, log_warning, shielded,
-};
+use super::callback::{catch, under_lock};
+use super::defrag::Defrag;
+use super::ffi::{ERR, OK};
+use super::io::{self, Aof, Digest, Loader, Saver};
+use super::log::log_warning;
+use super::packed::Packed;
+use super::registration::Registered;
+use super::setup::Setup;
+use super::string::{OwnedStr, Str};
 use crate::error::{Error, Result};
+use crate::failpoint;
 
-/// A value is dropped on whichever thread the server likes, hence `Send`.
-pub trait Native: Sized + Send + 'static {
+pub trait Native: Registered {
     /// Nine characters: what `TYPE` shows, and what ties stored data to this module.
     const NAME: &'static CStr;
     /// The newest RDB encoding. `load` is never given a newer one.
     const VERSION: i32;
     /// Data outside the keyspace that is saved with this type.
-    const EXTRA: Option<Extra> = None;
+    const AUX: Option<AuxData> = None;
 
-    fn registration() -> &'static Registration;
     fn load(from: &mut Loader, version: i32) -> Result<Box<Packed<Self>>>;
     fn save(this: &Packed<Self>, to: &mut Saver);
     fn rewrite(this: &Packed<Self>, key: &Str, aof: &mut Aof);
@@ -44,34 +48,15 @@ pub trait Native: Sized + Send + 'static {
 
 /// Saved after the keys, from Redis 7.2. If `save` writes nothing, the RDB has no trace of it.
 /// Redis 7.0's only hook would tie every RDB to the module, so there nothing is saved.
-pub struct Extra {
+pub struct AuxData {
     pub save: fn(&mut Saver),
     pub load: fn(&mut Loader) -> Result,
 }
 
-impl Extra {
+impl AuxData {
     pub fn is_saved() -> bool {
         // SAFETY: the function takes no arguments.
         unsafe { api!(RedisModule_GetTypeMethodVersion()) >= 5 }
-    }
-}
-
-/// The server's handle for a type.
-pub struct Registration(AtomicPtr<raw::RedisModuleType>);
-
-impl Registration {
-    pub const fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
-    }
-
-    #[inline]
-    pub(super) fn raw(&self) -> *mut raw::RedisModuleType {
-        self.0.load(Relaxed)
-    }
-
-    #[inline]
-    pub(super) fn is(&self, other: *mut raw::RedisModuleType) -> bool {
-        !other.is_null() && other == self.raw()
     }
 }
 
@@ -89,8 +74,8 @@ impl Setup<'_> {
             copy: Some(copy::<T>),
             defrag: Some(defrag::<T>),
             unlink2: Some(unlinked::<T>),
-            aux_load: T::EXTRA.and(Some(load_extra::<T>)),
-            aux_save2: T::EXTRA.and(Some(save_extra::<T>)),
+            aux_load: T::AUX.and(Some(load_aux::<T>)),
+            aux_save2: T::AUX.and(Some(save_aux::<T>)),
             aux_save_triggers: raw::REDISMODULE_AUX_AFTER_RDB as c_int,
             aux_save: None,
             unlink: None,
@@ -100,9 +85,14 @@ impl Setup<'_> {
         };
         // SAFETY: the server copies the name and the methods.
         let handle = unsafe {
-            api!(RedisModule_CreateDataType(self.ctx.0, T::NAME.as_ptr(), T::VERSION, &mut methods))
+            api!(RedisModule_CreateDataType(
+                self.ctx.raw,
+                T::NAME.as_ptr(),
+                T::VERSION,
+                &mut methods
+            ))
         };
-        T::registration().0.store(handle, Relaxed);
+        T::registration().set(handle);
         Self::check(!handle.is_null(), T::NAME)
     }
 }
@@ -110,16 +100,23 @@ impl Setup<'_> {
 /// Runs a callback on a value that the server has lent.
 ///
 /// # Safety
-/// `value` is a live value of type `T`.
-unsafe fn visit<T, R: Default>(value: *const c_void, body: impl FnOnce(&Packed<T>) -> R) -> R {
+/// `value` is a live value of type `T`, and this thread holds the server's lock.
+unsafe fn visit<T, R>(value: *const c_void, body: impl FnOnce(&Packed<T>) -> R) -> Option<R> {
     // SAFETY: guaranteed by the caller.
-    shielded(|| body(unsafe { &*Packed::from_thin(value) })).unwrap_or_default()
+    unsafe { under_lock(|| body(&*Packed::from_thin(value))) }
 }
 
 /// Runs a loader, and logs why it failed.
-fn checked_load<T: Native, R>(version: c_int, body: impl FnOnce() -> Result<R>) -> Option<R> {
+///
+/// # Safety
+/// This thread holds the server's lock.
+unsafe fn checked_load<T: Native, R>(
+    version: c_int,
+    body: impl FnOnce() -> Result<R>,
+) -> Option<R> {
     let loaded = if (1..=T::VERSION).contains(&version) {
-        shielded(body)?
+        // SAFETY: guaranteed by the caller.
+        unsafe { under_lock(body) }?
     } else {
         Err(Error::new(format!("encoding {version} is unknown to this release of the module")))
     };
@@ -127,13 +124,18 @@ fn checked_load<T: Native, R>(version: c_int, body: impl FnOnce() -> Result<R>) 
 }
 
 unsafe extern "C" fn load<T: Native>(io: *mut raw::RedisModuleIO, version: c_int) -> *mut c_void {
-    checked_load::<T, _>(version, || T::load(&mut Loader(io), version))
+    // SAFETY: the server loads under its lock.
+    unsafe { checked_load::<T, _>(version, || T::load(&mut Loader(io), version)) }
         .map_or(ptr::null_mut(), Packed::into_thin)
 }
 
 unsafe extern "C" fn save<T: Native>(io: *mut raw::RedisModuleIO, value: *mut c_void) {
+    let save = |this: &Packed<T>| {
+        failpoint::panic_at("save");
+        T::save(this, &mut Saver(io));
+    };
     // SAFETY: the server calls a type's methods with live values of that type. So too below.
-    unsafe { visit(value, |this| T::save(this, &mut Saver(io))) }
+    unsafe { visit(value, save).unwrap_or_else(|| io::fail(io)) }
 }
 
 unsafe extern "C" fn rewrite<T: Native>(
@@ -144,8 +146,10 @@ unsafe extern "C" fn rewrite<T: Native>(
     // SAFETY: as in `save`. The name may be on the server's stack, where it cannot be shared.
     unsafe {
         visit(value, |this| {
-            T::rewrite(this, &super::OwnedStr::new(Str::from_raw(key).bytes()), &mut Aof(io))
+            failpoint::panic_at("rewrite");
+            T::rewrite(this, &OwnedStr::new(Str::from_raw(key).bytes()), &mut Aof(io))
         })
+        .unwrap_or_else(|| io::fail(io))
     }
 }
 
@@ -153,6 +157,7 @@ unsafe extern "C" fn memory<T: Native>(value: *const c_void) -> usize {
     // SAFETY: as in `save`; the value starts a block from the server's allocator.
     unsafe {
         visit::<T, _>(value, |this| api!(RedisModule_MallocSize(value.cast_mut())) + this.memory())
+            .unwrap_or(0)
     }
 }
 
@@ -166,7 +171,7 @@ unsafe extern "C" fn digest<T: Native>(digest: *mut raw::RedisModuleDigest, valu
 
 unsafe extern "C" fn free<T: Native>(value: *mut c_void) {
     // SAFETY: as in `save`; the server gives the value back, once.
-    shielded(|| drop(unsafe { Box::from_raw(Packed::<T>::from_thin(value)) }));
+    catch(|| drop(unsafe { Box::from_raw(Packed::<T>::from_thin(value)) }));
 }
 
 unsafe extern "C" fn effort<T: Native>(
@@ -174,7 +179,7 @@ unsafe extern "C" fn effort<T: Native>(
     value: *const c_void,
 ) -> usize {
     // SAFETY: as in `save`.
-    unsafe { visit::<T, _>(value, |this| this.effort()) }
+    unsafe { visit::<T, _>(value, |this| this.effort()) }.unwrap_or(1)
 }
 
 unsafe extern "C" fn copy<T: Native>(
@@ -183,7 +188,7 @@ unsafe extern "C" fn copy<T: Native>(
     value: *const c_void,
 ) -> *mut c_void {
     // SAFETY: as in `save`.
-    unsafe { visit(value, T::copy) }.map_or(ptr::null_mut(), Packed::into_thin)
+    unsafe { visit(value, T::copy) }.flatten().map_or(ptr::null_mut(), Packed::into_thin)
 }
 
 unsafe extern "C" fn defrag<T: Native>(
@@ -193,10 +198,12 @@ unsafe extern "C" fn defrag<T: Native>(
 ) -> c_int {
     let mut defrag = Defrag(ctx);
     // SAFETY: as in `save`; the server takes the moved pointer back through `value`.
-    let paused = shielded(|| unsafe {
-        *value = defrag.block(*value);
-        (*Packed::<T>::from_thin(*value)).defrag(&mut defrag)
-    });
+    let paused = unsafe {
+        under_lock(|| {
+            *value = defrag.block(*value);
+            (*Packed::<T>::from_thin(*value)).defrag(&mut defrag)
+        })
+    };
     (paused == Some(true)).into()
 }
 
@@ -213,15 +220,18 @@ unsafe extern "C" fn unlinked<T: Native>(
     }
 }
 
-unsafe extern "C" fn save_extra<T: Native>(io: *mut raw::RedisModuleIO, _when: c_int) {
-    shielded(|| T::EXTRA.map(|extra| (extra.save)(&mut Saver(io))));
+unsafe extern "C" fn save_aux<T: Native>(io: *mut raw::RedisModuleIO, _when: c_int) {
+    let save = || T::AUX.into_iter().for_each(|aux| (aux.save)(&mut Saver(io)));
+    // SAFETY: the server saves under its lock, to a live stream.
+    unsafe { under_lock(save).unwrap_or_else(|| io::fail(io)) }
 }
 
-unsafe extern "C" fn load_extra<T: Native>(
+unsafe extern "C" fn load_aux<T: Native>(
     io: *mut raw::RedisModuleIO,
     version: c_int,
     _when: c_int,
 ) -> c_int {
-    let load = || T::EXTRA.map_or(Ok(()), |extra| (extra.load)(&mut Loader(io)));
-    checked_load::<T, _>(version, load).map_or(ERR, |()| OK)
+    let load = || T::AUX.map_or(Ok(()), |aux| (aux.load)(&mut Loader(io)));
+    // SAFETY: as in `load`.
+    unsafe { checked_load::<T, _>(version, load) }.map_or(ERR, |()| OK)
 }

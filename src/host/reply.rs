@@ -1,25 +1,56 @@
 //! Replies: written straight to the client, or built as a [`Value`] to be sent later.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_long};
-use std::marker::PhantomData;
 use std::rc::Rc;
 
 use redis_module::raw;
 
 use crate::error::Error;
 
+/// How much of a reply has been written, counted in elements.
+#[derive(Default)]
+pub(super) struct Progress {
+    sent: Cell<usize>,
+    /// What arrays and maps have announced.
+    nested: Cell<usize>,
+}
+
+impl Progress {
+    pub fn missing(&self) -> usize {
+        (1 + self.nested.get()).saturating_sub(self.sent.get())
+    }
+
+    pub fn is_half_written(&self) -> bool {
+        self.sent.get() > 0 && self.missing() > 0
+    }
+
+    #[inline(always)]
+    pub fn note(&self, nested: usize) {
+        self.sent.set(self.sent.get().wrapping_add(1));
+        self.nested.set(self.nested.get().wrapping_add(nested));
+    }
+}
+
 /// Appends to the caller's reply, in RESP2 or RESP3 as it has chosen. Nothing here allocates.
 #[derive(Clone, Copy)]
-pub struct Reply<'call>(pub(super) *mut raw::RedisModuleCtx, pub(super) PhantomData<&'call ()>);
+pub struct Reply<'call> {
+    pub(super) ctx: *mut raw::RedisModuleCtx,
+    pub(super) progress: &'call Progress,
+}
 
-/// Defines methods that pass their arguments to one reply function.
+/// Defines methods that pass their arguments to one reply function, and announce `$nested` more.
 macro_rules! replies {
-    ($($(#[$doc:meta])* $name:ident($($arg:ident: $type:ty),*) => $function:ident($($pass:expr),*);)*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $name:ident($($arg:ident: $type:ty),*) => $function:ident($($pass:expr),*) $(+ $nested:expr)?;
+    )*) => {$(
         $(#[$doc])*
         #[inline]
         pub fn $name(self, $($arg: $type),*) {
             // SAFETY: the context is live, and the server copies what it is given.
-            unsafe { api!($function(self.0, $($pass),*)) };
+            unsafe { api!($function(self.ctx, $($pass),*)) };
+            self.progress.note(0 $(+ $nested)?);
         }
     )*};
 }
@@ -33,9 +64,9 @@ impl Reply<'_> {
         bytes(bytes: &[u8]) => RedisModule_ReplyWithStringBuffer(bytes.as_ptr().cast(), bytes.len());
         /// A simple string. It is not escaped, so it is never made from a user's bytes.
         simple(text: &'static CStr) => RedisModule_ReplyWithSimpleString(text.as_ptr());
-        array(len: usize) => RedisModule_ReplyWithArray(len as c_long);
+        array(len: usize) => RedisModule_ReplyWithArray(len as c_long) + len;
         /// A flat array in RESP2.
-        map(pairs: usize) => RedisModule_ReplyWithMap(pairs as c_long);
+        map(pairs: usize) => RedisModule_ReplyWithMap(pairs as c_long) + 2 * pairs;
     }
 
     #[inline]
@@ -50,7 +81,15 @@ impl Reply<'_> {
     pub fn error(self, error: &Error) {
         let message = CString::new(error.to_string()).unwrap_or_else(|_| c"ERR".into());
         // SAFETY: the context is live, and the server copies the message.
-        unsafe { api!(RedisModule_ReplyWithError(self.0, message.as_ptr())) };
+        unsafe { api!(RedisModule_ReplyWithError(self.ctx, message.as_ptr())) };
+        self.progress.note(0);
+    }
+
+    /// Sends `error` for each element that is still missing, so that the client gets one whole
+    /// reply however far a failed handler had come.
+    #[cold]
+    pub(super) fn finish_with(self, error: &Error) {
+        (0..self.progress.missing()).for_each(|_| self.error(error));
     }
 
     pub fn value(self, value: &Value) {

@@ -5,6 +5,9 @@ use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
 use redis_module::raw::RedisModuleString;
+use smallvec::SmallVec;
+
+use super::ffi::OK;
 
 /// A string of the server's. `&Str` has the layout of its pointer, so a command's argument vector
 /// is a `&[&Str]` as it stands.
@@ -38,7 +41,7 @@ impl Str {
     pub fn integer(&self) -> Option<i64> {
         let mut number = 0;
         // SAFETY: the string is live.
-        (unsafe { api!(RedisModule_StringToLongLong(self.raw(), &mut number)) } == super::OK)
+        (unsafe { api!(RedisModule_StringToLongLong(self.raw(), &mut number)) } == OK)
             .then_some(number)
     }
 }
@@ -98,5 +101,34 @@ impl Drop for OwnedStr {
     fn drop(&mut self) {
         // SAFETY: this gives up the one reference that `self` owns.
         unsafe { api!(RedisModule_FreeString(ptr::null_mut(), self.raw())) }
+    }
+}
+
+/// An argument of a command that the module replicates, calls or writes to the AOF.
+#[derive(Clone, Copy)]
+pub enum Word<'a> {
+    /// Shared with the server, not copied.
+    Str(&'a Str),
+    /// Copied each time. A string kept for a fixed word would save 3% of a fill, but one huge batch
+    /// could overflow its 23-bit reference count, which crashes Redis 8.
+    Bytes(&'a [u8]),
+    Int(i64),
+}
+
+impl Word<'_> {
+    /// Lends the words to `body` as the server's strings.
+    pub(super) fn lend<T>(words: &[Self], body: impl FnOnce(&[*mut RedisModuleString]) -> T) -> T {
+        let mut owned = SmallVec::<[_; 8]>::with_capacity(words.len());
+        let mut keep = |string: OwnedStr| {
+            let pointer = string.raw();
+            owned.push(string);
+            pointer
+        };
+        let pointer = |word: &Self| match *word {
+            Word::Str(string) => string.raw(),
+            Word::Bytes(bytes) => keep(OwnedStr::new(bytes)),
+            Word::Int(number) => keep(OwnedStr::from_integer(number)),
+        };
+        body(&words.iter().map(pointer).collect::<SmallVec<[_; 8]>>())
     }
 }

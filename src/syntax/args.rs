@@ -1,6 +1,7 @@
 //! A cursor over a command's arguments: positional ones first, then keywords in any order.
 
 use super::duration::Span;
+use super::keyword::Keyword;
 use crate::error::{Error, Quoted, Result};
 use crate::time::Millis;
 
@@ -45,17 +46,16 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         self.optional(span.name).map(|text| span.parse(text)).transpose()
     }
 
-    /// The next keyword, as it is spelled in `allowed`, or `None` at the end of the arguments.
-    pub fn keyword(&mut self, allowed: &[&'static str]) -> Result<Option<&'static str>> {
+    /// The next keyword, or `None` at the end of the arguments.
+    #[inline(always)]
+    pub fn keyword<K: Keyword>(&mut self, allowed: &[K]) -> Result<Option<K>> {
         let Some(arg) = self.rest.split_off_first() else { return Ok(None) };
         let word = arg.as_ref().trim_ascii();
-        let Some(index) =
-            allowed.iter().position(|known| known.as_bytes().eq_ignore_ascii_case(word))
-        else {
-            return Err(self.unexpected(word, allowed));
+        let Some(index) = allowed.iter().position(|known| known.matches(word)) else {
+            return Err(unexpected(word, self.skipped, allowed.iter().map(|known| known.name())));
         };
         if self.seen & (1 << index) != 0 {
-            return Err(Error::new(format!("ERR {} is given twice", allowed[index])));
+            return Err(given_twice(allowed[index].name()));
         }
         self.seen |= 1 << index;
         self.skipped = None;
@@ -66,17 +66,27 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         self.rest
     }
 
-    pub fn finish(mut self) -> Result {
-        self.keyword(&[]).map(drop)
+    pub fn finish(self) -> Result {
+        match self.rest.first() {
+            Some(arg) => Err(unexpected(arg.as_ref().trim_ascii(), self.skipped, [].into_iter())),
+            None => Ok(()),
+        }
     }
+}
 
-    fn unexpected(&self, word: &[u8], allowed: &[&str]) -> Error {
-        let positional =
-            self.skipped.map(|name| format!("{name} (a duration such as 30 or 250ms)"));
-        let choices: Vec<&str> =
-            positional.as_deref().into_iter().chain(allowed.iter().copied()).collect();
-        let expected =
-            if choices.is_empty() { "nothing more".into() } else { choices.join(" or ") };
-        Error::new(format!("ERR unexpected argument {}: expected {expected}", Quoted(word)))
-    }
+#[cold]
+fn given_twice(keyword: &str) -> Error {
+    Error::new(format!("ERR {keyword} is given twice"))
+}
+
+#[cold]
+fn unexpected(
+    word: &[u8],
+    skipped: Option<&str>,
+    allowed: impl Iterator<Item = &'static str>,
+) -> Error {
+    let positional = skipped.map(|name| format!("{name} (a duration such as 30 or 250ms)"));
+    let choices: Vec<_> = positional.into_iter().chain(allowed.map(String::from)).collect();
+    let expected = if choices.is_empty() { "nothing more".into() } else { choices.join(" or ") };
+    Error::new(format!("ERR unexpected argument {}: expected {expected}", Quoted(word)))
 }

@@ -2,7 +2,13 @@
 
 mod args;
 pub mod duration;
+mod keyword;
 mod options;
 
 pub use args::Args;
-pub use options::{ClaimOptions, Condition, Invalidation, ReadOptions, Release, WriteOptions};
+pub use keyword::Keyword;
+pub(crate) use keyword::{as_str, keywords};
+pub use options::{
+    ClaimKeyword, ClaimOptions, Condition, InvalidateKeyword, Invalidation, ReadKeyword,
+    ReadOptions, Release, UnlockKeyword, WriteKeyword, WriteOptions,
+};

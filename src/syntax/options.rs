@@ -1,10 +1,15 @@
 //! The options of the cache commands. `None` stands for the server's configured default.
 
-use super::Args;
+use super::args::Args;
 use super::duration::{self, AGAIN, BACKOFF, EARLY, LOCK_TTL, STALE, TTL, WAIT};
+use super::keyword::keywords;
 use crate::cache::{Jitter, Token};
 use crate::error::{Error, Result};
 use crate::time::Millis;
+
+keywords! {
+    pub enum ReadKeyword { Wait = c"WAIT", Early = c"EARLY", WithTtl = c"WITHTTL", Logical = c"LOGICAL" }
+}
 
 /// `[lock-ttl] [WAIT timeout] [EARLY window] [WITHTTL] [LOGICAL]`
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,23 +23,39 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
-    pub const KEYWORDS: &[&str] = &["WAIT", "EARLY", "WITHTTL"];
-    pub const KEYWORDS_AND_LOGICAL: &[&str] = &["WAIT", "EARLY", "WITHTTL", "LOGICAL"];
+    pub const GET: &[ReadKeyword] = &[ReadKeyword::WithTtl];
+    pub const GETLOCK: &[ReadKeyword] =
+        &[ReadKeyword::Wait, ReadKeyword::Early, ReadKeyword::WithTtl];
 
     #[inline(always)]
-    pub fn parse(args: &[impl AsRef<[u8]>], keywords: &[&'static str]) -> Result<Self> {
+    pub fn parse(args: &[impl AsRef<[u8]>], keywords: &[ReadKeyword]) -> Result<Self> {
         let mut args = Args::new(args);
-        let mut options = Self { lock_ttl: args.optional_duration(&LOCK_TTL)?, ..Self::default() };
+        Self { lock_ttl: args.optional_duration(&LOCK_TTL)?, ..Self::default() }
+            .with(args, keywords)
+    }
+
+    /// For a read that takes no lock, and so no `lock-ttl`.
+    #[inline(always)]
+    pub fn parse_keywords(args: &[impl AsRef<[u8]>], keywords: &[ReadKeyword]) -> Result<Self> {
+        Self::default().with(Args::new(args), keywords)
+    }
+
+    #[inline(always)]
+    fn with(mut self, mut args: Args<impl AsRef<[u8]>>, keywords: &[ReadKeyword]) -> Result<Self> {
         while let Some(keyword) = args.keyword(keywords)? {
             match keyword {
-                "WAIT" => options.wait = args.duration(&WAIT)?,
-                "EARLY" => options.early = args.duration(&EARLY)?,
-                "WITHTTL" => options.with_ttl = true,
-                _ => options.logical = true,
+                ReadKeyword::Wait => self.wait = args.duration(&WAIT)?,
+                ReadKeyword::Early => self.early = args.duration(&EARLY)?,
+                ReadKeyword::WithTtl => self.with_ttl = true,
+                ReadKeyword::Logical => self.logical = true,
             }
         }
-        Ok(options)
+        Ok(self)
     }
+}
+
+keywords! {
+    pub enum WriteKeyword { Stale = c"STALE", Token = c"TOKEN", Nx = c"NX" }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,14 +76,13 @@ pub struct WriteOptions {
 }
 
 impl WriteOptions {
-    pub const KEYWORDS: &[&str] = &["TOKEN", "NX"];
-    pub const KEYWORDS_AND_STALE: &[&str] = &["STALE", "TOKEN", "NX"];
+    pub const WITHOUT_STALE: &[WriteKeyword] = &[WriteKeyword::Token, WriteKeyword::Nx];
 
     /// The ttl is required unless there is a default for it.
     pub fn parse(
         args: &[impl AsRef<[u8]>],
         default_ttl: Option<Millis>,
-        keywords: &[&'static str],
+        keywords: &[WriteKeyword],
     ) -> Result<Self> {
         let mut args = Args::new(args);
         let ttl = match default_ttl {
@@ -73,18 +93,24 @@ impl WriteOptions {
         let mut options = Self { ttl, jitter, stale: None, condition: Condition::Always };
         while let Some(keyword) = args.keyword(keywords)? {
             match keyword {
-                "STALE" => options.stale = Some(args.duration(&STALE)?),
-                _ if options.condition != Condition::Always => {
+                WriteKeyword::Stale => options.stale = Some(args.duration(&STALE)?),
+                WriteKeyword::Token | WriteKeyword::Nx
+                    if options.condition != Condition::Always =>
+                {
                     return Err(Error::new("ERR TOKEN and NX cannot be combined"));
                 }
-                "TOKEN" => {
+                WriteKeyword::Token => {
                     options.condition = Condition::Fill(Token::parse(args.required("TOKEN")?))
                 }
-                _ => options.condition = Condition::IfMissing,
+                WriteKeyword::Nx => options.condition = Condition::IfMissing,
             }
         }
         Ok(options)
     }
+}
+
+keywords! {
+    pub enum UnlockKeyword { Failed = c"FAILED" }
 }
 
 /// `[FAILED [backoff]]`
@@ -98,11 +124,15 @@ impl Release {
     pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Self> {
         let mut args = Args::new(args);
         let mut release = Self::Done;
-        while args.keyword(&["FAILED"])?.is_some() {
+        while args.keyword(UnlockKeyword::ALL)?.is_some() {
             release = Self::Failed { backoff: args.optional_duration(&BACKOFF)? };
         }
         Ok(release)
     }
+}
+
+keywords! {
+    pub enum InvalidateKeyword { Stale = c"STALE", Again = c"AGAIN" }
 }
 
 /// `[STALE window] [AGAIN delay]`
@@ -117,14 +147,18 @@ impl Invalidation {
     pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Self> {
         let mut args = Args::new(args);
         let mut options = Self::default();
-        while let Some(keyword) = args.keyword(&["STALE", "AGAIN"])? {
+        while let Some(keyword) = args.keyword(InvalidateKeyword::ALL)? {
             match keyword {
-                "STALE" => options.stale = args.duration(&STALE)?,
-                _ => options.again = Some(args.duration(&AGAIN)?),
+                InvalidateKeyword::Stale => options.stale = args.duration(&STALE)?,
+                InvalidateKeyword::Again => options.again = Some(args.duration(&AGAIN)?),
             }
         }
         Ok(options)
     }
+}
+
+keywords! {
+    pub enum ClaimKeyword { Wait = c"WAIT" }
 }
 
 /// `count [lock-ttl] [WAIT timeout]`
@@ -140,7 +174,7 @@ impl ClaimOptions {
         let mut args = Args::new(args);
         let count = duration::count("count", args.required("count")?)? as usize;
         let mut options = Self { count, lock_ttl: args.optional_duration(&LOCK_TTL)?, wait: 0 };
-        while args.keyword(&["WAIT"])?.is_some() {
+        while args.keyword(ClaimKeyword::ALL)?.is_some() {
             options.wait = args.duration(&WAIT)?;
         }
         Ok(options)

@@ -4,7 +4,9 @@ use cacheguard::bloom::{Chain, Chunk, Filter, Spec, Unlimited};
 use cacheguard::error::Result;
 use cacheguard::gate::{self, Gates, Outcome};
 use cacheguard::queue::Queue;
-use cacheguard::syntax::{ClaimOptions, Invalidation, ReadOptions, Release, WriteOptions};
+use cacheguard::syntax::{
+    ClaimOptions, Invalidation, ReadKeyword, ReadOptions, Release, WriteKeyword, WriteOptions,
+};
 use cacheguard::time::{HOUR, NEVER, TEN_YEARS};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -28,13 +30,13 @@ fn arguments_are_refused_or_within_their_limits() {
     type Parser = fn(&[Bytes]) -> bool;
     let parsers: [(&str, Parser); 5] = [
         ("3 WAIT 250ms EARLY 0.5 WITHTTL LOGICAL", |args| {
-            accepted(ReadOptions::parse(args, ReadOptions::KEYWORDS_AND_LOGICAL), |it| {
+            accepted(ReadOptions::parse(args, ReadKeyword::ALL), |it| {
                 assert!(short(it.lock_ttl) && (0..=HOUR).contains(&it.wait));
                 assert!((0..=TEN_YEARS).contains(&it.early));
             })
         }),
         ("5m 12.5% STALE 7d TOKEN 0123456789abcdef0123456789abcdef", |args| {
-            accepted(WriteOptions::parse(args, None, WriteOptions::KEYWORDS_AND_STALE), |it| {
+            accepted(WriteOptions::parse(args, None, WriteKeyword::ALL), |it| {
                 assert!((1..=TEN_YEARS).contains(&it.ttl));
                 assert!(it.jitter.is_none_or(|jitter| (0..=TEN_YEARS).contains(&jitter.0)));
                 assert!(it.stale.is_none_or(|stale| (0..=TEN_YEARS).contains(&stale)));

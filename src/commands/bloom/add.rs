@@ -2,11 +2,14 @@
 
 use std::ffi::CStr;
 
-use super::limits::{self, Limits};
-use super::{not_found, spec, store};
+use super::errors::not_found;
+use super::spec;
 use crate::bloom::{Filter, Refusal, Spec};
+use crate::engine::filters::limits::{self, Limits};
+use crate::engine::filters::store;
+use crate::engine::memory;
 use crate::error::{Error, Result};
-use crate::host::{Argv, Ctx, Reply, Str};
+use crate::host::{Argv, Call, Reply, Str};
 
 pub const ADD: &CStr = c"cache.bf.add";
 pub const MADD: &CStr = c"cache.bf.madd";
@@ -14,35 +17,35 @@ pub const MADD: &CStr = c"cache.bf.madd";
 /// Whether an item was new.
 type Outcome = std::result::Result<bool, Refusal>;
 
-pub fn reserve(ctx: &mut Ctx, argv: Argv) -> Result {
+pub fn reserve(call: &mut Call, argv: Argv) -> Result {
     let spec = spec::reserve(&argv[2..])?;
-    if ctx.write(argv[1]).expect::<Filter>()?.is_some() {
+    if call.write(argv[1]).expect::<Filter>()?.is_some() {
         return Err(Error::new("ERR item exists"));
     }
-    store::create(ctx, argv[1], Filter::reserved(limits::new_chain(spec)?));
-    ctx.reply().simple(c"OK");
+    store::create(call, argv[1], Filter::reserved(limits::new_chain(spec)?));
+    call.reply().simple(c"OK");
     Ok(())
 }
 
-pub fn add(ctx: &mut Ctx, argv: Argv) -> Result {
-    let out = ctx.reply();
-    Adding::plain(ADD, argv).run(ctx, |outcome| send(out, outcome))
+pub fn add(call: &mut Call, argv: Argv) -> Result {
+    let out = call.reply();
+    Adding::plain(ADD, argv).run(call, |outcome| send(out, outcome))
 }
 
-pub fn madd(ctx: &mut Ctx, argv: Argv) -> Result {
-    batch(ctx, &Adding::plain(MADD, argv))
+pub fn madd(call: &mut Call, argv: Argv) -> Result {
+    batch(call, &Adding::plain(MADD, argv))
 }
 
-pub fn insert(ctx: &mut Ctx, argv: Argv) -> Result {
+pub fn insert(call: &mut Call, argv: Argv) -> Result {
     let (create, items) = spec::insert(argv)?;
-    batch(ctx, &Adding { name: argv[1], items, create, record: MADD, verbatim: false })
+    batch(call, &Adding { name: argv[1], items, create, record: MADD, verbatim: false })
 }
 
 /// The reply's length is only known at the end, as a full filter cuts it short.
-fn batch(ctx: &mut Ctx, adding: &Adding) -> Result {
+fn batch(call: &mut Call, adding: &Adding) -> Result {
     let mut outcomes = Vec::with_capacity(adding.items.len());
-    adding.run(ctx, |outcome| outcomes.push(outcome))?;
-    let out = ctx.reply();
+    adding.run(call, |outcome| outcomes.push(outcome))?;
+    let out = call.reply();
     out.array(outcomes.len());
     outcomes.into_iter().for_each(|outcome| send(out, outcome));
     Ok(())
@@ -77,24 +80,24 @@ impl<'a> Adding<'a> {
     /// Takes the items in runs. Nearly always there is one; between two, the shape changes, and
     /// replicas learn of that at the same point.
     #[inline]
-    fn run(&self, ctx: &mut Ctx, mut tell: impl FnMut(Outcome)) -> Result {
+    fn run(&self, call: &mut Call, mut tell: impl FnMut(Outcome)) -> Result {
         let mut rest = self.items;
         let mut refused = None;
         loop {
-            let added = (ctx.write(self.name).expect_mut::<Filter>()?)
+            let added = (call.write(self.name).expect_mut::<Filter>()?)
                 .map(|filter| filter.add(rest, |new| tell(Ok(new))));
             let (taken, changed) = added.unwrap_or_default();
-            if taken < rest.len() && ctx.flags().replaying() {
-                self.replay(ctx, &rest[taken..], &mut tell);
+            if taken < rest.len() && call.flags().replaying() {
+                self.replay(call, &rest[taken..], &mut tell);
                 return Ok(());
             }
             if changed {
-                self.replicate(ctx, &rest[..taken]);
+                self.replicate(call, &rest[..taken]);
             }
             rest = &rest[taken..];
             let Some((stuck, after)) = rest.split_first() else { return Ok(()) };
             if refused.is_none() {
-                refused = self.make_room(ctx, stuck)?;
+                refused = self.make_room(call, stuck)?;
             }
             if let Some(refusal) = refused {
                 tell(Err(refusal));
@@ -107,38 +110,38 @@ impl<'a> Adding<'a> {
     }
 
     #[inline]
-    fn replicate(&self, ctx: &mut Ctx, items: Argv) {
+    fn replicate(&self, call: &mut Call, items: Argv) {
         if self.verbatim && items.len() == self.items.len() {
-            ctx.replicate_verbatim();
+            call.replicate_verbatim();
         } else {
-            ctx.replicate_on_key(self.record, self.name, items);
+            call.replicate_on_key(self.record, self.name, items);
         }
-        ctx.modified(self.name);
+        call.modified(self.name);
     }
 
     #[cold]
-    fn make_room(&self, ctx: &mut Ctx, item: &Str) -> Result<Option<Refusal>> {
+    fn make_room(&self, call: &mut Call, item: &Str) -> Result<Option<Refusal>> {
         let grow = |filter: &mut Filter| filter.make_room(item.bytes(), &Limits).err();
-        if let Some(refused) = store::reshape(ctx, self.name, grow)? {
+        if let Some(refused) = store::reshape(call, self.name, grow)? {
             return Ok(refused);
         }
         let spec = self.create.ok_or_else(not_found)?;
-        if ctx.out_of_memory() {
+        if memory::is_full(call) {
             return Err(Error::out_of_memory());
         }
-        store::create(ctx, self.name, Filter::implicit(limits::new_chain(spec)?));
+        store::create(call, self.name, Filter::implicit(limits::new_chain(spec)?));
         Ok(None)
     }
 
     /// Takes what the primary took, and leaves the shape to it.
     #[cold]
-    fn replay(&self, ctx: &mut Ctx, items: Argv, tell: &mut dyn FnMut(Outcome)) {
-        let mut key = ctx.write(self.name);
+    fn replay(&self, call: &mut Call, items: Argv, tell: &mut dyn FnMut(Outcome)) {
+        let mut key = call.write(self.name);
         let mut filter = key.native_mut::<Filter>();
         for item in items {
             tell(Ok(filter.as_mut().is_some_and(|filter| filter.replay(item.bytes()))));
         }
         drop(key);
-        self.replicate(ctx, self.items);
+        self.replicate(call, self.items);
     }
 }

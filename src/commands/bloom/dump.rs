@@ -2,16 +2,18 @@
 
 use std::ffi::CStr;
 
-use super::limits::{self, Limits};
-use super::{not_found, spec, store};
+use super::errors::not_found;
+use super::spec;
 use crate::bloom::{Chunk, DumpError, Filter};
+use crate::engine::filters::limits::{self, Limits};
+use crate::engine::filters::store;
 use crate::error::{Error, Result};
-use crate::host::{Argv, Ctx};
+use crate::host::{Argv, Call};
 
 pub const LOADCHUNK: &CStr = c"cache.bf.loadchunk";
 
-pub fn scandump(ctx: &mut Ctx, argv: Argv) -> Result {
-    let (key, out) = (ctx.read(argv[1]), ctx.reply());
+pub fn scandump(call: &mut Call, argv: Argv) -> Result {
+    let (out, key) = (call.reply(), call.read(argv[1]));
     let filter = key.expect::<Filter>()?.ok_or_else(not_found)?;
     let cursor = spec::integer(argv[2].bytes());
     let cursor = cursor.ok_or_else(|| Error::new("Second argument must be numeric"))?;
@@ -23,11 +25,11 @@ pub fn scandump(ctx: &mut Ctx, argv: Argv) -> Result {
     Ok(())
 }
 
-pub fn loadchunk(ctx: &mut Ctx, argv: Argv) -> Result {
+pub fn loadchunk(call: &mut Call, argv: Argv) -> Result {
     let cursor = spec::integer(argv[2].bytes());
     let cursor = cursor.ok_or_else(|| Error::new("ERR Second argument must be numeric"))?;
-    let (name, replaying) = (argv[1], ctx.flags().replaying());
-    let mut key = ctx.write(name);
+    let (name, replaying) = (argv[1], call.flags().replaying());
+    let mut key = call.write(name);
     let filter = key.expect_mut::<Filter>()?;
     if filter.is_none() && cursor != 1 && !replaying {
         return Err(not_found());
@@ -37,20 +39,20 @@ pub fn loadchunk(ctx: &mut Ctx, argv: Argv) -> Result {
         (Chunk::Header(mut filter), None) => {
             filter.fits(&Limits).and_then(|()| filter.allocate()).map_err(limits::cannot_create)?;
             drop(key);
-            store::create(ctx, name, filter);
+            store::create(call, name, filter);
         }
         (Chunk::Bits(slice), Some(filter)) => {
             let changed = filter.load(&slice).map_err(refused)?;
             drop(key);
             if changed {
-                ctx.replicate_on_key(LOADCHUNK, name, &argv[2..]);
-                ctx.modified(name);
+                call.replicate_on_key(LOADCHUNK, name, &argv[2..]);
+                call.modified(name);
             }
         }
         (Chunk::Bits(_), None) if replaying => drop(key),
         (Chunk::Bits(_), None) => return Err(not_found()),
     }
-    ctx.reply().simple(c"OK");
+    call.reply().simple(c"OK");
     Ok(())
 }
 

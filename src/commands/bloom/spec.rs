@@ -1,10 +1,25 @@
 //! The arguments that describe a filter, with RedisBloom's ranges and error texts.
 
-use super::wrong_arity;
+use super::errors::wrong_arity;
 use crate::bloom::{MIN_RATE, Spec};
 use crate::error::{Error, Result};
 use crate::host::Argv;
-use crate::syntax::Args;
+use crate::syntax::{Args, Keyword, keywords};
+
+keywords! {
+    enum ReserveKeyword { Expansion = c"EXPANSION", NonScaling = c"NONSCALING" }
+}
+
+keywords! {
+    pub enum InsertKeyword {
+        Capacity = c"CAPACITY",
+        Error = c"ERROR",
+        Expansion = c"EXPANSION",
+        NoCreate = c"NOCREATE",
+        NonScaling = c"NONSCALING",
+        Items = c"ITEMS",
+    }
+}
 
 pub const DEFAULT: Spec = Spec { rate: 0.01, capacity: 100, expansion: 2 };
 
@@ -56,11 +71,11 @@ pub fn reserve(args: Argv) -> Result<Spec> {
     let mut args = Args::new(args);
     let spec = size(&mut args)?;
     let (mut given, mut scaling) = (None, true);
-    while let Some(keyword) = args.keyword(&["EXPANSION", "NONSCALING"])? {
-        if keyword == "NONSCALING" {
+    while let Some(keyword) = args.keyword(ReserveKeyword::ALL)? {
+        if keyword == ReserveKeyword::NonScaling {
             scaling = false;
         } else {
-            let text = args.required(keyword).map_err(|_| Error::new("ERR no expansion"))?;
+            let text = args.required(keyword.name()).map_err(|_| Error::new("ERR no expansion"))?;
             given = Some(expansion(text)?);
         }
     }
@@ -73,22 +88,24 @@ pub fn reserve(args: Argv) -> Result<Spec> {
 
 /// Parses the whole of an `INSERT`. Returns what to create, if anything, and the items.
 pub fn insert(argv: Argv) -> Result<(Option<Spec>, Argv)> {
-    const KEYWORDS: &[&str] =
-        &["CAPACITY", "ERROR", "EXPANSION", "NOCREATE", "NONSCALING", "ITEMS"];
     let mut args = Args::new(&argv[2..]);
     let (mut spec, mut create, mut scaling) = (DEFAULT, true, true);
     let unknown =
         |cause: Error| Error::new(format!("Unknown argument received: {}", cause.cause()));
-    while let Some(keyword) = args.keyword(KEYWORDS).map_err(unknown)? {
-        let mut value = || args.required(keyword).map_err(|_| wrong_arity(argv));
+    while let Some(keyword) = args.keyword(InsertKeyword::ALL).map_err(unknown)? {
+        let mut value = || args.required(keyword.name()).map_err(|_| wrong_arity(argv));
         let bad = |what| move |_| Error::new(format!("Bad {what}"));
         match keyword {
-            "CAPACITY" => spec.capacity = capacity(value()?).map_err(bad("capacity"))?,
-            "ERROR" => spec.rate = rate(value()?).map_err(bad("error rate"))?,
-            "EXPANSION" => spec.expansion = expansion(value()?).map_err(bad("expansion"))?,
-            "NOCREATE" => create = false,
-            "NONSCALING" => scaling = false,
-            _ => break,
+            InsertKeyword::Capacity => {
+                spec.capacity = capacity(value()?).map_err(bad("capacity"))?
+            }
+            InsertKeyword::Error => spec.rate = rate(value()?).map_err(bad("error rate"))?,
+            InsertKeyword::Expansion => {
+                spec.expansion = expansion(value()?).map_err(bad("expansion"))?
+            }
+            InsertKeyword::NoCreate => create = false,
+            InsertKeyword::NonScaling => scaling = false,
+            InsertKeyword::Items => break,
         }
     }
     if !scaling {

@@ -1,14 +1,18 @@
 //! The filter's commands.
 
-use super::{add, dump, guard, query, rebuild};
+use super::query::Field;
+use super::rebuild::Step;
+use super::spec::InsertKeyword;
+use super::{add, dump, query, rebuild};
 use crate::host::{Access, Arg, Command, Handler, KeySpec};
 
 const KEY: Arg = Arg::key(c"key");
 const ITEM: Arg = Arg::text(c"item");
 const RATE: Arg = Arg::text(c"error-rate");
 const CAPACITY: Arg = Arg::integer(c"capacity");
-const EXPANSION: Arg = Arg::integer(c"expansion").after(c"EXPANSION").optional();
-const NONSCALING: Arg = Arg::flag(c"NONSCALING").optional();
+const EXPANSION: Arg =
+    Arg::integer(c"expansion").after(InsertKeyword::Expansion.spelling()).optional();
+const NONSCALING: Arg = Arg::flag(InsertKeyword::NonScaling.spelling()).optional();
 const CURSOR: Arg = Arg::integer(c"cursor");
 const TOKEN: Arg = Arg::text(c"token");
 
@@ -56,12 +60,12 @@ pub static COMPATIBLE: &[Command] = &[
         keys: &[KeySpec::read_write(1)],
         args: &[
             KEY,
-            CAPACITY.after(c"CAPACITY").optional(),
-            RATE.after(c"ERROR").optional(),
+            CAPACITY.after(InsertKeyword::Capacity.spelling()).optional(),
+            RATE.after(InsertKeyword::Error.spelling()).optional(),
             EXPANSION,
-            Arg::flag(c"NOCREATE").optional(),
+            Arg::flag(InsertKeyword::NoCreate.spelling()).optional(),
             NONSCALING,
-            ITEM.after(c"ITEMS").repeated(),
+            ITEM.after(InsertKeyword::Items.spelling()).repeated(),
         ],
         handler: Handler::of(add::insert),
     },
@@ -107,11 +111,11 @@ pub static COMPATIBLE: &[Command] = &[
             Arg::one_of(
                 c"field",
                 &[
-                    Arg::flag(c"CAPACITY"),
-                    Arg::flag(c"SIZE"),
-                    Arg::flag(c"FILTERS"),
-                    Arg::flag(c"ITEMS"),
-                    Arg::flag(c"EXPANSION"),
+                    Arg::flag(Field::Capacity.spelling()),
+                    Arg::flag(Field::Size.spelling()),
+                    Arg::flag(Field::Filters.spelling()),
+                    Arg::flag(Field::Items.spelling()),
+                    Arg::flag(Field::Expansion.spelling()),
                 ],
             )
             .optional(),
@@ -153,9 +157,9 @@ pub static OWN: &[Command] = &[
             Arg::one_of(
                 c"step",
                 &[
-                    Arg::block(c"begin", &[RATE, CAPACITY]).after(c"BEGIN"),
-                    TOKEN.after(c"COMMIT"),
-                    TOKEN.after(c"ABORT"),
+                    Arg::block(c"begin", &[RATE, CAPACITY]).after(Step::Begin.spelling()),
+                    TOKEN.after(Step::Commit.spelling()),
+                    TOKEN.after(Step::Abort.spelling()),
                 ],
             ),
         ],
@@ -169,6 +173,6 @@ pub static OWN: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY, ITEM.repeated()],
-        handler: Handler::of(guard::check),
+        handler: Handler::of(query::check),
     },
 ];

@@ -1,0 +1,33 @@
+//! Hands the timer's runs and the server's events to those that need them. An idle module has no
+//! timer armed.
+
+use super::entries::lock;
+use super::timer::WriteAccess;
+use super::{filters, gates, memory, repeats, waiters};
+use crate::host::{self, Ctx, Event};
+use crate::time::Millis;
+
+/// Each job does a bounded amount of work, and returns when it is next needed.
+pub fn on_timer(ctx: &mut Ctx, now: Millis) -> Millis {
+    let access = WriteAccess::of(ctx);
+    let undelivered = lock::release_undelivered(ctx, access, now);
+    let repeats = repeats::fire(ctx, access, now);
+    let waiters = waiters::serve(ctx, access, now);
+    undelivered.min(repeats).min(waiters).min(gates::sweep(now))
+}
+
+pub fn on_event(event: Event) {
+    match event {
+        Event::KeysReplaced => waiters::wake_all(),
+        Event::RoleChanged => {
+            gates::reset();
+            filters::rebuild::ROLE_CHANGES.add(1);
+            waiters::wake_all();
+            host::run_timer_by(0);
+        }
+        Event::LoadStarted => repeats::load_started(),
+        Event::LoadEnded { succeeded } => repeats::load_ended(succeeded),
+        Event::ReplicaOnline => repeats::replica_joined(),
+        Event::ConfigChanged => memory::forget_config(),
+    }
+}

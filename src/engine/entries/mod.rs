@@ -1,0 +1,11 @@
+//! Cached keys, as strings or entries. `store` moves a state in and out of its key, and the others
+//! each apply one of the state's rules.
+
+pub mod invalidate;
+pub mod lock;
+pub mod read;
+pub mod store;
+pub mod write;
+
+mod native;
+mod wait;

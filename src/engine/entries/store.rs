@@ -1,0 +1,243 @@
+//! Moves a [`State`] in and out of its key, as nothing, a string or an entry.
+//!
+//! What is replicated is the result, with absolute times: `DEL`, `SET ... PXAT`, or
+//!
+//! ```text
+//! CACHE.APPLY key entry.1 event record expiry [value]
+//! ```
+//!
+//! Without `value` the key keeps the one that it has, so locking never sends a value again.
+
+use std::ffi::CStr;
+
+use smallvec::SmallVec;
+
+use crate::cache::{Content, Entry, Form, State};
+use crate::engine::effects::APPLY;
+use crate::engine::{loads, waiters};
+use crate::error::{Error, Result};
+use crate::host::{
+    self, Argv, Ctx, EventClass, Key, KeyMut, Kind, OwnedStr, Packed, Registered, Registration,
+    Str, Word,
+};
+use crate::time::{Millis, NEVER};
+use crate::words::Record;
+
+pub const EFFECT: &[u8] = b"entry.1";
+
+impl Registered for Entry {
+    #[inline]
+    fn registration() -> &'static Registration<Self> {
+        static REGISTRATION: Registration<Entry> = Registration::new();
+        &REGISTRATION
+    }
+}
+
+/// The keyspace event of a change that leaves an entry.
+#[derive(Clone, Copy)]
+pub enum KeyspaceEvent {
+    Set,
+    Lock,
+    Renew,
+    Unlock,
+    Invalidate,
+}
+
+const EVENTS: [&CStr; 5] =
+    [c"cache.set", c"cache.lock", c"cache.renew", c"cache.unlock", c"cache.invalidate"];
+
+pub struct Change<'a> {
+    pub state: State,
+    /// `None` keeps the key's present value, if the state has one.
+    pub value: Option<&'a Str>,
+    pub event: KeyspaceEvent,
+}
+
+impl Change<'_> {
+    pub fn keeping_value(state: State, event: KeyspaceEvent) -> Self {
+        Self { state, value: None, event }
+    }
+}
+
+/// The whole of a hit. A string needs no clock, as the server has already checked its expiry.
+#[inline(always)]
+pub fn fresh_value<'k>(key: &'k Key) -> Option<&'k [u8]> {
+    key.string().or_else(|| {
+        key.native::<Entry>().filter(|entry| entry.is_fresh(host::now())).map(Packed::tail)
+    })
+}
+
+/// The value, fresh or not.
+pub fn value<'k>(key: &'k Key) -> Option<&'k [u8]> {
+    key.string()
+        .or_else(|| key.native::<Entry>().filter(|entry| entry.has_value()).map(Packed::tail))
+}
+
+/// `None` for a missing key or a string, and `WRONGTYPE` for a key that is not the cache's.
+pub fn entry<'k>(key: &'k Key) -> Result<Option<&'k Packed<Entry>>> {
+    if key.kind() == Kind::Other { key.expect() } else { Ok(None) }
+}
+
+pub fn state(key: &Key, now: Millis) -> Result<State> {
+    let stored = match entry(key)? {
+        Some(entry) => entry.state(),
+        None if key.kind() == Kind::String => Content::plain(NEVER).into(),
+        None => return Ok(State::default()),
+    };
+    // A user's EXPIRE becomes the content's own deadline, so that a later lock cannot undo it.
+    Ok(State { content: stored.content.gone_by(key.expiry()), ..stored }.at(now))
+}
+
+pub fn check_size(value: &[u8]) -> Result {
+    if value.len() > Packed::<Entry>::LONGEST_TAIL {
+        return Err(Error::new("ERR value is too large: an entry holds less than 4 GiB"));
+    }
+    Ok(())
+}
+
+/// Opens the key and makes the change that `decide` asks for, if any. Returns whether it did.
+#[inline]
+pub fn update<'v>(
+    ctx: &mut Ctx,
+    name: &Str,
+    decide: impl FnOnce(&Key) -> Result<Option<Change<'v>>>,
+) -> Result<bool> {
+    let key = ctx.write(name);
+    let Some(change) = decide(&key)? else { return Ok(false) };
+    put(key, change)?.publish(ctx, name);
+    Ok(true)
+}
+
+/// A change that has been made to a key, and that nobody else knows of yet.
+#[must_use]
+pub enum Stored<'a> {
+    Nothing,
+    Deletion,
+    String {
+        value: &'a Str,
+        expiry: Millis,
+    },
+    /// An entry has turned back into a string, so its value had to be copied.
+    KeptString {
+        value: OwnedStr,
+        expiry: Millis,
+    },
+    Entry {
+        record: Record,
+        value: Option<&'a Str>,
+        expiry: Millis,
+        event: KeyspaceEvent,
+    },
+}
+
+/// Makes the change and closes the key, as publishing it can run another module's code.
+#[inline]
+pub fn put<'v>(mut key: KeyMut, Change { state, value, event }: Change<'v>) -> Result<Stored<'v>> {
+    let expiry = state.ends_at();
+    Ok(match (state.form(), value) {
+        (Form::NoKey, _) if key.kind() == Kind::Missing => Stored::Nothing,
+        (Form::NoKey, _) => {
+            key.delete();
+            Stored::Deletion
+        }
+        (Form::String, Some(value)) => {
+            key.set_string(value, expiry);
+            Stored::String { value, expiry }
+        }
+        (Form::String, None) => {
+            let value = OwnedStr::new(self::value(&key).unwrap_or_default());
+            key.set_string(&value, expiry);
+            Stored::KeptString { value, expiry }
+        }
+        (Form::Entry, _) => {
+            let entry = Entry::from(&state);
+            let record = entry.encode();
+            put_entry(&mut key, entry, value, expiry)?;
+            Stored::Entry { record, value, expiry, event }
+        }
+    })
+}
+
+impl Stored<'_> {
+    /// Tells replicas, the AOF, waiters and subscribers. Waiters learn of a deleted or replaced
+    /// entry from its `unlinked`.
+    #[inline]
+    pub fn publish(self, ctx: &mut Ctx, name: &Str) {
+        match self {
+            Self::Nothing => {}
+            Self::Deletion => {
+                ctx.replicate(c"DEL", &[Word::Str(name)]);
+                ctx.changed(name, EventClass::Generic, c"del");
+            }
+            Self::String { value, expiry } => publish_string(ctx, name, value, expiry),
+            Self::KeptString { value, expiry } => publish_string(ctx, name, &value, expiry),
+            Self::Entry { record, value, expiry, event } => {
+                waiters::wake(ctx.db(), name);
+                ctx.replicate(APPLY, &effect(name, event, &record, expiry, value.map(Word::Str)));
+                ctx.changed(name, EventClass::Module, EVENTS[event as usize]);
+            }
+        }
+    }
+}
+
+fn publish_string(ctx: &mut Ctx, name: &Str, string: &Str, expiry: Millis) {
+    ctx.replicate_set(name, string, expiry);
+    ctx.changed(name, EventClass::String, c"set");
+    if expiry != NEVER {
+        ctx.notify(name, EventClass::Generic, c"expire");
+    }
+}
+
+fn put_entry(key: &mut KeyMut, mut entry: Entry, given: Option<&Str>, expiry: Millis) -> Result {
+    let bytes = given.map(Str::bytes).or_else(|| value(key)).filter(|_| entry.has_value());
+    if entry.has_value() && bytes.is_none() {
+        // There is no value to keep: a writable replica has lost it, or it expired this instant.
+        entry = Entry::from(&State { content: Content::Nothing, ..entry.state() });
+    }
+    let bytes = bytes.unwrap_or_default();
+    check_size(bytes)?;
+    if let Some(old) = key.native::<Entry>() {
+        let lock = |entry: &Entry| entry.round().map(|round| (round.holder, round.lock_until));
+        if lock(old) != lock(&entry) {
+            loads::lock_removed(old.round());
+        }
+        if std::ptr::eq(old.tail(), bytes) || old.tail().len() + bytes.len() == 0 {
+            **key.native_mut().expect("an entry") = entry;
+        } else {
+            let packed = Packed::with_tail(entry, bytes);
+            key.swap_native(packed);
+        }
+    } else {
+        let packed = Packed::with_tail(entry, bytes);
+        key.set_native(packed);
+    }
+    key.set_expiry(expiry);
+    Ok(())
+}
+
+pub fn effect<'a>(
+    name: &'a Str,
+    event: KeyspaceEvent,
+    record: &'a [u8],
+    expiry: Millis,
+    value: Option<Word<'a>>,
+) -> SmallVec<[Word<'a>; 6]> {
+    let event = Word::Bytes(EVENTS[event as usize].to_bytes());
+    [Word::Str(name), Word::Bytes(EFFECT), event, Word::Bytes(record), Word::Int(expiry)]
+        .into_iter()
+        .chain(value)
+        .collect()
+}
+
+/// Replays an [`effect`].
+pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+    let damaged = || Error::damaged("entry");
+    let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
+    let event =
+        EVENTS.iter().find(|known| known.to_bytes() == event.bytes()).ok_or_else(damaged)?;
+    let entry = Entry::decode(record.bytes()).ok_or_else(damaged)?;
+    let expiry = expiry.integer().filter(|&expiry| expiry > 0).ok_or_else(damaged)?;
+    put_entry(&mut ctx.write(name), entry, value.first().copied(), expiry)?;
+    ctx.changed(name, EventClass::Module, event);
+    Ok(())
+}

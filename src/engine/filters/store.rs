@@ -1,0 +1,114 @@
+//! Changes of shape, and the filter's effects:
+//!
+//! ```text
+//! CACHE.APPLY key bloom-new.1   shape          the key holds a filter with no bits set
+//! CACHE.APPLY key bloom-shape.1 shape          its filter now has this shape, and keeps its bits
+//! CACHE.APPLY key bloom-bits.1  offset bytes   these bits are set; only an AOF rewrite writes this
+//! ```
+//!
+//! Adds and the chunks of a dump are the same everywhere given the shape, so they are replicated as
+//! the commands that they are.
+
+use super::limits;
+use crate::bloom::{Filter, Refusal};
+use crate::engine::effects::APPLY;
+use crate::error::{Error, Quoted, Result};
+use crate::host::{Argv, Ctx, KeyMut, Packed, Registered, Registration, Str, Word, log_warning};
+
+pub const NEW: &[u8] = b"bloom-new.1";
+pub const SHAPE: &[u8] = b"bloom-shape.1";
+pub const BITS: &[u8] = b"bloom-bits.1";
+
+impl Registered for Filter {
+    #[inline]
+    fn registration() -> &'static Registration<Self> {
+        static REGISTRATION: Registration<Filter> = Registration::new();
+        &REGISTRATION
+    }
+}
+
+pub fn shape_effect<'a>(name: &'a Str, kind: &'a [u8], shape: &'a [u8]) -> [Word<'a>; 3] {
+    [Word::Str(name), Word::Bytes(kind), Word::Bytes(shape)]
+}
+
+pub fn bits_effect<'a>(name: &'a Str, offset: u64, bytes: &'a [u8]) -> [Word<'a>; 4] {
+    [Word::Str(name), Word::Bytes(BITS), Word::Int(offset.cast_signed()), Word::Bytes(bytes)]
+}
+
+/// Puts a filter with no bits set into a missing key.
+pub fn create(ctx: &mut Ctx, name: &Str, filter: Filter) {
+    let shape = filter.shape();
+    ctx.write(name).set_native(Packed::new(filter));
+    publish(ctx, name, NEW, &shape);
+}
+
+/// Runs `change`, which sets no bits, on the key's filter. Returns `None` for a missing key.
+pub fn reshape<T>(
+    ctx: &mut Ctx,
+    name: &Str,
+    change: impl FnOnce(&mut Filter) -> T,
+) -> Result<Option<T>> {
+    let mut key = ctx.write(name);
+    let Some(filter) = key.expect_mut::<Filter>()? else { return Ok(None) };
+    let before = filter.shape();
+    let outcome = change(filter);
+    let after = filter.shape();
+    drop(key);
+    if after != before {
+        publish(ctx, name, SHAPE, &after);
+    }
+    Ok(Some(outcome))
+}
+
+fn publish(ctx: &mut Ctx, name: &Str, kind: &[u8], shape: &[u8]) {
+    ctx.replicate(APPLY, &shape_effect(name, kind, shape));
+    ctx.modified(name);
+}
+
+pub fn apply_new(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+    let mut filter = parse_shape(args)?;
+    match filter.allocate() {
+        Ok(()) => ctx.write(name).set_native(Packed::new(filter)),
+        Err(refusal) => give_up(&mut ctx.write(name), name, refusal),
+    }
+    ctx.modified(name);
+    Ok(())
+}
+
+pub fn apply_shape(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+    let mut next = parse_shape(args)?;
+    let mut key = ctx.write(name);
+    if let Some(filter) = key.native_mut::<Filter>() {
+        next.inherit(filter);
+        match next.allocate() {
+            Ok(()) => **filter = next,
+            Err(refusal) => give_up(&mut key, name, refusal),
+        }
+    }
+    drop(key);
+    ctx.modified(name);
+    Ok(())
+}
+
+fn parse_shape(args: Argv) -> Result<Filter> {
+    let [shape] = args else { return Err(Error::damaged("filter")) };
+    Filter::from_shape(shape.bytes()).map_err(|_| Error::damaged("filter"))
+}
+
+/// A missing filter fails open, and later effects leave it missing.
+fn give_up(key: &mut KeyMut, name: &Str, refusal: Refusal) {
+    key.delete();
+    let (name, cause) = (Quoted(name.bytes()), limits::cause(refusal));
+    log_warning(&format!("dropped the filter {name}: {cause}"));
+}
+
+pub fn apply_bits(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+    let [offset, bytes] = args else { return Err(Error::damaged("filter")) };
+    let offset = offset.integer().and_then(|offset| u64::try_from(offset).ok());
+    let offset = offset.ok_or_else(|| Error::damaged("filter"))?;
+    if let Some(filter) = ctx.write(name).native_mut::<Filter>() {
+        filter.merge(offset, bytes.bytes()).map_err(limits::cannot_create)?;
+    }
+    ctx.modified(name);
+    Ok(())
+}

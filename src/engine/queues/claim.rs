@@ -1,0 +1,106 @@
+//! Claiming dirty keys and acknowledging them. Both work when memory is full, being the way out.
+
+use super::effects::Operation;
+use super::stored::StoredQueue;
+use crate::cache::State;
+use crate::engine::entries::store::{self, Change, KeyspaceEvent};
+use crate::engine::entries::write;
+use crate::engine::timer::PAUSE_RETRY;
+use crate::engine::waiters::{Attempt, Job, Visit};
+use crate::engine::{settings, stats};
+use crate::error::Result;
+use crate::host::{self, Ctx, EventClass, Str, Value, Word};
+use crate::queue::{Ack, Sequence};
+use crate::syntax::ClaimOptions;
+use crate::time::{Millis, NEVER};
+use crate::wait::Lane;
+
+impl Job for ClaimOptions {
+    fn lane(&self) -> Lane {
+        Lane::Claim
+    }
+
+    fn attempt(&self, ctx: &mut Ctx, name: &Str, visit: &Visit) -> Result<Attempt> {
+        if visit.last {
+            return Ok(Attempt::Done { reply: Value::Array(vec![]), undo: None });
+        }
+        claim(ctx, name, self, visit.may_write()?, visit.now)
+    }
+}
+
+pub fn claim(
+    ctx: &mut Ctx,
+    name: &Str,
+    options: &ClaimOptions,
+    may_write: bool,
+    now: Millis,
+) -> Result<Attempt> {
+    let mut key = ctx.write(name);
+    let Some(queue) = key.expect_mut::<StoredQueue>()? else {
+        return Ok(Attempt::WaitUntil(NEVER));
+    };
+    if queue.claimable(now).next().is_none() {
+        return Ok(Attempt::WaitUntil(queue.next_deadline().unwrap_or(NEVER)));
+    }
+    if !may_write {
+        return Ok(Attempt::WaitUntil(now + PAUSE_RETRY));
+    }
+    let until = now + settings::lease(options.lock_ttl).ttl;
+    let names: Vec<_> = queue.claimable(now).take(options.count).cloned().collect();
+    let claim = |name: &[u8]| {
+        queue.change(|queue| {
+            let item = queue.claim(name, until).expect("a claimable key");
+            Value::Array(vec![name.into(), item.value[..].into(), item.sequence.into()])
+        })
+    };
+    let reply = Value::Array(names.iter().map(|name| &**name).map(claim).collect());
+    drop(key);
+    stats::WB_CLAIMED.add(names.len() as u64);
+    Operation::Claim.publish(
+        ctx,
+        name,
+        [Word::Int(until)].into_iter().chain(names.iter().map(|name| Word::Bytes(name))),
+    );
+    Ok(Attempt::Done { reply, undo: None })
+}
+
+/// Returns how many keys are now clean.
+pub fn ack(ctx: &mut Ctx, queue: &Str, ttl: Millis, writes: &[(&Str, Sequence)]) -> Result<usize> {
+    let (mut released, mut clean) = (vec![], vec![]);
+    if let Some(stored) = ctx.write(queue).expect_mut::<StoredQueue>()? {
+        for &(name, sequence) in writes {
+            match stored.change(|queue| queue.ack(name.bytes(), sequence)) {
+                Ack::Ignored => continue,
+                Ack::StillDirty => {}
+                Ack::Clean(value) => clean.push((name, value)),
+            }
+            released.extend([Word::Str(name), Word::Int(sequence)]);
+        }
+    }
+    if !released.is_empty() {
+        Operation::Ack.publish(ctx, queue, released);
+    }
+    let now = host::now();
+    for (name, value) in &clean {
+        settle(ctx, name, value, now + write::draw_ttl(ttl, None));
+    }
+    stats::WB_CLEANED.add(clean.len() as u64);
+    Ok(clean.len())
+}
+
+/// Turns a key that is now clean into an ordinary cached value. Anything else there, a lock
+/// included, stems from the database as it was before this write, and has to go.
+fn settle(ctx: &mut Ctx, name: &Str, acknowledged: &[u8], expiry: Millis) {
+    let mut key = ctx.write(name);
+    if key.string() == Some(acknowledged) {
+        key.set_expiry(expiry);
+        drop(key);
+        ctx.replicate(c"PEXPIREAT", &[Word::Str(name), Word::Int(expiry)]);
+        ctx.changed(name, EventClass::Generic, c"expire");
+    } else {
+        drop(key);
+        let delete = Change::keeping_value(State::default(), KeyspaceEvent::Invalidate);
+        // A key of a foreign type is left alone, and must not wedge the queue either.
+        let _ = store::update(ctx, name, |key| store::entry(key).map(|_| Some(delete)));
+    }
+}

@@ -1,0 +1,10 @@
+//! Write-behind queues: write to Redis now, and let workers flush to the database in batches.
+
+pub mod claim;
+pub mod effects;
+pub mod write;
+
+mod native;
+mod stored;
+
+pub use stored::{StoredQueue, backlog};

@@ -1,0 +1,72 @@
+//! Writing through a queue. Both keys are checked before either is changed.
+
+use std::time::UNIX_EPOCH;
+
+use super::effects::Operation;
+use super::stored::StoredQueue;
+use crate::cache::Content;
+use crate::engine::entries::store::{self, Change, KeyspaceEvent};
+use crate::engine::{memory, stats};
+use crate::error::{Error, Result};
+use crate::host::{Ctx, OwnedStr, Str, Word};
+use crate::time::NEVER;
+
+pub fn set(ctx: &mut Ctx, queue: &Str, name: &Str, value: &Str) -> Result {
+    check(ctx, queue, name)?;
+    write(ctx, queue, name, value)
+}
+
+/// Returns the sum, or `None` if there is no value to add to.
+pub fn increment(ctx: &mut Ctx, queue: &Str, name: &Str, increment: i64) -> Result<Option<i64>> {
+    check(ctx, queue, name)?;
+    // The pending value comes first: the key may have been deleted, or refilled from the database.
+    let pending = ctx
+        .write(queue)
+        .native::<StoredQueue>()
+        .and_then(|queue| Some(integer(&queue.get(name.bytes())?.value)));
+    let Some(current) = pending.or_else(|| store::fresh_value(&ctx.write(name)).map(integer))
+    else {
+        return Ok(None);
+    };
+    let sum = current?
+        .checked_add(increment)
+        .ok_or_else(|| Error::new("ERR increment or decrement would overflow"))?;
+    write(ctx, queue, name, &OwnedStr::from_integer(sum))?;
+    Ok(Some(sum))
+}
+
+/// As strict as `INCRBY`.
+fn integer(value: &[u8]) -> Result<i64> {
+    let number = (value.len() <= 20).then(|| OwnedStr::new(value).integer()).flatten();
+    number.ok_or_else(|| Error::new("ERR value is not an integer or out of range"))
+}
+
+fn check(ctx: &mut Ctx, queue: &Str, name: &Str) -> Result {
+    if queue.bytes() == name.bytes() {
+        return Err(Error::new("ERR queue and key must be different keys"));
+    }
+    if ctx.flags().evicts() && memory::config().evicts_any_key {
+        return Err(Error::new(
+            "ERR maxmemory-policy allkeys-* could evict unflushed writes: use volatile-* or noeviction",
+        ));
+    }
+    ctx.write(queue).expect::<StoredQueue>()?;
+    store::entry(&ctx.write(name)).map(drop)
+}
+
+fn write(ctx: &mut Ctx, queue: &Str, name: &Str, value: &Str) -> Result {
+    let micros = UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64);
+    let sequence = StoredQueue::open_or_create(&mut ctx.write(queue))?.change(|queue| {
+        let sequence = queue.next_sequence(micros);
+        queue.write(name.bytes(), value.bytes(), sequence).then_some(sequence)
+    });
+    let sequence = sequence.ok_or_else(|| Error::new("ERR the queue has run out of sequences"))?;
+    Operation::Write.publish(ctx, queue, [Word::Str(name), Word::Str(value), Word::Int(sequence)]);
+    stats::WB_WRITES.add(1);
+    let dirty = Change {
+        state: Content::plain(NEVER).into(),
+        value: Some(value),
+        event: KeyspaceEvent::Set,
+    };
+    store::update(ctx, name, |_| Ok(Some(dirty))).map(drop)
+}

@@ -1,0 +1,28 @@
+//! The `cache.*` settings, apart from the gates.
+
+use crate::cache::Lease;
+use crate::error::Result;
+use crate::host::{self, Flag, Number, Setup};
+use crate::time::{HOUR, Millis, TEN_YEARS};
+
+pub static LOCK_TTL: Number = Number::new(c"lock-ttl-ms", 3000, 1..=HOUR);
+pub static LATE_FILL: Number = Number::new(c"late-fill-ms", 30_000, 0..=HOUR);
+pub static BACKOFF: Number = Number::new(c"backoff-ms", 1000, 0..=HOUR);
+pub static NULL_TTL: Number = Number::new(c"null-ttl-ms", 60_000, 1..=TEN_YEARS);
+pub static JITTER_PERCENT: Number = Number::new(c"jitter-percent", 10, 0..=100);
+pub static BLOOM_MAX_BYTES: Number = Number::bytes(c"bloom-max-bytes", 2 << 30, 1..=i64::MAX);
+pub static BF_ALIASES: Flag = Flag::new(c"bf-aliases", None);
+pub static PLAIN_GET: Flag =
+    Flag::new(c"plain-get", Some(|ctx, on| host::redirect_get(ctx, "CACHE.VALUE", on)));
+
+pub fn register(setup: &mut Setup) -> Result {
+    for number in [&LOCK_TTL, &LATE_FILL, &BACKOFF, &NULL_TTL, &JITTER_PERCENT, &BLOOM_MAX_BYTES] {
+        setup.number(number)?;
+    }
+    setup.flag(&BF_ALIASES)?;
+    setup.flag(&PLAIN_GET)
+}
+
+pub fn lease(lock_ttl: Option<Millis>) -> Lease {
+    Lease { ttl: lock_ttl.unwrap_or_else(|| LOCK_TTL.get()), late_fill: LATE_FILL.get() }
+}

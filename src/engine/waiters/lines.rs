@@ -1,0 +1,119 @@
+//! The server's waiters, in a line for each key.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::job::{Job, Request};
+use crate::cache::DbKey;
+use crate::engine::stats;
+use crate::engine::timer::WriteAccess;
+use crate::host::{
+    self, Blocked, BlockedClients, BlockedId, Call, Ctx, Global, OwnedStr, Str, Value,
+};
+use crate::time::{Millis, SECOND};
+use crate::wait::{Lane, WaitList, WaiterId};
+
+/// The module is not told when a missing key's slot leaves this node, nor when `RENAME`, `COPY`,
+/// `MOVE` or `RESTORE` creates the key, so each line is visited at least this often.
+const LONGEST_SLEEP: Millis = SECOND;
+
+pub(super) struct Waiter {
+    pub client: Blocked,
+    pub request: Rc<Request>,
+}
+
+pub(super) struct Waiters {
+    pub list: WaitList<Waiter>,
+    ids: BTreeMap<BlockedId, WaiterId>,
+}
+
+pub(super) static WAITERS: Global<Waiters> =
+    Global::new(Waiters { list: WaitList::new(), ids: BTreeMap::new() });
+
+impl Waiters {
+    pub fn remove(&mut self, id: WaiterId) -> Option<Waiter> {
+        self.list.remove(id).inspect(|waiter| _ = self.ids.remove(&waiter.client.id()))
+    }
+
+    fn remove_client(&mut self, client: BlockedId) -> Option<Waiter> {
+        self.remove(*self.ids.get(&client)?)
+    }
+}
+
+impl BlockedClients for Waiters {
+    fn left(client: BlockedId) {
+        WAITERS.with(|waiters| waiters.remove_client(client));
+    }
+
+    fn interrupted(ctx: &mut Ctx, client: BlockedId) -> Option<Value> {
+        let waiter = WAITERS.with(|waiters| waiters.remove_client(client))?;
+        Some(waiter.request.time_out(ctx, WriteAccess::Paused, host::now()))
+    }
+}
+
+/// Parks the caller on a key for at most `timeout`, to be tried again within `retry_in`. Returns
+/// false if it cannot wait, and so needs its answer now.
+#[inline(never)]
+pub fn park(
+    call: &mut Call,
+    name: &Str,
+    job: impl Job + 'static,
+    timeout: Millis,
+    retry_in: Millis,
+) -> bool {
+    if timeout == 0 || !call.flags().may_block() {
+        return false;
+    }
+    stats::WAITS.add(1);
+    let (key, lane, now) = (DbKey::new(call.db(), name.bytes()), job.lane(), host::precise_now());
+    let request = Request { name: OwnedStr::new(name.bytes()), permission: call.permission(), job };
+    let waiter = Waiter { request: Rc::new(request), client: call.block::<Waiters>() };
+    host::run_timer_by(WAITERS.with(|Waiters { list, ids }| {
+        // The clock is rounded down, and a wait must not end early.
+        ids.insert(waiter.client.id(), list.park(key.clone(), lane, now + timeout + 1, waiter));
+        list.wake_by(&key, next_visit(now.saturating_add(retry_in), now));
+        list.next_due()
+    }));
+    true
+}
+
+pub(super) fn next_visit(wanted: Millis, now: Millis) -> Millis {
+    wanted.clamp(now + 1, now + LONGEST_SLEEP)
+}
+
+/// Runs `body` on a key's line, unless nobody waits for anything, which costs next to nothing.
+fn with_line<T: Default>(
+    db: i32,
+    name: &Str,
+    body: impl FnOnce(&mut WaitList<Waiter>, &DbKey) -> T,
+) -> T {
+    WAITERS.with(|Waiters { list, .. }| {
+        if list.is_empty() { T::default() } else { body(list, &DbKey::new(db, name.bytes())) }
+    })
+}
+
+/// Notes that a key has changed. This is safe while the keyspace is in mid-change.
+pub fn wake(db: i32, name: &Str) {
+    if with_line(db, name, |list, key| list.wake_by(key, 0)) {
+        host::run_timer_by(0);
+    }
+}
+
+pub fn wake_all() {
+    host::run_timer_by(WAITERS.with(|Waiters { list, .. }| {
+        list.wake_all(0);
+        list.next_due()
+    }));
+}
+
+pub fn has_readers(db: i32, name: &Str) -> bool {
+    with_line(db, name, |list, key| list.oldest(key, &[Lane::Fresh, Lane::Logical]).is_some())
+}
+
+pub fn count(db: i32, name: &Str) -> usize {
+    with_line(db, name, |list, key| list.len_of(key))
+}
+
+pub fn total() -> usize {
+    WAITERS.with(|waiters| waiters.list.len())
+}

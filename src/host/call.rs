@@ -1,0 +1,114 @@
+//! A client's command while it runs.
+
+use std::ffi::c_int;
+use std::mem;
+use std::ops::{Deref, DerefMut};
+
+use redis_module::raw;
+
+use super::callback::under_lock;
+use super::context::Ctx;
+use super::reply::{Progress, Reply};
+use super::string::Str;
+use crate::error::{Error, Result};
+
+/// A command's arguments, starting with its name. The server has checked the arity.
+pub type Argv<'a> = &'a [&'a Str];
+
+/// A context that has a caller, unlike a timer's.
+pub struct Call<'call> {
+    ctx: Ctx<'call>,
+    reply: Reply<'call>,
+    pub(super) argv: Argv<'call>,
+}
+
+impl<'call> Call<'call> {
+    #[inline]
+    pub fn reply(&self) -> Reply<'call> {
+        self.reply
+    }
+
+    /// Replicates the command as it was received.
+    pub fn replicate_verbatim(&self) {
+        // SAFETY: the context is that of a command.
+        unsafe { api!(RedisModule_ReplicateVerbatim(self.reply.ctx)) };
+    }
+
+    /// Hides an argument from `MONITOR` and `SLOWLOG`.
+    pub fn redact(&self, position: usize) {
+        // The AOF's reader never drops the copy of the arguments that this makes, so the next call
+        // would write through a stale one.
+        if !self.flags().any(raw::REDISMODULE_CTX_FLAGS_LOADING) {
+            // SAFETY: the server checks the position.
+            unsafe {
+                api!(RedisModule_RedactClientCommandArgument(self.reply.ctx, position as c_int))
+            };
+        }
+    }
+
+    #[cold]
+    fn finish(&mut self, result: Result) {
+        if let Err(error) = result {
+            self.reply.finish_with(&error);
+        }
+        self.ctx.progress = None;
+        for (name, class, event) in mem::take(&mut self.ctx.untold) {
+            self.changed(&name, class, event);
+        }
+    }
+}
+
+impl<'call> Deref for Call<'call> {
+    type Target = Ctx<'call>;
+
+    #[inline]
+    fn deref(&self) -> &Ctx<'call> {
+        &self.ctx
+    }
+}
+
+impl DerefMut for Call<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.ctx
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Handler(pub(super) raw::RedisModuleCmdFunc);
+
+impl Handler {
+    /// Gives a function an entry point of its own, into which it is inlined. An error that it
+    /// returns becomes the reply, or whatever is missing from the reply that it has begun.
+    pub const fn of<F: Fn(&mut Call, Argv) -> Result + Copy + Sync + 'static>(
+        _function: F,
+    ) -> Self {
+        const { assert!(size_of::<F>() == 0, "a handler is a plain function") };
+        Self(Some(enter::<F>))
+    }
+}
+
+unsafe extern "C" fn enter<F: Fn(&mut Call, Argv) -> Result + Copy>(
+    ctx: *mut raw::RedisModuleCtx,
+    argv: *mut *mut raw::RedisModuleString,
+    argc: c_int,
+) -> c_int {
+    let progress = &Progress::default();
+    // SAFETY: `F` has no bytes and `Handler::of` was shown one. The rest is live for this call, which
+    // the server makes under its lock.
+    unsafe {
+        let (handler, argv) =
+            (mem::zeroed::<F>(), std::slice::from_raw_parts(argv.cast(), argc as usize));
+        // `finish` drops what there is to drop, which a hit then need not look at.
+        let mut call = mem::ManuallyDrop::new(Call {
+            ctx: Ctx { progress: Some(progress), ..Ctx::from_raw(ctx) },
+            reply: Reply { ctx, progress },
+            argv,
+        });
+        let result = under_lock(|| handler(&mut call, argv));
+        if !matches!(result, Some(Ok(()))) || !call.ctx.untold.is_empty() {
+            under_lock(|| call.finish(result.unwrap_or_else(|| Err(Error::internal()))));
+        }
+    }
+    super::ffi::OK
+}

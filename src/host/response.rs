@@ -1,0 +1,33 @@
+//! The server's reply to a command that the module has called.
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use redis_module::raw;
+
+pub struct Response<'ctx>(NonNull<raw::RedisModuleCallReply>, PhantomData<&'ctx ()>);
+
+impl Response<'_> {
+    /// # Safety
+    /// `reply` is null, or what `RedisModule_Call` has just returned.
+    pub(super) unsafe fn from_raw(reply: *mut raw::RedisModuleCallReply) -> Option<Self> {
+        Some(Self(NonNull::new(reply)?, PhantomData))
+    }
+
+    /// The bytes of a string or an error, and nothing for any other reply.
+    pub fn text(&self) -> &[u8] {
+        let mut len = 0;
+        // SAFETY: the bytes live as long as the reply.
+        unsafe {
+            let start = api!(RedisModule_CallReplyStringPtr(self.0.as_ptr(), &mut len));
+            if start.is_null() { &[] } else { std::slice::from_raw_parts(start.cast(), len) }
+        }
+    }
+}
+
+impl Drop for Response<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the reply is ours, and is freed once.
+        unsafe { api!(RedisModule_FreeCallReply(self.0.as_ptr())) }
+    }
+}
