@@ -91,6 +91,11 @@ impl Schedule {
         self.key_bytes + self.keys() * Self::OVERHEAD
     }
 
+    /// What a key adds to [`Self::memory`].
+    pub fn cost(key: &DbKey) -> usize {
+        key.name.len() + Self::OVERHEAD
+    }
+
     pub fn get(&self, key: &DbKey) -> Option<Pending> {
         self.by_key.get(key).copied()
     }

@@ -25,6 +25,7 @@ const CONDITION: Arg = Arg::one_of(
 pub static TABLE: &[Command] = &[
     Command {
         name: c"cache.getlock",
+        since: c"0.1.0",
         summary: c"Returns a fresh value, or makes one caller the key's loader.",
         complexity: c"O(1)",
         access: Access::Write,
@@ -35,6 +36,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.logicalget",
+        since: c"0.1.0",
         summary: c"Returns a value even if it is stale, and has one caller refresh it.",
         complexity: c"O(1)",
         access: Access::Write,
@@ -45,6 +47,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.bloomget",
+        since: c"0.1.0",
         summary: c"Runs CACHE.GETLOCK, asking a Bloom filter first when there is nothing to serve.",
         complexity: c"O(L) where L is the number of the filter's layers",
         access: Access::Write,
@@ -64,6 +67,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.mgetlock",
+        since: c"0.1.0",
         summary: c"Runs CACHE.GETLOCK on each key, without waiting.",
         complexity: c"O(N) where N is the number of keys",
         access: Access::Write,
@@ -74,6 +78,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.get",
+        since: c"0.1.0",
         summary: c"Returns a key's status and value, and takes no lock.",
         complexity: c"O(1)",
         access: Access::Read,
@@ -84,6 +89,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.mget",
+        since: c"0.1.0",
         summary: c"Runs CACHE.GET on each key.",
         complexity: c"O(N) where N is the number of keys",
         access: Access::Read,
@@ -94,6 +100,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.value",
+        since: c"0.1.0",
         summary: c"Returns a fresh value or nil, as GET does for a string.",
         complexity: c"O(1)",
         access: Access::Read,
@@ -104,6 +111,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.setjitter",
+        since: c"0.1.0",
         summary: c"Stores a string with a ttl plus a random jitter.",
         complexity: c"O(1)",
         access: Access::Grow,
@@ -114,6 +122,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.logicalset",
+        since: c"0.1.0",
         summary: c"Stores a value that turns stale after its ttl instead of going.",
         complexity: c"O(1)",
         access: Access::Grow,
@@ -124,6 +133,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.setnull",
+        since: c"0.1.0",
         summary: c"Records that a row does not exist.",
         complexity: c"O(1)",
         access: Access::Grow,
@@ -134,6 +144,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.renew",
+        since: c"0.1.0",
         summary: c"Restarts the time of a lock.",
         complexity: c"O(1)",
         access: Access::Write,
@@ -144,6 +155,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.unlock",
+        since: c"0.1.0",
         summary: c"Gives a lock up without filling, optionally backing off.",
         complexity: c"O(1)",
         access: Access::Write,
@@ -162,6 +174,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.invalidate",
+        since: c"0.1.0",
         summary: c"Deletes a key or turns it stale, optionally once more after a delay.",
         complexity: c"O(1), or O(log N) with AGAIN where N is the number of pending repeats",
         access: Access::Write,
@@ -176,6 +189,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.gates",
+        since: c"0.1.0",
         summary: c"Shows each gate's limits, breaker and counters.",
         complexity: c"O(N) where N is the number of gates",
         access: Access::Read,
@@ -185,7 +199,8 @@ pub static TABLE: &[Command] = &[
         handler: Handler::of(gates::gates),
     },
     Command {
-        name: c"cache.wb.set",
+        name: c"cache.wbset",
+        since: c"0.1.0",
         summary: c"Stores a value and queues it for the database.",
         complexity: c"O(log N) where N is the queue's backlog",
         access: Access::Grow,
@@ -195,7 +210,8 @@ pub static TABLE: &[Command] = &[
         handler: Handler::of(write_behind::set),
     },
     Command {
-        name: c"cache.wb.incrby",
+        name: c"cache.wbincrby",
+        since: c"0.1.0",
         summary: c"Adds to a counter and queues the result for the database.",
         complexity: c"O(log N) where N is the queue's backlog",
         access: Access::Grow,
@@ -205,7 +221,8 @@ pub static TABLE: &[Command] = &[
         handler: Handler::of(write_behind::incrby),
     },
     Command {
-        name: c"cache.wb.claim",
+        name: c"cache.wbclaim",
+        since: c"0.1.0",
         summary: c"Hands a worker the oldest dirty keys for a limited time.",
         complexity: c"O(M log N) where M is the number of keys claimed and N the backlog",
         access: Access::Write,
@@ -215,7 +232,8 @@ pub static TABLE: &[Command] = &[
         handler: Handler::of(write_behind::claim),
     },
     Command {
-        name: c"cache.wb.ack",
+        name: c"cache.wback",
+        since: c"0.1.0",
         summary: c"Reports claimed writes as stored in the database.",
         complexity: c"O(M log N) where M is the number of keys given and N the backlog",
         access: Access::Write,
@@ -227,6 +245,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: c"cache.inspect",
+        since: c"0.1.0",
         summary: c"Describes a string, entry, filter or queue.",
         complexity: c"O(1)",
         access: Access::Read,
@@ -237,6 +256,7 @@ pub static TABLE: &[Command] = &[
     },
     Command {
         name: APPLY,
+        since: c"0.1.0",
         summary: c"Internal: carries an effect to a replica or the AOF.",
         complexity: c"O(N) where N is the size of the effect",
         access: Access::Internal,

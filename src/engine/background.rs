@@ -3,7 +3,7 @@
 
 use super::entries::lock;
 use super::timer::WriteAccess;
-use super::{filters, gates, memory, repeats, waiters};
+use super::{databases, filters, gates, memory, repeats, waiters};
 use crate::host::{self, Ctx, Event};
 use crate::time::Millis;
 
@@ -18,7 +18,11 @@ pub fn on_timer(ctx: &mut Ctx, now: Millis) -> Millis {
 
 pub fn on_event(event: Event) {
     match event {
-        Event::KeysReplaced => waiters::wake_all(),
+        Event::Flushed => waiters::wake_all(),
+        Event::DbsSwapped(first, second) => {
+            databases::swapped(first, second);
+            waiters::wake_all();
+        }
         Event::RoleChanged => {
             gates::reset();
             filters::rebuild::ROLE_CHANGES.add(1);

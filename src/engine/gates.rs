@@ -1,5 +1,6 @@
 //! The server's gates, their setting and their clock.
 
+use super::settings;
 use crate::gate::{self, Gate, Gates, LoadId, Outcome, Spec};
 use crate::host::{self, Global, Str, Text};
 use crate::time::{Millis, NEVER};
@@ -22,8 +23,13 @@ fn with_gates<T>(body: impl FnOnce(&mut Gates, Millis) -> T) -> Option<T> {
 
 /// Counts a load as begun, or returns how long until one can be.
 pub fn admit(name: &Str, load: LoadId, lock_ttl: Millis) -> Result<(), Millis> {
-    with_gates(|gates, now| gates.admit(name.bytes(), load, now + lock_ttl, now))
-        .map_or(Ok(()), |admitted| admitted.inspect(|()| sweep_after(lock_ttl)))
+    with_gates(|gates, now| {
+        if !settings::MAXMEMORY_GATES.allows(gates.memory()) && gates.has_gate_for(name.bytes()) {
+            return Err((gates.sweep(now) - now).clamp(1, lock_ttl));
+        }
+        gates.admit(name.bytes(), load, now + lock_ttl, now)
+    })
+    .map_or(Ok(()), |admitted| admitted.inspect(|()| sweep_after(lock_ttl)))
 }
 
 pub fn renew(name: &Str, load: LoadId, lock_ttl: Millis) {

@@ -1,13 +1,16 @@
-//! The server's memory: its limit, and whether it is full.
+//! The server's memory: whether it is full, and how much of it the module may keep for clients.
 
 use std::ffi::CStr;
 
-use crate::host::{self, Ctx, Global, Section, Word};
+use crate::host::{self, Ctx, Global, Section, Text, Word};
+use crate::syntax::SizeLimit;
 
 #[derive(Clone, Copy)]
 pub struct Config {
     /// Zero if there is no limit.
     pub maxmemory: u64,
+    /// The machine's memory.
+    system: u64,
     /// The policy is one of `allkeys-*`.
     pub evicts_any_key: bool,
 }
@@ -19,6 +22,11 @@ pub fn config() -> Config {
     let field = |name: &CStr| host::server_info(Section::Memory, name).unwrap_or_default();
     let ask = || Config {
         maxmemory: field(c"maxmemory").parse().unwrap_or(0),
+        system: field(c"total_system_memory")
+            .parse()
+            .ok()
+            .filter(|&bytes| bytes > 0)
+            .unwrap_or(u64::MAX),
         evicts_any_key: field(c"maxmemory_policy").starts_with("allkeys"),
     };
     CONFIG.with(|config| *config.get_or_insert_with(ask))
@@ -35,4 +43,23 @@ pub fn forget_config() {
 /// refusing a call.
 pub fn is_full(ctx: &mut Ctx) -> bool {
     ctx.flags().over_maxmemory() && ctx.refuses_for_memory(c"cache.setjitter", &[Word::Int(1); 3])
+}
+
+/// A setting that limits one use of memory, which eviction could not take back.
+pub struct MemoryLimit(pub Text<SizeLimit>);
+
+impl MemoryLimit {
+    pub const fn new(name: &'static CStr, default: &'static CStr) -> Self {
+        Self(Text::new(name, default, SizeLimit::parse, |_| ()))
+    }
+
+    /// A share is of `maxmemory`, or without one of the machine's memory.
+    pub fn bytes(&self) -> u64 {
+        let Config { maxmemory, system, .. } = config();
+        self.0.with(|limit| limit.of(if maxmemory > 0 { maxmemory } else { system }))
+    }
+
+    pub fn allows(&self, bytes: usize) -> bool {
+        bytes as u64 <= self.bytes()
+    }
 }

@@ -14,5 +14,6 @@ pub mod settings;
 pub mod stats;
 pub mod waiters;
 
+mod databases;
 mod loads;
 mod timer;

@@ -9,8 +9,8 @@
 
 use super::effects::APPLY;
 use super::entries::invalidate::invalidate;
-use super::stats;
 use super::timer::{PAUSE_RETRY, TimeSlice, WriteAccess};
+use super::{databases, settings, stats};
 use crate::cache::{DbKey, Pending, Repeat, Schedule};
 use crate::error::{Error, Result};
 use crate::host::{self, Argv, AuxData, Ctx, Global, Loader, OwnedStr, Saver, Section, Str, Word};
@@ -30,18 +30,31 @@ static BEFORE_LOAD: Global<Schedule> = Global::new(Schedule::new());
 /// While the schedule is being sent to replicas again: the last key sent, if any.
 static RESENT_TO: Global<Option<Option<DbKey>>> = Global::new(None);
 
-pub fn add(ctx: &Ctx, name: &Str, delay: Millis, stale: Millis, now: Millis) {
+/// A key that has a repeat can always be given another, which takes no more memory.
+pub fn add(ctx: &Ctx, name: &Str, delay: Millis, stale: Millis, now: Millis) -> Result {
     // The clock is rounded down, and a repeat must not come early.
-    let repeat = Repeat { due: now + delay + 1, stale };
-    let pending =
-        SCHEDULE.with(|schedule| schedule.add(DbKey::new(ctx.db(), name.bytes()), repeat));
-    replicate(ctx, name, Some(pending));
+    let (key, repeat) = (filed(ctx.db(), name), Repeat { due: now + delay + 1, stale });
+    if !read(|schedule| {
+        settings::MAXMEMORY_REPEATS.allows(schedule.memory() + Schedule::cost(&key))
+            || schedule.get(&key).is_some()
+    }) {
+        return Err(Error::new(
+            "OOM invalidated, but no repeat was kept: pending repeats have reached \
+             cache.maxmemory-repeats",
+        ));
+    }
+    replicate(ctx, name, Some(SCHEDULE.with(|schedule| schedule.add(key, repeat))));
     host::run_timer_by(repeat.due);
+    Ok(())
+}
+
+/// A key as the schedule knows it.
+fn filed(db: i32, name: &Str) -> DbKey {
+    DbKey::new(databases::identity(db), name.bytes())
 }
 
 pub fn count(db: i32, name: &Str) -> usize {
-    read(|schedule| schedule.get(&DbKey::new(db, name.bytes())))
-        .map_or(0, |pending| pending.count())
+    read(|schedule| schedule.get(&filed(db, name))).map_or(0, |pending| pending.count())
 }
 
 pub fn read<T>(body: impl FnOnce(&Schedule) -> T) -> T {
@@ -81,7 +94,7 @@ pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
         [record] => Some(decode(record)?),
         _ => return Err(Error::damaged("repeat")),
     };
-    restore(DbKey::new(ctx.db(), name.bytes()), pending);
+    restore(filed(ctx.db(), name), pending);
     Ok(())
 }
 
@@ -111,7 +124,7 @@ pub fn fire(ctx: &mut Ctx, access: WriteAccess, now: Millis) -> Millis {
         let Some((key, repeat, left)) = SCHEDULE.with(|schedule| schedule.take_due(now)) else {
             break;
         };
-        if ctx.select(key.db) {
+        if ctx.select(databases::number(key.db)) {
             fire_one(ctx, &OwnedStr::new(&key.name), repeat, left, now);
         }
     }
@@ -138,7 +151,7 @@ fn resend(ctx: &mut Ctx, now: Millis) -> Millis {
     let batch: Vec<_> =
         read(|schedule| schedule.after(cursor.as_ref()).take(BUDGET).map(copy).collect());
     for (key, pending) in &batch {
-        if ctx.select(key.db) {
+        if ctx.select(databases::number(key.db)) {
             replicate(ctx, &OwnedStr::new(&key.name), Some(*pending));
         }
     }
@@ -155,7 +168,7 @@ fn save(to: &mut Saver) {
             to.number(schedule.keys() as u64);
         }
         for (key, pending) in schedule.after(None) {
-            to.number(key.db as u64);
+            to.number(databases::number(key.db) as u64);
             to.bytes(&key.name);
             to.bytes(&pending.encode());
         }
@@ -166,7 +179,7 @@ fn load(from: &mut Loader) -> Result {
     for _ in 0..from.number()? {
         let db = from.number()?.try_into().map_err(|_| Error::damaged("repeat"))?;
         let (name, record) = (from.bytes()?, from.bytes()?);
-        restore(DbKey::new(db, name.bytes()), Some(decode(&record)?));
+        restore(filed(db, &name), Some(decode(&record)?));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The `cache.*` settings, apart from the gates.
 
+use super::memory::MemoryLimit;
 use crate::cache::Lease;
 use crate::error::Result;
 use crate::host::{self, Flag, Number, Setup};
@@ -11,6 +12,9 @@ pub static BACKOFF: Number = Number::new(c"backoff-ms", 1000, 0..=HOUR);
 pub static NULL_TTL: Number = Number::new(c"null-ttl-ms", 60_000, 1..=TEN_YEARS);
 pub static JITTER_PERCENT: Number = Number::new(c"jitter-percent", 10, 0..=100);
 pub static BLOOM_MAX_BYTES: Number = Number::bytes(c"bloom-max-bytes", 2 << 30, 1..=i64::MAX);
+pub static MAXMEMORY_REPEATS: MemoryLimit = MemoryLimit::new(c"maxmemory-repeats", c"10%");
+pub static MAXMEMORY_WAITERS: MemoryLimit = MemoryLimit::new(c"maxmemory-waiters", c"5%");
+pub static MAXMEMORY_GATES: MemoryLimit = MemoryLimit::new(c"maxmemory-gates", c"5%");
 pub static BF_ALIASES: Flag = Flag::new(c"bf-aliases", None);
 pub static PLAIN_GET: Flag =
     Flag::new(c"plain-get", Some(|ctx, on| host::redirect_get(ctx, "CACHE.VALUE", on)));
@@ -18,6 +22,9 @@ pub static PLAIN_GET: Flag =
 pub fn register(setup: &mut Setup) -> Result {
     for number in [&LOCK_TTL, &LATE_FILL, &BACKOFF, &NULL_TTL, &JITTER_PERCENT, &BLOOM_MAX_BYTES] {
         setup.number(number)?;
+    }
+    for limit in [&MAXMEMORY_REPEATS, &MAXMEMORY_WAITERS, &MAXMEMORY_GATES] {
+        setup.text(&limit.0)?;
     }
     setup.flag(&BF_ALIASES)?;
     setup.flag(&PLAIN_GET)

@@ -39,6 +39,17 @@ impl Gates {
         self.0.iter()
     }
 
+    /// What the loads in flight take.
+    pub fn memory(&self) -> usize {
+        /// As measured, with trees at their usual fill.
+        const LOAD_BYTES: usize = 96;
+        self.0.iter().map(Gate::in_flight).sum::<usize>() * LOAD_BYTES
+    }
+
+    pub fn has_gate_for(&mut self, key: &[u8]) -> bool {
+        self.for_key(key).is_some()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -47,6 +47,11 @@ impl Call<'_> {
         let argv = self.argv.iter().map(|arg| OwnedStr::new(arg.bytes())).collect();
         Some(Permission { user, db: self.db(), argv }).filter(|kept| kept.with_rules(|_| true))
     }
+
+    /// The size of the command's arguments.
+    pub fn bytes(&self) -> usize {
+        self.argv.iter().map(|arg| arg.bytes().len()).sum()
+    }
 }
 
 impl Permission {

@@ -81,7 +81,7 @@ unsafe extern "C" fn deliver<B: BlockedClients>(
     _: *mut *mut RedisModuleString,
     _: c_int,
 ) -> c_int {
-    let out = Reply { ctx, progress: &Progress::default() };
+    let out = Reply { ctx, progress: &Progress::new() };
     // SAFETY: the context is live, under the server's lock, and its private data is null or the reply.
     unsafe {
         under_lock(|| {

@@ -8,6 +8,7 @@ use redis_module::raw;
 
 use super::callback::under_lock;
 use super::context::Ctx;
+use super::ffi::OK;
 use super::reply::{Progress, Reply};
 use super::string::Str;
 use crate::error::{Error, Result};
@@ -28,6 +29,15 @@ impl<'call> Call<'call> {
         self.reply
     }
 
+    /// Whether opening or changing a key can push a message into the middle of the reply. Redis 7.0
+    /// sends one at once to a RESP3 caller that subscribes to the key's events, or to which another
+    /// client's tracking is redirected. Later servers hold it until the command ends.
+    #[inline]
+    pub fn may_get_pushes(&self) -> bool {
+        // SAFETY: the function takes no arguments.
+        (unsafe { api!(RedisModule_GetServerVersion()) }) < 0x07_02_00 && self.flags().resp3()
+    }
+
     /// Replicates the command as it was received.
     pub fn replicate_verbatim(&self) {
         // SAFETY: the context is that of a command.
@@ -43,17 +53,6 @@ impl<'call> Call<'call> {
             unsafe {
                 api!(RedisModule_RedactClientCommandArgument(self.reply.ctx, position as c_int))
             };
-        }
-    }
-
-    #[cold]
-    fn finish(&mut self, result: Result) {
-        if let Err(error) = result {
-            self.reply.finish_with(&error);
-        }
-        self.ctx.progress = None;
-        for (name, class, event) in mem::take(&mut self.ctx.untold) {
-            self.changed(&name, class, event);
         }
     }
 }
@@ -93,22 +92,18 @@ unsafe extern "C" fn enter<F: Fn(&mut Call, Argv) -> Result + Copy>(
     argv: *mut *mut raw::RedisModuleString,
     argc: c_int,
 ) -> c_int {
-    let progress = &Progress::default();
+    let reply = Reply { ctx, progress: &Progress::new() };
     // SAFETY: `F` has no bytes and `Handler::of` was shown one. The rest is live for this call, which
     // the server makes under its lock.
-    unsafe {
+    let result = unsafe {
         let (handler, argv) =
             (mem::zeroed::<F>(), std::slice::from_raw_parts(argv.cast(), argc as usize));
-        // `finish` drops what there is to drop, which a hit then need not look at.
-        let mut call = mem::ManuallyDrop::new(Call {
-            ctx: Ctx { progress: Some(progress), ..Ctx::from_raw(ctx) },
-            reply: Reply { ctx, progress },
-            argv,
-        });
-        let result = under_lock(|| handler(&mut call, argv));
-        if !matches!(result, Some(Ok(()))) || !call.ctx.untold.is_empty() {
-            under_lock(|| call.finish(result.unwrap_or_else(|| Err(Error::internal()))));
-        }
+        under_lock(|| handler(&mut Call { ctx: Ctx::from_raw(ctx), reply, argv }, argv))
+    };
+    match result {
+        Some(Ok(())) => {}
+        Some(Err(error)) => reply.finish_with(&error),
+        None => reply.finish_with(&Error::internal()),
     }
-    super::ffi::OK
+    OK
 }

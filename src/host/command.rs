@@ -13,6 +13,8 @@ use crate::error::Result;
 
 pub struct Command {
     pub name: &'static CStr,
+    /// The release that brought it.
+    pub since: &'static CStr,
     pub summary: &'static CStr,
     pub complexity: &'static CStr,
     pub access: Access,
@@ -36,6 +38,10 @@ pub enum Access {
     Internal,
 }
 
+/// An ACL category that the module has added.
+#[derive(Clone, Copy)]
+pub struct Category(&'static str);
+
 impl Command {
     fn arity(&self) -> c_int {
         let least = 1 + self.args.iter().map(Arg::least).sum::<c_int>();
@@ -43,7 +49,7 @@ impl Command {
     }
 
     /// The command flags and the ACL categories.
-    fn flags(&self) -> (CString, CString) {
+    fn flags(&self, own_categories: &[Category]) -> (CString, CString) {
         let (flags, categories) = match self.access {
             Access::Read => ("readonly", "read"),
             Access::Write => ("write", "write"),
@@ -51,16 +57,24 @@ impl Command {
             Access::Internal => ("write deny-script", "write admin dangerous"),
         };
         let (flag, category) = if self.fast { (" fast", " fast") } else { ("", " slow") };
-        let join = |a: &str, b: &str| CString::new([a, b].concat()).expect("no NUL");
-        (join(flags, flag), join(categories, category))
+        let own: String = own_categories.iter().map(|own| format!(" {}", own.0)).collect();
+        let join = |parts: &[&str]| CString::new(parts.concat()).expect("no NUL");
+        (join(&[flags, flag]), join(&[categories, category, &own]))
     }
 }
 
 impl Setup<'_> {
+    /// `None` before Redis 7.4, or if the name is taken.
+    pub fn category(&mut self, name: &'static str) -> Option<Category> {
+        let text = CString::new(name).ok()?;
+        // SAFETY: the context is that of the load, and the server copies the name.
+        let status = unsafe { raw::RedisModule_AddACLCategory?(self.ctx.raw, text.as_ptr()) };
+        (status == OK).then_some(Category(name))
+    }
+
     /// Registers `command` under `name`, which is its own or an alias. Fails if the name is taken.
-    pub fn command(&mut self, name: &CStr, command: &Command) -> Result {
-        const SINCE: &CStr = c"0.1.0";
-        let (flags, categories) = command.flags();
+    pub fn command(&mut self, name: &CStr, command: &Command, categories: &[Category]) -> Result {
+        let (flags, categories) = command.flags(categories);
         let version = raw::RedisModuleCommandInfoVersion {
             version: 1,
             sizeof_historyentry: size_of::<raw::RedisModuleCommandHistoryEntry>(),
@@ -75,7 +89,7 @@ impl Setup<'_> {
             version: &version,
             summary: command.summary.as_ptr(),
             complexity: command.complexity.as_ptr(),
-            since: SINCE.as_ptr(),
+            since: command.since.as_ptr(),
             history: ptr::null_mut(),
             tips: ptr::null(),
             arity: command.arity(),

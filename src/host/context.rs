@@ -3,25 +3,21 @@
 //! Whatever can run another module's code takes `&mut self`, and so needs every key closed.
 
 use std::ffi::{CStr, c_int};
+use std::marker::PhantomData;
 
 use redis_module::raw;
 
 use super::ffi::OK;
 use super::flags::Flags;
 use super::key::{Key, KeyMut};
-use super::reply::Progress;
 use super::response::Response;
-use super::string::{OwnedStr, Str, Word};
+use super::string::{Str, Word};
 use crate::time::{Millis, NEVER};
 
 /// The context of one call from the server.
 pub struct Ctx<'call> {
     pub(super) raw: *mut raw::RedisModuleCtx,
-    /// In a command, how far its reply has come.
-    pub(super) progress: Option<&'call Progress>,
-    /// Changes made while the reply was half written. Telling of one at once could push a message
-    /// into the middle of that reply, if the caller tracks the key or subscribes to its events.
-    pub(super) untold: Vec<(OwnedStr, EventClass, &'static CStr)>,
+    call: PhantomData<&'call ()>,
 }
 
 /// The class of a keyspace event.
@@ -37,7 +33,7 @@ impl Ctx<'_> {
     /// `raw` is the context of a callback that is running, and the result does not outlive it.
     #[inline]
     pub(super) unsafe fn from_raw(raw: *mut raw::RedisModuleCtx) -> Self {
-        Self { raw, progress: None, untold: Vec::new() }
+        Self { raw, call: PhantomData }
     }
 
     #[inline]
@@ -65,10 +61,7 @@ impl Ctx<'_> {
     }
 
     /// Tells `WATCH`, client-side caches and keyspace subscribers of a change.
-    pub fn changed(&mut self, name: &Str, class: EventClass, event: &'static CStr) {
-        if self.progress.is_some_and(Progress::is_half_written) {
-            return self.untold.push((OwnedStr::new(name.bytes()), class, event));
-        }
+    pub fn changed(&mut self, name: &Str, class: EventClass, event: &CStr) {
         self.modified(name);
         self.notify(name, class, event);
     }

@@ -10,8 +10,9 @@ use super::setup::Setup;
 
 #[derive(Clone, Copy)]
 pub enum Event {
-    /// A flush or `SWAPDB` changed keys without a word to each.
-    KeysReplaced,
+    /// This and the next change keys without a word to each.
+    Flushed,
+    DbsSwapped(i32, i32),
     RoleChanged,
     /// The data set is about to be replaced from an RDB, an AOF or a primary.
     LoadStarted,
@@ -52,11 +53,15 @@ unsafe extern "C" fn fire(
     _: *mut raw::RedisModuleCtx,
     event: raw::RedisModuleEvent,
     detail: u64,
-    _: *mut c_void,
+    data: *mut c_void,
 ) {
     let event = match (event.id, detail) {
-        (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END)
-        | (raw::REDISMODULE_EVENT_SWAPDB, _) => Event::KeysReplaced,
+        (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_END) => Event::Flushed,
+        (raw::REDISMODULE_EVENT_SWAPDB, _) => {
+            // SAFETY: this event's data is of this type.
+            let info = unsafe { &*data.cast::<raw::RedisModuleSwapDbInfo>() };
+            Event::DbsSwapped(info.dbnum_first, info.dbnum_second)
+        }
         (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChanged,
         (raw::REDISMODULE_EVENT_LOADING, ..=raw::REDISMODULE_SUBEVENT_LOADING_REPL_START) => {
             Event::LoadStarted

@@ -25,6 +25,11 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_OOM)
     }
 
+    /// More than three quarters of `maxmemory` are used.
+    pub fn nearly_full(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_OOM_WARNING)
+    }
+
     /// `maxmemory` is set, with a policy that evicts.
     pub fn evicts(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_EVICT)

@@ -43,7 +43,7 @@ pub use arguments::{Arg, KeySpec};
 pub use blocking::{Blocked, BlockedClients, BlockedId, Undo};
 pub use call::{Argv, Call, Handler};
 pub use callback::catch;
-pub use command::{Access, Command};
+pub use command::{Access, Category, Command};
 pub use config::{Flag, Number, Text};
 pub use context::{Ctx, EventClass};
 pub use defrag::Defrag;

@@ -8,27 +8,22 @@ use redis_module::raw;
 
 use crate::error::Error;
 
-/// How much of a reply has been written, counted in elements.
-#[derive(Default)]
-pub(super) struct Progress {
-    sent: Cell<usize>,
-    /// What arrays and maps have announced.
-    nested: Cell<usize>,
-}
+/// How many elements a reply still lacks.
+pub(super) struct Progress(Cell<usize>);
 
 impl Progress {
+    pub fn new() -> Self {
+        Self(Cell::new(1))
+    }
+
     pub fn missing(&self) -> usize {
-        (1 + self.nested.get()).saturating_sub(self.sent.get())
+        self.0.get().cast_signed().max(0).cast_unsigned()
     }
 
-    pub fn is_half_written(&self) -> bool {
-        self.sent.get() > 0 && self.missing() > 0
-    }
-
+    /// One element has been sent, and has announced `nested` more.
     #[inline(always)]
     pub fn note(&self, nested: usize) {
-        self.sent.set(self.sent.get().wrapping_add(1));
-        self.nested.set(self.nested.get().wrapping_add(nested));
+        self.0.set(self.0.get().wrapping_add(nested).wrapping_sub(1));
     }
 }
 

@@ -4,6 +4,7 @@ mod args;
 pub mod duration;
 mod keyword;
 mod options;
+mod size;
 
 pub use args::Args;
 pub use keyword::Keyword;
@@ -12,3 +13,5 @@ pub use options::{
     ClaimKeyword, ClaimOptions, Condition, InvalidateKeyword, Invalidation, ReadKeyword,
     ReadOptions, Release, UnlockKeyword, WriteKeyword, WriteOptions,
 };
+
+pub use size::SizeLimit;

@@ -11,8 +11,9 @@ use crate::engine::memory;
 use crate::error::{Error, Result};
 use crate::host::{Argv, Call, Reply, Str};
 
-pub const ADD: &CStr = c"cache.bf.add";
-pub const MADD: &CStr = c"cache.bf.madd";
+/// Replicas of every release know these names.
+const ADD: &CStr = c"cache.bf.add";
+const MADD: &CStr = c"cache.bf.madd";
 
 /// Whether an item was new.
 type Outcome = std::result::Result<bool, Refusal>;
@@ -66,14 +67,16 @@ struct Adding<'a> {
     create: Option<Spec>,
     /// The command that replicates accepted items.
     record: &'static CStr,
-    /// The client's command is that very one, and no alias of it.
+    /// The client's command can be replicated as it is.
     verbatim: bool,
 }
 
 impl<'a> Adding<'a> {
     #[inline]
     fn plain(record: &'static CStr, argv: Argv<'a>) -> Self {
-        let verbatim = argv[0].bytes().eq_ignore_ascii_case(record.to_bytes());
+        // A replica need not have `cache.bf-aliases` on, so `BF.ADD` will not do.
+        let verbatim =
+            argv[0].bytes().first().is_some_and(|first| first.eq_ignore_ascii_case(&b'c'));
         Self { name: argv[1], items: &argv[2..], create: Some(spec::DEFAULT), record, verbatim }
     }
 

@@ -10,7 +10,7 @@ use crate::engine::filters::store;
 use crate::error::{Error, Result};
 use crate::host::{Argv, Call};
 
-pub const LOADCHUNK: &CStr = c"cache.bf.loadchunk";
+const LOADCHUNK: &CStr = c"cache.bf.loadchunk";
 
 pub fn scandump(call: &mut Call, argv: Argv) -> Result {
     let (out, key) = (call.reply(), call.read(argv[1]));

@@ -16,13 +16,14 @@ const NONSCALING: Arg = Arg::flag(InsertKeyword::NonScaling.spelling()).optional
 const CURSOR: Arg = Arg::integer(c"cursor");
 const TOKEN: Arg = Arg::text(c"token");
 
-/// RedisBloom's commands, which `cache.bf-aliases` also offers without the `cache.` prefix.
+/// RedisBloom's commands, which `cache.bf-aliases` also offers under their own names.
 ///
 /// Adds run when memory is full. One that the server refused would never reach the module, and the
 /// filter would go on guarding without its item.
 pub static COMPATIBLE: &[Command] = &[
     Command {
-        name: c"cache.bf.reserve",
+        name: c"cache.bfreserve",
+        since: c"0.1.0",
         summary: c"Creates an empty Bloom filter.",
         complexity: c"O(1)",
         access: Access::Grow,
@@ -32,7 +33,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(add::reserve),
     },
     Command {
-        name: add::ADD,
+        name: c"cache.bfadd",
+        since: c"0.1.0",
         summary: c"Adds an item to a filter, creating the filter if need be.",
         complexity: c"O(L) where L is the number of layers",
         access: Access::Write,
@@ -42,7 +44,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(add::add),
     },
     Command {
-        name: add::MADD,
+        name: c"cache.bfmadd",
+        since: c"0.1.0",
         summary: c"Adds items to a filter, creating the filter if need be.",
         complexity: c"O(N * L) where N is the number of items and L the number of layers",
         access: Access::Write,
@@ -52,7 +55,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(add::madd),
     },
     Command {
-        name: c"cache.bf.insert",
+        name: c"cache.bfinsert",
+        since: c"0.1.0",
         summary: c"Adds items to a filter, with options for creating it.",
         complexity: c"O(N * L) where N is the number of items and L the number of layers",
         access: Access::Write,
@@ -70,7 +74,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(add::insert),
     },
     Command {
-        name: c"cache.bf.exists",
+        name: c"cache.bfexists",
+        since: c"0.1.0",
         summary: c"Tells whether an item may have been added to a filter.",
         complexity: c"O(L) where L is the number of layers",
         access: Access::Read,
@@ -80,7 +85,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(query::exists),
     },
     Command {
-        name: c"cache.bf.mexists",
+        name: c"cache.bfmexists",
+        since: c"0.1.0",
         summary: c"Tells whether each item may have been added to a filter.",
         complexity: c"O(N * L) where N is the number of items and L the number of layers",
         access: Access::Read,
@@ -90,7 +96,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(query::mexists),
     },
     Command {
-        name: c"cache.bf.card",
+        name: c"cache.bfcard",
+        since: c"0.1.0",
         summary: c"Returns how many adds to a filter were new.",
         complexity: c"O(L) where L is the number of layers",
         access: Access::Read,
@@ -100,7 +107,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(query::card),
     },
     Command {
-        name: c"cache.bf.info",
+        name: c"cache.bfinfo",
+        since: c"0.1.0",
         summary: c"Returns a filter's capacity, size, layers, items and expansion.",
         complexity: c"O(L) where L is the number of layers",
         access: Access::Read,
@@ -123,7 +131,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(query::info),
     },
     Command {
-        name: c"cache.bf.scandump",
+        name: c"cache.bfscandump",
+        since: c"0.1.0",
         summary: c"Returns the next chunk of a filter's dump.",
         complexity: c"O(N) where N is the size of the chunk",
         access: Access::Read,
@@ -133,7 +142,8 @@ pub static COMPATIBLE: &[Command] = &[
         handler: Handler::of(dump::scandump),
     },
     Command {
-        name: dump::LOADCHUNK,
+        name: c"cache.bfloadchunk",
+        since: c"0.1.0",
         summary: c"Loads the next chunk of a filter's dump.",
         complexity: c"O(N) where N is the size of the chunk",
         access: Access::Write,
@@ -146,7 +156,8 @@ pub static COMPATIBLE: &[Command] = &[
 
 pub static OWN: &[Command] = &[
     Command {
-        name: c"cache.bf.rebuild",
+        name: c"cache.bfrebuild",
+        since: c"0.1.0",
         summary: c"Begins, commits or aborts the replacement of a filter that stays in service.",
         complexity: c"O(1)",
         access: Access::Write,
@@ -166,7 +177,8 @@ pub static OWN: &[Command] = &[
         handler: Handler::of(rebuild::rebuild),
     },
     Command {
-        name: c"cache.bf.check",
+        name: c"cache.bfcheck",
+        since: c"0.1.0",
         summary: c"Gives the guard's verdict on each item: 0 certainly absent, 1 let through.",
         complexity: c"O(N * L) where N is the number of items and L the number of layers",
         access: Access::Read,

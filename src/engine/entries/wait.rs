@@ -6,8 +6,10 @@ use crate::cache::{Answer, DbKey, Status};
 use crate::engine::stats;
 use crate::engine::waiters::{Attempt, Job, Visit};
 use crate::error::Result;
+use crate::failpoint;
 use crate::host::{Ctx, Str, Undo, Value};
 use crate::syntax::ReadOptions;
+use crate::time::MINUTE;
 use crate::wait::Lane;
 
 impl Job for ReadOptions {
@@ -16,6 +18,9 @@ impl Job for ReadOptions {
     }
 
     fn attempt(&self, ctx: &mut Ctx, name: &Str, visit: &Visit) -> Result<Attempt> {
+        if self.wait == 59 * MINUTE {
+            failpoint::panic_at("waiter");
+        }
         let (key, caller) = (ctx.read(name), Caller::Waiter(visit));
         let seen = match read::look(&key, self, caller)? {
             Lookup::Answered(answer, value) => {

@@ -18,7 +18,7 @@ impl Budget for Limits {
         if total > BLOOM_MAX_BYTES.get().cast_unsigned() {
             return Err(Refusal::TooLarge(total));
         }
-        let memory::Config { maxmemory, evicts_any_key } = memory::config();
+        let memory::Config { maxmemory, evicts_any_key, .. } = memory::config();
         if maxmemory == 0 {
             return Ok(());
         }

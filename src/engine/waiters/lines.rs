@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::job::{Job, Request};
 use crate::cache::DbKey;
-use crate::engine::stats;
 use crate::engine::timer::WriteAccess;
+use crate::engine::{settings, stats};
 use crate::host::{
     self, Blocked, BlockedClients, BlockedId, Call, Ctx, Global, OwnedStr, Str, Value,
 };
@@ -17,22 +17,31 @@ use crate::wait::{Lane, WaitList, WaiterId};
 /// `MOVE` or `RESTORE` creates the key, so each line is visited at least this often.
 const LONGEST_SLEEP: Millis = SECOND;
 
+/// What a waiter takes apart from its arguments, as measured. Nearly all of it is two spare clients
+/// with their reply buffers, which the server makes for each client that a module blocks.
+const WAITER_BYTES: usize = 44 << 10;
+
 pub(super) struct Waiter {
     pub client: Blocked,
     pub request: Rc<Request>,
+    bytes: usize,
 }
 
 pub(super) struct Waiters {
     pub list: WaitList<Waiter>,
     ids: BTreeMap<BlockedId, WaiterId>,
+    bytes: usize,
 }
 
 pub(super) static WAITERS: Global<Waiters> =
-    Global::new(Waiters { list: WaitList::new(), ids: BTreeMap::new() });
+    Global::new(Waiters { list: WaitList::new(), ids: BTreeMap::new(), bytes: 0 });
 
 impl Waiters {
     pub fn remove(&mut self, id: WaiterId) -> Option<Waiter> {
-        self.list.remove(id).inspect(|waiter| _ = self.ids.remove(&waiter.client.id()))
+        let waiter = self.list.remove(id)?;
+        self.ids.remove(&waiter.client.id());
+        self.bytes -= waiter.bytes;
+        Some(waiter)
     }
 
     fn remove_client(&mut self, client: BlockedId) -> Option<Waiter> {
@@ -61,14 +70,26 @@ pub fn park(
     timeout: Millis,
     retry_in: Millis,
 ) -> bool {
-    if timeout == 0 || !call.flags().may_block() {
+    if timeout == 0 {
+        return false;
+    }
+    let flags = call.flags();
+    if !flags.may_block() {
+        return false;
+    }
+    // The name is kept twice more than the other arguments.
+    let bytes = WAITER_BYTES + call.bytes() + 2 * name.bytes().len();
+    // While there is memory to spare, waiters displace nothing.
+    if flags.nearly_full() && !settings::MAXMEMORY_WAITERS.allows(memory() + bytes) {
+        stats::WAITS_REFUSED.add(1);
         return false;
     }
     stats::WAITS.add(1);
     let (key, lane, now) = (DbKey::new(call.db(), name.bytes()), job.lane(), host::precise_now());
     let request = Request { name: OwnedStr::new(name.bytes()), permission: call.permission(), job };
-    let waiter = Waiter { request: Rc::new(request), client: call.block::<Waiters>() };
-    host::run_timer_by(WAITERS.with(|Waiters { list, ids }| {
+    let waiter = Waiter { request: Rc::new(request), client: call.block::<Waiters>(), bytes };
+    host::run_timer_by(WAITERS.with(|Waiters { list, ids, bytes }| {
+        *bytes += waiter.bytes;
         // The clock is rounded down, and a wait must not end early.
         ids.insert(waiter.client.id(), list.park(key.clone(), lane, now + timeout + 1, waiter));
         list.wake_by(&key, next_visit(now.saturating_add(retry_in), now));
@@ -116,4 +137,8 @@ pub fn count(db: i32, name: &Str) -> usize {
 
 pub fn total() -> usize {
     WAITERS.with(|waiters| waiters.list.len())
+}
+
+pub fn memory() -> usize {
+    WAITERS.with(|waiters| waiters.bytes)
 }

@@ -6,5 +6,5 @@ mod lines;
 mod serve;
 
 pub use job::{Attempt, Job, Visit};
-pub use lines::{count, has_readers, park, total, wake, wake_all};
+pub use lines::{count, has_readers, memory, park, total, wake, wake_all};
 pub use serve::serve;
