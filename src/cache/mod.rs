@@ -1,8 +1,13 @@
 //! The rules of a cached key, with no I/O: time and randomness come in as arguments.
 
+mod answer;
+mod batch;
+mod content;
 mod db_key;
 mod entry;
 mod jitter;
+pub mod record;
+mod round;
 mod schedule;
 mod state;
 mod token;
@@ -10,9 +15,13 @@ mod token;
 #[cfg(test)]
 mod model_test;
 
+pub use answer::{Answer, Reading, Status};
+pub use batch::BatchId;
+pub use content::Content;
 pub use db_key::DbKey;
 pub use entry::Entry;
 pub use jitter::Jitter;
+pub use round::{Lease, Round};
 pub use schedule::{Pending, Repeat, Schedule};
-pub use state::{Answer, Content, Fill, Form, Lease, Reading, Round, State, Status};
+pub use state::{Fill, Form, State};
 pub use token::Token;

@@ -96,7 +96,7 @@ impl Run {
             _ => self.wait(),
         }
         assert_eq!(self.state.form() == Form::NoKey, self.model.is_empty());
-        let stored = Entry::decode(&Entry::from(&self.state).encode()).unwrap();
+        let stored = Entry::from(&record::decode(&record::encode(&self.state)).unwrap());
         assert_eq!(stored.state(), self.state);
         if stored.is_fresh(self.now) || matches!(self.state.content, Content::Null { .. }) {
             assert_eq!(self.cached, self.row, "an old row is served as fresh");
@@ -120,8 +120,12 @@ impl Run {
             Reading::Lockable { served } => {
                 assert_eq!((served.map_or(Status::Miss, |answer| answer.status), true), expected);
                 let token;
-                (self.state, token) =
-                    self.state.lock(Token::random(&mut self.rng), lease, self.now);
+                (self.state, token) = self.state.lock(
+                    Token::random(&mut self.rng),
+                    served.is_some(),
+                    lease,
+                    self.now,
+                );
                 assert_eq!(Token::parse(&token.text()), Some(token));
                 self.model.round.push(token);
                 (self.model.holder, self.model.lock) = (Some(token), lease.ttl);

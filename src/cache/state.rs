@@ -8,9 +8,10 @@
 //! value read from the database before that can no longer be stored. A lock that merely runs out
 //! does not end it: otherwise a database slower than the lock would never fill the cache.
 
-use std::num::NonZeroU64;
-
-use super::Token;
+use super::answer::{Answer, Reading, Status};
+use super::content::Content;
+use super::round::{Lease, Round};
+use super::token::Token;
 use crate::time::{Millis, time_left};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,62 +20,6 @@ pub struct State {
     pub round: Option<Round>,
     /// No lock is granted before this time. Zero when there is no backoff.
     pub backoff_until: Millis,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Content {
-    #[default]
-    Nothing,
-    /// The null marker: the row is known not to exist.
-    Null { gone_at: Millis },
-    /// `fresh_until` is at most `gone_at`. It is zero after an invalidation, so that no clock,
-    /// however far behind, sees the value as fresh again.
-    Value { fresh_until: Millis, gone_at: Millis },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Round {
-    pub id: u64,
-    /// The latest holder, even after its lock ran out, until it unlocks.
-    pub holder: Option<NonZeroU64>,
-    pub lock_until: Millis,
-    pub closes_at: Millis,
-    /// Set by a soft invalidation: the round's fill is stale, and is kept until then.
-    pub outdated_until: Option<Millis>,
-}
-
-/// The terms of a lock.
-#[derive(Clone, Copy, Debug)]
-pub struct Lease {
-    pub ttl: Millis,
-    /// How long the round stays open after the lock has ended.
-    pub late_fill: Millis,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Hit,
-    Stale,
-    Absent,
-    Miss,
-    Busy,
-    Shed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Answer {
-    pub status: Status,
-    /// What `WITHTTL` reports.
-    pub ttl: Millis,
-    pub token: Option<Token>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
-    /// There is no lock to be had, or no need for one.
-    Settled(Answer),
-    /// The key wants loading and is free to lock. `served` is the answer meanwhile, if any.
-    Lockable { served: Option<Answer> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,90 +39,6 @@ pub enum Form {
     NoKey,
     String,
     Entry,
-}
-
-impl Status {
-    pub const ALL: [Self; 6] =
-        [Self::Hit, Self::Stale, Self::Absent, Self::Miss, Self::Busy, Self::Shed];
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Hit => "hit",
-            Self::Stale => "stale",
-            Self::Absent => "absent",
-            Self::Miss => "miss",
-            Self::Busy => "busy",
-            Self::Shed => "shed",
-        }
-    }
-
-    pub fn has_value(self) -> bool {
-        matches!(self, Self::Hit | Self::Stale)
-    }
-
-    pub const fn answer(self, ttl: Millis) -> Answer {
-        Answer { status: self, ttl, token: None }
-    }
-}
-
-impl Reading {
-    /// Whether the caller gets a value or a null marker.
-    pub fn serves(&self) -> bool {
-        match self {
-            Self::Settled(answer) => !matches!(answer.status, Status::Busy | Status::Shed),
-            Self::Lockable { served } => served.is_some(),
-        }
-    }
-}
-
-impl Content {
-    /// A value with only a ttl.
-    pub fn plain(gone_at: Millis) -> Self {
-        Self::Value { fresh_until: gone_at, gone_at }
-    }
-
-    pub fn gone_at(self) -> Millis {
-        match self {
-            Self::Nothing => 0,
-            Self::Null { gone_at } | Self::Value { gone_at, .. } => gone_at,
-        }
-    }
-
-    /// The same content, gone by `deadline` at the latest.
-    pub fn gone_by(self, deadline: Millis) -> Self {
-        match self {
-            Self::Nothing => self,
-            Self::Null { gone_at } => Self::Null { gone_at: gone_at.min(deadline) },
-            Self::Value { fresh_until, gone_at } => Self::Value {
-                fresh_until: fresh_until.min(deadline),
-                gone_at: gone_at.min(deadline),
-            },
-        }
-    }
-
-    /// What is left after a soft invalidation: a value turns stale and a null marker goes.
-    fn outdated(self, gone_at: Millis) -> Self {
-        match self {
-            Self::Value { .. } => Self::Value { fresh_until: 0, gone_at },
-            _ => Self::Nothing,
-        }
-    }
-}
-
-impl Round {
-    /// Whether its holder let the lock's time end without a word.
-    pub fn ran_out(&self, now: Millis) -> bool {
-        self.holder.is_some() && self.lock_until <= now
-    }
-
-    pub fn is_locked(&self, now: Millis) -> bool {
-        self.holder.is_some() && self.lock_until > now
-    }
-
-    fn leased(self, holder: NonZeroU64, lease: Lease, now: Millis) -> Self {
-        let lock_until = now + lease.ttl;
-        Self { holder: Some(holder), lock_until, closes_at: lock_until + lease.late_fill, ..self }
-    }
 }
 
 impl From<Content> for State {
@@ -237,28 +98,33 @@ impl State {
         }
         let obstacle = match self.round {
             _ if self.backoff_until != 0 => Status::Shed.answer(self.backoff_until - now),
+            Some(round) if round.passes(now) && served.is_none() => {
+                return Reading::Lockable { served };
+            }
             Some(round) if round.is_locked(now) => Status::Busy.answer(round.lock_until - now),
             _ => return Reading::Lockable { served },
         };
         Reading::Settled(served.unwrap_or(obstacle))
     }
 
-    /// Grants the lock on a lockable key, in the open round if there is one. `random` supplies the
-    /// token's bits.
-    pub fn lock(&self, random: Token, lease: Lease, now: Millis) -> (Self, Token) {
-        let opened = Round {
-            id: random.round,
-            holder: None,
-            lock_until: 0,
-            closes_at: 0,
-            outdated_until: None,
-        };
-        let round = self.round.unwrap_or(opened).leased(random.holder, lease, now);
-        (Self { round: Some(round), ..*self }, Token { round: round.id, ..random })
+    /// Grants a token on a lockable key, in the open round if there is one. `random` supplies its
+    /// bits. During a pass only a `refresh`, whose caller has a value to serve, takes the lock itself.
+    pub fn lock(&self, random: Token, refresh: bool, lease: Lease, now: Millis) -> (Self, Token) {
+        let round = self.round.unwrap_or(Round::open(random.round));
+        let token = Token { round: round.id, ..random };
+        if round.passes(now) && !refresh {
+            return (self.with(round.shared(lease, now)), token.shared());
+        }
+        (self.with(round.leased(token.holder, lease, now)), token)
     }
 
     pub fn renew(&self, token: Token, lease: Lease, now: Millis) -> Option<Self> {
-        Some(Self { round: Some(self.held_by(token)?.leased(token.holder, lease, now)), ..*self })
+        let round = self.honouring(token)?;
+        Some(self.with(if round.is_held_by(token) {
+            round.leased(token.holder, lease, now)
+        } else {
+            round.shared(lease, now)
+        }))
     }
 
     /// Gives the lock up. A round with no lock does not keep an entry on its own account: if only
@@ -270,14 +136,30 @@ impl State {
         late_fill: Millis,
         now: Millis,
     ) -> Option<Self> {
-        let round = self.held_by(token)?;
-        let rest = Self { round: None, backoff_until: now + backoff, ..*self }.at(now);
-        if rest.form() != Form::Entry {
+        let round = self.honouring(token)?;
+        let backoff_until = self.backoff_until.max(now + backoff);
+        let rest = Self { round: None, backoff_until, ..*self }.at(now);
+        if rest.form() != Form::Entry && round.pass_until == 0 {
             return Some(rest);
         }
-        let lock_until = round.lock_until.min(now);
-        let round = Round { holder: None, lock_until, closes_at: lock_until + late_fill, ..round };
-        Some(Self { round: Some(round), ..rest }.at(now))
+        Some(rest.with(round.released(token, late_fill, now)).at(now))
+    }
+
+    /// Gives the lock up because the result is not to be cached. For `window`, callers with nothing
+    /// to serve load side by side, instead of waiting for a fill that will not come.
+    pub fn pass(
+        &self,
+        token: Token,
+        window: Millis,
+        late_fill: Millis,
+        now: Millis,
+    ) -> Option<Self> {
+        if window == 0 {
+            return self.unlock(token, 0, late_fill, now);
+        }
+        let round = self.honouring(token)?.released(token, late_fill, now);
+        let pass_until = round.pass_until.max(now + window);
+        Some(self.with(Round { pass_until, ..round }.closing_at(pass_until)))
     }
 
     /// Judges an attempt to store `content` with a token. Unless refused, it closes the round.
@@ -291,7 +173,8 @@ impl State {
                 Fill::Outdated(content.outdated(until))
             }
             Some(round) => {
-                Fill::Accepted { late: round.holder != Some(token.holder) || round.ran_out(now) }
+                let on_time = round.is_held_by(token) && round.is_locked(now);
+                Fill::Accepted { late: !on_time && !round.is_shared_with(token) }
             }
         }
     }
@@ -314,7 +197,12 @@ impl State {
         }
     }
 
-    fn held_by(&self, token: Token) -> Option<Round> {
-        self.round.filter(|round| round.id == token.round && round.holder == Some(token.holder))
+    /// The round, if `token` may renew or release in it.
+    fn honouring(&self, token: Token) -> Option<Round> {
+        self.round.filter(|round| round.is_held_by(token) || round.is_shared_with(token))
+    }
+
+    fn with(&self, round: Round) -> Self {
+        Self { round: Some(round), ..*self }
     }
 }

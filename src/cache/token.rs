@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use rand::{Rng, RngExt};
 
-/// 128 random bits, shown as 32 hex digits. They are random rather than counted so that a token
+/// 128 bits, shown as 32 hex digits. They are random rather than counted so that a token
 /// cannot come back after a restart, a failover that lost writes, or a `COPY` of its entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {
@@ -16,9 +16,21 @@ pub struct Token {
 
 impl Token {
     const DIGITS: usize = 32;
+    const SHARED: u64 = 1;
 
     pub fn random(rng: &mut impl Rng) -> Self {
-        Self { round: rng.random(), holder: rng.random() }
+        let holder = NonZeroU64::new(rng.random_range(2..=u64::MAX) & !Self::SHARED);
+        Self { round: rng.random(), holder: holder.expect("at least 2") }
+    }
+
+    /// The same token, marked as one of the many that a pass grants side by side. The key does not
+    /// record those.
+    pub fn shared(self) -> Self {
+        Self { holder: self.holder | Self::SHARED, ..self }
+    }
+
+    pub fn is_shared(self) -> bool {
+        self.holder.get() & Self::SHARED != 0
     }
 
     pub fn parse(text: &[u8]) -> Option<Self> {

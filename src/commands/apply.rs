@@ -14,12 +14,14 @@ pub fn apply(call: &mut Call, argv: Argv) -> Result {
     let (key, kind, args) = (argv[1], argv[2].bytes(), &argv[3..]);
     // An entry's record and a filter's shape hold tokens, which a replica's MONITOR would show.
     match kind {
-        entries::store::EFFECT => call.redact(4),
+        entries::store::EFFECT_1 | entries::store::EFFECT_2 => call.redact(4),
         filters::store::NEW | filters::store::SHAPE => call.redact(3),
         _ => {}
     }
     match kind {
-        entries::store::EFFECT => entries::store::apply(call, key, args),
+        entries::store::EFFECT_1 | entries::store::EFFECT_2 => {
+            entries::store::apply(call, key, args)
+        }
         repeats::EFFECT => repeats::apply(call, key, args),
         queues::effects::KIND => queues::effects::apply(call, key, args),
         filters::store::NEW => filters::store::apply_new(call, key, args),

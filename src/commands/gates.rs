@@ -1,6 +1,6 @@
 //! `CACHE.GATES`.
 
-use crate::engine;
+use crate::engine::{self, waiters};
 use crate::error::Result;
 use crate::gate::Gate;
 use crate::host::{Argv, Call, Value};
@@ -16,7 +16,7 @@ fn describe(gate: &Gate, now: Millis) -> Value {
     let of_breaker = |setting: i64| Value::from(limits.trip.map(|_| setting));
     let percentage = |parts: i64| Value::from(format!("{}%", parts as f64 / 10_000.0).as_bytes());
     Value::Map(vec![
-        ("pattern", [&*gate.spec.prefix, b"*"].concat()[..].into()),
+        ("pattern", gate.spec.pattern.text()[..].into()),
         ("rate", limits.rate.into()),
         ("concurrency", limits.concurrency.into()),
         ("trip", limits.trip.map_or(Value::Nil, percentage)),
@@ -28,5 +28,10 @@ fn describe(gate: &Gate, now: Millis) -> Value {
         ("granted", Value::count(gate.granted)),
         ("shed", Value::count(gate.shed)),
         ("failed", Value::count(gate.failed)),
+        ("queue", limits.queue.into()),
+        ("timeout", limits.timeout.into()),
+        ("enforce", if limits.enforce { "yes" } else { "no" }.into()),
+        ("queued", Value::count(waiters::queue_view(gate.id, None).callers)),
+        ("would-shed", Value::count(gate.would_shed)),
     ])
 }

@@ -12,7 +12,8 @@ use crate::host::{self, Argv, Call, Key, Kind, Value};
 use crate::queue::Queue;
 use crate::time::{Millis, time_left};
 
-type Fields = Vec<(&'static str, Value)>;
+type Field = (&'static str, Value);
+type Fields = Vec<Field>;
 
 pub fn inspect(call: &mut Call, argv: Argv) -> Result {
     let (name, db, now) = (argv[1], call.db(), host::now());
@@ -25,16 +26,16 @@ pub fn inspect(call: &mut Call, argv: Argv) -> Result {
         out.value(&Value::Map(describe_filter(filter)));
         return Ok(());
     }
-    let mut fields = match key.native::<StoredQueue>() {
-        Some(queue) => describe_queue(queue, now),
-        None => describe_cached(&key, repeats::count(db, name), now)?,
+    let waiters = ("waiters", Value::count(waiters::count(db, name)));
+    let fields = match key.native::<StoredQueue>() {
+        Some(queue) => describe_queue(queue, now).into_iter().chain([waiters]).collect(),
+        None => describe_cached(&key, repeats::count(db, name), waiters, now)?,
     };
-    fields.push(("waiters", Value::count(waiters::count(db, name))));
     out.value(&Value::Map(fields));
     Ok(())
 }
 
-fn describe_cached(key: &Key, repeats: usize, now: Millis) -> Result<Fields> {
+fn describe_cached(key: &Key, repeats: usize, waiters: Field, now: Millis) -> Result<Fields> {
     let (entry, state) = (store::entry(key)?, store::state(key, now)?);
     let (condition, fresh_for) = match state.peek(now) {
         None => ("empty", 0),
@@ -57,6 +58,8 @@ fn describe_cached(key: &Key, repeats: usize, now: Millis) -> Result<Fields> {
         ("outdated", Value::count(round.is_some_and(|round| round.outdated_until.is_some()))),
         ("backoff-ms", left(state.backoff_until)),
         ("repeats", Value::count(repeats)),
+        waiters,
+        ("pass-ms", left(round.map_or(0, |round| round.pass_until))),
     ])
 }
 

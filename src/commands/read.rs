@@ -1,14 +1,16 @@
 //! The reading commands.
 
 use crate::cache::{Answer, Status};
-use crate::engine::entries::read::{self, Caller, Lookup};
-use crate::engine::entries::store;
+use crate::engine::entries::read::{self, Caller, Lookup, Outcome};
+use crate::engine::entries::wait;
 use crate::engine::filters::guard::Guard;
-use crate::engine::{stats, waiters};
+use crate::engine::stats;
 use crate::error::Result;
 use crate::failpoint;
 use crate::host::{Argv, Call, Reply, Str};
-use crate::syntax::{ReadKeyword, ReadOptions};
+use crate::syntax::duration::MARGIN;
+use crate::syntax::{Args, ReadKeyword, ReadOptions};
+use crate::time::Millis;
 
 pub fn getlock(call: &mut Call, argv: Argv) -> Result {
     let options = ReadOptions::parse(&argv[2..], ReadOptions::GETLOCK)?;
@@ -26,7 +28,11 @@ pub fn bloomget(call: &mut Call, argv: Argv) -> Result {
 }
 
 pub fn mgetlock(call: &mut Call, argv: Argv) -> Result {
-    each_key(call.reply(), argv, |name| read_or_lock(call, name, &ReadOptions::default(), None))
+    let options = &ReadOptions::default();
+    if call.may_get_pushes() {
+        return gather(call.reply(), argv, |name| read_or_lock_copy(call, name, options));
+    }
+    each_key(call.reply(), argv, |name| read_or_lock(call, name, options, None))
 }
 
 pub fn get(call: &mut Call, argv: Argv) -> Result {
@@ -34,14 +40,35 @@ pub fn get(call: &mut Call, argv: Argv) -> Result {
 }
 
 pub fn mget(call: &mut Call, argv: Argv) -> Result {
-    each_key(call.reply(), argv, |name| peek(call, name, &ReadOptions::default()))
+    let options = &ReadOptions::default();
+    if call.may_get_pushes() {
+        return gather(call.reply(), argv, |name| read::peek(&call.read(name), options).map(copy));
+    }
+    each_key(call.reply(), argv, |name| peek(call, name, options))
+}
+
+/// A nil counts as nothing, because a locking read follows it.
+pub fn fresh(call: &mut Call, argv: Argv) -> Result {
+    let margin = if argv.len() > 2 { margin(&argv[2..])? } else { 0 };
+    let (out, key) = (call.reply(), call.read(argv[1]));
+    let value = read::fresh(&key, margin)?;
+    if value.is_some() {
+        stats::answered(Status::Hit);
+    }
+    out.bytes_or_nil(value);
+    Ok(())
+}
+
+fn margin(args: Argv) -> Result<Millis> {
+    let mut args = Args::new(args);
+    let margin = args.duration(&MARGIN)?;
+    args.finish().and(Ok(margin))
 }
 
 /// What `GET` becomes under `cache.plain-get`.
 pub fn value(call: &mut Call, argv: Argv) -> Result {
     let (out, key) = (call.reply(), call.read(argv[1]));
-    store::entry(&key)?;
-    out.bytes_or_nil(store::fresh_value(&key));
+    out.bytes_or_nil(read::fresh(&key, 0)?);
     Ok(())
 }
 
@@ -58,19 +85,17 @@ fn read_or_lock(
         Lookup::WantsLoad(seen) => seen,
     };
     drop(key);
-    let (answer, value) = read::lock(call, name, options, seen, guard, Caller::Client)?;
-    if answer.status == Status::Busy
-        && waiters::park(call, name, *options, options.wait, answer.ttl)
-    {
+    let outcome = read::lock(call, name, options, seen, guard, Caller::Client)?;
+    if wait::park(call, name, options, &outcome) {
         return Ok(());
     }
-    send(out, answer, value.as_deref(), options)
+    send(out, outcome.answer, outcome.value.as_deref(), options)
 }
 
 #[inline(always)]
 fn peek(call: &mut Call, name: &Str, options: &ReadOptions) -> Result {
     let (out, key) = (call.reply(), call.read(name));
-    let (answer, value) = read::peek(&key, options.with_ttl)?;
+    let (answer, value) = read::peek(&key, options)?;
     send(out, answer, value, options)
 }
 
@@ -84,6 +109,32 @@ fn each_key(out: Reply, argv: Argv, mut answer: impl FnMut(&Str) -> Result) -> R
         }
     }
     Ok(())
+}
+
+/// As [`each_key`], but has all the answers before it begins the reply.
+#[cold]
+fn gather(out: Reply, argv: Argv, answer: impl FnMut(&Str) -> Result<Outcome>) -> Result {
+    let outcomes: Vec<_> = argv[1..].iter().copied().map(answer).collect();
+    out.array(outcomes.len());
+    for outcome in outcomes {
+        match outcome {
+            Ok(it) => send(out, it.answer, it.value.as_deref(), &ReadOptions::default())?,
+            Err(error) => out.error(&error),
+        }
+    }
+    Ok(())
+}
+
+fn read_or_lock_copy(call: &mut Call, name: &Str, options: &ReadOptions) -> Result<Outcome> {
+    let seen = match read::look(&call.read(name), options, Caller::Client)? {
+        Lookup::Answered(answer, value) => return Ok(copy((answer, value))),
+        Lookup::WantsLoad(seen) => seen,
+    };
+    read::lock(call, name, options, seen, None, Caller::Client)
+}
+
+fn copy((answer, value): (Answer, Option<&[u8]>)) -> Outcome {
+    Outcome { value: value.map(Into::into), ..answer.into() }
 }
 
 #[inline(always)]

@@ -16,6 +16,7 @@ const WAIT: Arg = Arg::text(c"timeout").after(ReadKeyword::Wait.spelling()).opti
 const EARLY: Arg = Arg::text(c"window").after(ReadKeyword::Early.spelling()).optional();
 const STALE: Arg = Arg::text(c"window").after(WriteKeyword::Stale.spelling()).optional();
 const WITHTTL: Arg = Arg::flag(ReadKeyword::WithTtl.spelling()).optional();
+const BATCH: Arg = Arg::text(c"id").after(ReadKeyword::Batch.spelling()).optional();
 const CONDITION: Arg = Arg::one_of(
     c"condition",
     &[TOKEN.after(WriteKeyword::Token.spelling()), Arg::flag(WriteKeyword::Nx.spelling())],
@@ -24,6 +25,17 @@ const CONDITION: Arg = Arg::one_of(
 
 pub static TABLE: &[Command] = &[
     Command {
+        name: c"cache.fresh",
+        since: c"0.2.0",
+        summary: c"Returns a value that stays fresh for longer than a margin, or nil.",
+        complexity: c"O(1)",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY, Arg::text(c"margin").optional()],
+        handler: Handler::of(read::fresh),
+    },
+    Command {
         name: c"cache.getlock",
         since: c"0.1.0",
         summary: c"Returns a fresh value, or makes one caller the key's loader.",
@@ -31,7 +43,7 @@ pub static TABLE: &[Command] = &[
         access: Access::Write,
         fast: true,
         keys: &[KeySpec::read_write(1)],
-        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL],
+        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, BATCH],
         handler: Handler::of(read::getlock),
     },
     Command {
@@ -42,7 +54,7 @@ pub static TABLE: &[Command] = &[
         access: Access::Write,
         fast: true,
         keys: &[KeySpec::read_write(1)],
-        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL],
+        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, BATCH],
         handler: Handler::of(read::logicalget),
     },
     Command {
@@ -61,6 +73,7 @@ pub static TABLE: &[Command] = &[
             WAIT,
             EARLY,
             WITHTTL,
+            BATCH,
             Arg::flag(ReadKeyword::Logical.spelling()).optional(),
         ],
         handler: Handler::of(read::bloomget),
@@ -156,7 +169,7 @@ pub static TABLE: &[Command] = &[
     Command {
         name: c"cache.unlock",
         since: c"0.1.0",
-        summary: c"Gives a lock up without filling, optionally backing off.",
+        summary: c"Gives a lock up without filling, optionally backing off or letting others load side by side.",
         complexity: c"O(1)",
         access: Access::Write,
         fast: true,
@@ -164,11 +177,10 @@ pub static TABLE: &[Command] = &[
         args: &[
             KEY,
             TOKEN,
-            Arg::block(
-                c"failure",
-                &[Arg::flag(UnlockKeyword::Failed.spelling()), Arg::text(c"backoff").optional()],
-            )
-            .optional(),
+            Arg::one_of(c"outcome", &[
+                Arg::block(c"failure", &[Arg::flag(UnlockKeyword::Failed.spelling()), Arg::text(c"backoff").optional()]),
+                Arg::block(c"pass", &[Arg::flag(UnlockKeyword::Pass.spelling()), Arg::text(c"window").optional()]),
+            ]).optional(),
         ],
         handler: Handler::of(lock::unlock),
     },

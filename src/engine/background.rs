@@ -12,8 +12,10 @@ pub fn on_timer(ctx: &mut Ctx, now: Millis) -> Millis {
     let access = WriteAccess::of(ctx);
     let undelivered = lock::release_undelivered(ctx, access, now);
     let repeats = repeats::fire(ctx, access, now);
+    // A load that has ended here makes room for a waiter.
+    let gates = gates::sweep(now);
     let waiters = waiters::serve(ctx, access, now);
-    undelivered.min(repeats).min(waiters).min(gates::sweep(now))
+    undelivered.min(repeats).min(gates).min(waiters)
 }
 
 pub fn on_event(event: Event) {

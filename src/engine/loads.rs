@@ -1,36 +1,53 @@
 //! A load's life: granted, renewed, and then filled, given back or run out. Every step passes here,
-//! and only here are the gate and the statistics told of it.
+//! and only here are the gate, the waiters and the statistics told of it.
 
-use super::{gates, stats};
+use super::{gates, settings, stats, waiters};
 use crate::cache::{Fill, Round, Token};
-use crate::gate::Outcome;
+use crate::gate::{Outcome, Refusal, Request};
 use crate::host::{self, Flags, Str};
 use crate::time::Millis;
 
-/// Begins a load if its gate allows, in place of the lock of `round` if that has run out.
-/// Otherwise returns how long until the gate will.
-pub fn grant(
-    name: &Str,
-    round: Option<Round>,
-    token: Token,
-    lock_ttl: Millis,
-) -> Result<(), Millis> {
-    // Its load ends now, even if the gate's own clock is a moment behind.
-    if let Some(ran_out) = round.and_then(|round| round.holder) {
-        gates::end(ran_out.get(), Outcome::Failed);
-    }
-    gates::admit(name, token.holder.get(), lock_ttl)?;
+/// A token, and the key that it was given for or has come back to.
+#[derive(Clone, Copy)]
+pub struct Load<'a> {
+    pub db: i32,
+    pub name: &'a Str,
+    pub token: Token,
+}
+
+/// Begins the load if its gate allows. A waiter keeps its line's place in the gate's queue.
+pub fn grant(load: Load, mut request: Request, is_waiter: bool) -> Result<(), Refusal> {
+    let Load { db, name, token } = load;
+    let admitted = gates::with(|gates, now| {
+        request.out_of_memory = !settings::MAXMEMORY_GATES.allows(gates.memory());
+        let gate = gates.for_key(name.bytes())?;
+        Some(gate.admit(
+            request,
+            waiters::queue_view(gate.id, is_waiter.then_some((db, name))),
+            now,
+        ))
+    });
+    admitted.flatten().unwrap_or(Ok(()))?;
+    waiters::note_grant(db, name, token);
     stats::LOCKS_GRANTED.add(1);
     Ok(())
 }
 
-pub fn renewed(name: &Str, token: Token, lock_ttl: Millis) {
-    gates::renew(name, token.holder.get(), lock_ttl);
+/// Even if its key no longer honours the token, the query is still running.
+pub fn renewed(load: Load, lock_ttl: Millis, holds_lock: bool) {
+    gates::with(|gates, now| {
+        let revives = holds_lock && settings::MAXMEMORY_GATES.allows(gates.memory());
+        gates.renew(revives.then(|| load.name.bytes()), load.token.holder.get(), lock_ttl, now);
+    });
 }
 
-/// A fill has been judged. Whether or not its key took it, the database has answered.
-pub fn filled(token: Option<Token>, fill: Fill) {
-    given_back(token, Outcome::Succeeded);
+/// A fill has been judged. Whether or not its key took it, the database has answered. Even one
+/// that is accepted is handed over, as it may be invalidated before the waiters' next visit.
+pub fn filled(load: Option<Load>, fill: Fill, value: Option<&Str>) {
+    if let Some(Load { db, name, token }) = load {
+        end_at_gate(token, Outcome::Succeeded);
+        waiters::hand_over(db, name, token, value);
+    }
     match fill {
         Fill::Accepted { late } => {
             stats::FILLS_ACCEPTED.add(1);
@@ -42,9 +59,21 @@ pub fn filled(token: Option<Token>, fill: Fill) {
 }
 
 /// A token has come back, whether or not its key still honours it.
-pub fn given_back(token: Option<Token>, outcome: Outcome) {
-    if let Some(token) = token {
-        gates::end(token.holder.get(), outcome);
+pub fn given_back(Load { db, name, token }: Load, outcome: Outcome) {
+    end_at_gate(token, outcome);
+    waiters::forget_grant(db, name, token);
+}
+
+fn end_at_gate(token: Token, outcome: Outcome) {
+    if gates::with(|gates, now| gates.give_back(token.holder.get(), outcome, now)).is_some() {
+        waiters::wake_queues();
+    }
+}
+
+/// A key is about to get a lock. If it still has one that has run out, that load is over.
+pub fn take_over(round: Option<Round>, now: Millis) {
+    if let Some(holder) = round.filter(|round| round.ran_out(now)).and_then(|round| round.holder) {
+        gates::with(|gates, now| gates.ran_out(holder.get(), now));
     }
 }
 

@@ -9,6 +9,7 @@ use crate::time::{HOUR, Millis, TEN_YEARS};
 pub static LOCK_TTL: Number = Number::new(c"lock-ttl-ms", 3000, 1..=HOUR);
 pub static LATE_FILL: Number = Number::new(c"late-fill-ms", 30_000, 0..=HOUR);
 pub static BACKOFF: Number = Number::new(c"backoff-ms", 1000, 0..=HOUR);
+pub static PASS: Number = Number::new(c"pass-ms", 1000, 0..=HOUR);
 pub static NULL_TTL: Number = Number::new(c"null-ttl-ms", 60_000, 1..=TEN_YEARS);
 pub static JITTER_PERCENT: Number = Number::new(c"jitter-percent", 10, 0..=100);
 pub static BLOOM_MAX_BYTES: Number = Number::bytes(c"bloom-max-bytes", 2 << 30, 1..=i64::MAX);
@@ -20,7 +21,9 @@ pub static PLAIN_GET: Flag =
     Flag::new(c"plain-get", Some(|ctx, on| host::redirect_get(ctx, "CACHE.VALUE", on)));
 
 pub fn register(setup: &mut Setup) -> Result {
-    for number in [&LOCK_TTL, &LATE_FILL, &BACKOFF, &NULL_TTL, &JITTER_PERCENT, &BLOOM_MAX_BYTES] {
+    for number in
+        [&LOCK_TTL, &LATE_FILL, &BACKOFF, &PASS, &NULL_TTL, &JITTER_PERCENT, &BLOOM_MAX_BYTES]
+    {
         setup.number(number)?;
     }
     for limit in [&MAXMEMORY_REPEATS, &MAXMEMORY_WAITERS, &MAXMEMORY_GATES] {

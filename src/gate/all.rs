@@ -1,109 +1,104 @@
 //! Finding the gate of a key or of a load.
 
 use super::breaker::Outcome;
-use super::one::{Gate, Load, LoadId};
-use super::spec::Spec;
+use super::loads::LockId;
+use super::one::{Gate, GateId};
+use super::spec::{Spec, hash_tag_len};
 use crate::time::{Millis, NEVER};
 
-/// All gates, in the order of the setting.
 #[derive(Default)]
-pub struct Gates(pub(super) Vec<Gate>);
+pub struct Gates {
+    /// In the order of the setting.
+    gates: Vec<Gate>,
+    last_id: GateId,
+}
 
 impl Gates {
     pub const fn new() -> Self {
-        Self(Vec::new())
+        Self { gates: Vec::new(), last_id: 0 }
     }
 
     /// A gate whose pattern is still there keeps its state.
     pub fn configure(&mut self, specs: Vec<Spec>) {
-        let mut old = std::mem::take(&mut self.0);
+        let mut old = std::mem::take(&mut self.gates);
         for spec in specs {
-            let Some(index) = old.iter().position(|gate| gate.spec.prefix == spec.prefix) else {
-                self.0.push(Gate::new(spec));
+            let Some(index) = old.iter().position(|gate| gate.spec.pattern == spec.pattern) else {
+                self.last_id += 1;
+                self.gates.push(Gate::new(self.last_id, spec));
                 continue;
             };
             let mut gate = old.swap_remove(index);
-            gate.breaker.reconfigure(&gate.spec.limits, &spec.limits);
-            self.0.push(Gate { spec, ..gate });
+            gate.reconfigure(spec);
+            self.gates.push(gate);
         }
     }
 
     /// Forgets all loads and closes all breakers. The counters stay.
     pub fn reset(&mut self) {
-        for gate in &mut self.0 {
-            (gate.loads, gate.endings, gate.breaker) = Default::default();
-        }
+        self.gates.iter_mut().for_each(Gate::reset);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Gate> {
-        self.0.iter()
+        self.gates.iter()
+    }
+
+    pub fn get(&self, id: GateId) -> Option<&Gate> {
+        self.iter().find(|gate| gate.id == id)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.gates.is_empty()
+    }
+
+    pub fn has_loads(&self) -> bool {
+        self.iter().any(|gate| gate.in_flight() > 0)
     }
 
     /// What the loads in flight take.
     pub fn memory(&self) -> usize {
-        /// As measured, with trees at their usual fill.
-        const LOAD_BYTES: usize = 96;
-        self.0.iter().map(Gate::in_flight).sum::<usize>() * LOAD_BYTES
+        self.iter().map(|gate| gate.loads.memory()).sum()
     }
 
-    pub fn has_gate_for(&mut self, key: &[u8]) -> bool {
-        self.for_key(key).is_some()
+    pub fn for_key(&mut self, key: &[u8]) -> Option<&mut Gate> {
+        let tag_len = hash_tag_len(key);
+        let ranked = |gate: &'_ Gate| gate.spec.pattern.rank(key, tag_len);
+        let matching = self.gates.iter_mut().filter_map(|gate| Some((ranked(gate)?, gate)));
+        matching.max_by_key(|(rank, _)| *rank).map(|(_, gate)| gate)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    fn for_key(&mut self, key: &[u8]) -> Option<&mut Gate> {
-        self.0
-            .iter_mut()
-            .filter(|gate| key.starts_with(&gate.spec.prefix))
-            .max_by_key(|gate| gate.spec.prefix.len())
-    }
-
-    /// The gate that admitted a load, which after a change of settings need not be the key's.
-    fn holding(&mut self, id: LoadId, now: Millis) -> Option<&mut Gate> {
-        let gate = self.0.iter_mut().find(|gate| gate.loads.contains_key(&id))?;
+    /// The gate that admitted a lock, which after a change of settings need not be the key's.
+    fn holding(&mut self, lock: LockId, now: Millis) -> Option<&mut Gate> {
+        let gate = self.gates.iter_mut().find(|gate| gate.loads.of(lock).is_some())?;
         gate.sweep(now);
         Some(gate)
     }
 
-    /// Lets a load of `key` start, or returns how long to wait.
-    pub fn admit(
-        &mut self,
-        key: &[u8],
-        id: LoadId,
-        ends_at: Millis,
-        now: Millis,
-    ) -> Result<(), Millis> {
-        self.for_key(key).map_or(Ok(()), |gate| gate.admit(id, ends_at, now))
-    }
-
-    /// Moves the end of a load. One that had been given up for dead takes a slot again.
-    pub fn renew(&mut self, key: &[u8], id: LoadId, ends_at: Millis, now: Millis) {
-        if let Some(gate) = self.holding(id, now) {
-            let epoch = gate.take(id).and_then(|load| load.epoch);
-            gate.breaker.renew(epoch, ends_at);
-            gate.begin(id, Load { ends_at, epoch });
-        } else if let Some(gate) = self.for_key(key) {
-            gate.begin(id, Load { ends_at, epoch: None });
+    /// A loader is still at work. Only one that still holds the lock of a `key` can bring back a
+    /// load that had been given up for dead.
+    pub fn renew(&mut self, key: Option<&[u8]>, lock: LockId, lock_ttl: Millis, now: Millis) {
+        if !self.holding(lock, now).is_some_and(|gate| gate.extend(lock, lock_ttl, now))
+            && let Some(gate) = key.and_then(|key| self.for_key(key))
+        {
+            gate.revive(lock, lock_ttl, now);
         }
     }
 
-    pub fn end(&mut self, id: LoadId, outcome: Outcome, now: Millis) {
-        if let Some(gate) = self.holding(id, now) {
-            gate.end(id, outcome, now);
+    pub fn give_back(&mut self, lock: LockId, outcome: Outcome, now: Millis) {
+        if let Some(gate) = self.holding(lock, now) {
+            gate.give_back(lock, outcome, now);
         }
     }
 
-    /// Ends the loads that have run out, and returns when the next one does.
+    /// A lock has run out, and its key is about to get another.
+    pub fn ran_out(&mut self, lock: LockId, now: Millis) {
+        if let Some(gate) = self.holding(lock, now) {
+            gate.ran_out(lock, now);
+        }
+    }
+
+    /// Ends the loads that have been silent for too long, and returns when the next one will have.
     pub fn sweep(&mut self, now: Millis) -> Millis {
-        self.0.iter_mut().for_each(|gate| gate.sweep(now));
-        self.0
-            .iter()
-            .filter_map(|gate| gate.endings.first())
-            .map(|ending| ending.0)
-            .min()
-            .unwrap_or(NEVER)
+        self.gates.iter_mut().for_each(|gate| gate.sweep(now));
+        self.iter().filter_map(|gate| gate.loads.next_end()).min().unwrap_or(NEVER)
     }
 }

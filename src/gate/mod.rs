@@ -3,6 +3,8 @@
 
 mod all;
 mod breaker;
+mod clock;
+mod loads;
 mod one;
 mod rate;
 mod spec;
@@ -12,5 +14,7 @@ mod property_test;
 
 pub use all::Gates;
 pub use breaker::Outcome;
-pub use one::{Gate, LoadId};
-pub use spec::{Limits, Spec, parse};
+pub use clock::{Clock, HEARTBEAT};
+pub use loads::{LARGEST_BATCH, LockId};
+pub use one::{Gate, GateId, QueueView, Refusal, Request};
+pub use spec::{Limits, Pattern, Spec, parse};

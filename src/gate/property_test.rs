@@ -6,6 +6,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::one::{LOOK_AHEAD, SWEEP_BUDGET};
 use super::*;
+use crate::cache::BatchId;
 use crate::time::{Millis, NEVER};
 
 const START: Millis = 1_000_000;
@@ -14,6 +15,17 @@ fn gates(setting: &str) -> Gates {
     let mut gates = Gates::new();
     gates.configure(parse(setting.as_bytes()).unwrap());
     gates
+}
+
+impl Gates {
+    fn first(&self) -> &Gate {
+        self.iter().next().unwrap()
+    }
+
+    fn admit_until(&mut self, lock: LockId, ends_at: Millis, now: Millis) -> Result<(), Millis> {
+        let (gate, request) = (self.for_key(b"k").unwrap(), Request::new(lock, ends_at - now));
+        gate.admit(request, QueueView::default(), now).map_err(|refusal| refusal.retry_in)
+    }
 }
 
 #[test]
@@ -26,8 +38,8 @@ fn no_interval_admits_more_than_rate_times_time_plus_burst() {
         for now in START..START + 10_000 {
             excess = (excess - rate).max(0);
             let idle = now > START + 5000 && (now / 1500 % 2 == 0 || rng.random_bool(0.5));
-            while !idle && gates.admit(b"k", 1, now + 1, now).is_ok() {
-                gates.end(1, Outcome::Succeeded, now);
+            while !idle && gates.admit_until(1, now + 1, now).is_ok() {
+                gates.give_back(1, Outcome::Succeeded, now);
                 (excess, total) = (excess + 1000, total + 1);
             }
             assert!(excess <= rate * 1000, "rate {rate} at {now}");
@@ -48,17 +60,17 @@ fn slots_never_leak_and_a_caller_that_waits_as_told_is_admitted() {
             *["", "trip=50% min-loads=3 window=100ms cooldown=30ms"].choose(&mut rng).unwrap();
         let mut gates = gates(&format!("* rate={rate} concurrency={limit} {breaker}"));
         // The model: every load whose token has not come back, with the end of its lock.
-        let mut live: Vec<(LoadId, Millis)> = vec![];
+        let mut live: Vec<(LockId, Millis)> = vec![];
         let mut now = START;
         for id in 0..2000 {
             let (ttl, chosen) = (rng.random_range(1..60), live.choose(&mut rng).map(|load| load.0));
             match (rng.random_range(0..8), chosen) {
-                (0..=3, _) => match gates.admit(b"k", id, now + ttl, now) {
+                (0..=3, _) => match gates.admit_until(id, now + ttl, now) {
                     Ok(()) => live.push((id, now + ttl)),
                     Err(wait) if rng.random() => {
                         assert!(wait > 0);
                         now += wait;
-                        assert_eq!(gates.admit(b"k", id, now + ttl, now), Ok(()), "seed {seed}");
+                        assert_eq!(gates.admit_until(id, now + ttl, now), Ok(()), "seed {seed}");
                         live.push((id, now + ttl));
                     }
                     Err(_) => {}
@@ -67,12 +79,12 @@ fn slots_never_leak_and_a_caller_that_waits_as_told_is_admitted() {
                     let outcome = *[Outcome::Succeeded, Outcome::Failed, Outcome::Cancelled]
                         .choose(&mut rng)
                         .unwrap();
-                    gates.end(chosen, outcome, now);
-                    gates.end(chosen, outcome, now);
+                    gates.give_back(chosen, outcome, now);
+                    gates.give_back(chosen, outcome, now);
                     live.retain(|load| load.0 != chosen);
                 }
                 (6, Some(chosen)) => {
-                    gates.renew(b"k", chosen, now + ttl, now);
+                    gates.renew(Some(b"k"), chosen, ttl, now);
                     live.iter_mut()
                         .filter(|load| load.0 == chosen)
                         .for_each(|load| load.1 = now + ttl);
@@ -82,38 +94,38 @@ fn slots_never_leak_and_a_caller_that_waits_as_told_is_admitted() {
             live.retain(|load| load.1 > now);
             gates.sweep(now);
             assert_eq!(
-                (gates.0[0].in_flight(), gates.0[0].endings.len()),
+                (gates.first().in_flight(), gates.first().loads.by_end().count()),
                 (live.len(), live.len()),
                 "seed {seed}"
             );
             assert!(live.len() <= limit, "seed {seed}");
         }
         assert_eq!(gates.sweep(now + 60), NEVER);
-        assert!(gates.0[0].shed > 0 && gates.0[0].granted > 0);
+        assert!(gates.first().shed > 0 && gates.first().granted > 0);
     }
 }
 
 #[test]
 fn a_dead_probe_is_followed_by_another_and_an_old_result_does_not_close_the_breaker() {
     let mut gates = gates("* trip=50% min-loads=2 cooldown=100ms");
-    let state = |gates: &Gates, time| gates.0[0].breaker_state(START + time);
+    let state = |gates: &Gates, time| gates.first().breaker_state(START + time);
     let admit =
-        |gates: &mut Gates, id, ttl, time| gates.admit(b"k", id, START + time + ttl, START + time);
+        |gates: &mut Gates, id, ttl, time| gates.admit_until(id, START + time + ttl, START + time);
     for id in 1..=3 {
         assert_eq!(admit(&mut gates, id, 10_000, 0), Ok(()));
     }
-    gates.end(1, Outcome::Failed, START);
+    gates.give_back(1, Outcome::Failed, START);
     assert_eq!(state(&gates, 0), "closed", "too few loads to judge");
-    gates.end(2, Outcome::Succeeded, START);
+    gates.give_back(2, Outcome::Succeeded, START);
     assert_eq!((state(&gates, 0), admit(&mut gates, 4, 50, 40)), ("open", Err(60)));
 
     assert_eq!(admit(&mut gates, 4, 50, 100), Ok(()));
-    gates.end(3, Outcome::Succeeded, START + 110);
+    gates.give_back(3, Outcome::Succeeded, START + 110);
     assert_eq!((state(&gates, 110), admit(&mut gates, 5, 50, 110)), ("half-open", Err(140)));
 
     assert_eq!((admit(&mut gates, 5, 50, 150), state(&gates, 150)), (Err(100), "open"));
     assert_eq!(admit(&mut gates, 5, 50, 250), Ok(()));
-    gates.end(5, Outcome::Succeeded, START + 260);
+    gates.give_back(5, Outcome::Succeeded, START + 260);
     assert_eq!(state(&gates, 260), "closed");
 }
 
@@ -121,9 +133,9 @@ fn a_dead_probe_is_followed_by_another_and_an_old_result_does_not_close_the_brea
 fn failures_leave_the_window() {
     let mut gates = gates("* trip=100% min-loads=2 window=1s");
     for (id, time, state) in [(1, 0, "closed"), (2, 1000, "closed"), (3, 1899, "open")] {
-        gates.admit(b"k", id, NEVER, START + time).unwrap();
-        gates.end(id, Outcome::Failed, START + time);
-        assert_eq!(gates.0[0].breaker_state(START + time), state);
+        gates.admit_until(id, NEVER, START + time).unwrap();
+        gates.give_back(id, Outcome::Failed, START + time);
+        assert_eq!(gates.first().breaker_state(START + time), state);
     }
 }
 
@@ -131,18 +143,61 @@ fn failures_leave_the_window() {
 fn a_refusal_looks_at_few_loads_however_many_are_in_flight() {
     let mut gates = gates("* rate=1000000");
     for id in 0..10_000 {
-        gates.admit(b"k", id, START + 1 + id.cast_signed(), START).unwrap();
+        gates.admit_until(id, START + 1 + id.cast_signed(), START).unwrap();
     }
     gates.configure(parse(b"* concurrency=5 trip=50% min-loads=1000").unwrap());
-    assert_eq!(gates.admit(b"k", 10_000, NEVER, START), Err(1 + LOOK_AHEAD as Millis));
+    assert_eq!(gates.admit_until(10_000, NEVER, START), Err(1 + LOOK_AHEAD as Millis));
 }
 
 #[test]
 fn loads_that_end_together_are_swept_in_slices_and_hold_nobody_back() {
     let mut gates = gates("* concurrency=20000");
-    (0..20_000).for_each(|id| gates.admit(b"k", id, START + 10, START).unwrap());
-    assert_eq!(gates.admit(b"k", 20_000, START + 20, START + 10), Ok(()));
-    assert_eq!(gates.0[0].in_flight(), 20_001 - SWEEP_BUDGET);
+    (0..20_000).for_each(|id| gates.admit_until(id, START + 10, START).unwrap());
+    assert_eq!(gates.admit_until(20_000, START + 20, START + 10), Ok(()));
+    assert_eq!(gates.first().in_flight(), 20_001 - SWEEP_BUDGET);
     while gates.sweep(START + 10) <= START + 10 {}
-    assert_eq!((gates.0[0].in_flight(), gates.0[0].failed), (1, 20_000));
+    assert_eq!((gates.first().in_flight(), gates.first().failed), (1, 20_000));
+}
+
+#[test]
+fn the_longest_match_wins_and_a_literal_wins_a_tie() {
+    let mut gates = gates("*; {*}*; {*}user:*; {a}user:*; {ab}u*; user:*");
+    for (key, pattern) in [
+        ("{u17}user:42", "{*}user:*"),
+        ("{a}user:1", "{a}user:*"),
+        ("{ab}user:1", "{*}user:*"),
+        ("{ab}ux", "{ab}u*"),
+        ("{u17}post:1", "{*}*"),
+        ("{}user:1", "*"),
+        ("{user:1", "*"),
+        ("user:{1}", "user:*"),
+    ] {
+        assert_eq!(
+            gates.for_key(key.as_bytes()).unwrap().spec.pattern.text(),
+            pattern.as_bytes(),
+            "{key}"
+        );
+    }
+}
+
+#[test]
+fn a_batch_is_one_load_that_fails_once_at_most_and_leaves_nothing_behind() {
+    for seed in 0..200 {
+        let (mut gates, mut rng) = (gates("* concurrency=1"), StdRng::seed_from_u64(seed));
+        let size = rng.random_range(1..6);
+        for lock in 0..size {
+            let request = Request { batch: Some(BatchId::of(b"page")), ..Request::new(lock, 10) };
+            gates.for_key(b"k").unwrap().admit(request, QueueView::default(), START).unwrap();
+        }
+        let (mut out, mut failed): (Vec<_>, _) = ((0..size).collect(), false);
+        while !out.is_empty() && rng.random_ratio(9, 10) {
+            assert_eq!(gates.admit_until(99, NEVER, START), Err(10));
+            let outcome = *[Outcome::Succeeded, Outcome::Failed].choose(&mut rng).unwrap();
+            failed |= outcome == Outcome::Failed;
+            gates.give_back(out.swap_remove(rng.random_range(0..out.len())), outcome, START);
+        }
+        assert_eq!(gates.first().in_flight(), usize::from(!out.is_empty()));
+        gates.sweep(START + 10);
+        assert_eq!((gates.first().failed, gates.memory()), ((failed || !out.is_empty()).into(), 0));
+    }
 }

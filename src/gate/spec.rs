@@ -17,14 +17,58 @@ keywords! {
         MinLoads = c"min-loads",
         Window = c"window",
         Cooldown = c"cooldown",
+        Queue = c"queue",
+        Timeout = c"timeout",
+        Enforce = c"enforce",
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
-    /// The pattern without its `*`.
-    pub prefix: Box<[u8]>,
+    pub pattern: Pattern,
     pub limits: Limits,
+}
+
+/// `prefix*`, or `{*}prefix*` for the same after any hash tag.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    any_tag: bool,
+    prefix: Box<[u8]>,
+}
+
+const ANY_TAG: &[u8] = b"{*}";
+
+impl Pattern {
+    fn parse(text: &[u8]) -> Result<Self> {
+        let (any_tag, rest) = text.strip_prefix(ANY_TAG).map_or((false, text), |rest| (true, rest));
+        // A quoted pattern or a glob would be accepted as a prefix that matches no key.
+        match rest.strip_suffix(b"*") {
+            Some(prefix) if !prefix.iter().any(|byte| b"*?[\"'".contains(byte)) => {
+                Ok(Self { any_tag, prefix: prefix.into() })
+            }
+            _ => Err(refuse(
+                text,
+                "a gate starts with a key prefix followed by *, with no quote and no other \
+                 wildcard but a leading {*} for any hash tag",
+            )),
+        }
+    }
+
+    pub fn text(&self) -> Vec<u8> {
+        [if self.any_tag { ANY_TAG } else { b"" }, &self.prefix, b"*"].concat()
+    }
+
+    /// `None` unless it matches. The longest match ranks highest, and a literal one wins a tie.
+    pub(super) fn rank(&self, key: &[u8], tag_len: Option<usize>) -> Option<(usize, bool)> {
+        let start = if self.any_tag { tag_len? } else { 0 };
+        key[start..].starts_with(&self.prefix).then_some((start + self.prefix.len(), !self.any_tag))
+    }
+}
+
+/// The length of the hash tag that a key starts with, braces included.
+pub(super) fn hash_tag_len(key: &[u8]) -> Option<usize> {
+    let inside = key.strip_prefix(b"{")?.iter().position(|&byte| byte == b'}')?;
+    (inside > 0).then_some(inside + 2)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +80,12 @@ pub struct Limits {
     pub min_loads: i64,
     pub window: Millis,
     pub cooldown: Millis,
+    /// The most callers to park instead of shedding them.
+    pub queue: Option<i64>,
+    /// The least time for which a silent load stays in flight.
+    pub timeout: Option<Millis>,
+    /// Without this the gate only counts what it would refuse.
+    pub enforce: bool,
 }
 
 impl Default for Limits {
@@ -47,6 +97,9 @@ impl Default for Limits {
             min_loads: 10,
             window: 10 * SECOND,
             cooldown: 5 * SECOND,
+            queue: None,
+            timeout: None,
+            enforce: true,
         }
     }
 }
@@ -56,35 +109,22 @@ pub fn parse(text: &[u8]) -> Result<Vec<Spec>> {
     for gate in
         text.split(|&byte| byte == b';').map(<[u8]>::trim_ascii).filter(|gate| !gate.is_empty())
     {
-        let (pattern, settings) =
+        let (word, settings) =
             gate.split_at(gate.iter().position(u8::is_ascii_whitespace).unwrap_or(gate.len()));
-        let prefix = prefix_of(pattern)?;
-        if specs.iter().any(|spec| *spec.prefix == *prefix) {
-            return Err(refuse(pattern, "this pattern is given twice"));
+        let pattern = Pattern::parse(word)?;
+        if specs.iter().any(|spec| spec.pattern == pattern) {
+            return Err(refuse(word, "this pattern is given twice"));
         }
         if specs.len() == MOST_GATES {
-            return Err(refuse(pattern, &format!("there can be at most {MOST_GATES} gates")));
+            return Err(refuse(word, &format!("there can be at most {MOST_GATES} gates")));
         }
-        specs.push(Spec { prefix: prefix.into(), limits: limits(settings)? });
+        specs.push(Spec { pattern, limits: limits(settings)? });
     }
     Ok(specs)
 }
 
 fn refuse(word: &[u8], reason: &str) -> Error {
     Error::new(format!("ERR {}: {reason}", Quoted(word)))
-}
-
-fn prefix_of(pattern: &[u8]) -> Result<&[u8]> {
-    // A quoted pattern or a glob would be accepted as a prefix that matches no key.
-    let prefix = pattern
-        .strip_suffix(b"*")
-        .filter(|prefix| !prefix.iter().any(|byte| b"*?[\"'".contains(byte)));
-    prefix.ok_or_else(|| {
-        refuse(
-            pattern,
-            "a gate starts with a key prefix followed by *, with no other wildcard or quote",
-        )
-    })
 }
 
 fn limits(text: &[u8]) -> Result<Limits> {
@@ -109,6 +149,14 @@ fn limits(text: &[u8]) -> Result<Limits> {
             Setting::MinLoads => limits.min_loads = count(name, value)?,
             Setting::Window => limits.window = Span::short(name).parse(value)?,
             Setting::Cooldown => limits.cooldown = Span::short(name).parse(value)?,
+            Setting::Queue => limits.queue = Some(count(name, value)?),
+            Setting::Timeout => limits.timeout = Some(Span::short(name).parse(value)?),
+            Setting::Enforce => {
+                limits.enforce = value.eq_ignore_ascii_case(b"yes");
+                if !limits.enforce && !value.eq_ignore_ascii_case(b"no") {
+                    return Err(refuse(value, "enforce is yes or no"));
+                }
+            }
             Setting::Trip => {
                 let trip =
                     duration::percentage(value).filter(|trip| (1..=1_000_000).contains(trip));
@@ -152,7 +200,7 @@ mod tests {
         let limits =
             Limits { rate: Some(5), trip: Some(125_000), window: 2000, ..Limits::default() };
         assert_eq!(
-            (&*clean[0].prefix, clean[0].limits, &*clean[1].prefix),
+            (&*clean[0].pattern.prefix, clean[0].limits, &*clean[1].pattern.prefix),
             (&b"a:"[..], limits, &b""[..])
         );
         assert_eq!(parse(b"\r\n a:*\tWindow = 2, RATE= 5 ,\n trip =12.5% ;; * ; "), Ok(clean));
@@ -178,6 +226,9 @@ mod tests {
             ("a* cooldown=5000", "'5000'"),
             ("a* rate=1 b* rate=2", "'b*'"),
             ("a*; a*", "'a*'"),
+            ("a{*}* rate=1", "'a{*}*'"),
+            ("a* enforce=maybe", "'maybe'"),
+            ("a* timeout=10000", "'10000'"),
         ];
         for (text, word) in cases {
             let error = parse(text.as_bytes()).unwrap_err().to_string();

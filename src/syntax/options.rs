@@ -1,23 +1,24 @@
 //! The options of the cache commands. `None` stands for the server's configured default.
 
 use super::args::Args;
-use super::duration::{self, AGAIN, BACKOFF, EARLY, LOCK_TTL, STALE, TTL, WAIT};
+use super::duration::{self, AGAIN, BACKOFF, EARLY, LOCK_TTL, PASS, STALE, TTL, WAIT};
 use super::keyword::keywords;
-use crate::cache::{Jitter, Token};
-use crate::error::{Error, Result};
+use crate::cache::{BatchId, Jitter, Token};
+use crate::error::{Error, Quoted, Result};
 use crate::time::Millis;
 
 keywords! {
-    pub enum ReadKeyword { Wait = c"WAIT", Early = c"EARLY", WithTtl = c"WITHTTL", Logical = c"LOGICAL" }
+    pub enum ReadKeyword { Wait = c"WAIT", Early = c"EARLY", WithTtl = c"WITHTTL", Batch = c"BATCH", Logical = c"LOGICAL" }
 }
 
-/// `[lock-ttl] [WAIT timeout] [EARLY window] [WITHTTL] [LOGICAL]`
+/// `[lock-ttl] [WAIT timeout] [EARLY window] [WITHTTL] [BATCH id] [LOGICAL]`
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOptions {
     pub lock_ttl: Option<Millis>,
     pub wait: Millis,
     pub early: Millis,
     pub with_ttl: bool,
+    pub batch: Option<BatchId>,
     /// A stale value will do.
     pub logical: bool,
 }
@@ -25,7 +26,7 @@ pub struct ReadOptions {
 impl ReadOptions {
     pub const GET: &[ReadKeyword] = &[ReadKeyword::WithTtl];
     pub const GETLOCK: &[ReadKeyword] =
-        &[ReadKeyword::Wait, ReadKeyword::Early, ReadKeyword::WithTtl];
+        &[ReadKeyword::Wait, ReadKeyword::Early, ReadKeyword::WithTtl, ReadKeyword::Batch];
 
     #[inline(always)]
     pub fn parse(args: &[impl AsRef<[u8]>], keywords: &[ReadKeyword]) -> Result<Self> {
@@ -47,11 +48,21 @@ impl ReadOptions {
                 ReadKeyword::Wait => self.wait = args.duration(&WAIT)?,
                 ReadKeyword::Early => self.early = args.duration(&EARLY)?,
                 ReadKeyword::WithTtl => self.with_ttl = true,
+                ReadKeyword::Batch => self.batch = Some(batch_id(args.required("BATCH")?)?),
                 ReadKeyword::Logical => self.logical = true,
             }
         }
         Ok(self)
     }
+}
+
+#[inline]
+fn batch_id(name: &[u8]) -> Result<BatchId> {
+    if !(1..=BatchId::LONGEST).contains(&name.len()) {
+        let (name, most) = (Quoted(name), BatchId::LONGEST);
+        return Err(Error::new(format!("ERR invalid BATCH id {name}: expected 1 to {most} bytes")));
+    }
+    Ok(BatchId::of(name))
 }
 
 keywords! {
@@ -110,22 +121,31 @@ impl WriteOptions {
 }
 
 keywords! {
-    pub enum UnlockKeyword { Failed = c"FAILED" }
+    pub enum UnlockKeyword { Failed = c"FAILED", Pass = c"PASS" }
 }
 
-/// `[FAILED [backoff]]`
+/// `[FAILED [backoff] | PASS [window]]`
 #[derive(Clone, Copy, Debug)]
 pub enum Release {
     Done,
     Failed { backoff: Option<Millis> },
+    Pass { window: Option<Millis> },
 }
 
 impl Release {
     pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Self> {
         let mut args = Args::new(args);
         let mut release = Self::Done;
-        while args.keyword(UnlockKeyword::ALL)?.is_some() {
-            release = Self::Failed { backoff: args.optional_duration(&BACKOFF)? };
+        while let Some(keyword) = args.keyword(UnlockKeyword::ALL)? {
+            if !matches!(release, Self::Done) {
+                return Err(Error::new("ERR FAILED and PASS cannot be combined"));
+            }
+            release = match keyword {
+                UnlockKeyword::Failed => {
+                    Self::Failed { backoff: args.optional_duration(&BACKOFF)? }
+                }
+                UnlockKeyword::Pass => Self::Pass { window: args.optional_duration(&PASS)? },
+            };
         }
         Ok(release)
     }

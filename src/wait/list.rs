@@ -4,14 +4,16 @@
 //! once one of them has to wait on, so do all behind it, and they are not even visited. That keeps
 //! handing a lock down a line of n waiters at O(n log n) in all. Only ordered maps are used, so no
 //! operation ever pauses to rehash.
+//!
+//! A line whose key is free to lock, but which a gate has turned away, stands in that gate's queue
+//! as a whole, in the place of its oldest waiter.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::cache::DbKey;
+use super::hand_over::{HandOver, HandOvers, WaiterId};
+use crate::cache::{DbKey, Token};
+use crate::gate::{GateId, QueueView};
 use crate::time::{Millis, NEVER};
-
-/// Increases with each waiter, so it also gives their order.
-pub type WaiterId = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
@@ -24,6 +26,7 @@ pub enum Lane {
 }
 
 impl Lane {
+    pub const READERS: [Self; 2] = [Self::Fresh, Self::Logical];
     pub const ALL: [Self; 3] = [Self::Fresh, Self::Logical, Self::Claim];
 }
 
@@ -37,6 +40,22 @@ struct Parked<W> {
 struct Line {
     members: BTreeSet<(Lane, WaiterId)>,
     wake_at: Millis,
+    /// The gate at which it queues, and its place there.
+    queued: Option<(GateId, WaiterId)>,
+    hand_overs: HandOvers,
+}
+
+impl Line {
+    fn oldest(&self, lanes: &[Lane]) -> Option<(WaiterId, Lane)> {
+        let head = |&lane: &Lane| self.members.range((lane, 0)..=(lane, WaiterId::MAX)).next();
+        lanes.iter().filter_map(head).map(|&(lane, id)| (id, lane)).min()
+    }
+}
+
+#[derive(Default)]
+struct GateQueue {
+    lines: BTreeMap<WaiterId, DbKey>,
+    callers: usize,
 }
 
 pub struct WaitList<W> {
@@ -45,6 +64,7 @@ pub struct WaitList<W> {
     deadlines: BTreeSet<(Millis, WaiterId)>,
     lines: BTreeMap<DbKey, Line>,
     wakes: BTreeSet<(Millis, DbKey)>,
+    queues: BTreeMap<GateId, GateQueue>,
 }
 
 impl<W> Default for WaitList<W> {
@@ -61,6 +81,7 @@ impl<W> WaitList<W> {
             deadlines: BTreeSet::new(),
             lines: BTreeMap::new(),
             wakes: BTreeSet::new(),
+            queues: BTreeMap::new(),
         }
     }
 
@@ -83,8 +104,16 @@ impl<W> WaitList<W> {
     pub fn park(&mut self, key: DbKey, lane: Lane, deadline: Millis, waiter: W) -> WaiterId {
         self.last_id += 1;
         let id = self.last_id;
-        let empty = || Line { members: BTreeSet::new(), wake_at: NEVER };
-        self.lines.entry(key.clone()).or_insert_with(empty).members.insert((lane, id));
+        let line = self.lines.entry(key.clone()).or_insert_with(|| Line {
+            members: BTreeSet::new(),
+            wake_at: NEVER,
+            queued: None,
+            hand_overs: HandOvers::default(),
+        });
+        line.members.insert((lane, id));
+        if let Some((gate, _)) = line.queued {
+            self.queues.entry(gate).or_default().callers += 1;
+        }
         self.deadlines.insert((deadline, id));
         self.parked.insert(id, Parked { key, lane, deadline, waiter });
         id
@@ -95,8 +124,12 @@ impl<W> WaitList<W> {
         self.deadlines.remove(&(deadline, id));
         let line = self.lines.get_mut(&key)?;
         line.members.remove(&(lane, id));
+        if let Some((gate, _)) = line.queued {
+            self.queues.entry(gate).or_default().callers -= 1;
+        }
         if line.members.is_empty() {
             let wake_at = line.wake_at;
+            self.queue_at(&key, None);
             self.lines.remove(&key);
             self.wakes.remove(&(wake_at, key));
         }
@@ -105,9 +138,82 @@ impl<W> WaitList<W> {
 
     /// The longest-waiting member of these lanes.
     pub fn oldest(&self, key: &DbKey, lanes: &[Lane]) -> Option<(WaiterId, Lane)> {
-        let members = &self.lines.get(key)?.members;
-        let head = |&lane: &Lane| members.range((lane, 0)..=(lane, WaiterId::MAX)).next();
-        lanes.iter().filter_map(head).map(|&(lane, id)| (id, lane)).min()
+        self.lines.get(key)?.oldest(lanes)
+    }
+
+    /// Puts a line into a gate's queue, or moves it to its present place there, or takes it out.
+    pub fn queue_at(&mut self, key: &DbKey, gate: Option<GateId>) {
+        let Some(line) = self.lines.get_mut(key) else { return };
+        let place = gate.zip(line.oldest(&Lane::ALL).map(|(oldest, _)| oldest));
+        if place == line.queued {
+            return;
+        }
+        if let Some((gate, place)) = std::mem::replace(&mut line.queued, place) {
+            let queue = self.queues.entry(gate).or_default();
+            queue.lines.remove(&place);
+            queue.callers -= line.members.len();
+            if queue.lines.is_empty() {
+                self.queues.remove(&gate);
+            }
+        }
+        if let Some((gate, place)) = place {
+            let queue = self.queues.entry(gate).or_default();
+            queue.lines.insert(place, key.clone());
+            queue.callers += line.members.len();
+        }
+    }
+
+    pub fn is_queued(&self, key: &DbKey) -> bool {
+        self.lines.get(key).is_some_and(|line| line.queued.is_some())
+    }
+
+    /// Each gate that has a queue, with the line at its head.
+    pub fn queue_heads(&self) -> impl Iterator<Item = (GateId, &DbKey)> {
+        self.queues.iter().filter_map(|(gate, queue)| Some((*gate, queue.lines.values().next()?)))
+    }
+
+    /// A gate's queue, as the oldest waiter of a `line` finds it, or as a newcomer does.
+    pub fn queue_view(&self, gate: GateId, line: Option<&DbKey>) -> QueueView {
+        let Some(queue) = self.queues.get(&gate) else { return QueueView::default() };
+        let own = line.and_then(|key| self.lines.get(key));
+        let oldest =
+            own.and_then(|line| line.oldest(&Lane::ALL)).map_or(WaiterId::MAX, |(id, _)| id);
+        QueueView {
+            callers: queue.callers,
+            others_first: queue.lines.range(..oldest).any(|(_, other)| Some(other) != line),
+            joined: own.and_then(|line| line.queued).is_some_and(|(at, _)| at == gate),
+        }
+    }
+
+    /// Notes a token that has been granted for a key, whose load all present waiters can use.
+    pub fn note_grant(&mut self, key: &DbKey, token: Token) {
+        if let Some(line) = self.lines.get_mut(key)
+            && let Some((oldest, _)) = line.oldest(&Lane::READERS)
+        {
+            line.hand_overs.note_grant(token, oldest..=self.last_id);
+        }
+    }
+
+    /// A token has come back with nothing to hand over.
+    pub fn forget_grant(&mut self, key: &DbKey, token: Token) {
+        if let Some(line) = self.lines.get_mut(key) {
+            line.hand_overs.take_grant(token);
+        }
+    }
+
+    /// Keeps a fill's value, or `None` for no row, for the waiters that were parked before its token
+    /// was granted. Returns whether there are any, in which case the line is due.
+    pub fn hand_over(&mut self, key: &DbKey, token: Token, value: Option<&[u8]>) -> bool {
+        let Some(line) = self.lines.get_mut(key) else { return false };
+        let oldest = line.oldest(&Lane::READERS).map_or(WaiterId::MAX, |(id, _)| id);
+        line.hand_overs.offer(token, oldest, value) && self.wake_by(key, 0)
+    }
+
+    /// What has been handed over to a waiter. Asking for each waiter of a line in turn also frees it.
+    pub fn handed_to(&mut self, id: WaiterId) -> Option<HandOver> {
+        let line = self.lines.get_mut(&self.parked.get(&id)?.key)?;
+        let oldest = line.hand_overs.has_value().then(|| line.oldest(&Lane::READERS)).flatten()?;
+        line.hand_overs.value_for(id, oldest.0)
     }
 
     /// Has the line looked at no later than `time`. Returns whether there is such a line.
@@ -168,5 +274,46 @@ mod tests {
         assert_eq!((list.remove(b), list.remove(a), list.remove(a)), (Some('b'), Some('a'), None));
         assert!(list.lines.is_empty());
         assert_eq!(list.next_due(), NEVER);
+    }
+
+    #[test]
+    fn a_gates_queue_counts_callers_and_admits_the_oldest_line_first() {
+        let (mut list, [a, b]) = (WaitList::new(), [b"a", b"b"].map(|name| DbKey::new(0, name)));
+        let ids = [&a, &b, &a].map(|key| list.park(key.clone(), Lane::Fresh, NEVER, ()));
+        list.queue_at(&b, Some(7));
+        let view = |list: &WaitList<()>, key| {
+            let QueueView { callers, others_first, joined } = list.queue_view(7, key);
+            (callers, others_first, joined)
+        };
+        assert_eq!(
+            (view(&list, Some(&a)), view(&list, None)),
+            ((1, false, false), (1, true, false))
+        );
+        list.queue_at(&a, Some(7));
+        assert_eq!(
+            (view(&list, Some(&a)), view(&list, Some(&b))),
+            ((3, false, true), (3, true, true))
+        );
+
+        list.remove(ids[0]);
+        assert_eq!(view(&list, Some(&a)), (2, true, true), "its next waiter came after b's");
+        list.queue_at(&a, Some(7));
+        assert_eq!(list.queue_heads().collect::<Vec<_>>(), [(7, &b)]);
+        ids.into_iter().for_each(|id| _ = list.remove(id));
+        assert!(list.queues.is_empty());
+    }
+
+    #[test]
+    fn a_fill_goes_only_to_those_parked_before_its_token_was_granted() {
+        let (mut list, key) = (WaitList::new(), DbKey::new(0, b"k"));
+        let [token, other] = [(); 2].map(|()| Token::random(&mut rand::rng()));
+        let before = list.park(key.clone(), Lane::Fresh, NEVER, ());
+        list.note_grant(&key, token);
+        let after = list.park(key.clone(), Lane::Fresh, NEVER, ());
+        assert!(!list.hand_over(&key, other, Some(b"made up")));
+        assert!(list.hand_over(&key, token, Some(b"row")));
+        assert!(!list.hand_over(&key, token, Some(b"again")));
+        assert_eq!(list.handed_to(before), Some(HandOver::Value(b"row"[..].into())));
+        assert_eq!(list.handed_to(after), None);
     }
 }

@@ -1,5 +1,8 @@
-//! The order in which waiters are served. There is no I/O here, and time is an argument.
+//! The order in which waiters are served, and what is handed over to them.
+//! There is no I/O here, and time is an argument.
 
+mod hand_over;
 mod list;
 
-pub use list::{Lane, WaitList, WaiterId};
+pub use hand_over::{HandOver, WaiterId};
+pub use list::{Lane, WaitList};

@@ -2,7 +2,7 @@
 
 use cacheguard::bloom::{Chain, Chunk, Filter, Spec, Unlimited};
 use cacheguard::error::Result;
-use cacheguard::gate::{self, Gates, Outcome};
+use cacheguard::gate::{self, Gates, Outcome, QueueView, Request};
 use cacheguard::queue::Queue;
 use cacheguard::syntax::{
     ClaimOptions, Invalidation, ReadKeyword, ReadOptions, Release, WriteKeyword, WriteOptions,
@@ -81,9 +81,10 @@ fn gates_are_refused_or_work() {
             gates.configure(specs);
             for outcome in [Outcome::Failed, Outcome::Succeeded, Outcome::Failed] {
                 now += mutator.pick(&[1, 100, 5000]);
-                match gates.admit(b"a:1", now as u64, now + 300, now) {
-                    Ok(()) => gates.end(now as u64, outcome, now),
-                    Err(wait) => assert!(wait > 0),
+                let Some(gate) = gates.for_key(b"a:1") else { return };
+                match gate.admit(Request::new(now as u64, 300), QueueView::default(), now) {
+                    Ok(()) => gates.give_back(now as u64, outcome, now),
+                    Err(refusal) => assert!(refusal.retry_in > 0),
                 }
             }
         })

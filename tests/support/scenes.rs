@@ -15,6 +15,7 @@ const EVERY_COMMAND: &str = "\
     CACHE.GET @key
     CACHE.MGET @key @other
     CACHE.VALUE @key
+    CACHE.FRESH @key
     CACHE.INSPECT @key
     CACHE.RENEW @key 0
     CACHE.UNLOCK @key 0

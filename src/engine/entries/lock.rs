@@ -1,9 +1,10 @@
 //! Renewing a lock and giving it up, also on behalf of a waiter that died before it got its token.
 
 use super::store::{self, Change, KeyspaceEvent};
-use crate::cache::{DbKey, Token};
+use crate::cache::{DbKey, State, Token};
+use crate::engine::loads::{self, Load};
+use crate::engine::settings;
 use crate::engine::timer::{PAUSE_RETRY, WriteAccess};
-use crate::engine::{loads, settings};
 use crate::error::Result;
 use crate::gate::Outcome;
 use crate::host::{self, Ctx, Global, OwnedStr, Str};
@@ -18,36 +19,43 @@ pub fn renew(ctx: &mut Ctx, name: &Str, token: Option<Token>, ttl: Option<Millis
         let renewed = token.and_then(|token| state.renew(token, lease, now));
         Ok(renewed.map(|state| Change::keeping_value(state, KeyspaceEvent::Renew)))
     })?;
-    if let Some(token) = token.filter(|_| renewed) {
-        loads::renewed(name, token, lease.ttl);
+    if let Some(token) = token {
+        loads::renewed(Load { db: ctx.db(), name, token }, lease.ttl, renewed);
     }
     Ok(renewed)
 }
 
 /// Returns whether the token still held the lock.
 pub fn unlock(ctx: &mut Ctx, name: &Str, token: Option<Token>, how: Release) -> Result<bool> {
-    let (outcome, backoff) = match how {
-        Release::Done => (Outcome::Succeeded, 0),
-        Release::Failed { backoff } => {
-            (Outcome::Failed, backoff.unwrap_or_else(|| settings::BACKOFF.get()))
-        }
-    };
-    loads::given_back(token, outcome);
-    release(ctx, name, token, backoff, host::now())
+    if let Some(token) = token {
+        let failed = matches!(how, Release::Failed { .. });
+        let outcome = if failed { Outcome::Failed } else { Outcome::Succeeded };
+        loads::given_back(Load { db: ctx.db(), name, token }, outcome);
+    }
+    release(ctx, name, token, how, host::now())
 }
 
 fn release(
     ctx: &mut Ctx,
     name: &Str,
     token: Option<Token>,
-    backoff: Millis,
+    how: Release,
     now: Millis,
 ) -> Result<bool> {
+    let late_fill = settings::LATE_FILL.get();
+    let released = |state: State, token| match how {
+        Release::Done => state.unlock(token, 0, late_fill, now),
+        Release::Failed { backoff } => {
+            state.unlock(token, backoff.unwrap_or(settings::BACKOFF.get()), late_fill, now)
+        }
+        Release::Pass { window } => {
+            state.pass(token, window.unwrap_or(settings::PASS.get()), late_fill, now)
+        }
+    };
     store::update(ctx, name, |key| {
         let state = store::state(key, now)?;
-        let unlocked =
-            token.and_then(|token| state.unlock(token, backoff, settings::LATE_FILL.get(), now));
-        Ok(unlocked.map(|state| Change::keeping_value(state, KeyspaceEvent::Unlock)))
+        let released = token.and_then(|token| released(state, token));
+        Ok(released.map(|state| Change::keeping_value(state, KeyspaceEvent::Unlock)))
     })
 }
 
@@ -55,7 +63,8 @@ static UNDELIVERED: Global<Vec<(DbKey, Token)>> = Global::new(Vec::new());
 
 /// Notes a lock whose token reached nobody, so that the next waiter need not sit it out.
 pub fn note_undelivered(key: DbKey, token: Token) {
-    loads::given_back(Some(token), Outcome::Cancelled);
+    let name = OwnedStr::new(&key.name);
+    loads::given_back(Load { db: key.db, name: &name, token }, Outcome::Cancelled);
     UNDELIVERED.with(|locks| locks.push((key, token)));
     host::run_timer_by(0);
 }
@@ -69,7 +78,7 @@ pub fn release_undelivered(ctx: &mut Ctx, access: WriteAccess, now: Millis) -> M
         if access == WriteAccess::Allowed {
             ctx.select(key.db);
             // An error means that the key is of another type by now, and the lock is gone with it.
-            let _ = release(ctx, &OwnedStr::new(&key.name), Some(token), 0, now);
+            let _ = release(ctx, &OwnedStr::new(&key.name), Some(token), Release::Done, now);
         }
     }
     NEVER

@@ -5,7 +5,7 @@ pub mod invalidate;
 pub mod lock;
 pub mod read;
 pub mod store;
+pub mod wait;
 pub mod write;
 
 mod native;
-mod wait;

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::store::{self, KeyspaceEvent};
-use crate::cache::Entry;
+use crate::cache::{Entry, record};
 use crate::engine::effects::APPLY;
 use crate::engine::{loads, repeats, waiters};
 use crate::error::{Error, Result};
@@ -14,29 +14,30 @@ use crate::time::NEVER;
 
 impl Native for Entry {
     const NAME: &'static CStr = c"cache-ent";
-    const VERSION: i32 = Entry::VERSION;
+    const VERSION: i32 = 2;
     const AUX: Option<AuxData> = Some(repeats::IN_RDB);
 
     fn load(from: &mut Loader, _version: i32) -> Result<Box<Packed<Self>>> {
         let (record, value) = (from.bytes()?, from.bytes()?);
-        let entry = Self::decode(record.bytes()).ok_or_else(|| Error::damaged("entry"))?;
+        let entry =
+            Self::from(&record::decode(record.bytes()).ok_or_else(|| Error::damaged("entry"))?);
         store::check_size(value.bytes())?;
         Ok(Packed::with_tail(entry, value.bytes()))
     }
 
     fn save(this: &Packed<Self>, to: &mut Saver) {
-        to.bytes(&this.encode());
+        to.bytes(&record::encode(&this.state()));
         to.bytes(this.tail());
     }
 
     fn rewrite(this: &Packed<Self>, key: &Str, aof: &mut Aof) {
-        let record = this.encode();
+        let record = record::encode(&this.state());
         let value = Some(Word::Bytes(this.tail()));
         aof.emit(APPLY, &store::effect(key, KeyspaceEvent::Set, &record, NEVER, value));
     }
 
     fn digest(this: &Packed<Self>, digest: &mut Digest) {
-        digest.bytes(&this.encode());
+        digest.bytes(&record::encode(&this.state()));
         digest.bytes(this.tail());
     }
 

@@ -6,13 +6,15 @@ use std::rc::Rc;
 use super::store::{self, Change, KeyspaceEvent};
 use crate::cache::{Answer, Reading, Status, Token};
 use crate::engine::filters::guard::Guard;
+use crate::engine::loads::{self, Load};
 use crate::engine::timer::PAUSE_RETRY;
 use crate::engine::waiters::{self, Visit};
-use crate::engine::{loads, memory, settings};
+use crate::engine::{memory, settings};
 use crate::error::{Error, Result};
+use crate::gate::{GateId, Refusal, Request};
 use crate::host::{self, Ctx, Key, Str};
 use crate::syntax::ReadOptions;
-use crate::time::Millis;
+use crate::time::{Millis, NEVER};
 
 #[derive(Clone, Copy)]
 pub enum Caller<'a> {
@@ -37,12 +39,25 @@ pub enum Lookup<'k> {
 
 #[inline(always)]
 pub fn look<'k>(key: &'k Key, options: &ReadOptions, caller: Caller) -> Result<Lookup<'k>> {
-    if !options.with_ttl
-        && options.early == 0
-        && let Some(value) = store::fresh_value(key)
-    {
-        return Ok(Lookup::Answered(Status::Hit.answer(0), Some(value)));
+    match hit(key, options) {
+        Some((answer, value)) => Ok(Lookup::Answered(answer, Some(value))),
+        None => look_closer(key, options, caller),
     }
+}
+
+/// The fast path: a fresh value that is not yet due for an early refresh.
+#[inline(always)]
+fn hit<'k>(key: &'k Key, options: &ReadOptions) -> Option<(Answer, &'k [u8])> {
+    if !options.with_ttl && options.early == 0 {
+        return store::fresh_value(key).map(|value| (Status::Hit.answer(0), value));
+    }
+    let (value, left) = store::fresh_value_and_time(key)?;
+    (left >= options.early)
+        .then_some((Status::Hit.answer(if left == NEVER { -1 } else { left }), value))
+}
+
+#[inline(never)]
+fn look_closer<'k>(key: &'k Key, options: &ReadOptions, caller: Caller) -> Result<Lookup<'k>> {
     let now = caller.now();
     Ok(match store::state(key, now)?.read(options.logical, options.early, now) {
         reading @ Reading::Settled(answer) if reading.serves() => {
@@ -54,21 +69,55 @@ pub fn look<'k>(key: &'k Key, options: &ReadOptions, caller: Caller) -> Result<L
 
 /// What a reader that takes no lock gets.
 #[inline(always)]
-pub fn peek<'k>(key: &'k Key, with_ttl: bool) -> Result<(Answer, Option<&'k [u8]>)> {
-    if !with_ttl && let Some(value) = store::fresh_value(key) {
-        return Ok((Status::Hit.answer(0), Some(value)));
+pub fn peek<'k>(key: &'k Key, options: &ReadOptions) -> Result<(Answer, Option<&'k [u8]>)> {
+    if let Some((answer, value)) = hit(key, options) {
+        return Ok((answer, Some(value)));
     }
     let now = host::now();
     let answer = store::state(key, now)?.peek(now).unwrap_or(Status::Miss.answer(0));
     Ok((answer, value_of(key, answer)))
 }
 
+/// The value, if it stays fresh for longer than `margin`.
+#[inline(always)]
+pub fn fresh<'k>(key: &'k Key, margin: Millis) -> Result<Option<&'k [u8]>> {
+    let value = match margin {
+        0 => store::fresh_value(key),
+        _ => store::fresh_value_and_time(key)
+            .and_then(|(value, left)| (left > margin).then_some(value)),
+    };
+    if value.is_none() {
+        store::entry(key)?;
+    }
+    Ok(value)
+}
+
 fn value_of<'k>(key: &'k Key, answer: Answer) -> Option<&'k [u8]> {
     if answer.status.has_value() { store::value(key) } else { None }
 }
 
-/// Goes on from [`Lookup::WantsLoad`]: asks the guard, and takes the lock if it can be had. The
-/// value is a copy, as the key has to be closed before its change is published.
+pub struct Outcome {
+    pub answer: Answer,
+    /// A copy, as the key has to be closed before its lock is published.
+    pub value: Option<Rc<[u8]>>,
+    /// With `busy`: the gate at which to queue, if it is no lock that is in the way.
+    pub queue_at: Option<GateId>,
+}
+
+impl From<Answer> for Outcome {
+    fn from(answer: Answer) -> Self {
+        Self { answer, value: None, queue_at: None }
+    }
+}
+
+impl From<Refusal> for Outcome {
+    fn from(Refusal { retry_in, queue }: Refusal) -> Self {
+        let status = if queue.is_some() { Status::Busy } else { Status::Shed };
+        Self { queue_at: queue, ..status.answer(retry_in).into() }
+    }
+}
+
+/// Goes on from [`Lookup::WantsLoad`]: asks the guard, and takes the lock if it can be had.
 pub fn lock(
     ctx: &mut Ctx,
     name: &Str,
@@ -76,30 +125,43 @@ pub fn lock(
     seen: Reading,
     guard: Option<Guard>,
     caller: Caller,
-) -> Result<(Answer, Option<Rc<[u8]>>)> {
+) -> Result<Outcome> {
     match (seen, guard) {
         (_, Some(guard)) if !seen.serves() && guard.rejects(ctx)? => {
-            return Ok((Status::Absent.answer(0), None));
+            return Ok(Status::Absent.answer(0).into());
         }
-        (Reading::Settled(answer), None) => return Ok((answer, None)),
+        (Reading::Settled(answer), None) => return Ok(answer.into()),
         _ => {}
     }
-    let obstacle = obstacle(ctx, name, caller);
+    let (db, obstacle) = (ctx.db(), obstacle(ctx, name, caller));
     // Another module's code may have run since the first look, so the key is read again.
     let (key, now) = (ctx.write(name), caller.now());
     let state = store::state(&key, now)?;
-    let with_value = |answer| (answer, value_of(&key, answer).map(Rc::from));
+    let with_value =
+        |answer| Outcome { value: value_of(&key, answer).map(Rc::from), ..answer.into() };
     let served = match state.read(options.logical, options.early, now) {
         Reading::Settled(answer) => return Ok(with_value(answer)),
         Reading::Lockable { served } => served,
     };
     store::check_size(store::value(&key).unwrap_or_default())?;
     let lease = settings::lease(options.lock_ttl);
-    let (locked, token) = state.lock(Token::random(&mut rand::rng()), lease, now);
-    let ask_gate = || loads::grant(name, state.round, token, lease.ttl).err();
-    let refusal = obstacle.or_else(|| ask_gate().map(|wait| Ok(Status::Shed.answer(wait))));
+    let refresh = served.is_some();
+    let (locked, token) = state.lock(Token::random(&mut rand::rng()), refresh, lease, now);
+    let ask_gate = || {
+        loads::take_over(state.round, now);
+        let request = Request {
+            batch: options.batch,
+            refresh,
+            ..Request::new(token.holder.get(), lease.ttl)
+        };
+        loads::grant(Load { db, name, token }, request, matches!(caller, Caller::Waiter(_))).err()
+    };
+    let refusal = match obstacle {
+        Some(obstacle) => Some(obstacle.map(Outcome::from)),
+        None => ask_gate().map(|refusal| Ok(refusal.into())),
+    };
     if let Some(refusal) = refusal {
-        return served.map_or(refusal, Ok).map(with_value);
+        return served.map_or(refusal, |answer| Ok(with_value(answer)));
     }
     let answer = served.unwrap_or(Status::Miss.answer(lease.ttl));
     let granted = with_value(Answer { token: Some(token), ..answer });
@@ -121,7 +183,7 @@ fn obstacle(ctx: &mut Ctx, name: &Str, caller: Caller) -> Option<Result<Answer>>
             Ok(true) => {}
         },
         // The lock has only just come free, and is about to go to the oldest waiter.
-        Caller::Client if waiters::has_readers(ctx.db(), name) => {
+        Caller::Client if waiters::is_lock_owed(ctx.db(), name) => {
             return Some(Ok(Status::Busy.answer(1)));
         }
         Caller::Client => {}

@@ -3,7 +3,7 @@
 //! What is replicated is the result, with absolute times: `DEL`, `SET ... PXAT`, or
 //!
 //! ```text
-//! CACHE.APPLY key entry.1 event record expiry [value]
+//! CACHE.APPLY key entry.N event record expiry [value]
 //! ```
 //!
 //! Without `value` the key keeps the one that it has, so locking never sends a value again.
@@ -12,7 +12,7 @@ use std::ffi::CStr;
 
 use smallvec::SmallVec;
 
-use crate::cache::{Content, Entry, Form, State};
+use crate::cache::{Content, Entry, Form, State, record};
 use crate::engine::effects::APPLY;
 use crate::engine::{loads, waiters};
 use crate::error::{Error, Result};
@@ -23,7 +23,9 @@ use crate::host::{
 use crate::time::{Millis, NEVER};
 use crate::words::Record;
 
-pub const EFFECT: &[u8] = b"entry.1";
+/// The effect for each version of the record, so that older replicas can follow older features.
+pub const EFFECT_1: &[u8] = b"entry.1";
+pub const EFFECT_2: &[u8] = b"entry.2";
 
 impl Registered for Entry {
     #[inline]
@@ -65,6 +67,19 @@ pub fn fresh_value<'k>(key: &'k Key) -> Option<&'k [u8]> {
     key.string().or_else(|| {
         key.native::<Entry>().filter(|entry| entry.is_fresh(host::now())).map(Packed::tail)
     })
+}
+
+/// A fresh value, and for how long it stays so, or `NEVER`.
+#[inline(always)]
+pub fn fresh_value_and_time<'k>(key: &'k Key) -> Option<(&'k [u8], Millis)> {
+    let (value, fresh_until) = match key.string() {
+        Some(value) => (value, NEVER),
+        None => key.native::<Entry>().map(|entry| (entry.tail(), entry.fresh_until()))?,
+    };
+    match fresh_until.min(key.expiry()) {
+        NEVER => Some((value, NEVER)),
+        until => Some((value, until - host::now())).filter(|(_, left)| *left > 0),
+    }
 }
 
 /// The value, fresh or not.
@@ -150,10 +165,8 @@ pub fn put<'v>(mut key: KeyMut, Change { state, value, event }: Change<'v>) -> R
             Stored::KeptString { value, expiry }
         }
         (Form::Entry, _) => {
-            let entry = Entry::from(&state);
-            let record = entry.encode();
-            put_entry(&mut key, entry, value, expiry)?;
-            Stored::Entry { record, value, expiry, event }
+            put_entry(&mut key, Entry::from(&state), value, expiry)?;
+            Stored::Entry { record: record::encode(&state), value, expiry, event }
         }
     })
 }
@@ -223,7 +236,8 @@ pub fn effect<'a>(
     value: Option<Word<'a>>,
 ) -> SmallVec<[Word<'a>; 6]> {
     let event = Word::Bytes(EVENTS[event as usize].to_bytes());
-    [Word::Str(name), Word::Bytes(EFFECT), event, Word::Bytes(record), Word::Int(expiry)]
+    let kind = if record::version(record) == 1 { EFFECT_1 } else { EFFECT_2 };
+    [Word::Str(name), Word::Bytes(kind), event, Word::Bytes(record), Word::Int(expiry)]
         .into_iter()
         .chain(value)
         .collect()
@@ -235,7 +249,7 @@ pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
     let event =
         EVENTS.iter().find(|known| known.to_bytes() == event.bytes()).ok_or_else(damaged)?;
-    let entry = Entry::decode(record.bytes()).ok_or_else(damaged)?;
+    let entry = Entry::from(&record::decode(record.bytes()).ok_or_else(damaged)?);
     let expiry = expiry.integer().filter(|&expiry| expiry > 0).ok_or_else(damaged)?;
     put_entry(&mut ctx.write(name), entry, value.first().copied(), expiry)?;
     ctx.changed(name, EventClass::Module, event);

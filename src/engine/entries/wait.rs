@@ -1,16 +1,27 @@
 //! A reader that waits: each time that its key may have changed, it reads again.
 
 use super::lock::note_undelivered;
-use super::read::{self, Caller, Lookup};
-use crate::cache::{Answer, DbKey, Status};
+use super::read::{self, Caller, Lookup, Outcome};
+use crate::cache::{Answer, DbKey, Reading, Status};
 use crate::engine::stats;
-use crate::engine::waiters::{Attempt, Job, Visit};
+use crate::engine::waiters::{self, Attempt, Job, Visit};
 use crate::error::Result;
 use crate::failpoint;
-use crate::host::{Ctx, Str, Undo, Value};
+use crate::host::{Call, Ctx, Str, Undo, Value};
 use crate::syntax::ReadOptions;
-use crate::time::MINUTE;
-use crate::wait::Lane;
+use crate::time::{MINUTE, NEVER};
+use crate::wait::{HandOver, Lane};
+
+/// Parks a client that is to be told `busy`, if it has asked to wait and can. Returns whether it has.
+pub fn park(call: &mut Call, name: &Str, options: &ReadOptions, outcome: &Outcome) -> bool {
+    let retry_in = if outcome.queue_at.is_some() { NEVER } else { outcome.answer.ttl };
+    let parked = outcome.answer.status == Status::Busy
+        && waiters::park(call, name, *options, options.wait, retry_in);
+    if let Some(gate) = outcome.queue_at.filter(|_| parked) {
+        waiters::queue_at(call.db(), name, gate);
+    }
+    parked
+}
 
 impl Job for ReadOptions {
     fn lane(&self) -> Lane {
@@ -22,17 +33,34 @@ impl Job for ReadOptions {
             failpoint::panic_at("waiter");
         }
         let (key, caller) = (ctx.read(name), Caller::Waiter(visit));
-        let seen = match read::look(&key, self, caller)? {
-            Lookup::Answered(answer, value) => {
-                let value = value.map_or(Value::Nil, |value| visit.share(value));
-                return Ok(Attempt::Done { reply: reply(answer, value, self), undo: None });
-            }
+        let lookup = read::look(&key, self, caller)?;
+        let reading = match lookup {
+            Lookup::Answered(answer, _) => Reading::Settled(answer),
             Lookup::WantsLoad(seen) => seen,
         };
+        if let Some(handed) = visit.handed.clone().filter(|_| !reading.serves_fresh()) {
+            stats::HANDED_OVER.add(1);
+            let (status, value) = match handed {
+                HandOver::Value(value) => (Status::Hit, Value::Bytes(value)),
+                HandOver::NoRow => (Status::Absent, Value::Nil),
+            };
+            return Ok(Attempt::Done { reply: reply(status.answer(0), value, self), undo: None });
+        }
+        if let Lookup::Answered(answer, value) = lookup {
+            let value = value.map_or(Value::Nil, |value| visit.share(value));
+            return Ok(Attempt::Done { reply: reply(answer, value, self), undo: None });
+        }
         drop(key);
-        let (answer, value) = read::lock(ctx, name, self, seen, None, caller)?;
+        let Outcome { answer, value, queue_at } =
+            read::lock(ctx, name, self, reading, None, caller)?;
         if answer.status == Status::Busy && !visit.last {
-            return Ok(Attempt::WaitUntil(visit.now + answer.ttl));
+            visit.queue_at.set(queue_at);
+            // A gate's queue is woken from its head.
+            return Ok(Attempt::WaitUntil(if queue_at.is_some() {
+                NEVER
+            } else {
+                visit.now + answer.ttl
+            }));
         }
         let undo = answer.token.map(|token| {
             let key = DbKey::new(ctx.db(), name.bytes());

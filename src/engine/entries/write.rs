@@ -2,7 +2,8 @@
 
 use super::store::{self, Change, KeyspaceEvent};
 use crate::cache::{Content, Fill, Jitter};
-use crate::engine::{loads, settings, stats};
+use crate::engine::loads::{self, Load};
+use crate::engine::{settings, stats};
 use crate::error::Result;
 use crate::host::{self, Ctx, Key, Kind, Str};
 use crate::syntax::{Condition, WriteOptions};
@@ -27,10 +28,10 @@ pub fn write(
     let (now, ttl) = (host::now(), draw_ttl(options.ttl, options.jitter));
     let content = content(now + ttl);
     store::check_size(value.map_or(&[], Str::bytes))?;
-    let key = ctx.write(name);
+    let (db, key) = (ctx.db(), ctx.write(name));
     let fill = judge(&key, options.condition, content, now)?;
     if let Condition::Fill(token) = options.condition {
-        loads::filled(token, fill);
+        loads::filled(token.map(|token| Load { db, name, token }), fill, value);
     }
     let (content, ttl) = match fill {
         Fill::Refused => return Ok(None),

@@ -1,14 +1,15 @@
 //! What a waiter came for, and the checks that the server makes for a command but not for a timer.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use crate::engine::stats;
 use crate::engine::timer::WriteAccess;
 use crate::error::{Error, Result};
+use crate::gate::GateId;
 use crate::host::{self, Ctx, OwnedStr, Permission, Str, Undo, Value};
 use crate::time::Millis;
-use crate::wait::Lane;
+use crate::wait::{HandOver, Lane};
 
 pub trait Job {
     fn lane(&self) -> Lane;
@@ -30,6 +31,10 @@ pub struct Visit {
     pub now: Millis,
     /// The waiter's time is up.
     pub last: bool,
+    /// A fill that the waiter may have, whatever its key holds.
+    pub handed: Option<HandOver>,
+    /// Set by a job that a gate has told to queue.
+    pub queue_at: Cell<Option<GateId>>,
     access: WriteAccess,
     slot_moved: bool,
     value: OnceCell<Rc<[u8]>>,
@@ -37,7 +42,8 @@ pub struct Visit {
 
 impl Visit {
     pub(super) fn new(access: WriteAccess, slot_moved: bool, now: Millis) -> Self {
-        Self { now, last: false, access, slot_moved, value: OnceCell::new() }
+        let (queue_at, value) = Default::default();
+        Self { now, last: false, handed: None, queue_at, access, slot_moved, value }
     }
 
     /// A last attempt never writes: its waiter need not be the oldest.
@@ -89,9 +95,15 @@ impl Request {
     }
 
     /// The reply at the timeout.
-    pub fn time_out(&self, ctx: &mut Ctx, access: WriteAccess, now: Millis) -> Value {
+    pub fn time_out(
+        &self,
+        ctx: &mut Ctx,
+        access: WriteAccess,
+        handed: Option<HandOver>,
+        now: Millis,
+    ) -> Value {
         stats::WAIT_TIMEOUTS.add(1);
-        match self.attempt(ctx, &Visit { last: true, ..Visit::new(access, false, now) }) {
+        match self.attempt(ctx, &Visit { last: true, handed, ..Visit::new(access, false, now) }) {
             Attempt::Done { reply, .. } => reply,
             Attempt::WaitUntil(_) => unreachable!("checked in the attempt"),
         }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::job::{Job, Request};
-use crate::cache::DbKey;
+use crate::cache::{DbKey, Token};
 use crate::engine::timer::WriteAccess;
 use crate::engine::{settings, stats};
+use crate::gate::{GateId, QueueView};
 use crate::host::{
     self, Blocked, BlockedClients, BlockedId, Call, Ctx, Global, OwnedStr, Str, Value,
 };
@@ -43,20 +44,19 @@ impl Waiters {
         self.bytes -= waiter.bytes;
         Some(waiter)
     }
-
-    fn remove_client(&mut self, client: BlockedId) -> Option<Waiter> {
-        self.remove(*self.ids.get(&client)?)
-    }
 }
 
 impl BlockedClients for Waiters {
     fn left(client: BlockedId) {
-        WAITERS.with(|waiters| waiters.remove_client(client));
+        WAITERS.with(|waiters| waiters.remove(*waiters.ids.get(&client)?));
     }
 
     fn interrupted(ctx: &mut Ctx, client: BlockedId) -> Option<Value> {
-        let waiter = WAITERS.with(|waiters| waiters.remove_client(client))?;
-        Some(waiter.request.time_out(ctx, WriteAccess::Paused, host::now()))
+        let (handed, waiter) = WAITERS.with(|waiters| {
+            let id = *waiters.ids.get(&client)?;
+            Some((waiters.list.handed_to(id), waiters.remove(id)?))
+        })?;
+        Some(waiter.request.time_out(ctx, WriteAccess::Paused, handed, host::now()))
     }
 }
 
@@ -127,8 +127,44 @@ pub fn wake_all() {
     }));
 }
 
-pub fn has_readers(db: i32, name: &Str) -> bool {
-    with_line(db, name, |list, key| list.oldest(key, &[Lane::Fresh, Lane::Logical]).is_some())
+/// Whether a free lock of this key is about to go to a waiter, as no gate holds its line back.
+pub fn is_lock_owed(db: i32, name: &Str) -> bool {
+    with_line(db, name, |list, key| {
+        list.oldest(key, &Lane::READERS).is_some() && !list.is_queued(key)
+    })
+}
+
+/// Puts a key's line into a gate's queue.
+pub fn queue_at(db: i32, name: &Str, gate: GateId) {
+    with_line(db, name, |list, key| list.queue_at(key, Some(gate)));
+    host::run_timer_by(0);
+}
+
+/// A gate's queue, as the oldest waiter of a key finds it, or as a newcomer does.
+pub fn queue_view(gate: GateId, line: Option<(i32, &Str)>) -> QueueView {
+    let line = line.map(|(db, name)| DbKey::new(db, name.bytes()));
+    WAITERS.with(|waiters| waiters.list.queue_view(gate, line.as_ref()))
+}
+
+/// Notes that a gate may have room.
+pub fn wake_queues() {
+    if WAITERS.with(|waiters| waiters.list.queue_heads().next().is_some()) {
+        host::run_timer_by(0);
+    }
+}
+
+pub fn note_grant(db: i32, name: &Str, token: Token) {
+    with_line(db, name, |list, key| list.note_grant(key, token));
+}
+
+pub fn forget_grant(db: i32, name: &Str, token: Token) {
+    with_line(db, name, |list, key| list.forget_grant(key, token));
+}
+
+pub fn hand_over(db: i32, name: &Str, token: Token, value: Option<&Str>) {
+    if with_line(db, name, |list, key| list.hand_over(key, token, value.map(Str::bytes))) {
+        host::run_timer_by(0);
+    }
 }
 
 pub fn count(db: i32, name: &Str) -> usize {

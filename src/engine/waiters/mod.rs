@@ -6,5 +6,8 @@ mod lines;
 mod serve;
 
 pub use job::{Attempt, Job, Visit};
-pub use lines::{count, has_readers, memory, park, total, wake, wake_all};
+pub use lines::{
+    count, forget_grant, hand_over, is_lock_owed, memory, note_grant, park, queue_at, queue_view,
+    total, wake, wake_all, wake_queues,
+};
 pub use serve::serve;

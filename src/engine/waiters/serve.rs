@@ -3,9 +3,10 @@
 use super::job::{Attempt, Visit};
 use super::lines::{WAITERS, Waiter, next_visit};
 use crate::cache::DbKey;
-use crate::engine::timer::{TimeSlice, WriteAccess};
+use crate::engine::gates;
+use crate::engine::timer::{PAUSE_RETRY, TimeSlice, WriteAccess};
 use crate::host::{Ctx, Undo, Value, Word};
-use crate::time::Millis;
+use crate::time::{Millis, NEVER};
 use crate::wait::{Lane, WaitList, WaiterId};
 
 /// The most waiters to answer in one run. The server writes their replies after it, outside the
@@ -24,10 +25,25 @@ pub fn serve(ctx: &mut Ctx, access: WriteAccess, now: Millis) -> Millis {
         } else if let Some(key) = with_list(|list| list.take_due_line(now)) {
             run.visit(ctx, &key);
         } else {
-            break;
+            match next_in_queue(access, now) {
+                Some((turn, key)) if turn <= now => run.visit(ctx, &key),
+                later => {
+                    return with_list(|list| list.next_due())
+                        .min(later.map_or(NEVER, |(turn, _)| turn));
+                }
+            }
         }
     }
-    with_list(|list| list.next_due())
+    now
+}
+
+/// The line that a gate will have an answer for first, and when.
+fn next_in_queue(access: WriteAccess, now: Millis) -> Option<(Millis, DbKey)> {
+    let earliest = if access == WriteAccess::Paused { now + PAUSE_RETRY } else { now };
+    with_list(|list| {
+        let turns = list.queue_heads().map(|(gate, key)| (gates::next_turn(gate, now), key));
+        turns.min_by_key(|(turn, _)| *turn).map(|(turn, key)| (turn.max(earliest), key.clone()))
+    })
 }
 
 fn with_list<T>(body: impl FnOnce(&mut WaitList<Waiter>) -> T) -> T {
@@ -56,11 +72,12 @@ impl Run {
     fn visit(&mut self, ctx: &mut Ctx, key: &DbKey) {
         ctx.select(key.db);
         let slot_moved = self.access == WriteAccess::Allowed && slot_moved(ctx, key);
-        let visit = Visit::new(self.access, slot_moved, self.now);
+        let mut visit = Visit::new(self.access, slot_moved, self.now);
         let mut lanes = Lane::ALL.to_vec();
         while let Some((id, lane)) = with_list(|list| list.oldest(key, &lanes)) {
             self.budget = self.budget.saturating_sub(1);
             let request = with_list(|list| list.get(id).map(|(_, waiter)| waiter.request.clone()));
+            visit.handed = with_list(|list| list.handed_to(id));
             match request.expect("a member of the line").attempt(ctx, &visit) {
                 Attempt::Done { reply, undo } => self.answer(id, reply, undo),
                 Attempt::WaitUntil(until) => {
@@ -74,6 +91,10 @@ impl Run {
                 return;
             }
         }
+        // During a pause no gate is asked, and the line keeps its place.
+        if self.access == WriteAccess::Allowed {
+            with_list(|list| list.queue_at(key, visit.queue_at.get()));
+        }
     }
 
     /// The line is visited first, so that a waiter is not timed out beside a free lock.
@@ -84,7 +105,8 @@ impl Run {
         let Some((key, request)) = with_list(find) else { return };
         self.visit(ctx, &key);
         if with_list(find).is_some() {
-            let reply = request.time_out(ctx, self.access, self.now);
+            let handed = with_list(|list| list.handed_to(id));
+            let reply = request.time_out(ctx, self.access, handed, self.now);
             self.answer(id, reply, None);
         }
     }

@@ -1,0 +1,170 @@
+//! A gate's loads in flight. A load is one query: one token, or all the tokens of a batch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::breaker::{Epoch, Outcome};
+use crate::cache::BatchId;
+use crate::time::Millis;
+
+/// The most locks in one load. The next with the same id begins another.
+pub const LARGEST_BATCH: usize = 1000;
+
+/// Names one lock: the holder's half of its token. A load goes by the id of its first.
+pub type LockId = u64;
+
+pub(super) struct Load {
+    pub ends_at: Millis,
+    pub epoch: Epoch,
+    /// Its outcome has been counted already.
+    pub judged: bool,
+    /// A gate on trial would have refused it, so it takes no slot and has no say in the breaker.
+    pub unwanted: bool,
+    /// The gate's `timeout` keeps it in flight after its lock has run out.
+    pub outlives_lock: bool,
+    batch: Option<Box<Batch>>,
+}
+
+struct Batch {
+    id: BatchId,
+    /// The tokens that have not come back.
+    out: BTreeSet<LockId>,
+    joined: usize,
+    /// The best that a token has reported.
+    outcome: Outcome,
+}
+
+impl Load {
+    pub fn new(ends_at: Millis, epoch: Epoch) -> Self {
+        Self { ends_at, epoch, judged: false, unwanted: false, outlives_lock: false, batch: None }
+    }
+
+    /// The epoch in which the breaker should hear of it, if at all.
+    pub fn vote(&self) -> Option<Epoch> {
+        (!self.judged && !self.unwanted).then_some(self.epoch)
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.batch.as_ref().map_or(1, |batch| batch.out.len())
+    }
+}
+
+/// What a load has come to, told once for each.
+pub(super) struct Verdict {
+    pub outcome: Outcome,
+    pub vote: Option<Epoch>,
+}
+
+#[derive(Default)]
+pub(super) struct Loads {
+    loads: BTreeMap<LockId, Load>,
+    endings: BTreeSet<(Millis, LockId)>,
+    batches: BTreeMap<BatchId, LockId>,
+    /// The load of each token that is out for a batch.
+    riders: BTreeMap<LockId, LockId>,
+    unwanted: usize,
+}
+
+impl Loads {
+    pub fn len(&self) -> usize {
+        self.loads.len()
+    }
+
+    pub fn wanted(&self) -> usize {
+        self.loads.len() - self.unwanted
+    }
+
+    /// As measured, with trees at their usual fill.
+    pub fn memory(&self) -> usize {
+        112 * self.loads.len() + 192 * self.batches.len() + 48 * self.riders.len()
+    }
+
+    /// By the time at which each will count as silent.
+    pub fn by_end(&self) -> impl Iterator<Item = (LockId, &Load)> {
+        self.endings.iter().map(|(_, id)| (*id, &self.loads[id]))
+    }
+
+    pub fn next_end(&self) -> Option<Millis> {
+        self.endings.first().map(|(ends_at, _)| *ends_at)
+    }
+
+    /// The load that a token is out for.
+    pub fn of(&self, lock: LockId) -> Option<(LockId, &Load)> {
+        match self.riders.get(&lock) {
+            Some(id) => Some((*id, &self.loads[id])),
+            None => {
+                self.loads.get(&lock).filter(|load| load.batch.is_none()).map(|load| (lock, load))
+            }
+        }
+    }
+
+    pub fn begin(&mut self, lock: LockId, mut load: Load, batch: Option<BatchId>) {
+        if let Some(id) = batch {
+            let out = BTreeSet::from([lock]);
+            load.batch = Some(Box::new(Batch { id, out, joined: 1, outcome: Outcome::Cancelled }));
+            self.batches.insert(id, lock);
+            self.riders.insert(lock, lock);
+        }
+        self.unwanted += usize::from(load.unwanted);
+        self.endings.insert((load.ends_at, lock));
+        self.loads.insert(lock, load);
+    }
+
+    /// Adds a lock to its batch's load, if that is in flight and has room.
+    pub fn join(&mut self, lock: LockId, batch: BatchId) -> Option<&Load> {
+        let id = *self.batches.get(&batch)?;
+        let load = self.loads.get_mut(&id)?;
+        let batch = load.batch.as_mut().filter(|batch| batch.joined < LARGEST_BATCH)?;
+        batch.joined += 1;
+        batch.out.insert(lock);
+        self.riders.insert(lock, id);
+        Some(load)
+    }
+
+    /// Moves the end of a token's load. One token never cuts a batch short.
+    pub fn extend(&mut self, lock: LockId, ends_at: Millis, outlives_lock: bool) -> Option<&Load> {
+        let (id, _) = self.of(lock)?;
+        let load = self.loads.get_mut(&id)?;
+        if load.tokens() == 1 || ends_at > load.ends_at {
+            self.endings.remove(&(load.ends_at, id));
+            self.endings.insert((ends_at, id));
+            (load.ends_at, load.outlives_lock) = (ends_at, outlives_lock);
+        }
+        Some(load)
+    }
+
+    /// Takes a token back. A batch fails with its first failure, and succeeds with its last token.
+    pub fn give_back(&mut self, lock: LockId, outcome: Outcome) -> Option<Verdict> {
+        let (id, _) = self.of(lock)?;
+        let load = self.loads.get_mut(&id)?;
+        let Some(batch) = &mut load.batch else { return self.end(id, outcome) };
+        batch.out.remove(&lock);
+        self.riders.remove(&lock);
+        if outcome != Outcome::Cancelled {
+            batch.outcome = outcome;
+        }
+        if batch.out.is_empty() {
+            let outcome = batch.outcome;
+            return self.end(id, outcome);
+        }
+        (outcome == Outcome::Failed).then(|| judge(load, outcome)).flatten()
+    }
+
+    /// Ends a load, whatever tokens are still out.
+    pub fn end(&mut self, id: LockId, outcome: Outcome) -> Option<Verdict> {
+        let mut load = self.loads.remove(&id)?;
+        self.endings.remove(&(load.ends_at, id));
+        self.unwanted -= usize::from(load.unwanted);
+        if let Some(batch) = &load.batch {
+            batch.out.iter().for_each(|lock| _ = self.riders.remove(lock));
+            if self.batches.get(&batch.id) == Some(&id) {
+                self.batches.remove(&batch.id);
+            }
+        }
+        judge(&mut load, outcome)
+    }
+}
+
+fn judge(load: &mut Load, outcome: Outcome) -> Option<Verdict> {
+    let vote = load.vote();
+    (!std::mem::replace(&mut load.judged, true)).then_some(Verdict { outcome, vote })
+}
