@@ -9,6 +9,7 @@ pub mod error;
 pub mod gate;
 pub mod queue;
 pub mod syntax;
+pub mod tag;
 pub mod time;
 pub mod wait;
 
@@ -18,7 +19,7 @@ mod failpoint;
 mod host;
 mod words;
 
-use engine::{background, gates, info, queues, settings};
+use engine::{background, gates, info, queues, settings, tags};
 
 host::entry_point!(load);
 
@@ -35,6 +36,7 @@ fn load(setup: &mut host::Setup) -> error::Result {
     setup.timer(background::on_timer);
     settings::PLAIN_GET.apply(setup.ctx());
     gates::SETTING.apply();
+    setup.cluster_messages(tags::cluster::on_message);
     setup.listen(background::on_event);
     Ok(())
 }

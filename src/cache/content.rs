@@ -46,6 +46,14 @@ impl Content {
         }
     }
 
+    /// A null marker is fresh for as long as it lasts.
+    pub fn is_fresh(self, now: Millis) -> bool {
+        match self {
+            Self::Value { fresh_until, .. } => fresh_until > now,
+            _ => self.gone_at() > now,
+        }
+    }
+
     /// The same content, gone by `deadline` at the latest.
     pub fn gone_by(self, deadline: Millis) -> Self {
         match self {

@@ -1,10 +1,12 @@
-//! A [`State`] at rest in memory.
+//! A [`State`] at rest in memory, with its tags.
 
 use std::num::NonZeroU64;
 
 use super::content::Content;
+use super::floor::Floor;
 use super::round::Round;
 use super::state::State;
+use crate::tag::TagSet;
 use crate::time::Millis;
 
 /// 24 bytes, because most entries are a value with two deadlines and nothing else.
@@ -12,61 +14,131 @@ use crate::time::Millis;
 pub struct Entry {
     fresh_until: Millis,
     gone_at: Millis,
-    pub loading: Option<Box<Loading>>,
+    extra: Option<Box<Extra>>,
 }
+
+/// Few entries need both halves, and neither makes an entry pay for the other.
+#[derive(Clone, Debug)]
+enum Extra {
+    Loading(Loading),
+    Marks(Marks),
+    Both(Box<(Loading, Marks)>),
+}
+
+const _: () = assert!(size_of::<Entry>() <= 24 && size_of::<Extra>() <= 56);
 
 /// A round and a backoff, with zeroes for what is missing.
 #[derive(Clone, Debug)]
-pub struct Loading {
+struct Loading {
     id: u64,
     holder: Option<NonZeroU64>,
     lock_until: Millis,
     closes_at: Millis,
     outdated_until: Millis,
-    pass_until: Millis,
     backoff_until: Millis,
 }
 
+#[derive(Clone, Debug)]
+struct Marks {
+    tags: TagSet,
+    floor: [i64; 2],
+    pass_until: Millis,
+}
+
+/// Moves allocations, for active defragmentation.
+pub trait Relocate {
+    fn one<T>(&mut self, boxed: &mut Box<T>);
+    fn slice<T>(&mut self, boxed: &mut Box<[T]>);
+}
+
 impl From<&State> for Entry {
-    fn from(&State { content, round, backoff_until }: &State) -> Self {
-        let [fresh_until, gone_at] = content.to_times();
-        let loading = (round.is_some() || backoff_until != 0).then(|| {
-            let Round { id, holder, lock_until, closes_at, outdated_until, pass_until } =
-                round.unwrap_or(Round::open(0));
-            let outdated_until = outdated_until.unwrap_or(0);
-            Box::new(Loading {
-                id,
-                holder,
-                lock_until,
-                closes_at,
-                outdated_until,
-                pass_until,
-                backoff_until,
-            })
-        });
-        Self { fresh_until, gone_at, loading }
+    fn from(state: &State) -> Self {
+        Self::new(state, None)
     }
 }
 
 impl Entry {
+    /// Tags belong to the content, and go with it.
+    #[inline]
+    pub fn new(
+        &State { content, round, backoff_until, floor }: &State,
+        tags: Option<TagSet>,
+    ) -> Self {
+        let Round { id, holder, lock_until, closes_at, outdated_until, pass_until } =
+            round.unwrap_or(Round::open(0));
+        let outdated_until = outdated_until.unwrap_or(0);
+        let loading = (round.is_some() || backoff_until != 0).then_some(Loading {
+            id,
+            holder,
+            lock_until,
+            closes_at,
+            outdated_until,
+            backoff_until,
+        });
+        let tags = tags.filter(|tags| !tags.is_empty() && content != Content::Nothing);
+        let marks = (tags.is_some() || floor.is_some() || pass_until != 0).then(|| Marks {
+            tags: tags.unwrap_or_default(),
+            floor: Floor::to_words(floor),
+            pass_until,
+        });
+        let extra = match (loading, marks) {
+            (None, None) => None,
+            (Some(loading), None) => Some(Box::new(Extra::Loading(loading))),
+            (None, Some(marks)) => Some(Box::new(Extra::Marks(marks))),
+            (Some(loading), Some(marks)) => Some(Box::new(Extra::Both(Box::new((loading, marks))))),
+        };
+        let [fresh_until, gone_at] = content.to_times();
+        Self { fresh_until, gone_at, extra }
+    }
+
+    fn loading(&self) -> Option<&Loading> {
+        match self.extra.as_deref()? {
+            Extra::Loading(loading) => Some(loading),
+            Extra::Marks(_) => None,
+            Extra::Both(both) => Some(&both.0),
+        }
+    }
+
+    #[inline]
+    fn marks(&self) -> Option<&Marks> {
+        match self.extra.as_deref()? {
+            Extra::Loading(_) => None,
+            Extra::Marks(marks) => Some(marks),
+            Extra::Both(both) => Some(&both.1),
+        }
+    }
+
+    pub fn tags(&self) -> Option<&TagSet> {
+        self.marks().map(|marks| &marks.tags).filter(|tags| !tags.is_empty())
+    }
+
+    /// Whether a tag has been invalidated since the entry was stored.
+    #[inline]
+    pub fn awaits_sweep(&self) -> bool {
+        self.marks().is_some_and(|marks| marks.tags.is_invalidated())
+    }
+
+    /// Not positive unless there is a value that has not been invalidated.
     #[inline]
     pub fn fresh_until(&self) -> Millis {
-        self.fresh_until
+        if self.awaits_sweep() { 0 } else { self.fresh_until }
     }
 
     #[inline]
     pub fn is_fresh(&self, now: Millis) -> bool {
-        now < self.fresh_until
+        now < self.fresh_until()
     }
 
+    /// Whether bytes are stored with it, even if they are no longer to be served.
     pub fn has_value(&self) -> bool {
         self.gone_at != 0 && self.fresh_until != Content::NULL_MARKER
     }
 
+    /// The round as it was stored.
     pub fn round(&self) -> Option<Round> {
-        let &Loading { id, holder, lock_until, closes_at, outdated_until, pass_until, .. } =
-            self.loading.as_deref()?;
+        let &Loading { id, holder, lock_until, closes_at, outdated_until, .. } = self.loading()?;
         let outdated_until = (outdated_until != 0).then_some(outdated_until);
+        let pass_until = self.marks().map_or(0, |marks| marks.pass_until);
         (closes_at != 0).then_some(Round {
             id,
             holder,
@@ -77,9 +149,39 @@ impl Entry {
         })
     }
 
+    /// With the invalidations of its tags applied, whether or not the sweep has come by.
+    #[inline]
     pub fn state(&self) -> State {
-        let content = Content::from_times([self.fresh_until, self.gone_at]);
-        let backoff_until = self.loading.as_ref().map_or(0, |loading| loading.backoff_until);
-        State { content, round: self.round(), backoff_until }
+        let stored = State {
+            content: Content::from_times([self.fresh_until, self.gone_at]),
+            round: self.round(),
+            backoff_until: self.loading().map_or(0, |loading| loading.backoff_until),
+            floor: self.marks().and_then(|marks| Floor::from_words(marks.floor)),
+        };
+        self.tags().and_then(TagSet::invalidation).map_or(stored, |by| stored.invalidate_by_tag(by))
+    }
+
+    /// What it owns beyond itself, before the allocator's rounding. The tags themselves are shared.
+    pub fn memory(&self) -> usize {
+        let both = if let Some(Extra::Both(both)) = self.extra.as_deref() {
+            size_of_val(&**both)
+        } else {
+            0
+        };
+        self.extra.as_deref().map_or(0, size_of_val) + both + self.tags().map_or(0, TagSet::memory)
+    }
+
+    pub fn relocate(&mut self, to: &mut impl Relocate) {
+        let Some(extra) = &mut self.extra else { return };
+        to.one(extra);
+        let marks = match &mut **extra {
+            Extra::Loading(_) => return,
+            Extra::Marks(marks) => marks,
+            Extra::Both(both) => {
+                to.one(both);
+                &mut both.1
+            }
+        };
+        marks.tags.list().into_iter().for_each(|list| to.slice(list));
     }
 }

@@ -5,12 +5,14 @@ mod batch;
 mod content;
 mod db_key;
 mod entry;
+mod floor;
 mod jitter;
 pub mod record;
 mod round;
 mod schedule;
 mod state;
 mod token;
+mod write;
 
 #[cfg(test)]
 mod model_test;
@@ -19,9 +21,11 @@ pub use answer::{Answer, Reading, Status};
 pub use batch::BatchId;
 pub use content::Content;
 pub use db_key::DbKey;
-pub use entry::Entry;
+pub use entry::{Entry, Relocate};
+pub use floor::{Floor, Version};
 pub use jitter::Jitter;
 pub use round::{Lease, Round};
 pub use schedule::{Pending, Repeat, Schedule};
-pub use state::{Fill, Form, State};
+pub use state::{Form, State};
 pub use token::Token;
+pub use write::{Condition, Fill, Write};

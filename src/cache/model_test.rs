@@ -96,7 +96,8 @@ impl Run {
             _ => self.wait(),
         }
         assert_eq!(self.state.form() == Form::NoKey, self.model.is_empty());
-        let stored = Entry::from(&record::decode(&record::encode(&self.state)).unwrap());
+        let stored =
+            Entry::from(&record::decode(&record::encode(&self.state, None)).unwrap().state);
         assert_eq!(stored.state(), self.state);
         if stored.is_fresh(self.now) || matches!(self.state.content, Content::Null { .. }) {
             assert_eq!(self.cached, self.row, "an old row is served as fresh");

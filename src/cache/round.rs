@@ -52,6 +52,14 @@ impl Round {
         self.id == token.round && self.pass_until != 0 && token.is_shared()
     }
 
+    /// Its fill is stale, and is kept until `limit` at the latest.
+    pub(super) fn outdated(self, limit: Millis) -> Self {
+        Self {
+            outdated_until: Some(self.outdated_until.map_or(limit, |until| until.min(limit))),
+            ..self
+        }
+    }
+
     pub(super) fn leased(self, holder: NonZeroU64, lease: Lease, now: Millis) -> Self {
         let lock_until = now + lease.ttl;
         Self { holder: Some(holder), lock_until, ..self }.closing_at(lock_until + lease.late_fill)

@@ -1,7 +1,7 @@
 //! The state machine of one key.
 //!
-//! A key holds up to three things, each with its own deadline: content, a round of loading, and
-//! a backoff. Nothing runs when a deadline passes. [`State::at`] drops what has lapsed, and every
+//! A key holds up to four things, each with its own deadline: content, a round of loading, a
+//! backoff and a floor. Nothing runs when a deadline passes. [`State::at`] drops what has lapsed, and every
 //! other method expects a state that has been brought up to `now` that way.
 //!
 //! The round lives in the key, so whatever removes or overwrites the key ends the round, and a
@@ -10,8 +10,10 @@
 
 use super::answer::{Answer, Reading, Status};
 use super::content::Content;
+use super::floor::{Floor, Version};
 use super::round::{Lease, Round};
 use super::token::Token;
+use crate::tag::TagInvalidation;
 use crate::time::{Millis, time_left};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,17 +22,7 @@ pub struct State {
     pub round: Option<Round>,
     /// No lock is granted before this time. Zero when there is no backoff.
     pub backoff_until: Millis,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fill {
-    /// `late` if the token's lock had ended by then.
-    Accepted {
-        late: bool,
-    },
-    /// The round was invalidated. The key takes this content instead.
-    Outdated(Content),
-    Refused,
+    pub floor: Option<Floor>,
 }
 
 /// How a state is kept in the keyspace.
@@ -54,6 +46,7 @@ impl State {
             content: if self.content.gone_at() > now { self.content } else { Content::Nothing },
             round: self.round.filter(|round| round.closes_at > now),
             backoff_until: if self.backoff_until > now { self.backoff_until } else { 0 },
+            floor: self.floor.filter(|floor| floor.held_until > now || self.content.is_fresh(now)),
         }
     }
 
@@ -63,11 +56,23 @@ impl State {
             .gone_at()
             .max(self.round.map_or(0, |round| round.closes_at))
             .max(self.backoff_until)
+            .max(self.floor.map_or(0, |floor| floor.held_until))
+    }
+
+    /// Whether the key counts as missing, as it does when it holds only a floor.
+    pub fn is_vacant(&self) -> bool {
+        Self { floor: None, ..*self } == Self::default()
+    }
+
+    pub fn floor_version(&self) -> Option<Version> {
+        self.floor.map(|floor| floor.version)
     }
 
     pub fn form(&self) -> Form {
         match self.content {
-            _ if self.round.is_some() || self.backoff_until != 0 => Form::Entry,
+            _ if self.round.is_some() || self.backoff_until != 0 || self.floor.is_some() => {
+                Form::Entry
+            }
             Content::Nothing => Form::NoKey,
             Content::Value { fresh_until, gone_at } if fresh_until == gone_at => Form::String,
             _ => Form::Entry,
@@ -162,39 +167,38 @@ impl State {
         Some(self.with(Round { pass_until, ..round }.closing_at(pass_until)))
     }
 
-    /// Judges an attempt to store `content` with a token. Unless refused, it closes the round.
-    pub fn fill(&self, token: Token, content: Content, now: Millis) -> Fill {
-        match self.round.filter(|round| round.id == token.round) {
-            None => Fill::Refused,
-            Some(Round { outdated_until: Some(until), .. }) if until <= now => {
-                Fill::Outdated(Content::Nothing)
-            }
-            Some(Round { outdated_until: Some(until), .. }) => {
-                Fill::Outdated(content.outdated(until))
-            }
-            Some(round) => {
-                let on_time = round.is_held_by(token) && round.is_locked(now);
-                Fill::Accepted { late: !on_time && !round.is_shared_with(token) }
-            }
+    /// Raises the floor to `version`, and holds it until `time` if there is one. This comes before
+    /// an invalidation, but not before its repeat.
+    pub fn hold(&self, version: Option<Version>, time: Millis) -> Self {
+        let held_until = self.floor.map_or(time, |floor| floor.held_until.max(time));
+        let floor = version.max(self.floor_version()).map(|version| Floor { version, held_until });
+        Self { floor, ..*self }
+    }
+
+    /// With a `window` of zero only a floor that is held is left. Otherwise the value stays, as stale,
+    /// and so does the lock, so that a key invalidated faster than it loads still has one loader at a
+    /// time.
+    pub fn invalidate(&self, window: Millis, now: Millis) -> Self {
+        self.invalidate_until(if window == 0 { 0 } else { now + window }).at(now)
+    }
+
+    /// The same, with the time at which the window ends, or zero.
+    pub fn invalidate_until(&self, limit: Millis) -> Self {
+        if limit == 0 {
+            return Self { floor: self.floor, ..Self::default() };
+        }
+        Self {
+            content: self.content.outdated(self.content.gone_at().min(limit)),
+            round: self.round.map(|round| round.outdated(limit)),
+            ..*self
         }
     }
 
-    /// With a `window` of zero nothing is left. Otherwise the value stays, as stale, and so does
-    /// the lock, so that a key invalidated faster than it loads still has one loader at a time.
-    pub fn invalidate(&self, window: Millis, now: Millis) -> Self {
-        if window == 0 {
-            return Self::default();
-        }
-        let limit = now + window;
-        let outdate = |round: Round| Round {
-            outdated_until: Some(round.outdated_until.map_or(limit, |until| until.min(limit))),
-            ..round
-        };
-        Self {
-            content: self.content.outdated(self.content.gone_at().min(limit)),
-            round: self.round.map(outdate),
-            ..*self
-        }
+    /// What the invalidation of one of its tags has made of a key. This needs no clock, and so comes
+    /// out the same on a replica.
+    pub fn invalidate_by_tag(&self, by: TagInvalidation) -> Self {
+        let floor = self.at(by.at).floor;
+        Self { floor, ..*self }.hold(None, by.held_until).invalidate_until(by.stale_until)
     }
 
     /// The round, if `token` may renew or release in it.

@@ -4,8 +4,8 @@ use std::num::NonZeroU64;
 
 use rand::{Rng, RngExt};
 
-/// 128 bits, shown as 32 hex digits. They are random rather than counted so that a token
-/// cannot come back after a restart, a failover that lost writes, or a `COPY` of its entry.
+/// 128 bits, shown as 32 hex digits. Both halves depend on chance, so that a token cannot come back
+/// after a restart, a failover that lost writes, or a `COPY` of its entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {
     /// Shared by all tokens of a round. It is what permits a fill.
@@ -18,9 +18,14 @@ impl Token {
     const DIGITS: usize = 32;
     const SHARED: u64 = 1;
 
-    pub fn random(rng: &mut impl Rng) -> Self {
+    /// An exclusive token of a round.
+    pub fn new(round: u64, rng: &mut impl Rng) -> Self {
         let holder = NonZeroU64::new(rng.random_range(2..=u64::MAX) & !Self::SHARED);
-        Self { round: rng.random(), holder: holder.expect("at least 2") }
+        Self { round, holder: holder.expect("at least 2") }
+    }
+
+    pub fn random(rng: &mut impl Rng) -> Self {
+        Self::new(rng.random(), rng)
     }
 
     /// The same token, marked as one of the many that a pass grants side by side. The key does not

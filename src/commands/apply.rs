@@ -1,7 +1,7 @@
 //! `CACHE.APPLY key kind ...`: the one internal command, which carries effects to replicas and
 //! the AOF.
 
-use crate::engine::{entries, filters, queues, repeats};
+use crate::engine::{entries, filters, queues, repeats, tags};
 use crate::error::{Error, Quoted, Result};
 use crate::host::{Argv, Call};
 
@@ -14,14 +14,16 @@ pub fn apply(call: &mut Call, argv: Argv) -> Result {
     let (key, kind, args) = (argv[1], argv[2].bytes(), &argv[3..]);
     // An entry's record and a filter's shape hold tokens, which a replica's MONITOR would show.
     match kind {
-        entries::store::EFFECT_1 | entries::store::EFFECT_2 => call.redact(4),
+        entries::effect::KIND_1 | entries::effect::KIND_2 => call.redact(4),
         filters::store::NEW | filters::store::SHAPE => call.redact(3),
         _ => {}
     }
     match kind {
-        entries::store::EFFECT_1 | entries::store::EFFECT_2 => {
-            entries::store::apply(call, key, args)
+        entries::effect::KIND_1 | entries::effect::KIND_2 => {
+            entries::arrival::apply(call, key, args)
         }
+        tags::invalidate::EFFECT => tags::invalidate::apply(key, args),
+        repeats::TAG_EFFECT => repeats::apply_for_tag(key, args),
         repeats::EFFECT => repeats::apply(call, key, args),
         queues::effects::KIND => queues::effects::apply(call, key, args),
         filters::store::NEW => filters::store::apply_new(call, key, args),

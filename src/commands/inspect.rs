@@ -1,7 +1,7 @@
 //! `CACHE.INSPECT`. It takes nothing, changes nothing, and never shows a token.
 
 use crate::bloom::{Filter, RebuildState};
-use crate::cache::Status;
+use crate::cache::{Content, Status};
 use crate::engine::entries::store;
 use crate::engine::filters::guard::why_open;
 use crate::engine::filters::rebuild::ROLE_CHANGES;
@@ -44,7 +44,8 @@ fn describe_cached(key: &Key, repeats: usize, waiters: Field, now: Millis) -> Re
     };
     let left = |deadline: Millis| Value::Int(time_left(deadline, now));
     let round = state.round;
-    Ok(vec![
+    let tags = entry.and_then(|entry| entry.tags()).filter(|_| state.content != Content::Nothing);
+    let mut fields = vec![
         ("type", if entry.is_some() { "entry" } else { "string" }.into()),
         ("state", condition.into()),
         ("size", Value::count(entry.map_or_else(|| key.string_len(), |entry| entry.tail().len()))),
@@ -59,8 +60,19 @@ fn describe_cached(key: &Key, repeats: usize, waiters: Field, now: Millis) -> Re
         ("backoff-ms", left(state.backoff_until)),
         ("repeats", Value::count(repeats)),
         waiters,
-        ("pass-ms", left(round.map_or(0, |round| round.pass_until))),
-    ])
+    ];
+    // A key that has none of these keeps the reply that programs for 0.1.0 expect.
+    if let Some(round) = round.filter(|round| round.passes(now)) {
+        fields.push(("pass-ms", left(round.pass_until)));
+    }
+    if let Some(tags) = tags {
+        fields.push(("tags", Value::Array(tags.names().map(Value::from).collect())));
+    }
+    if let Some(floor) = state.floor {
+        fields.push(("floor", floor.version.to_string().as_bytes().into()));
+        fields.push(("hold-ms", left(floor.held_until)));
+    }
+    Ok(fields)
 }
 
 fn describe_queue(queue: &Queue, now: Millis) -> Fields {

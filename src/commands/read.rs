@@ -1,6 +1,6 @@
 //! The reading commands.
 
-use crate::cache::{Answer, Status};
+use crate::cache::{Answer, Status, Version};
 use crate::engine::entries::read::{self, Caller, Lookup, Outcome};
 use crate::engine::entries::wait;
 use crate::engine::filters::guard::Guard;
@@ -80,8 +80,9 @@ fn read_or_lock(
     guard: Option<Guard>,
 ) -> Result {
     let (out, key) = (call.reply(), call.read(name));
+    let floor = read::floor(&key, options);
     let seen = match read::look(&key, options, Caller::Client)? {
-        Lookup::Answered(answer, value) => return send(out, answer, value, options),
+        Lookup::Answered(answer, value) => return send(out, answer, value, floor, options),
         Lookup::WantsLoad(seen) => seen,
     };
     drop(key);
@@ -89,14 +90,14 @@ fn read_or_lock(
     if wait::park(call, name, options, &outcome) {
         return Ok(());
     }
-    send(out, outcome.answer, outcome.value.as_deref(), options)
+    send(out, outcome.answer, outcome.value.as_deref(), floor, options)
 }
 
 #[inline(always)]
 fn peek(call: &mut Call, name: &Str, options: &ReadOptions) -> Result {
     let (out, key) = (call.reply(), call.read(name));
     let (answer, value) = read::peek(&key, options)?;
-    send(out, answer, value, options)
+    send(out, answer, value, read::floor(&key, options), options)
 }
 
 /// In a batch, a key's error is that key's element.
@@ -118,7 +119,7 @@ fn gather(out: Reply, argv: Argv, answer: impl FnMut(&Str) -> Result<Outcome>) -
     out.array(outcomes.len());
     for outcome in outcomes {
         match outcome {
-            Ok(it) => send(out, it.answer, it.value.as_deref(), &ReadOptions::default())?,
+            Ok(it) => send(out, it.answer, it.value.as_deref(), None, &ReadOptions::default())?,
             Err(error) => out.error(&error),
         }
     }
@@ -138,9 +139,15 @@ fn copy((answer, value): (Answer, Option<&[u8]>)) -> Outcome {
 }
 
 #[inline(always)]
-fn send(out: Reply, answer: Answer, value: Option<&[u8]>, options: &ReadOptions) -> Result {
+fn send(
+    out: Reply,
+    answer: Answer,
+    value: Option<&[u8]>,
+    floor: Option<Version>,
+    options: &ReadOptions,
+) -> Result {
     stats::answered(answer.status);
-    out.array(3 + usize::from(options.with_ttl));
+    out.array(3 + usize::from(options.with_ttl) + usize::from(options.with_version));
     out.bytes(answer.status.name().as_bytes());
     failpoint::panic_at("reply");
     out.bytes_or_nil(value);
@@ -150,6 +157,10 @@ fn send(out: Reply, answer: Answer, value: Option<&[u8]>, options: &ReadOptions)
     }
     if options.with_ttl {
         out.int(answer.ttl);
+    }
+    if options.with_version {
+        // As text, because some clients would round a large integer.
+        out.bytes_or_nil(floor.map(|floor| floor.to_string()).as_deref().map(str::as_bytes));
     }
     Ok(())
 }

@@ -17,6 +17,13 @@ const EARLY: Arg = Arg::text(c"window").after(ReadKeyword::Early.spelling()).opt
 const STALE: Arg = Arg::text(c"window").after(WriteKeyword::Stale.spelling()).optional();
 const WITHTTL: Arg = Arg::flag(ReadKeyword::WithTtl.spelling()).optional();
 const BATCH: Arg = Arg::text(c"id").after(ReadKeyword::Batch.spelling()).optional();
+const WITHVERSION: Arg = Arg::flag(ReadKeyword::WithVersion.spelling()).optional();
+const VERSION: Arg = Arg::integer(c"n").after(WriteKeyword::Version.spelling()).optional();
+const TAGS: Arg = Arg::block(c"tags", &[Arg::integer(c"count"), Arg::text(c"tag").repeated()])
+    .after(WriteKeyword::Tags.spelling())
+    .optional();
+const AGAIN: Arg = Arg::text(c"delay").after(InvalidateKeyword::Again.spelling()).optional();
+const HOLD: Arg = Arg::text(c"time").after(InvalidateKeyword::Hold.spelling()).optional();
 const CONDITION: Arg = Arg::one_of(
     c"condition",
     &[TOKEN.after(WriteKeyword::Token.spelling()), Arg::flag(WriteKeyword::Nx.spelling())],
@@ -43,7 +50,7 @@ pub static TABLE: &[Command] = &[
         access: Access::Write,
         fast: true,
         keys: &[KeySpec::read_write(1)],
-        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, BATCH],
+        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH],
         handler: Handler::of(read::getlock),
     },
     Command {
@@ -54,7 +61,7 @@ pub static TABLE: &[Command] = &[
         access: Access::Write,
         fast: true,
         keys: &[KeySpec::read_write(1)],
-        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, BATCH],
+        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH],
         handler: Handler::of(read::logicalget),
     },
     Command {
@@ -73,6 +80,7 @@ pub static TABLE: &[Command] = &[
             WAIT,
             EARLY,
             WITHTTL,
+            WITHVERSION,
             BATCH,
             Arg::flag(ReadKeyword::Logical.spelling()).optional(),
         ],
@@ -97,7 +105,7 @@ pub static TABLE: &[Command] = &[
         access: Access::Read,
         fast: true,
         keys: &[KeySpec::read(1)],
-        args: &[KEY, WITHTTL],
+        args: &[KEY, WITHTTL, WITHVERSION],
         handler: Handler::of(read::get),
     },
     Command {
@@ -130,7 +138,7 @@ pub static TABLE: &[Command] = &[
         access: Access::Grow,
         fast: true,
         keys: &[KeySpec::write(1)],
-        args: &[KEY, VALUE, TTL, JITTER, CONDITION],
+        args: &[KEY, VALUE, TTL, JITTER, CONDITION, VERSION, TAGS],
         handler: Handler::of(write::setjitter),
     },
     Command {
@@ -141,7 +149,7 @@ pub static TABLE: &[Command] = &[
         access: Access::Grow,
         fast: true,
         keys: &[KeySpec::write(1)],
-        args: &[KEY, VALUE, TTL, JITTER, STALE, CONDITION],
+        args: &[KEY, VALUE, TTL, JITTER, STALE, CONDITION, VERSION, TAGS],
         handler: Handler::of(write::logicalset),
     },
     Command {
@@ -152,7 +160,7 @@ pub static TABLE: &[Command] = &[
         access: Access::Grow,
         fast: true,
         keys: &[KeySpec::write(1)],
-        args: &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION],
+        args: &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION, VERSION, TAGS],
         handler: Handler::of(write::setnull),
     },
     Command {
@@ -192,12 +200,19 @@ pub static TABLE: &[Command] = &[
         access: Access::Write,
         fast: true,
         keys: &[KeySpec::write(1)],
-        args: &[
-            KEY,
-            STALE,
-            Arg::text(c"delay").after(InvalidateKeyword::Again.spelling()).optional(),
-        ],
+        args: &[KEY, STALE, AGAIN, VERSION, HOLD],
         handler: Handler::of(invalidate::invalidate),
+    },
+    Command {
+        name: c"cache.invalidatetag",
+        since: c"0.2.0",
+        summary: c"Invalidates every key that carries a tag, on every primary.",
+        complexity: c"O(log N) where N is the number of tags, however many keys carry this one",
+        access: Access::Write,
+        fast: true,
+        keys: &[KeySpec::write(1)],
+        args: &[Arg::key(c"tag"), STALE, AGAIN],
+        handler: Handler::of(invalidate::invalidatetag),
     },
     Command {
         name: c"cache.gates",

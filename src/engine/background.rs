@@ -3,7 +3,7 @@
 
 use super::entries::lock;
 use super::timer::WriteAccess;
-use super::{databases, filters, gates, memory, repeats, waiters};
+use super::{databases, filters, gates, memory, repeats, tags, waiters};
 use crate::host::{self, Ctx, Event};
 use crate::time::Millis;
 
@@ -12,10 +12,11 @@ pub fn on_timer(ctx: &mut Ctx, now: Millis) -> Millis {
     let access = WriteAccess::of(ctx);
     let undelivered = lock::release_undelivered(ctx, access, now);
     let repeats = repeats::fire(ctx, access, now);
+    let tags = tags::sweep::run(ctx, access, now).min(tags::cluster::time_out(access, now));
     // A load that has ended here makes room for a waiter.
     let gates = gates::sweep(now);
     let waiters = waiters::serve(ctx, access, now);
-    undelivered.min(repeats).min(gates).min(waiters)
+    undelivered.min(repeats).min(tags).min(gates).min(waiters)
 }
 
 pub fn on_event(event: Event) {
@@ -27,13 +28,21 @@ pub fn on_event(event: Event) {
         }
         Event::RoleChanged => {
             gates::reset();
+            tags::index::role_changed();
             filters::rebuild::ROLE_CHANGES.add(1);
             waiters::wake_all();
             host::run_timer_by(0);
         }
-        Event::LoadStarted => repeats::load_started(),
+        Event::LoadStarted => {
+            repeats::load_started();
+            tags::index::load_started();
+        }
         Event::LoadEnded { succeeded } => repeats::load_ended(succeeded),
         Event::ReplicaOnline => repeats::replica_joined(),
-        Event::ConfigChanged => memory::forget_config(),
+        Event::ConfigChanged => {
+            memory::forget_config();
+            // The history of tags may have become too long.
+            host::run_timer_by(0);
+        }
     }
 }

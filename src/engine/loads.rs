@@ -2,7 +2,7 @@
 //! and only here are the gate, the waiters and the statistics told of it.
 
 use super::{gates, settings, stats, waiters};
-use crate::cache::{Fill, Round, Token};
+use crate::cache::{Fill, Round, Token, Version};
 use crate::gate::{Outcome, Refusal, Request};
 use crate::host::{self, Flags, Str};
 use crate::time::Millis;
@@ -16,7 +16,12 @@ pub struct Load<'a> {
 }
 
 /// Begins the load if its gate allows. A waiter keeps its line's place in the gate's queue.
-pub fn grant(load: Load, mut request: Request, is_waiter: bool) -> Result<(), Refusal> {
+pub fn grant(
+    load: Load,
+    mut request: Request,
+    floor: Option<Version>,
+    is_waiter: bool,
+) -> Result<(), Refusal> {
     let Load { db, name, token } = load;
     let admitted = gates::with(|gates, now| {
         request.out_of_memory = !settings::MAXMEMORY_GATES.allows(gates.memory());
@@ -28,7 +33,7 @@ pub fn grant(load: Load, mut request: Request, is_waiter: bool) -> Result<(), Re
         ))
     });
     admitted.flatten().unwrap_or(Ok(()))?;
-    waiters::note_grant(db, name, token);
+    waiters::note_grant(db, name, token, floor);
     stats::LOCKS_GRANTED.add(1);
     Ok(())
 }
@@ -43,10 +48,10 @@ pub fn renewed(load: Load, lock_ttl: Millis, holds_lock: bool) {
 
 /// A fill has been judged. Whether or not its key took it, the database has answered. Even one
 /// that is accepted is handed over, as it may be invalidated before the waiters' next visit.
-pub fn filled(load: Option<Load>, fill: Fill, value: Option<&Str>) {
+pub fn filled(load: Option<Load>, fill: Fill, value: Option<&Str>, version: Option<Version>) {
     if let Some(Load { db, name, token }) = load {
         end_at_gate(token, Outcome::Succeeded);
-        waiters::hand_over(db, name, token, value);
+        waiters::hand_over(db, name, token, value, version);
     }
     match fill {
         Fill::Accepted { late } => {

@@ -12,6 +12,7 @@ pub mod queues;
 pub mod repeats;
 pub mod settings;
 pub mod stats;
+pub mod tags;
 pub mod waiters;
 
 mod databases;

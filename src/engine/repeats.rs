@@ -5,18 +5,24 @@
 //!
 //! ```text
 //! CACHE.APPLY key again.1 record
+//! CACHE.APPLY tag tag-again.1 record
 //! ```
 
 use super::effects::APPLY;
-use super::entries::invalidate::invalidate;
+use super::entries::invalidate;
 use super::timer::{PAUSE_RETRY, TimeSlice, WriteAccess};
-use super::{databases, settings, stats};
+use super::{databases, settings, stats, tags};
 use crate::cache::{DbKey, Pending, Repeat, Schedule};
 use crate::error::{Error, Result};
 use crate::host::{self, Argv, AuxData, Ctx, Global, Loader, OwnedStr, Saver, Section, Str, Word};
+use crate::tag::TagInvalidation;
 use crate::time::{Millis, NEVER};
 
 pub const EFFECT: &[u8] = b"again.1";
+pub const TAG_EFFECT: &[u8] = b"tag-again.1";
+
+/// Tags belong to no database, and are filed under this number, in the RDB too.
+const TAGS: i32 = -1;
 
 /// The most repeats to fire, or to send again, before the server gets back to its clients.
 const BUDGET: usize = 512;
@@ -30,20 +36,31 @@ static BEFORE_LOAD: Global<Schedule> = Global::new(Schedule::new());
 /// While the schedule is being sent to replicas again: the last key sent, if any.
 static RESENT_TO: Global<Option<Option<DbKey>>> = Global::new(None);
 
-/// A key that has a repeat can always be given another, which takes no more memory.
 pub fn add(ctx: &Ctx, name: &Str, delay: Millis, stale: Millis, now: Millis) -> Result {
+    add_in(ctx, ctx.db(), name, delay, stale, now)
+}
+
+pub fn add_for_tag(ctx: &Ctx, tag: &Str, delay: Millis, stale: Millis, now: Millis) -> Result {
+    add_in(ctx, TAGS, tag, delay, stale, now)
+}
+
+pub fn none_kept() -> Error {
+    Error::new(
+        "OOM invalidated, but no repeat was kept: pending repeats have reached cache.maxmemory-repeats",
+    )
+}
+
+/// A key that has a repeat can always be given another, which takes no more memory.
+fn add_in(ctx: &Ctx, db: i32, name: &Str, delay: Millis, stale: Millis, now: Millis) -> Result {
     // The clock is rounded down, and a repeat must not come early.
-    let (key, repeat) = (filed(ctx.db(), name), Repeat { due: now + delay + 1, stale });
+    let (key, repeat) = (filed(db, name), Repeat { due: now + delay + 1, stale });
     if !read(|schedule| {
         settings::MAXMEMORY_REPEATS.allows(schedule.memory() + Schedule::cost(&key))
             || schedule.get(&key).is_some()
     }) {
-        return Err(Error::new(
-            "OOM invalidated, but no repeat was kept: pending repeats have reached \
-             cache.maxmemory-repeats",
-        ));
+        return Err(none_kept());
     }
-    replicate(ctx, name, Some(SCHEDULE.with(|schedule| schedule.add(key, repeat))));
+    replicate(ctx, db, name, Some(SCHEDULE.with(|schedule| schedule.add(key, repeat))));
     host::run_timer_by(repeat.due);
     Ok(())
 }
@@ -83,18 +100,27 @@ pub fn replica_joined() {
     }
 }
 
-fn replicate(ctx: &Ctx, name: &Str, pending: Option<Pending>) {
+fn replicate(ctx: &Ctx, db: i32, name: &Str, pending: Option<Pending>) {
     let record = pending.map(|pending| pending.encode()).unwrap_or_default();
-    ctx.replicate(APPLY, &[Word::Str(name), Word::Bytes(EFFECT), Word::Bytes(&record)]);
+    let kind = if db == TAGS { TAG_EFFECT } else { EFFECT };
+    ctx.replicate(APPLY, &[Word::Str(name), Word::Bytes(kind), Word::Bytes(&record)]);
 }
 
-pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+pub fn apply(ctx: &Ctx, name: &Str, args: Argv) -> Result {
+    apply_in(ctx.db(), name, args)
+}
+
+pub fn apply_for_tag(tag: &Str, args: Argv) -> Result {
+    apply_in(TAGS, tag, args)
+}
+
+fn apply_in(db: i32, name: &Str, args: Argv) -> Result {
     let pending = match args {
         [record] if record.bytes().is_empty() => None,
         [record] => Some(decode(record)?),
         _ => return Err(Error::damaged("repeat")),
     };
-    restore(filed(ctx.db(), name), pending);
+    restore(filed(db, name), pending);
     Ok(())
 }
 
@@ -124,18 +150,28 @@ pub fn fire(ctx: &mut Ctx, access: WriteAccess, now: Millis) -> Millis {
         let Some((key, repeat, left)) = SCHEDULE.with(|schedule| schedule.take_due(now)) else {
             break;
         };
-        if ctx.select(databases::number(key.db)) {
-            fire_one(ctx, &OwnedStr::new(&key.name), repeat, left, now);
+        if select(ctx, &key) {
+            fire_one(ctx, &key, repeat, left, now);
         }
     }
     resend(ctx, now).min(read(Schedule::next_due))
 }
 
+/// Returns false if this server has no such database.
+fn select(ctx: &mut Ctx, key: &DbKey) -> bool {
+    key.db == TAGS || ctx.select(databases::number(key.db))
+}
+
 /// A repeat only ever changes a key that is here, so it writes nothing to a slot that has moved.
-fn fire_one(ctx: &mut Ctx, name: &Str, repeat: Repeat, left: Option<Pending>, now: Millis) {
-    // An error means that the key has been put to another use, and is not ours to delete.
-    let _ = invalidate(ctx, name, repeat.stale, now);
-    replicate(ctx, name, left);
+fn fire_one(ctx: &mut Ctx, key: &DbKey, repeat: Repeat, left: Option<Pending>, now: Millis) {
+    let name = &OwnedStr::new(&key.name);
+    if key.db == TAGS {
+        tags::invalidate::invalidate(ctx, name, TagInvalidation::new(repeat.stale, 0, now));
+    } else {
+        // An error means that the key has been put to another use, and is not ours to delete.
+        let _ = invalidate::repeat(ctx, name, repeat.stale, now);
+    }
+    replicate(ctx, key.db, name, left);
     stats::REPEATS_FIRED.add(1);
 }
 
@@ -151,8 +187,8 @@ fn resend(ctx: &mut Ctx, now: Millis) -> Millis {
     let batch: Vec<_> =
         read(|schedule| schedule.after(cursor.as_ref()).take(BUDGET).map(copy).collect());
     for (key, pending) in &batch {
-        if ctx.select(databases::number(key.db)) {
-            replicate(ctx, &OwnedStr::new(&key.name), Some(*pending));
+        if select(ctx, key) {
+            replicate(ctx, key.db, &OwnedStr::new(&key.name), Some(*pending));
         }
     }
     RESENT_TO.with(|cursor| *cursor = batch.last().map(|(key, _)| Some(key.clone())));
@@ -177,7 +213,8 @@ fn save(to: &mut Saver) {
 
 fn load(from: &mut Loader) -> Result {
     for _ in 0..from.number()? {
-        let db = from.number()?.try_into().map_err(|_| Error::damaged("repeat"))?;
+        let db = i32::try_from(from.number()?.cast_signed()).ok().filter(|&db| db >= TAGS);
+        let db = db.ok_or_else(|| Error::damaged("repeat"))?;
         let (name, record) = (from.bytes()?, from.bytes()?);
         restore(filed(db, &name), Some(decode(&record)?));
     }

@@ -61,16 +61,6 @@ pub(super) fn is_server_block<T: ?Sized>(value: &T) -> bool {
     size_of_val(value) > 0 && from_server(align_of_val(value))
 }
 
-/// What a box really takes, with the allocator's rounding.
-#[expect(clippy::borrowed_box, reason = "the box proves that the value starts an allocation")]
-pub fn allocated_size<T: ?Sized>(boxed: &Box<T>) -> usize {
-    if !is_server_block(&**boxed) {
-        return size_of_val(&**boxed);
-    }
-    // SAFETY: the pointer is the start of a live block from the server's allocator.
-    unsafe { api!(RedisModule_MallocSize(ptr::from_ref::<T>(boxed).cast_mut().cast())) }
-}
-
 /// Zeroes a fresh allocation. Linux is asked to drop the pages of a large one instead, and brings
 /// each back zeroed when it is first used. `calloc` does the same, but before Redis 7.4 the server's
 /// aborts when it fails.

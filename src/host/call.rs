@@ -48,7 +48,7 @@ impl<'call> Call<'call> {
     pub fn redact(&self, position: usize) {
         // The AOF's reader never drops the copy of the arguments that this makes, so the next call
         // would write through a stale one.
-        if !self.flags().any(raw::REDISMODULE_CTX_FLAGS_LOADING) {
+        if !self.flags().loading() {
             // SAFETY: the server checks the position.
             unsafe {
                 api!(RedisModule_RedactClientCommandArgument(self.reply.ctx, position as c_int))

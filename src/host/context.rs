@@ -60,6 +60,11 @@ impl Ctx<'_> {
         KeyMut(self.open(name, raw::REDISMODULE_WRITE))
     }
 
+    /// As [`Self::write`], but leaves the key as likely to be evicted as it was.
+    pub fn write_untouched<'a>(&'a mut self, name: &'a Str) -> KeyMut<'a> {
+        KeyMut(self.open(name, raw::REDISMODULE_WRITE | raw::REDISMODULE_OPEN_KEY_NOTOUCH))
+    }
+
     /// Tells `WATCH`, client-side caches and keyspace subscribers of a change.
     pub fn changed(&mut self, name: &Str, class: EventClass, event: &CStr) {
         self.modified(name);

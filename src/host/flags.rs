@@ -58,6 +58,20 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
     }
 
+    /// The server is in the middle of a script or a load, where it still reads the cluster bus.
+    pub fn interrupted(self) -> bool {
+        self.any(
+            raw::REDISMODULE_CTX_FLAGS_LUA
+                | raw::REDISMODULE_CTX_FLAGS_MULTI
+                | raw::REDISMODULE_CTX_FLAGS_LOADING
+                | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING,
+        )
+    }
+
+    pub fn loading(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_LOADING)
+    }
+
     /// False in `MULTI`, in scripts and on replicas.
     pub fn may_block(self) -> bool {
         !self.any(

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use redis_module::raw;
 
-use super::string::{OwnedStr, Word};
+use super::string::{OwnedStr, Str, Word};
 use crate::error::{Error, Result};
 
 /// Writes an RDB or a `DUMP` payload.
@@ -26,6 +26,18 @@ impl Saver {
 pub struct Loader(pub(super) *mut raw::RedisModuleIO);
 
 impl Loader {
+    /// The database and name of the key that the value is for, unless another module is loading it.
+    pub fn destination(&self) -> Option<(i32, &[u8])> {
+        // SAFETY: the stream is live, and so is its key's name if it has one.
+        unsafe {
+            let (db, name) = (
+                api!(RedisModule_GetDbIdFromIO(self.0)),
+                api!(RedisModule_GetKeyNameFromIO(self.0)),
+            );
+            (db >= 0 && !name.is_null()).then(|| (db, Str::from_raw(name).bytes()))
+        }
+    }
+
     pub fn number(&mut self) -> Result<u64> {
         // SAFETY: the stream is live, and the module has declared that it handles read errors.
         let (number, failed) = unsafe {

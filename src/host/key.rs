@@ -97,6 +97,16 @@ impl<'a> Key<'a> {
         }
     }
 
+    /// The key's database and name. It must exist, or be open for writing.
+    pub fn location(&self) -> (i32, &Str) {
+        assert!(!self.0.is_null(), "the key is open");
+        // SAFETY: the handle is open, and holds on to its name.
+        unsafe {
+            let name = Str::from_raw(api!(RedisModule_GetKeyNameFromModuleKey(self.0)));
+            (api!(RedisModule_GetDbIdFromModuleKey(self.0)), name)
+        }
+    }
+
     pub fn expiry(&self) -> Millis {
         if self.0.is_null() {
             return NEVER;

@@ -38,11 +38,11 @@ mod string;
 mod timer;
 
 pub use acl::Permission;
-pub use alloc::allocated_size;
 pub use arguments::{Arg, KeySpec};
 pub use blocking::{Blocked, BlockedClients, BlockedId, Undo};
 pub use call::{Argv, Call, Handler};
 pub use callback::catch;
+pub use cluster::{Node, NodeId};
 pub use command::{Access, Category, Command};
 pub use config::{Flag, Number, Text};
 pub use context::{Ctx, EventClass};

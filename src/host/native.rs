@@ -41,6 +41,9 @@ pub trait Native: Registered {
         1
     }
 
+    /// The value is a copy that is about to be put in this key.
+    fn copied_to(&self, _db: i32, _key: &Str) {}
+
     /// The value is leaving this key, by any command, expiry or eviction, but not by a flush. The
     /// keyspace is in mid-change and must not be touched.
     fn unlinked(&self, _db: i32, _key: &Str) {}
@@ -71,7 +74,7 @@ impl Setup<'_> {
             digest: Some(digest::<T>),
             free: Some(free::<T>),
             free_effort: Some(effort::<T>),
-            copy: Some(copy::<T>),
+            copy2: Some(copy::<T>),
             defrag: Some(defrag::<T>),
             unlink2: Some(unlinked::<T>),
             aux_load: T::AUX.and(Some(load_aux::<T>)),
@@ -81,7 +84,7 @@ impl Setup<'_> {
             unlink: None,
             mem_usage2: None,
             free_effort2: None,
-            copy2: None,
+            copy: None,
         };
         // SAFETY: the server copies the name and the methods.
         let handle = unsafe {
@@ -183,12 +186,16 @@ unsafe extern "C" fn effort<T: Native>(
 }
 
 unsafe extern "C" fn copy<T: Native>(
-    _from: *mut raw::RedisModuleString,
-    _to: *mut raw::RedisModuleString,
+    ctx: *mut raw::RedisModuleKeyOptCtx,
     value: *const c_void,
 ) -> *mut c_void {
-    // SAFETY: as in `save`.
-    unsafe { visit(value, T::copy) }.flatten().map_or(ptr::null_mut(), Packed::into_thin)
+    // SAFETY: as in `save`; the context and the name are live.
+    let copy = unsafe {
+        let key = Str::from_raw(api!(RedisModule_GetToKeyNameFromOptCtx(ctx)));
+        let db = api!(RedisModule_GetToDbIdFromOptCtx(ctx));
+        visit(value, |this| T::copy(this).inspect(|copy| copy.copied_to(db, key)))
+    };
+    copy.flatten().map_or(ptr::null_mut(), Packed::into_thin)
 }
 
 unsafe extern "C" fn defrag<T: Native>(

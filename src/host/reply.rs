@@ -91,6 +91,7 @@ impl Reply<'_> {
         match value {
             Value::Nil => self.nil(),
             Value::Int(number) => self.int(*number),
+            Value::Simple(text) => self.simple(text),
             Value::Text(text) => self.bytes(text.as_bytes()),
             Value::Bytes(bytes) => self.bytes(bytes),
             Value::Error(error) => self.error(error),
@@ -112,6 +113,7 @@ impl Reply<'_> {
 pub enum Value {
     Nil,
     Int(i64),
+    Simple(&'static CStr),
     Text(&'static str),
     /// Shared, so that a thousand waiters hold one copy.
     Bytes(Rc<[u8]>),

@@ -46,6 +46,22 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         self.optional(span.name).map(|text| span.parse(text)).transpose()
     }
 
+    /// A whole number from 0 to `most`.
+    pub fn number(&mut self, name: &str, most: i64) -> Result<i64> {
+        let text = self.required(name)?;
+        let number = str::from_utf8(text).ok().and_then(|text| text.trim().parse().ok());
+        number.filter(|number| (0..=most).contains(number)).ok_or_else(|| {
+            let text = Quoted(text);
+            Error::new(format!(
+                "ERR invalid {name} {text}: expected a whole number from 0 to {most}"
+            ))
+        })
+    }
+
+    pub fn several(&mut self, count: usize) -> Option<&'a [A]> {
+        self.rest.split_off(..count)
+    }
+
     /// The next keyword, or `None` at the end of the arguments.
     #[inline(always)]
     pub fn keyword<K: Keyword>(&mut self, allowed: &[K]) -> Result<Option<K>> {

@@ -23,6 +23,7 @@ pub const AGAIN: Span = Span::short("AGAIN");
 pub const WAIT: Span = Span::short("WAIT").or_zero();
 pub const BACKOFF: Span = Span::short("backoff").or_zero();
 pub const PASS: Span = Span::short("window").or_zero();
+pub const HOLD: Span = Span::short("HOLD").or_zero();
 pub const MARGIN: Span = Span::long("margin").or_zero();
 const JITTER: Span = Span::long("jitter").or_zero();
 

@@ -10,8 +10,8 @@ pub use args::Args;
 pub use keyword::Keyword;
 pub(crate) use keyword::{as_str, keywords};
 pub use options::{
-    ClaimKeyword, ClaimOptions, Condition, InvalidateKeyword, Invalidation, ReadKeyword,
-    ReadOptions, Release, UnlockKeyword, WriteKeyword, WriteOptions,
+    ClaimKeyword, ClaimOptions, InvalidateKeyword, Invalidation, ReadKeyword, ReadOptions, Release,
+    UnlockKeyword, WriteKeyword, WriteOptions, check_tag,
 };
 
 pub use size::SizeLimit;

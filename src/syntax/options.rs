@@ -1,32 +1,39 @@
 //! The options of the cache commands. `None` stands for the server's configured default.
 
 use super::args::Args;
-use super::duration::{self, AGAIN, BACKOFF, EARLY, LOCK_TTL, PASS, STALE, TTL, WAIT};
+use super::duration::{self, AGAIN, BACKOFF, EARLY, HOLD, LOCK_TTL, PASS, STALE, TTL, WAIT};
 use super::keyword::keywords;
-use crate::cache::{BatchId, Jitter, Token};
+use crate::cache::{BatchId, Condition, Jitter, Token, Version};
 use crate::error::{Error, Quoted, Result};
+use crate::tag::{LONGEST_TAG, MOST_TAGS};
 use crate::time::Millis;
 
 keywords! {
-    pub enum ReadKeyword { Wait = c"WAIT", Early = c"EARLY", WithTtl = c"WITHTTL", Batch = c"BATCH", Logical = c"LOGICAL" }
+    pub enum ReadKeyword { Wait = c"WAIT", Early = c"EARLY", WithTtl = c"WITHTTL", WithVersion = c"WITHVERSION", Batch = c"BATCH", Logical = c"LOGICAL" }
 }
 
-/// `[lock-ttl] [WAIT timeout] [EARLY window] [WITHTTL] [BATCH id] [LOGICAL]`
+/// `[lock-ttl] [WAIT timeout] [EARLY window] [WITHTTL] [WITHVERSION] [BATCH id] [LOGICAL]`
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOptions {
     pub lock_ttl: Option<Millis>,
     pub wait: Millis,
     pub early: Millis,
     pub with_ttl: bool,
+    pub with_version: bool,
     pub batch: Option<BatchId>,
     /// A stale value will do.
     pub logical: bool,
 }
 
 impl ReadOptions {
-    pub const GET: &[ReadKeyword] = &[ReadKeyword::WithTtl];
-    pub const GETLOCK: &[ReadKeyword] =
-        &[ReadKeyword::Wait, ReadKeyword::Early, ReadKeyword::WithTtl, ReadKeyword::Batch];
+    pub const GET: &[ReadKeyword] = &[ReadKeyword::WithTtl, ReadKeyword::WithVersion];
+    pub const GETLOCK: &[ReadKeyword] = &[
+        ReadKeyword::Wait,
+        ReadKeyword::Early,
+        ReadKeyword::WithTtl,
+        ReadKeyword::WithVersion,
+        ReadKeyword::Batch,
+    ];
 
     #[inline(always)]
     pub fn parse(args: &[impl AsRef<[u8]>], keywords: &[ReadKeyword]) -> Result<Self> {
@@ -48,6 +55,7 @@ impl ReadOptions {
                 ReadKeyword::Wait => self.wait = args.duration(&WAIT)?,
                 ReadKeyword::Early => self.early = args.duration(&EARLY)?,
                 ReadKeyword::WithTtl => self.with_ttl = true,
+                ReadKeyword::WithVersion => self.with_version = true,
                 ReadKeyword::Batch => self.batch = Some(batch_id(args.required("BATCH")?)?),
                 ReadKeyword::Logical => self.logical = true,
             }
@@ -66,32 +74,28 @@ fn batch_id(name: &[u8]) -> Result<BatchId> {
 }
 
 keywords! {
-    pub enum WriteKeyword { Stale = c"STALE", Token = c"TOKEN", Nx = c"NX" }
+    pub enum WriteKeyword { Stale = c"STALE", Token = c"TOKEN", Nx = c"NX", Version = c"VERSION", Tags = c"TAGS" }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Always,
-    IfMissing,
-    /// `None` is text that was never a token. It is refused like any dead one.
-    Fill(Option<Token>),
-}
-
-/// `[ttl [jitter]] [STALE window] [TOKEN token | NX]`
-#[derive(Clone, Copy, Debug)]
-pub struct WriteOptions {
+/// `[ttl [jitter]] [STALE window] [TOKEN token | NX] [VERSION n] [TAGS count tag ...]`
+#[derive(Debug)]
+pub struct WriteOptions<'a, A> {
     pub ttl: Millis,
     pub jitter: Option<Jitter>,
     pub stale: Option<Millis>,
     pub condition: Condition,
+    pub version: Option<Version>,
+    pub tags: &'a [A],
 }
 
-impl WriteOptions {
-    pub const WITHOUT_STALE: &[WriteKeyword] = &[WriteKeyword::Token, WriteKeyword::Nx];
+impl WriteKeyword {
+    pub const WITHOUT_STALE: &[Self] = &[Self::Token, Self::Nx, Self::Version, Self::Tags];
+}
 
+impl<'a, A: AsRef<[u8]>> WriteOptions<'a, A> {
     /// The ttl is required unless there is a default for it.
     pub fn parse(
-        args: &[impl AsRef<[u8]>],
+        args: &'a [A],
         default_ttl: Option<Millis>,
         keywords: &[WriteKeyword],
     ) -> Result<Self> {
@@ -101,7 +105,14 @@ impl WriteOptions {
             None => args.duration(&TTL)?,
         };
         let jitter = args.optional("jitter").map(|text| duration::jitter(text, ttl)).transpose()?;
-        let mut options = Self { ttl, jitter, stale: None, condition: Condition::Always };
+        let mut options = Self {
+            ttl,
+            jitter,
+            stale: None,
+            condition: Condition::Always,
+            version: None,
+            tags: &[],
+        };
         while let Some(keyword) = args.keyword(keywords)? {
             match keyword {
                 WriteKeyword::Stale => options.stale = Some(args.duration(&STALE)?),
@@ -113,11 +124,36 @@ impl WriteOptions {
                 WriteKeyword::Token => {
                     options.condition = Condition::Fill(Token::parse(args.required("TOKEN")?))
                 }
+                WriteKeyword::Version => options.version = Some(version(&mut args)?),
+                WriteKeyword::Tags => options.tags = tags(&mut args)?,
                 WriteKeyword::Nx => options.condition = Condition::IfMissing,
             }
         }
         Ok(options)
     }
+}
+
+fn version(args: &mut Args<impl AsRef<[u8]>>) -> Result<Version> {
+    args.number("VERSION", Version::MAX)
+}
+
+fn tags<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<&'a [A]> {
+    let count = args.number("TAGS count", MOST_TAGS as i64)? as usize;
+    let tags = args.several(count).ok_or_else(|| {
+        Error::new(format!("ERR TAGS count is {count}, but fewer arguments follow it"))
+    })?;
+    tags.iter().try_for_each(|name| check_tag(name.as_ref()))?;
+    Ok(tags)
+}
+
+pub fn check_tag(name: &[u8]) -> Result {
+    if !(1..=LONGEST_TAG).contains(&name.len()) {
+        let name = Quoted(name);
+        return Err(Error::new(format!(
+            "ERR invalid tag {name}: expected 1 to {LONGEST_TAG} bytes"
+        )));
+    }
+    Ok(())
 }
 
 keywords! {
@@ -152,24 +188,37 @@ impl Release {
 }
 
 keywords! {
-    pub enum InvalidateKeyword { Stale = c"STALE", Again = c"AGAIN" }
+    pub enum InvalidateKeyword { Stale = c"STALE", Again = c"AGAIN", Version = c"VERSION", Hold = c"HOLD" }
 }
 
-/// `[STALE window] [AGAIN delay]`
+/// `[STALE window] [AGAIN delay] [VERSION n] [HOLD time]`
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Invalidation {
     /// Zero deletes the key.
     pub stale: Millis,
     pub again: Option<Millis>,
+    pub version: Option<Version>,
+    pub hold: Option<Millis>,
 }
 
 impl Invalidation {
     pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Self> {
+        Self::parse_with(args, InvalidateKeyword::ALL)
+    }
+
+    /// A tag has no version.
+    pub fn parse_for_tag(args: &[impl AsRef<[u8]>]) -> Result<Self> {
+        Self::parse_with(args, &[InvalidateKeyword::Stale, InvalidateKeyword::Again])
+    }
+
+    fn parse_with(args: &[impl AsRef<[u8]>], keywords: &[InvalidateKeyword]) -> Result<Self> {
         let mut args = Args::new(args);
         let mut options = Self::default();
-        while let Some(keyword) = args.keyword(InvalidateKeyword::ALL)? {
+        while let Some(keyword) = args.keyword(keywords)? {
             match keyword {
                 InvalidateKeyword::Stale => options.stale = args.duration(&STALE)?,
+                InvalidateKeyword::Version => options.version = Some(version(&mut args)?),
+                InvalidateKeyword::Hold => options.hold = Some(args.duration(&HOLD)?),
                 InvalidateKeyword::Again => options.again = Some(args.duration(&AGAIN)?),
             }
         }

@@ -4,6 +4,8 @@ use super::duration;
 use crate::error::{Error, Quoted, Result};
 
 const MILLION: i64 = 1_000_000;
+/// However small `maxmemory` is, a share leaves room for a few of anything.
+const LEAST_SHARE: u64 = 64 << 10;
 const UNITS: [(&str, u64); 8] = [
     ("", 1),
     ("b", 1),
@@ -46,7 +48,7 @@ impl SizeLimit {
             Self::None => u64::MAX,
             Self::Bytes(bytes) => bytes,
             Self::PartsPerMillion(parts) => {
-                (u128::from(whole) * u128::from(parts) / MILLION as u128) as u64
+                ((u128::from(whole) * u128::from(parts) / MILLION as u128) as u64).max(LEAST_SHARE)
             }
         }
     }
@@ -67,15 +69,16 @@ mod tests {
     #[test]
     fn a_limit_is_a_share_or_a_size() {
         let cases = [
-            ("10%", 100),
-            ("0.5 %", 5),
+            ("10%", 10_000_000),
+            ("0.01%", LEAST_SHARE),
+            ("0.5 %", 500_000),
             ("64MB", 64 << 20),
             (" 2 k", 2000),
             ("7", 7),
             ("0", u64::MAX),
         ];
         for (text, bytes) in cases {
-            assert_eq!(SizeLimit::parse(text.as_bytes()).unwrap().of(1000), bytes, "{text}");
+            assert_eq!(SizeLimit::parse(text.as_bytes()).unwrap().of(100_000_000), bytes, "{text}");
         }
         for text in ["", "mb", "101%", "-1", "1.5gb", "5tb", "99999999999999gb"] {
             assert!(SizeLimit::parse(text.as_bytes()).is_err(), "{text}");

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use crate::cache::Token;
+use crate::cache::{Floor, Token, Version};
 use crate::failpoint;
 
 /// The most loads that one line follows. It keeps the oldest, which should be the first to end.
@@ -25,6 +25,8 @@ struct Grant {
     token: Token,
     /// The newest waiter at that moment.
     last: WaiterId,
+    /// The key's floor at that moment. Those waiters may know of that version.
+    floor: Option<Version>,
 }
 
 #[derive(Default)]
@@ -35,23 +37,37 @@ pub(super) struct HandOvers {
 }
 
 impl HandOvers {
-    pub fn note_grant(&mut self, token: Token, waiters: RangeInclusive<WaiterId>) {
+    pub fn note_grant(
+        &mut self,
+        token: Token,
+        floor: Option<Version>,
+        waiters: RangeInclusive<WaiterId>,
+    ) {
         let useless = self.grants.partition_point(|grant| grant.last < *waiters.start());
         self.grants.drain(..useless);
         if self.grants.len() < MOST_GRANTS {
-            self.grants.push_back(Grant { token, last: *waiters.end() });
+            self.grants.push_back(Grant { token, last: *waiters.end(), floor });
         }
     }
 
-    /// Returns the newest waiter that the token's load can serve.
-    pub fn take_grant(&mut self, token: Token) -> Option<WaiterId> {
-        let index = self.grants.iter().position(|grant| grant.token == token)?;
-        self.grants.remove(index).map(|grant| grant.last)
+    pub fn forget_grant(&mut self, token: Token) {
+        self.take_grant(token);
+    }
+
+    fn take_grant(&mut self, token: Token) -> Option<Grant> {
+        self.grants.remove(self.grants.iter().position(|grant| grant.token == token)?)
     }
 
     /// Returns whether the fill serves any waiter from `oldest` on that had nothing yet.
-    pub fn offer(&mut self, token: Token, oldest: WaiterId, value: Option<&[u8]>) -> bool {
-        let last = self.take_grant(token);
+    pub fn offer(
+        &mut self,
+        token: Token,
+        oldest: WaiterId,
+        value: Option<&[u8]>,
+        version: Option<Version>,
+    ) -> bool {
+        let grant = self.take_grant(token).filter(|grant| !Floor::refuses(grant.floor, version));
+        let last = grant.map(|grant| grant.last);
         let last = if failpoint::is_on("hand-over-to-all") { Some(WaiterId::MAX) } else { last };
         let serves_more = |&last: &WaiterId| {
             last >= oldest && self.fill.as_ref().is_none_or(|fill| fill.0 <= last)

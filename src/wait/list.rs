@@ -11,7 +11,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::hand_over::{HandOver, HandOvers, WaiterId};
-use crate::cache::{DbKey, Token};
+use crate::cache::{DbKey, Token, Version};
 use crate::gate::{GateId, QueueView};
 use crate::time::{Millis, NEVER};
 
@@ -186,27 +186,33 @@ impl<W> WaitList<W> {
     }
 
     /// Notes a token that has been granted for a key, whose load all present waiters can use.
-    pub fn note_grant(&mut self, key: &DbKey, token: Token) {
+    pub fn note_grant(&mut self, key: &DbKey, token: Token, floor: Option<Version>) {
         if let Some(line) = self.lines.get_mut(key)
             && let Some((oldest, _)) = line.oldest(&Lane::READERS)
         {
-            line.hand_overs.note_grant(token, oldest..=self.last_id);
+            line.hand_overs.note_grant(token, floor, oldest..=self.last_id);
         }
     }
 
     /// A token has come back with nothing to hand over.
     pub fn forget_grant(&mut self, key: &DbKey, token: Token) {
         if let Some(line) = self.lines.get_mut(key) {
-            line.hand_overs.take_grant(token);
+            line.hand_overs.forget_grant(token);
         }
     }
 
     /// Keeps a fill's value, or `None` for no row, for the waiters that were parked before its token
     /// was granted. Returns whether there are any, in which case the line is due.
-    pub fn hand_over(&mut self, key: &DbKey, token: Token, value: Option<&[u8]>) -> bool {
+    pub fn hand_over(
+        &mut self,
+        key: &DbKey,
+        token: Token,
+        value: Option<&[u8]>,
+        version: Option<Version>,
+    ) -> bool {
         let Some(line) = self.lines.get_mut(key) else { return false };
         let oldest = line.oldest(&Lane::READERS).map_or(WaiterId::MAX, |(id, _)| id);
-        line.hand_overs.offer(token, oldest, value) && self.wake_by(key, 0)
+        line.hand_overs.offer(token, oldest, value, version) && self.wake_by(key, 0)
     }
 
     /// What has been handed over to a waiter. Asking for each waiter of a line in turn also frees it.
@@ -308,11 +314,11 @@ mod tests {
         let (mut list, key) = (WaitList::new(), DbKey::new(0, b"k"));
         let [token, other] = [(); 2].map(|()| Token::random(&mut rand::rng()));
         let before = list.park(key.clone(), Lane::Fresh, NEVER, ());
-        list.note_grant(&key, token);
+        list.note_grant(&key, token, Some(5));
         let after = list.park(key.clone(), Lane::Fresh, NEVER, ());
-        assert!(!list.hand_over(&key, other, Some(b"made up")));
-        assert!(list.hand_over(&key, token, Some(b"row")));
-        assert!(!list.hand_over(&key, token, Some(b"again")));
+        assert!(!list.hand_over(&key, other, Some(b"made up"), Some(5)));
+        assert!(list.hand_over(&key, token, Some(b"row"), Some(5)));
+        assert!(!list.hand_over(&key, token, Some(b"again"), Some(5)));
         assert_eq!(list.handed_to(before), Some(HandOver::Value(b"row"[..].into())));
         assert_eq!(list.handed_to(after), None);
     }

@@ -21,6 +21,7 @@ const EVERY_COMMAND: &str = "\
     CACHE.UNLOCK @key 0
     CACHE.SETNULL @other
     CACHE.INVALIDATE @other AGAIN 1h
+    CACHE.INVALIDATETAG @tag
     CACHE.GATES
     CACHE.WB.SET @queue @dirty secret
     CACHE.WB.INCRBY @queue @counter 1

@@ -1,6 +1,8 @@
 //! Cached keys, as strings or entries. `store` moves a state in and out of its key, and the others
 //! each apply one of the state's rules.
 
+pub mod arrival;
+pub mod effect;
 pub mod invalidate;
 pub mod lock;
 pub mod read;

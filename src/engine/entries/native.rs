@@ -1,63 +1,106 @@
-//! The entry as a native type of the server's.
+//! The entry as a native type of the server's. In an RDB it is its record and then its value.
+//!
+//! Every copy is made of the state as it reads, so an invalidated tag holds in it, swept or not.
 
 use std::ffi::CStr;
 
-use super::store::{self, KeyspaceEvent};
-use crate::cache::{Entry, record};
+use super::arrival::{self, Route};
+use super::effect::{KeyspaceEvent, effect};
+use super::store;
+use crate::cache::record::{self, Tagged};
+use crate::cache::{Content, Entry, Relocate};
 use crate::engine::effects::APPLY;
+use crate::engine::tags::index;
 use crate::engine::{loads, repeats, waiters};
-use crate::error::{Error, Result};
-use crate::host::{
-    Aof, AuxData, Defrag, Digest, Loader, Native, Packed, Saver, Str, Word, allocated_size,
-};
+use crate::error::Result;
+use crate::host::{Aof, AuxData, Defrag, Digest, Loader, Native, Packed, Saver, Str, Word};
+use crate::tag::Stamp;
 use crate::time::NEVER;
+use crate::words::Record;
+
+/// The record and the value. `as_of` replaces the time of the copy.
+fn copy_of(this: &Packed<Entry>, as_of: Option<Stamp>) -> (Record, &[u8]) {
+    let state = this.state();
+    let tagged = this.tags().map(|tags| index::tagged(tags, state.content != Content::Nothing));
+    let tagged = tagged.map(|tagged| Tagged { as_of: as_of.unwrap_or(tagged.as_of), ..tagged });
+    let is_value = matches!(state.content, Content::Value { .. });
+    (record::encode(&state, tagged.as_ref()), if is_value { this.tail() } else { &[] })
+}
 
 impl Native for Entry {
     const NAME: &'static CStr = c"cache-ent";
+    /// Version 1 had only records of version 1, and no repeats of tags.
     const VERSION: i32 = 2;
     const AUX: Option<AuxData> = Some(repeats::IN_RDB);
 
     fn load(from: &mut Loader, _version: i32) -> Result<Box<Packed<Self>>> {
         let (record, value) = (from.bytes()?, from.bytes()?);
-        let entry =
-            Self::from(&record::decode(record.bytes()).ok_or_else(|| Error::damaged("entry"))?);
+        let record = arrival::decode(&record)?;
         store::check_size(value.bytes())?;
-        Ok(Packed::with_tail(entry, value.bytes()))
+        let key = from.destination();
+        let entry = arrival::entry(record, None, Route { out_of_order: true, is_copy: true }, key);
+        if let Some((tags, (db, name))) = entry.tags().zip(key) {
+            index::add_key(tags, db, name);
+        }
+        let value = if entry.has_value() { value.bytes() } else { &[] };
+        Ok(Packed::with_tail(entry, value))
     }
 
     fn save(this: &Packed<Self>, to: &mut Saver) {
-        to.bytes(&record::encode(&this.state()));
-        to.bytes(this.tail());
+        let (record, value) = copy_of(this, None);
+        to.bytes(&record);
+        to.bytes(value);
     }
 
     fn rewrite(this: &Packed<Self>, key: &Str, aof: &mut Aof) {
-        let record = record::encode(&this.state());
-        let value = Some(Word::Bytes(this.tail()));
-        aof.emit(APPLY, &store::effect(key, KeyspaceEvent::Set, &record, NEVER, value));
+        let (record, value) = copy_of(this, None);
+        aof.emit(APPLY, &effect(key, KeyspaceEvent::Set, &record, NEVER, Some(Word::Bytes(value))));
     }
 
     fn digest(this: &Packed<Self>, digest: &mut Digest) {
-        digest.bytes(&record::encode(&this.state()));
-        digest.bytes(this.tail());
+        let (record, value) = copy_of(this, Some(Stamp::default()));
+        digest.bytes(&record);
+        digest.bytes(value);
     }
 
     fn copy(this: &Packed<Self>) -> Option<Box<Packed<Self>>> {
         Some(Packed::with_tail(Self::clone(this), this.tail()))
     }
 
+    fn copied_to(&self, db: i32, key: &Str) {
+        if let Some(tags) = self.tags() {
+            index::add_key(tags, db, key.bytes());
+        }
+        // The sweep may have passed this name already.
+        if self.awaits_sweep() {
+            index::add_leftover(db, key.bytes());
+        }
+    }
+
     fn memory(&self) -> usize {
-        self.loading.as_ref().map_or(0, allocated_size)
+        Entry::memory(self)
     }
 
     fn defrag(&mut self, defrag: &mut Defrag) -> bool {
-        if let Some(loading) = &mut self.loading {
-            defrag.relocate(loading);
-        }
+        self.relocate(defrag);
         false
     }
 
     fn unlinked(&self, db: i32, key: &Str) {
+        if let Some(tags) = self.tags() {
+            index::remove_key(tags, db, key.bytes());
+        }
         loads::lock_removed(self.round());
         waiters::wake(db, key);
+    }
+}
+
+impl Relocate for Defrag {
+    fn one<T>(&mut self, boxed: &mut Box<T>) {
+        self.relocate(boxed);
+    }
+
+    fn slice<T>(&mut self, boxed: &mut Box<[T]>) {
+        self.relocate_slice(boxed);
     }
 }

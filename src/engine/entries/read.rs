@@ -4,9 +4,10 @@
 use std::rc::Rc;
 
 use super::store::{self, Change, KeyspaceEvent};
-use crate::cache::{Answer, Reading, Status, Token};
+use crate::cache::{Answer, Entry, Reading, Status, Token, Version};
 use crate::engine::filters::guard::Guard;
 use crate::engine::loads::{self, Load};
+use crate::engine::tags::index;
 use crate::engine::timer::PAUSE_RETRY;
 use crate::engine::waiters::{self, Visit};
 use crate::engine::{memory, settings};
@@ -92,6 +93,16 @@ pub fn fresh<'k>(key: &'k Key, margin: Millis) -> Result<Option<&'k [u8]>> {
     Ok(value)
 }
 
+/// What `WITHVERSION` reports, if it is asked for.
+#[inline(always)]
+pub fn floor(key: &Key, options: &ReadOptions) -> Option<Version> {
+    if options.with_version {
+        key.native::<Entry>()?.state().at(host::now()).floor_version()
+    } else {
+        None
+    }
+}
+
 fn value_of<'k>(key: &'k Key, answer: Answer) -> Option<&'k [u8]> {
     if answer.status.has_value() { store::value(key) } else { None }
 }
@@ -146,7 +157,8 @@ pub fn lock(
     store::check_size(store::value(&key).unwrap_or_default())?;
     let lease = settings::lease(options.lock_ttl);
     let refresh = served.is_some();
-    let (locked, token) = state.lock(Token::random(&mut rand::rng()), refresh, lease, now);
+    let new_token = Token::new(index::with(|tags| tags.open_round(now)), &mut rand::rng());
+    let (locked, token) = state.lock(new_token, refresh, lease, now);
     let ask_gate = || {
         loads::take_over(state.round, now);
         let request = Request {
@@ -154,7 +166,13 @@ pub fn lock(
             refresh,
             ..Request::new(token.holder.get(), lease.ttl)
         };
-        loads::grant(Load { db, name, token }, request, matches!(caller, Caller::Waiter(_))).err()
+        loads::grant(
+            Load { db, name, token },
+            request,
+            state.floor_version(),
+            matches!(caller, Caller::Waiter(_)),
+        )
+        .err()
     };
     let refusal = match obstacle {
         Some(obstacle) => Some(obstacle.map(Outcome::from)),

@@ -1,31 +1,20 @@
 //! Moves a [`State`] in and out of its key, as nothing, a string or an entry.
 //!
-//! What is replicated is the result, with absolute times: `DEL`, `SET ... PXAT`, or
-//!
-//! ```text
-//! CACHE.APPLY key entry.N event record expiry [value]
-//! ```
-//!
-//! Without `value` the key keeps the one that it has, so locking never sends a value again.
+//! What is replicated is the result, with absolute times: `DEL`, `SET ... PXAT`, or an entry's effect.
 
-use std::ffi::CStr;
-
-use smallvec::SmallVec;
-
+pub use super::effect::KeyspaceEvent;
+use super::effect::effect;
 use crate::cache::{Content, Entry, Form, State, record};
 use crate::engine::effects::APPLY;
+use crate::engine::tags::index;
 use crate::engine::{loads, waiters};
 use crate::error::{Error, Result};
 use crate::host::{
-    self, Argv, Ctx, EventClass, Key, KeyMut, Kind, OwnedStr, Packed, Registered, Registration,
-    Str, Word,
+    self, Ctx, EventClass, Key, KeyMut, Kind, OwnedStr, Packed, Registered, Registration, Str, Word,
 };
+use crate::tag::TagSet;
 use crate::time::{Millis, NEVER};
 use crate::words::Record;
-
-/// The effect for each version of the record, so that older replicas can follow older features.
-pub const EFFECT_1: &[u8] = b"entry.1";
-pub const EFFECT_2: &[u8] = b"entry.2";
 
 impl Registered for Entry {
     #[inline]
@@ -34,19 +23,6 @@ impl Registered for Entry {
         &REGISTRATION
     }
 }
-
-/// The keyspace event of a change that leaves an entry.
-#[derive(Clone, Copy)]
-pub enum KeyspaceEvent {
-    Set,
-    Lock,
-    Renew,
-    Unlock,
-    Invalidate,
-}
-
-const EVENTS: [&CStr; 5] =
-    [c"cache.set", c"cache.lock", c"cache.renew", c"cache.unlock", c"cache.invalidate"];
 
 pub struct Change<'a> {
     pub state: State,
@@ -145,11 +121,28 @@ pub enum Stored<'a> {
     },
 }
 
-/// Makes the change and closes the key, as publishing it can run another module's code.
+/// Makes the change and closes the key, as publishing it can run another module's code. Content that
+/// is kept keeps its tags.
 #[inline]
-pub fn put<'v>(mut key: KeyMut, Change { state, value, event }: Change<'v>) -> Result<Stored<'v>> {
-    let expiry = state.ends_at();
-    Ok(match (state.form(), value) {
+pub fn put<'v>(key: KeyMut, change: Change<'v>) -> Result<Stored<'v>> {
+    let tags = kept_tags(&key, change.event);
+    put_tagged(key, change, tags)
+}
+
+pub(super) fn kept_tags(key: &Key, event: KeyspaceEvent) -> Option<TagSet> {
+    let tags = key.native::<Entry>().filter(|_| event != KeyspaceEvent::Set)?.tags()?;
+    Some(index::with(|all| all.restamp(tags)))
+}
+
+#[inline]
+pub fn put_tagged<'v>(
+    mut key: KeyMut,
+    change: Change<'v>,
+    tags: Option<TagSet>,
+) -> Result<Stored<'v>> {
+    let Change { state, value, event } = change;
+    let (expiry, tags) = (state.ends_at(), tags.filter(|_| state.content != Content::Nothing));
+    Ok(match (if tags.is_some() { Form::Entry } else { state.form() }, value) {
         (Form::NoKey, _) if key.kind() == Kind::Missing => Stored::Nothing,
         (Form::NoKey, _) => {
             key.delete();
@@ -165,8 +158,10 @@ pub fn put<'v>(mut key: KeyMut, Change { state, value, event }: Change<'v>) -> R
             Stored::KeptString { value, expiry }
         }
         (Form::Entry, _) => {
-            put_entry(&mut key, Entry::from(&state), value, expiry)?;
-            Stored::Entry { record: record::encode(&state), value, expiry, event }
+            let tagged = tags.as_ref().map(|tags| index::tagged(tags, event == KeyspaceEvent::Set));
+            let record = record::encode(&state, tagged.as_ref());
+            put_entry(&mut key, Entry::new(&state, tags), value, expiry)?;
+            Stored::Entry { record, value, expiry, event }
         }
     })
 }
@@ -187,7 +182,7 @@ impl Stored<'_> {
             Self::Entry { record, value, expiry, event } => {
                 waiters::wake(ctx.db(), name);
                 ctx.replicate(APPLY, &effect(name, event, &record, expiry, value.map(Word::Str)));
-                ctx.changed(name, EventClass::Module, EVENTS[event as usize]);
+                ctx.changed(name, EventClass::Module, event.name());
             }
         }
     }
@@ -201,7 +196,12 @@ fn publish_string(ctx: &mut Ctx, name: &Str, string: &Str, expiry: Millis) {
     }
 }
 
-fn put_entry(key: &mut KeyMut, mut entry: Entry, given: Option<&Str>, expiry: Millis) -> Result {
+pub(super) fn put_entry(
+    key: &mut KeyMut,
+    mut entry: Entry,
+    given: Option<&Str>,
+    expiry: Millis,
+) -> Result {
     let bytes = given.map(Str::bytes).or_else(|| value(key)).filter(|_| entry.has_value());
     if entry.has_value() && bytes.is_none() {
         // There is no value to keep: a writable replica has lost it, or it expired this instant.
@@ -209,7 +209,16 @@ fn put_entry(key: &mut KeyMut, mut entry: Entry, given: Option<&Str>, expiry: Mi
     }
     let bytes = bytes.unwrap_or_default();
     check_size(bytes)?;
-    if let Some(old) = key.native::<Entry>() {
+    let old = key.native::<Entry>();
+    let (old_tags, tags) = (old.and_then(|old| old.tags()), entry.tags());
+    if old_tags.or(tags).is_some()
+        && old_tags.zip(tags).is_none_or(|(old, new)| !old.has_same_tags(new))
+    {
+        let (db, name) = key.location();
+        old_tags.into_iter().for_each(|tags| index::remove_key(tags, db, name.bytes()));
+        tags.into_iter().for_each(|tags| index::add_key(tags, db, name.bytes()));
+    }
+    if let Some(old) = old {
         let lock = |entry: &Entry| entry.round().map(|round| (round.holder, round.lock_until));
         if lock(old) != lock(&entry) {
             loads::lock_removed(old.round());
@@ -225,33 +234,5 @@ fn put_entry(key: &mut KeyMut, mut entry: Entry, given: Option<&Str>, expiry: Mi
         key.set_native(packed);
     }
     key.set_expiry(expiry);
-    Ok(())
-}
-
-pub fn effect<'a>(
-    name: &'a Str,
-    event: KeyspaceEvent,
-    record: &'a [u8],
-    expiry: Millis,
-    value: Option<Word<'a>>,
-) -> SmallVec<[Word<'a>; 6]> {
-    let event = Word::Bytes(EVENTS[event as usize].to_bytes());
-    let kind = if record::version(record) == 1 { EFFECT_1 } else { EFFECT_2 };
-    [Word::Str(name), Word::Bytes(kind), event, Word::Bytes(record), Word::Int(expiry)]
-        .into_iter()
-        .chain(value)
-        .collect()
-}
-
-/// Replays an [`effect`].
-pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
-    let damaged = || Error::damaged("entry");
-    let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
-    let event =
-        EVENTS.iter().find(|known| known.to_bytes() == event.bytes()).ok_or_else(damaged)?;
-    let entry = Entry::from(&record::decode(record.bytes()).ok_or_else(damaged)?);
-    let expiry = expiry.integer().filter(|&expiry| expiry > 0).ok_or_else(damaged)?;
-    put_entry(&mut ctx.write(name), entry, value.first().copied(), expiry)?;
-    ctx.changed(name, EventClass::Module, event);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::lock::note_undelivered;
 use super::read::{self, Caller, Lookup, Outcome};
-use crate::cache::{Answer, DbKey, Reading, Status};
+use crate::cache::{Answer, DbKey, Reading, Status, Version};
 use crate::engine::stats;
 use crate::engine::waiters::{self, Attempt, Job, Visit};
 use crate::error::Result;
@@ -33,7 +33,7 @@ impl Job for ReadOptions {
             failpoint::panic_at("waiter");
         }
         let (key, caller) = (ctx.read(name), Caller::Waiter(visit));
-        let lookup = read::look(&key, self, caller)?;
+        let (lookup, floor) = (read::look(&key, self, caller)?, read::floor(&key, self));
         let reading = match lookup {
             Lookup::Answered(answer, _) => Reading::Settled(answer),
             Lookup::WantsLoad(seen) => seen,
@@ -44,11 +44,14 @@ impl Job for ReadOptions {
                 HandOver::Value(value) => (Status::Hit, Value::Bytes(value)),
                 HandOver::NoRow => (Status::Absent, Value::Nil),
             };
-            return Ok(Attempt::Done { reply: reply(status.answer(0), value, self), undo: None });
+            return Ok(Attempt::Done {
+                reply: reply(status.answer(0), value, floor, self),
+                undo: None,
+            });
         }
         if let Lookup::Answered(answer, value) = lookup {
             let value = value.map_or(Value::Nil, |value| visit.share(value));
-            return Ok(Attempt::Done { reply: reply(answer, value, self), undo: None });
+            return Ok(Attempt::Done { reply: reply(answer, value, floor, self), undo: None });
         }
         drop(key);
         let Outcome { answer, value, queue_at } =
@@ -67,16 +70,21 @@ impl Job for ReadOptions {
             Box::new(move || note_undelivered(key, token)) as Undo
         });
         Ok(Attempt::Done {
-            reply: reply(answer, value.map_or(Value::Nil, Value::Bytes), self),
+            reply: reply(answer, value.map_or(Value::Nil, Value::Bytes), floor, self),
             undo,
         })
     }
 }
 
-fn reply(answer: Answer, value: Value, options: &ReadOptions) -> Value {
+fn reply(answer: Answer, value: Value, floor: Option<Version>, options: &ReadOptions) -> Value {
     stats::answered(answer.status);
     let token = answer.token.map_or(Value::Nil, |token| token.text()[..].into());
     let mut reply = vec![answer.status.name().into(), value, token];
     reply.extend(options.with_ttl.then_some(Value::Int(answer.ttl)));
+    reply.extend(
+        options
+            .with_version
+            .then(|| floor.map(|floor| Value::from(floor.to_string().as_bytes())).into()),
+    );
     Value::Array(reply)
 }

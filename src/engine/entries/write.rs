@@ -1,13 +1,14 @@
 //! Storing a value or a null marker, as a fill or not.
 
 use super::store::{self, Change, KeyspaceEvent};
-use crate::cache::{Content, Fill, Jitter};
+use crate::cache::{Condition, Content, Fill, Jitter, State, Write};
 use crate::engine::loads::{self, Load};
+use crate::engine::tags::index;
 use crate::engine::{settings, stats};
 use crate::error::Result;
 use crate::host::{self, Ctx, Key, Kind, Str};
-use crate::syntax::{Condition, WriteOptions};
-use crate::time::Millis;
+use crate::syntax::WriteOptions;
+use crate::time::{Millis, NEVER};
 
 pub fn draw_ttl(ttl: Millis, jitter: Option<Jitter>) -> Millis {
     jitter
@@ -22,39 +23,54 @@ pub fn write(
     ctx: &mut Ctx,
     name: &Str,
     value: Option<&Str>,
-    options: &WriteOptions,
+    options: &WriteOptions<&Str>,
     content: impl FnOnce(Millis) -> Content,
 ) -> Result<Option<Millis>> {
     let (now, ttl) = (host::now(), draw_ttl(options.ttl, options.jitter));
-    let content = content(now + ttl);
-    store::check_size(value.map_or(&[], Str::bytes))?;
-    let (db, key) = (ctx.db(), ctx.write(name));
-    let fill = judge(&key, options.condition, content, now)?;
-    if let Condition::Fill(token) = options.condition {
-        loads::filled(token.map(|token| Load { db, name, token }), fill, value);
-    }
-    let (content, ttl) = match fill {
-        Fill::Refused => return Ok(None),
-        Fill::Accepted { .. } => (content, ttl),
-        Fill::Outdated(kept) => (kept, 0),
+    let &WriteOptions { condition, version, tags, .. } = options;
+    let tag_names = || tags.iter().map(|tag| tag.bytes());
+    let fenced = match condition {
+        Condition::Fill(Some(token)) if !tags.is_empty() => {
+            index::with(|all| all.fence(token.round, tag_names()))
+        }
+        _ => None,
     };
-    let change = Change { state: content.into(), value, event: KeyspaceEvent::Set };
-    store::put(key, change)?.publish(ctx, name);
-    Ok(Some(ttl))
+    store::check_size(value.map_or(&[], Str::bytes))?;
+    let key = ctx.write(name);
+    let state = state_without_expiry(&key, now)?;
+    let (fill, next) =
+        state.write(Write { content: content(now + ttl), version, condition, fenced }, now);
+    if let Condition::Fill(token) = condition {
+        loads::filled(
+            token.map(|token| Load { db: key.location().0, name, token }),
+            fill,
+            value,
+            version,
+        );
+    } else if next.is_some() && state.round.is_some_and(|round| round.is_locked(now)) {
+        stats::WRITES_OVER_LOCK.add(1);
+    }
+    let Some(next) = next else { return Ok(None) };
+    if fill == Fill::Refused {
+        let closed = State { content: next.content.gone_by(key.expiry()), ..next };
+        store::put(key, Change::keeping_value(closed, KeyspaceEvent::Unlock))?.publish(ctx, name);
+        return Ok(None);
+    }
+    let tags = (!tags.is_empty()).then(|| index::with(|all| all.attach(tag_names())));
+    store::put_tagged(key, Change { state: next, value, event: KeyspaceEvent::Set }, tags)?
+        .publish(ctx, name);
+    // A hold may have cut the ttl short.
+    Ok(Some(if let Fill::Outdated(_) = fill { 0 } else { ttl.min(next.content.gone_at() - now) }))
 }
 
-fn judge(key: &Key, condition: Condition, content: Content, now: Millis) -> Result<Fill> {
-    let entry = store::entry(key)?;
-    Ok(match condition {
-        Condition::Fill(token) => entry.zip(token).map_or(Fill::Refused, |(entry, token)| {
-            entry.state().at(now).fill(token, content, now)
-        }),
-        Condition::IfMissing if key.kind() != Kind::Missing => Fill::Refused,
-        Condition::IfMissing | Condition::Always => {
-            if entry.and_then(|entry| entry.round()).is_some_and(|round| round.is_locked(now)) {
-                stats::WRITES_OVER_LOCK.add(1);
-            }
-            Fill::Accepted { late: false }
+/// A write replaces the key's expiry, and so need not look it up.
+#[inline(always)]
+fn state_without_expiry(key: &Key, now: Millis) -> Result<State> {
+    Ok(match key.kind() {
+        Kind::Missing => State::default(),
+        Kind::String => Content::plain(NEVER).into(),
+        Kind::Other => {
+            store::entry(key)?.map_or_else(State::default, |entry| entry.state().at(now))
         }
     })
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::job::{Job, Request};
-use crate::cache::{DbKey, Token};
+use crate::cache::{DbKey, Token, Version};
 use crate::engine::timer::WriteAccess;
 use crate::engine::{settings, stats};
 use crate::gate::{GateId, QueueView};
 use crate::host::{
-    self, Blocked, BlockedClients, BlockedId, Call, Ctx, Global, OwnedStr, Str, Value,
+    self, Blocked, BlockedClients, BlockedId, Call, Ctx, Flags, Global, OwnedStr, Str, Value,
 };
 use crate::time::{Millis, SECOND};
 use crate::wait::{Lane, WaitList, WaiterId};
@@ -78,16 +78,19 @@ pub fn park(
         return false;
     }
     // The name is kept twice more than the other arguments.
-    let bytes = WAITER_BYTES + call.bytes() + 2 * name.bytes().len();
-    // While there is memory to spare, waiters displace nothing.
-    if flags.nearly_full() && !settings::MAXMEMORY_WAITERS.allows(memory() + bytes) {
+    let bytes = call.bytes() + 2 * name.bytes().len();
+    if !has_room_for(1, bytes, flags) {
         stats::WAITS_REFUSED.add(1);
         return false;
     }
     stats::WAITS.add(1);
     let (key, lane, now) = (DbKey::new(call.db(), name.bytes()), job.lane(), host::precise_now());
     let request = Request { name: OwnedStr::new(name.bytes()), permission: call.permission(), job };
-    let waiter = Waiter { request: Rc::new(request), client: call.block::<Waiters>(), bytes };
+    let waiter = Waiter {
+        request: Rc::new(request),
+        client: call.block::<Waiters>(),
+        bytes: WAITER_BYTES + bytes,
+    };
     host::run_timer_by(WAITERS.with(|Waiters { list, ids, bytes }| {
         *bytes += waiter.bytes;
         // The clock is rounded down, and a wait must not end early.
@@ -96,6 +99,12 @@ pub fn park(
         list.next_due()
     }));
     true
+}
+
+/// Whether this many more clients may be blocked. While there is memory to spare, they displace nothing.
+pub fn has_room_for(clients: usize, argument_bytes: usize, flags: Flags) -> bool {
+    !flags.nearly_full()
+        || settings::MAXMEMORY_WAITERS.allows(memory() + clients * WAITER_BYTES + argument_bytes)
 }
 
 pub(super) fn next_visit(wanted: Millis, now: Millis) -> Millis {
@@ -153,16 +162,16 @@ pub fn wake_queues() {
     }
 }
 
-pub fn note_grant(db: i32, name: &Str, token: Token) {
-    with_line(db, name, |list, key| list.note_grant(key, token));
+pub fn note_grant(db: i32, name: &Str, token: Token, floor: Option<Version>) {
+    with_line(db, name, |list, key| list.note_grant(key, token, floor));
 }
 
 pub fn forget_grant(db: i32, name: &Str, token: Token) {
     with_line(db, name, |list, key| list.forget_grant(key, token));
 }
 
-pub fn hand_over(db: i32, name: &Str, token: Token, value: Option<&Str>) {
-    if with_line(db, name, |list, key| list.hand_over(key, token, value.map(Str::bytes))) {
+pub fn hand_over(db: i32, name: &Str, token: Token, value: Option<&Str>, version: Option<Version>) {
+    if with_line(db, name, |list, key| list.hand_over(key, token, value.map(Str::bytes), version)) {
         host::run_timer_by(0);
     }
 }

@@ -1,0 +1,66 @@
+//! Entries that come as a record: from an effect, a file, `RESTORE` or a slot's migration.
+
+use super::effect::KeyspaceEvent;
+use super::store;
+use crate::cache::record::{self, Decoded};
+use crate::cache::{Content, Entry};
+use crate::engine::settings;
+use crate::engine::tags::index;
+use crate::error::{Error, Result};
+use crate::host::{self, Argv, Ctx, EventClass, Str};
+use crate::tag::{TagInvalidation, TagSet};
+use crate::time::NEVER;
+
+pub(super) fn decode(record: &Str) -> Result<Decoded<'_>> {
+    record::decode(record.bytes()).ok_or_else(|| Error::damaged("entry"))
+}
+
+/// How a record has come.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    /// It may have missed invalidations that this node has had. The effects from a primary or in an
+    /// AOF have not, as they come in order with those.
+    pub out_of_order: bool,
+    /// It is a copy of a whole key, whose expiry knows nothing of the invalidation of a tag.
+    pub is_copy: bool,
+}
+
+/// Makes the entry for a record, with the tags that it names or else those that it `keeps`.
+pub(super) fn entry(
+    Decoded { mut state, tagged }: Decoded,
+    keeps: Option<TagSet>,
+    route: Route,
+    key: Option<(i32, &[u8])>,
+) -> Entry {
+    let Some(tagged) = tagged else { return Entry::from(&state) };
+    let tags = keeps.unwrap_or_else(|| index::with(|all| all.attach(tagged.names.iter().copied())));
+    let missed = route.out_of_order.then(|| index::invalidated_since(&tagged, &tags)).flatten();
+    if let Some(stale_until) = missed {
+        let hold = TagInvalidation::new(0, settings::VERSION_HOLD.get(), host::now());
+        state = state.invalidate_by_tag(TagInvalidation { stale_until, ..hold });
+    }
+    let invalidated =
+        matches!(state.content, Content::Nothing | Content::Value { fresh_until: 0, .. });
+    if let Some((db, name)) = key.filter(|_| missed.is_some() || (route.is_copy && invalidated)) {
+        index::add_leftover(db, name);
+    }
+    Entry::new(&state, Some(tags))
+}
+
+/// Replays an entry's effect.
+pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+    let damaged = || Error::damaged("entry");
+    let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
+    let event = KeyspaceEvent::named(event.bytes()).ok_or_else(damaged)?;
+    let (record, expiry) =
+        (decode(record)?, expiry.integer().filter(|&expiry| expiry > 0).ok_or_else(damaged)?);
+    // A primary gets effects only from the source of an atomic slot migration.
+    let out_of_order = record.tagged.is_some() && !ctx.flags().loading() && !ctx.is_replica();
+    let route = Route { out_of_order, is_copy: expiry == NEVER && event == KeyspaceEvent::Set };
+    let (db, mut key) = (ctx.db(), ctx.write(name));
+    let entry = entry(record, store::kept_tags(&key, event), route, Some((db, name.bytes())));
+    store::put_entry(&mut key, entry, value.first().copied(), expiry)?;
+    drop(key);
+    ctx.changed(name, EventClass::Module, event.name());
+    Ok(())
+}

@@ -1,0 +1,6 @@
+//! The server's tags: invalidating one here and on the other primaries, and the sweep after it.
+
+pub mod cluster;
+pub mod index;
+pub mod invalidate;
+pub mod sweep;
