@@ -10,6 +10,7 @@ mod filter;
 mod filter_core;
 mod growth;
 mod hits;
+mod queue_stalls;
 mod report;
 mod rig;
 mod stalls;
@@ -45,6 +46,7 @@ const PARTS: &[Part] = &[
     ("growth", growth::run),
     ("queue", growth::queue),
     ("stalls", stalls::run),
+    ("queue-stalls", queue_stalls::run),
 ];
 
 fn main() -> ExitCode {

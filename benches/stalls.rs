@@ -91,5 +91,9 @@ fn commands(rig: &mut Rig) {
         }
     });
     slowest(rig, "COPY of it", run("COPY f copy"));
+    let token = rig.control.call("CACHE.BFREBUILD copy BEGIN 0.01 100");
+    slowest(rig, "A rebuild's COMMIT, which drops it", |rig| {
+        rig.control.expect(&format!("CACHE.BFREBUILD copy COMMIT {token}"), "OK");
+    });
     slowest(rig, "DEL of it", run("DEL f"));
 }

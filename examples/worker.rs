@@ -19,9 +19,10 @@ const CLEAN_TTL: &str = "1h";
 /// The rest after a short batch. The longer it is, the more writes coalesce.
 const PAUSE: Duration = Duration::from_millis(200);
 
+/// A deleted counter keeps its row, with a null value, so that its sequence still refuses older writes.
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS counters (
-        key TEXT PRIMARY KEY, value INTEGER NOT NULL, sequence INTEGER NOT NULL
+        key TEXT PRIMARY KEY, value INTEGER, sequence INTEGER NOT NULL
     )";
 
 /// A worker can stall past its claim and write after its successor has. The `WHERE` clause is
@@ -31,8 +32,8 @@ const UPSERT: &str = "
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, sequence = excluded.sequence
     WHERE excluded.sequence > counters.sequence";
 
-/// Key, value and sequence.
-type Write = (String, i64, i64);
+/// Key, value and sequence. A delete has no value.
+type Write = (String, Option<i64>, i64);
 
 fn main() -> Result<()> {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -90,7 +91,7 @@ mod tests {
     use super::*;
 
     /// The table after each write has been stored in turn, as a batch of its own.
-    fn table_after(writes: &[(&str, i64, i64)]) -> Vec<Write> {
+    fn table_after(writes: &[(&str, Option<i64>, i64)]) -> Vec<Write> {
         let mut database = Connection::open_in_memory().unwrap();
         database.execute_batch(SCHEMA).unwrap();
         for &(key, value, sequence) in writes {
@@ -102,35 +103,46 @@ mod tests {
 
     #[test]
     fn a_later_sequence_wins_even_with_a_lower_value() {
-        assert_eq!(table_after(&[("a", 7, 1), ("a", 6, 2)]), [("a".into(), 6, 2)]);
+        assert_eq!(
+            table_after(&[("a", Some(7), 1), ("a", Some(6), 2)]),
+            [("a".into(), Some(6), 2)]
+        );
     }
 
     #[test]
     fn a_stalled_worker_cannot_undo_its_successor() {
-        let table = table_after(&[("a", 5, 1), ("a", 9, 3), ("a", 7, 2)]);
-        assert_eq!(table, [("a".into(), 9, 3)]);
+        let table = table_after(&[("a", Some(5), 1), ("a", Some(9), 3), ("a", Some(7), 2)]);
+        assert_eq!(table, [("a".into(), Some(9), 3)]);
+    }
+
+    #[test]
+    fn a_stalled_worker_cannot_bring_back_a_deleted_counter_or_delete_a_new_one() {
+        assert_eq!(table_after(&[("a", None, 2), ("a", Some(5), 1)]), [("a".into(), None, 2)]);
+        assert_eq!(table_after(&[("a", Some(1), 3), ("a", None, 2)]), [("a".into(), Some(1), 3)]);
     }
 
     #[test]
     fn a_value_that_is_no_counter_is_passed_over() {
         let text = |text: &str| redis::Value::BulkString(text.into());
-        let claimed =
-            |value| redis::Value::Array(vec![text("a"), text(value), redis::Value::Int(1)]);
+        let claimed = |value| redis::Value::Array(vec![text("a"), value, redis::Value::Int(1)]);
         assert_eq!(
-            [counter(&claimed("abc")), counter(&claimed("7"))],
-            [None, Some(("a".into(), 7, 1))]
+            [text("abc"), text("7"), redis::Value::Nil].map(|value| counter(&claimed(value))),
+            [None, Some(("a".into(), Some(7), 1)), Some(("a".into(), None, 1))]
         );
     }
 
     #[test]
     fn a_write_delivered_twice_counts_once() {
-        assert_eq!(table_after(&[("a", 7, 1), ("a", 7, 1)]), [("a".into(), 7, 1)]);
+        assert_eq!(
+            table_after(&[("a", Some(7), 1), ("a", Some(7), 1)]),
+            [("a".into(), Some(7), 1)]
+        );
     }
 
     #[test]
     fn each_key_has_its_own_sequence_and_is_only_data() {
         let odd = "b'); DROP TABLE counters; --";
-        let table = table_after(&[("a", 1, 9), (odd, 2, 3)]);
-        assert_eq!(table, [("a".into(), 1, 9), (odd.into(), 2, 3)]);
+        let table = table_after(&[("a", Some(1), 9), (odd, Some(2), 3)]);
+        assert_eq!(table, [("a".into(), Some(1), 9), (odd.into(), Some(2), 3)]);
     }
 }

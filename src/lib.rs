@@ -26,7 +26,7 @@ host::entry_point!(load);
 fn load(setup: &mut host::Setup) -> error::Result {
     setup.native::<cache::Entry>()?;
     setup.native::<queues::StoredQueue>()?;
-    setup.native::<bloom::Filter>()?;
+    setup.native::<engine::filters::StoredFilter>()?;
     settings::register(setup)?;
     setup.text(&gates::SETTING)?;
     setup.load_settings()?;

@@ -4,9 +4,6 @@
 //! al., "Scalable Bloom Filters"). Layer `i` gets `1 / ((i + 1)(i + 2))` of the promised rate: 1/2,
 //! 1/6, 1/12 and so on. That sums to 1 like the usual halving, but late layers need far fewer bits.
 
-use std::cell::Cell;
-use std::{mem, thread};
-
 use super::bits::BLOCK_BYTES;
 use super::budget::{Budget, Refusal};
 use super::layer::{Hash, Layer};
@@ -19,7 +16,6 @@ pub const MAX_LAYERS: usize = 1024;
 pub const MAX_BLOCKS: u64 = u32::MAX as u64;
 /// A layer with fewer blocks stays in the processor's cache, and prefetching it only costs time.
 const PREFETCH_FROM: u32 = 4096;
-const FREE_ASIDE_FROM: u64 = 8 << 20;
 
 /// What a user asks for.
 #[derive(Clone, Copy, Debug)]
@@ -40,19 +36,12 @@ pub struct Chain {
     pub(super) expansion: u16,
     /// Never empty.
     pub(super) layers: Vec<Layer>,
-    /// Its memory is wanted back as soon as it is dropped.
-    pub(super) urgent: Cell<bool>,
 }
 
 impl Chain {
     pub fn new(spec: Spec, seed: u64, budget: &impl Budget) -> Result<Self, Refusal> {
-        let mut chain = Self {
-            seed,
-            rate: spec.rate,
-            expansion: spec.expansion,
-            layers: Vec::new(),
-            urgent: Cell::default(),
-        };
+        let mut chain =
+            Self { seed, rate: spec.rate, expansion: spec.expansion, layers: Vec::new() };
         chain.push(spec.capacity, budget)?;
         Ok(chain)
     }
@@ -171,18 +160,6 @@ impl Chain {
 
     pub fn memory(&self) -> u64 {
         size_of::<Self>() as u64 + self.layers.iter().map(Layer::memory).sum::<u64>()
-    }
-}
-
-/// Giving a gigabyte of pages back takes the kernel a tenth of a second, and the server frees on
-/// its main thread unless told otherwise. A commit drops a chain there too.
-impl Drop for Chain {
-    fn drop(&mut self) {
-        if self.bits_len() >= FREE_ASIDE_FROM && !self.urgent.get() {
-            let layers = mem::take(&mut self.layers);
-            // If no thread is to be had, the layers are dropped here after all.
-            let _ = thread::Builder::new().name("cache-free".into()).spawn(move || drop(layers));
-        }
     }
 }
 

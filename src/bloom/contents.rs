@@ -5,6 +5,7 @@
 
 use std::mem;
 
+use super::bits::Bits;
 use super::budget::{Budget, Refusal};
 use super::chain::Chain;
 use super::filter::Filter;
@@ -41,6 +42,14 @@ impl Filter {
                 }
             }
         }
+    }
+
+    /// Takes its bits away, to be dropped elsewhere. It must not be asked about items afterwards.
+    pub fn take_bits(&mut self) -> impl Send + use<> {
+        let take = |layer: &mut Layer| {
+            mem::replace(&mut layer.bits, Bits::unallocated(layer.geometry.blocks))
+        };
+        self.layers_mut().map(take).collect::<Vec<_>>()
     }
 
     fn layers_mut(&mut self) -> impl Iterator<Item = &mut Layer> {
@@ -99,7 +108,7 @@ impl Filter {
         let layers = self.serving.layers.iter();
         let layers =
             layers.map(|layer| Layer::unallocated(layer.geometry, layer.capacity, layer.items));
-        let chain = Chain { layers: layers.collect(), urgent: false.into(), ..self.serving };
+        let chain = Chain { layers: layers.collect(), ..self.serving };
         let mut copy = Self::new(chain, self.guard_state_of_copy());
         copy.fits(budget)?;
         let mut chunk = Vec::new();

@@ -1,4 +1,9 @@
 //! What a key holds: a chain, whether it may guard, and the rebuild that will replace it.
+//!
+//! Freeing a large chain is slow, so a method that is done with one passes it to `discard`, and the
+//! caller decides where it is dropped.
+
+use std::mem;
 
 use super::budget::{Budget, Refusal};
 use super::chain::{BATCH, Chain};
@@ -70,11 +75,6 @@ impl Filter {
         std::iter::once(&mut self.serving).chain(replacement)
     }
 
-    /// Has its memory freed by the thread that drops it, however long that takes.
-    pub fn free_in_place(&self) {
-        self.chains().for_each(|chain| chain.urgent.set(true));
-    }
-
     /// Adds items in order, telling `answer` whether each is new to the serving chain. Stops before
     /// the first one that needs [`Self::make_room`], so the shape changes in its counts alone.
     ///
@@ -138,13 +138,19 @@ impl Filter {
 
     /// Changes the shape so that [`Self::add`] takes the item at which it stopped. After a refusal
     /// the filter no longer guards.
-    pub fn make_room(&mut self, item: &[u8], budget: &impl Budget) -> Result<(), Refusal> {
+    pub fn make_room(
+        &mut self,
+        item: &[u8],
+        budget: &impl Budget,
+        discard: impl FnMut(Chain),
+    ) -> Result<(), Refusal> {
         if let Some(rebuild) = &mut self.rebuild
             && let Some(replacement) = &mut rebuild.replacement
             && replacement.lacks_room(replacement.hash(item))
             && replacement.grow(budget).is_err()
         {
-            (rebuild.replacement, rebuild.failed, rebuild.overfill) = (None, true, false);
+            rebuild.replacement.take().into_iter().for_each(discard);
+            (rebuild.failed, rebuild.overfill) = (true, false);
         }
         if !self.serving_lacks_room(self.serving.hash(item)) {
             return Ok(());
@@ -171,12 +177,24 @@ impl Filter {
     }
 
     /// Opens a rebuild, in place of any that is open.
-    pub fn begin(&mut self, chain: Chain, token: u128, role_changes: RoleChanges) {
+    pub fn begin(
+        &mut self,
+        chain: Chain,
+        token: u128,
+        role_changes: RoleChanges,
+        mut discard: impl FnMut(Chain),
+    ) {
         if self.guard_state == GuardState::FirstLoad {
-            *self = Self::first_load(chain, token, role_changes);
+            discard(mem::replace(self, Self::first_load(chain, token, role_changes)).serving);
         } else {
+            self.close().into_iter().for_each(discard);
             self.open(token, role_changes, Some(chain));
         }
+    }
+
+    /// Ends the rebuild, and returns its replacement.
+    fn close(&mut self) -> Option<Chain> {
+        self.rebuild.take()?.replacement
     }
 
     fn open(&mut self, token: u128, role_changes: RoleChanges, replacement: Option<Chain>) {
@@ -205,15 +223,20 @@ impl Filter {
     }
 
     /// Puts the replacement in service. An error changes nothing.
-    pub fn commit(&mut self, token: u128, role_changes: RoleChanges) -> Result<(), RebuildError> {
+    pub fn commit(
+        &mut self,
+        token: u128,
+        role_changes: RoleChanges,
+        discard: impl FnOnce(Chain),
+    ) -> Result<(), RebuildError> {
         match self.rebuild_state(role_changes).filter(|_| self.is_rebuilding(token)) {
             None => return Err(RebuildError::NotOpen),
             Some(RebuildState::Failed) => return Err(RebuildError::Failed),
             Some(RebuildState::Interrupted) => return Err(RebuildError::Interrupted),
             Some(RebuildState::Open) => {}
         }
-        if let Some(replacement) = self.rebuild.take().and_then(|rebuild| rebuild.replacement) {
-            self.serving = replacement;
+        if let Some(replacement) = self.close() {
+            discard(mem::replace(&mut self.serving, replacement));
         }
         self.guard_state = GuardState::Guards;
         self.restore = None;
@@ -222,13 +245,13 @@ impl Filter {
 
     /// Drops the rebuild, and returns true. A first load is nothing but its rebuild, so for one this
     /// returns false, and the caller removes the key.
-    pub fn abort(&mut self, token: u128) -> Result<bool, RebuildError> {
+    pub fn abort(&mut self, token: u128, discard: impl FnMut(Chain)) -> Result<bool, RebuildError> {
         if !self.is_rebuilding(token) {
             return Err(RebuildError::NotOpen);
         }
         let remains = self.guard_state != GuardState::FirstLoad;
         if remains {
-            self.rebuild = None;
+            self.close().into_iter().for_each(discard);
         }
         Ok(remains)
     }

@@ -72,7 +72,7 @@ impl Reader<'_> {
             let (capacity, items) = (self.within(1, MAX_COUNT)?, self.within(0, MAX_COUNT)?);
             layers.push(Layer::unallocated(geometry, capacity, items));
         }
-        Ok(Chain { seed, rate, expansion, layers, urgent: false.into() })
+        Ok(Chain { seed, rate, expansion, layers })
     }
 }
 

@@ -25,7 +25,9 @@ pub fn apply(call: &mut Call, argv: Argv) -> Result {
         tags::invalidate::EFFECT => tags::invalidate::apply(key, args),
         repeats::TAG_EFFECT => repeats::apply_for_tag(key, args),
         repeats::EFFECT => repeats::apply(call, key, args),
-        queues::effects::KIND => queues::effects::apply(call, key, args),
+        queues::effects::KIND | queues::effects::DELETE_KIND => {
+            queues::effects::apply(call, key, kind, args)
+        }
         filters::store::NEW => filters::store::apply_new(call, key, args),
         filters::store::SHAPE => filters::store::apply_shape(call, key, args),
         filters::store::BITS => filters::store::apply_bits(call, key, args),

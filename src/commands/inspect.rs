@@ -3,6 +3,7 @@
 use crate::bloom::{Filter, RebuildState};
 use crate::cache::{Content, Status};
 use crate::engine::entries::store;
+use crate::engine::filters::StoredFilter;
 use crate::engine::filters::guard::why_open;
 use crate::engine::filters::rebuild::ROLE_CHANGES;
 use crate::engine::queues::StoredQueue;
@@ -22,7 +23,7 @@ pub fn inspect(call: &mut Call, argv: Argv) -> Result {
         out.nil();
         return Ok(());
     }
-    if let Some(filter) = key.native::<Filter>() {
+    if let Some(filter) = key.native::<StoredFilter>() {
         out.value(&Value::Map(describe_filter(filter)));
         return Ok(());
     }

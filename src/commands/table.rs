@@ -248,6 +248,17 @@ pub static TABLE: &[Command] = &[
         handler: Handler::of(write_behind::incrby),
     },
     Command {
+        name: c"cache.wbdel",
+        since: c"0.2.0",
+        summary: c"Marks a row as absent and queues its deletion for the database.",
+        complexity: c"O(log N) where N is the queue's backlog",
+        access: Access::Grow,
+        fast: true,
+        keys: &[KeySpec::write(1), KeySpec::write(2)],
+        args: &[QUEUE, KEY],
+        handler: Handler::of(write_behind::del),
+    },
+    Command {
         name: c"cache.wbclaim",
         since: c"0.1.0",
         summary: c"Hands a worker the oldest dirty keys for a limited time.",

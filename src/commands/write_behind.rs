@@ -1,14 +1,21 @@
 //! The write-behind commands.
 
-use crate::engine::queues::{claim, write};
+use crate::engine::queues::{claim, oversized_ack, write};
 use crate::engine::waiters::{self, Attempt};
 use crate::error::{Error, Quoted, Result};
 use crate::host::{self, Argv, Call, Str};
+use crate::queue::MAX_CLAIM_KEYS;
 use crate::syntax::ClaimOptions;
 use crate::syntax::duration::{self, TTL};
 
 pub fn set(call: &mut Call, argv: Argv) -> Result {
-    write::set(call, argv[1], argv[2], argv[3])?;
+    write::set(call, argv[1], argv[2], Some(argv[3]))?;
+    call.reply().simple(c"OK");
+    Ok(())
+}
+
+pub fn del(call: &mut Call, argv: Argv) -> Result {
+    write::set(call, argv[1], argv[2], None)?;
     call.reply().simple(c"OK");
     Ok(())
 }
@@ -44,6 +51,9 @@ pub fn ack(call: &mut Call, argv: Argv) -> Result {
     let (pairs, []) = argv[3..].as_chunks::<2>() else {
         return Err(Error::new("ERR each key needs a sequence"));
     };
+    if pairs.len() > MAX_CLAIM_KEYS {
+        return Err(oversized_ack());
+    }
     let mut writes: Vec<(&Str, _)> = Vec::with_capacity(pairs.len());
     for [name, sequence] in pairs {
         writes.push((name, duration::count("sequence", sequence.bytes())?.cast_signed()));

@@ -21,6 +21,7 @@ pub fn report(info: &mut Info) {
         ("tag_history_bytes", tags::index::with(|tags| tags.history_memory())),
         ("gates_open", gates::tripped()),
         ("wb_backlog", queues::backlog()),
+        ("wb_bytes", queues::backlog_bytes()),
     ] {
         info.field(name, gauge as u64);
     }

@@ -19,6 +19,7 @@ pub static MAXMEMORY_REPEATS: MemoryLimit = MemoryLimit::new(c"maxmemory-repeats
 pub static MAXMEMORY_WAITERS: MemoryLimit = MemoryLimit::new(c"maxmemory-waiters", c"5%");
 pub static MAXMEMORY_GATES: MemoryLimit = MemoryLimit::new(c"maxmemory-gates", c"5%");
 pub static MAXMEMORY_TAG_HISTORY: MemoryLimit = MemoryLimit::new(c"maxmemory-tag-history", c"2%");
+pub static MAXMEMORY_QUEUES: MemoryLimit = MemoryLimit::new(c"maxmemory-queues", c"0");
 pub static BF_ALIASES: Flag = Flag::new(c"bf-aliases", None);
 pub static PLAIN_GET: Flag =
     Flag::new(c"plain-get", Some(|ctx, on| host::redirect_get(ctx, "CACHE.VALUE", on)));
@@ -37,8 +38,13 @@ pub fn register(setup: &mut Setup) -> Result {
     ] {
         setup.number(number)?;
     }
-    for limit in [&MAXMEMORY_REPEATS, &MAXMEMORY_WAITERS, &MAXMEMORY_GATES, &MAXMEMORY_TAG_HISTORY]
-    {
+    for limit in [
+        &MAXMEMORY_REPEATS,
+        &MAXMEMORY_WAITERS,
+        &MAXMEMORY_GATES,
+        &MAXMEMORY_TAG_HISTORY,
+        &MAXMEMORY_QUEUES,
+    ] {
         setup.text(&limit.0)?;
     }
     setup.flag(&BF_ALIASES)?;

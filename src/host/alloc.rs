@@ -1,7 +1,9 @@
 //! Memory comes from the server, so that `maxmemory`, `INFO memory` and defrag all see it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis_module::raw;
 
@@ -15,6 +17,49 @@ struct ServerAlloc;
 #[global_allocator]
 static ALLOCATOR: ServerAlloc = ServerAlloc;
 
+/// Set while any thread has a [`DEFRAG`] context. A static is quicker to read than a thread-local.
+static PLACING: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static DEFRAG: Cell<*mut raw::RedisModuleDefragCtx> = const { Cell::new(ptr::null_mut()) };
+}
+
+/// Runs `body`, and offers each block that it allocates to active defragmentation first.
+///
+/// # Safety
+/// `ctx` is the context of a defrag callback that is running on this thread.
+pub(super) unsafe fn with_placement<T>(
+    ctx: *mut raw::RedisModuleDefragCtx,
+    body: impl FnOnce() -> T,
+) -> T {
+    /// Ends it after a panic too.
+    struct End;
+    impl Drop for End {
+        fn drop(&mut self) {
+            DEFRAG.set(ptr::null_mut());
+            PLACING.store(false, Relaxed);
+        }
+    }
+    let _end = End;
+    DEFRAG.set(ctx);
+    PLACING.store(true, Relaxed);
+    body()
+}
+
+/// # Safety
+/// `block` is null or fresh from the server, and only the returned pointer is used after.
+#[cold]
+unsafe fn place(block: *mut u8) -> *mut u8 {
+    let ctx = DEFRAG.get();
+    if ctx.is_null() || block.is_null() {
+        return block;
+    }
+    // SAFETY: the context is live while it is set. A moved block has the same size class, and so
+    // the same alignment.
+    let moved = unsafe { api!(RedisModule_DefragAlloc(ctx, block.cast())) };
+    if moved.is_null() { block } else { moved.cast() }
+}
+
 fn from_server(align: usize) -> bool {
     // SAFETY: the pointer is written once, at load, before the module has allocated anything.
     align <= SERVER_ALIGN && unsafe { raw::RedisModule_TryAlloc }.is_some()
@@ -27,7 +72,8 @@ unsafe impl GlobalAlloc for ServerAlloc {
         // SAFETY: the caller's guarantees are passed on.
         unsafe {
             if from_server(layout.align()) {
-                api!(RedisModule_TryAlloc(layout.pad_to_align().size())).cast()
+                let block = api!(RedisModule_TryAlloc(layout.pad_to_align().size())).cast();
+                if PLACING.load(Relaxed) { place(block) } else { block }
             } else {
                 System.alloc(layout)
             }

@@ -5,7 +5,7 @@ use std::ptr;
 
 use redis_module::raw;
 
-use super::alloc::is_server_block;
+use super::alloc::{is_server_block, with_placement};
 use super::ffi::OK;
 
 /// One step of active defragmentation.
@@ -33,6 +33,14 @@ impl Defrag {
                 ptr::write(boxed, Box::from_raw(moved));
             }
         }
+    }
+
+    /// For memory that cannot be moved, but can be allocated again. By itself the allocator would
+    /// hand back the blocks that were just freed, so those that `body` takes are moved at once, if
+    /// they lie in sparse pages.
+    pub fn reallocate<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
+        // SAFETY: a `Defrag` is only lent for its callback, and cannot leave the thread.
+        unsafe { with_placement(self.0, || body(self)) }
     }
 
     /// # Safety

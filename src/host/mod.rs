@@ -34,6 +34,7 @@ mod reply;
 mod response;
 mod server;
 mod setup;
+mod slot_import;
 mod string;
 mod timer;
 
@@ -62,8 +63,9 @@ pub use packed::Packed;
 pub use registration::{Registered, Registration};
 pub use reply::{Reply, Value};
 pub use server::{
-    Section, monotonic, now, precise_now, server_info, used_memory_ratio, writes_paused,
+    Section, key_counts, monotonic, now, precise_now, server_info, used_memory_ratio, writes_paused,
 };
 pub use setup::Setup;
+pub use slot_import::arrives_by_slot_import;
 pub use string::{OwnedStr, Str, Word};
 pub use timer::run_timer_by;

@@ -30,7 +30,7 @@ pub trait Native: Registered {
     fn rewrite(this: &Packed<Self>, key: &Str, aof: &mut Aof);
     fn digest(this: &Packed<Self>, digest: &mut Digest);
     /// `None` makes `COPY` fail.
-    fn copy(this: &Packed<Self>) -> Option<Box<Packed<Self>>>;
+    fn copy(this: &Packed<Self>, to: &Str) -> Option<Box<Packed<Self>>>;
     /// The bytes that it owns beyond its own allocation.
     fn memory(&self) -> usize;
     /// Moves what it owns. Returns true if it paused and wants another step.
@@ -193,7 +193,7 @@ unsafe extern "C" fn copy<T: Native>(
     let copy = unsafe {
         let key = Str::from_raw(api!(RedisModule_GetToKeyNameFromOptCtx(ctx)));
         let db = api!(RedisModule_GetToDbIdFromOptCtx(ctx));
-        visit(value, |this| T::copy(this).inspect(|copy| copy.copied_to(db, key)))
+        visit(value, |this| T::copy(this, key).inspect(|copy| copy.copied_to(db, key)))
     };
     copy.flatten().map_or(ptr::null_mut(), Packed::into_thin)
 }

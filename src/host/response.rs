@@ -16,10 +16,26 @@ impl Response<'_> {
 
     /// The bytes of a string or an error, and nothing for any other reply.
     pub fn text(&self) -> &[u8] {
+        // SAFETY: the reply is live.
+        unsafe { self.text_of(self.0.as_ptr()) }
+    }
+
+    /// As [`Self::text`], for an element of an array.
+    pub fn element_text(&self, index: usize) -> &[u8] {
+        // SAFETY: the server gives null unless the reply is an array with such an element.
+        unsafe {
+            let element = api!(RedisModule_CallReplyArrayElement(self.0.as_ptr(), index));
+            if element.is_null() { &[] } else { self.text_of(element) }
+        }
+    }
+
+    /// # Safety
+    /// `part` is this reply or one of its elements.
+    unsafe fn text_of(&self, part: *mut raw::RedisModuleCallReply) -> &[u8] {
         let mut len = 0;
         // SAFETY: the bytes live as long as the reply.
         unsafe {
-            let start = api!(RedisModule_CallReplyStringPtr(self.0.as_ptr(), &mut len));
+            let start = api!(RedisModule_CallReplyStringPtr(part, &mut len));
             if start.is_null() { &[] } else { std::slice::from_raw_parts(start.cast(), len) }
         }
     }

@@ -1,6 +1,6 @@
 //! One dirty key's latest write and its claim, and the record that stores them.
 //!
-//! An item's record, version 1, in words:
+//! An item's record, in words, which is stored beside its key and value:
 //!
 //! ```text
 //! since  sequence  [claimed sequence  claimed until  first sequence after the claim, or 0]
@@ -22,7 +22,8 @@ pub(super) struct Claim {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
-    pub value: Box<[u8]>,
+    /// `None` deletes the row.
+    pub value: Option<Box<[u8]>>,
     pub sequence: Sequence,
     /// The oldest write that is not acknowledged.
     pub(super) since: Sequence,
@@ -30,6 +31,15 @@ pub struct Item {
 }
 
 impl Item {
+    pub fn value_len(&self) -> usize {
+        self.value.as_deref().map_or(0, <[u8]>::len)
+    }
+
+    /// Whether an acknowledgement with this sequence would make it clean.
+    pub fn is_cleaned_by(&self, sequence: Sequence) -> bool {
+        self.sequence == sequence && self.claim.is_some_and(|claim| claim.sequence == sequence)
+    }
+
     pub fn encode(&self) -> Record {
         let Some(claim) = self.claim else { return words::encode(&[self.since, self.sequence]) };
         words::encode(&[
@@ -41,7 +51,7 @@ impl Item {
         ])
     }
 
-    pub(super) fn decode(record: &[u8], value: &[u8]) -> Option<Self> {
+    pub(super) fn decode(record: &[u8], value: Option<&[u8]>) -> Option<Self> {
         let (head, claim) = record.split_at_checked(16)?;
         let [since, latest] =
             words::decode(head).filter(|[since, latest]| (1..=*latest).contains(since))?;
@@ -57,6 +67,6 @@ impl Item {
                 Some(Claim { sequence, until, overtaken_by: (next != 0).then_some(next) })
             }
         };
-        Some(Self { value: value.into(), sequence: latest, since, claim })
+        Some(Self { value: value.map(Box::from), sequence: latest, since, claim })
     }
 }

@@ -4,13 +4,14 @@
 //! key's oldest unacknowledged write serves as its place in the queue and gives its age. Every
 //! operation is O(log n), in ordered maps that never pause to rehash.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::item::{Claim, Item, Sequence};
+use super::limits::ClaimSize;
 use crate::time::Millis;
 
-type Name = Arc<[u8]>;
+pub(super) type Name = Arc<[u8]>;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ack {
@@ -18,28 +19,27 @@ pub enum Ack {
     Ignored,
     /// The claim is released, and a newer write is waiting.
     StillDirty,
-    /// The key is out of the queue. This is the value that the database now has.
-    Clean(Box<[u8]>),
+    /// The key is out of the queue. This is the value that the database now has, if it has a row.
+    Clean(Option<Box<[u8]>>),
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Queue {
     last_sequence: Sequence,
-    items: BTreeMap<Name, Item>,
+    pub(super) items: BTreeMap<Name, Item>,
     /// Each item is in one of these two, by `since`.
-    ready: BTreeMap<Sequence, Name>,
-    claimed: BTreeMap<Sequence, Name>,
+    pub(super) ready: BTreeMap<Sequence, Name>,
+    pub(super) claimed: BTreeMap<Sequence, Name>,
     /// The claimed ones, by the end of their claim.
-    deadlines: BTreeSet<(Millis, Sequence)>,
+    pub(super) deadlines: BTreeMap<(Millis, Sequence), ()>,
     bytes: usize,
 }
 
 impl Queue {
-    pub const VERSION: i32 = 1;
     /// Far beyond any clock, and far from overflow.
     const LAST_SEQUENCE: Sequence = 1 << 62;
     /// What the trees and two allocations add to a key and its value, as measured.
-    const OVERHEAD: usize = 224;
+    pub const OVERHEAD: usize = 224;
 
     /// An empty queue whose next sequence is above `last_sequence`.
     pub fn after(last_sequence: Sequence) -> Option<Self> {
@@ -58,6 +58,11 @@ impl Queue {
 
     pub fn claimed(&self) -> usize {
         self.claimed.len()
+    }
+
+    /// The length of all its keys and values.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn memory(&self) -> usize {
@@ -87,24 +92,24 @@ impl Queue {
 
     /// When the first claim runs out.
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.deadlines.first().map(|deadline| deadline.0)
+        self.deadlines.keys().next().map(|deadline| deadline.0)
     }
 
-    /// Records a write, in place of any pending one. Refuses a sequence that does not ascend.
-    pub fn write(&mut self, key: &[u8], value: &[u8], sequence: Sequence) -> bool {
+    /// Records a write, or with no value a delete, in place of any pending one. Refuses a sequence
+    /// that does not ascend.
+    pub fn write(&mut self, key: &[u8], value: Option<&[u8]>, sequence: Sequence) -> bool {
         if !(self.last_sequence + 1..Self::LAST_SEQUENCE).contains(&sequence) {
             return false;
         }
         self.last_sequence = sequence;
+        let value = value.map(Box::from);
         let Some(item) = self.items.get_mut(key) else {
-            self.insert(
-                key.into(),
-                Item { value: value.into(), sequence, since: sequence, claim: None },
-            );
+            self.insert(key.into(), Item { value, sequence, since: sequence, claim: None });
             return true;
         };
-        self.bytes = self.bytes - item.value.len() + value.len();
-        (item.value, item.sequence) = (value.into(), sequence);
+        self.bytes -= item.value_len();
+        (item.value, item.sequence) = (value, sequence);
+        self.bytes += item.value_len();
         if let Some(claim) = &mut item.claim {
             claim.overtaken_by.get_or_insert(sequence);
         }
@@ -113,7 +118,7 @@ impl Queue {
 
     /// The keys that a worker may claim: those whose claim ran out, then the others, oldest first.
     pub fn claimable(&self, now: Millis) -> impl Iterator<Item = &Name> {
-        let lapsed = self.deadlines.iter().take_while(move |(until, _)| *until <= now);
+        let lapsed = self.deadlines.keys().take_while(move |(until, _)| *until <= now);
         lapsed.map(|(_, since)| &self.claimed[since]).chain(self.ready.values())
     }
 
@@ -124,8 +129,23 @@ impl Queue {
             Some(old) => _ = self.deadlines.remove(&(old.until, item.since)),
             None => self.claimed.extend(self.ready.remove_entry(&item.since)),
         }
-        self.deadlines.insert((until, item.since));
+        self.deadlines.insert((until, item.since), ());
         Some(item)
+    }
+
+    /// Claims up to `count` keys, or as many as [`ClaimSize`] allows, and gives each to `deliver`.
+    pub fn claim_batch(
+        &mut self,
+        count: usize,
+        now: Millis,
+        until: Millis,
+        mut deliver: impl FnMut(&[u8], &Item),
+    ) -> Vec<Name> {
+        let mut size = ClaimSize::default();
+        let fits = |name: &&Name| size.add(name.len(), self.items[*name].value_len());
+        let names: Vec<_> = self.claimable(now).take(count).take_while(fits).cloned().collect();
+        names.iter().for_each(|name| deliver(name, self.claim(name, until).expect("claimable")));
+        names
     }
 
     /// Releases the claim with this sequence, even if it has run out.
@@ -145,13 +165,13 @@ impl Queue {
             self.ready.insert(item.since, name);
             return Ack::StillDirty;
         }
-        let value = self.items.remove(key).expect("found above").value;
-        self.bytes -= key.len() + value.len();
-        Ack::Clean(value)
+        let item = self.items.remove(key).expect("found above");
+        self.bytes -= key.len() + item.value_len();
+        Ack::Clean(item.value)
     }
 
     /// Adds a stored item, unless it could not have come from this queue.
-    pub fn restore(&mut self, key: &[u8], record: &[u8], value: &[u8]) -> Option<()> {
+    pub fn restore(&mut self, key: &[u8], record: &[u8], value: Option<&[u8]>) -> Option<()> {
         let item =
             Item::decode(record, value).filter(|item| item.sequence <= self.last_sequence)?;
         let taken = self.items.contains_key(key)
@@ -160,22 +180,11 @@ impl Queue {
         (!taken).then(|| self.insert(key.into(), item))
     }
 
-    /// Offers the values of the ready items from `since` on, until `visit` returns false.
-    pub fn visit_values(
-        &mut self,
-        since: Sequence,
-        mut visit: impl FnMut(Sequence, &mut Box<[u8]>) -> bool,
-    ) -> bool {
-        self.ready.range(since..).all(|(&since, name)| {
-            self.items.get_mut(name).is_none_or(|item| visit(since, &mut item.value))
-        })
-    }
-
     fn insert(&mut self, name: Name, item: Item) {
-        self.bytes += name.len() + item.value.len();
+        self.bytes += name.len() + item.value_len();
         let index = if item.claim.is_some() { &mut self.claimed } else { &mut self.ready };
         index.insert(item.since, name.clone());
-        self.deadlines.extend(item.claim.map(|claim| (claim.until, item.since)));
+        self.deadlines.extend(item.claim.map(|claim| ((claim.until, item.since), ())));
         self.items.insert(name, item);
     }
 }

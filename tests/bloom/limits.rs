@@ -1,7 +1,7 @@
 //! Memory: what a filter takes, and what it may.
 
-use super::rows::{add, assert_guards, assert_holds, assert_open, dump, load};
-use crate::support::{Server, wait_until};
+use super::rows::{add, assert_guards, assert_holds, assert_open, begin, dump, load};
+use crate::support::{Client, Server, wait_until};
 
 const TOO_LARGE: &str = "-ERR Insufficient memory to create filter: *cache.bloom-max-bytes is *";
 const NO_MEMORY: &str = "-ERR Insufficient memory to create filter: *maxmemory*";
@@ -98,6 +98,70 @@ fn no_room_is_promised_when_nothing_can_be_evicted() {
     client.expect("CACHE.BF.RESERVE f 0.01 14000000 NONSCALING", "OK");
     client.expect("CACHE.BF.RESERVE g 0.01 2080000 NONSCALING", NO_MEMORY);
     client.expect("SET still works", "OK");
+}
+
+/// A cache that is full to the brim, and whose statistics show no eviction.
+fn full_cache(db: u8, ttl: &str) -> (Server, Client) {
+    let server = Server::with("maxmemory-policy volatile-lru");
+    let mut client = server.client();
+    client.expect(&format!("SELECT {db}"), "OK");
+    client.expect("CACHE.BF.RESERVE f 0.01 100 EXPANSION 5000", "OK");
+    client.expect("SET volatile v EX 3600", "OK");
+    client.pipeline((0..15_000).map(|key| format!("SET k{key} {} {ttl}", "v".repeat(1000))));
+    let limit = client.stat("used_memory") + 200_000;
+    client.configure("maxmemory", &limit.to_string());
+    client.expect("CONFIG RESETSTAT", "OK");
+    (server, client)
+}
+
+#[test]
+fn a_filter_grows_in_a_full_cache_after_the_statistics_are_reset() {
+    for db in [0, 15] {
+        let (_server, mut client) = full_cache(db, "EX 3600");
+        add(&mut client, "f", 0..200);
+        assert_guards(&mut client, "f", 0..200);
+        client.eventually("SET still works", "OK");
+    }
+}
+
+#[test]
+fn a_few_keys_with_a_ttl_make_no_room_for_a_filter() {
+    let (_server, mut client) = full_cache(0, "");
+    client.expect("CACHE.BF.RESERVE g 0.01 500000", NO_MEMORY);
+    client.expect("SET still works", "OK");
+}
+
+#[test]
+fn the_memory_of_filters_and_queues_does_not_count_as_evictable() {
+    let server = Server::with("maxmemory-policy volatile-lru");
+    let mut client = server.client();
+    client.expect("CACHE.BF.RESERVE f 0.01 12000000 NONSCALING", "OK");
+    client.pipeline((0..1000).map(|key| format!("CACHE.WBSET q d{key} {}", "v".repeat(8000))));
+    client.pipeline((0..100).map(|key| format!("SET k{key} v EX 3600")));
+    let limit = client.stat("used_memory") + 200_000;
+    client.configure("maxmemory", &limit.to_string());
+    client.expect("CACHE.BF.RESERVE g 0.01 2000000 NONSCALING", NO_MEMORY);
+    client.expect("SET still works", "OK");
+}
+
+#[test]
+fn the_log_warns_of_a_filter_that_is_too_large_to_migrate() {
+    for setting in ["proto-max-bulk-len", "client-query-buffer-limit"] {
+        let server = Server::with(&format!("{setting} 2mb"));
+        let mut client = server.client();
+        let warnings = |key: &str| {
+            let about_key = |line: &&str| line.contains(&format!("filter '{key}'"));
+            server.log().lines().filter(about_key).filter(|line| line.contains(setting)).count()
+        };
+        client.expect("CACHE.BF.RESERVE reserved 0.01 2000000", "OK");
+        client.expect("CACHE.BF.RESERVE grown 0.01 100 EXPANSION 20000", "OK");
+        client.expect("CACHE.BF.RESERVE rebuilt 0.01 1000000", "OK");
+        assert_eq!(["reserved", "grown", "rebuilt"].map(warnings), [1, 0, 0]);
+        add(&mut client, "grown", 0..200);
+        let token = begin(&mut client, "rebuilt", "0.01 1000000");
+        client.expect(&format!("CACHE.BF.REBUILD rebuilt COMMIT {token}"), "OK");
+        assert_eq!(["reserved", "grown", "rebuilt"].map(warnings), [1, 1, 1]);
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What Redis's own commands can do to a key, in each state that the module can leave it in.
 
+use crate::support::scenes::has_active_defrag;
 use crate::support::scenes::{assert_in_step, atomically, every_command, let_pass};
 use crate::support::{Client, Reply, Server, wait_until};
 
@@ -213,12 +214,9 @@ fn active_defrag_moves_keys_in_every_state_and_changes_none() {
          active-defrag-cycle-max 75\nactive-defrag-max-scan-fields 100",
     );
     let mut c = server.client();
-    let switch = c.call("CONFIG SET activedefrag yes");
-    if !switch.matches("OK") {
-        // As in Debian's build, which uses the system's jemalloc.
-        return assert!(switch.matches("-ERR *requires a *server compiled with *"), "{switch}");
+    if !has_active_defrag(&mut c) {
+        return;
     }
-    c.configure("activedefrag", "no");
     for (index, state) in STATES.iter().filter(|state| !state.contains('$')).enumerate() {
         let fill = |n| state.replace('@', &format!("{index}:{n}"));
         let lines = (0..1000).map(fill).collect::<Vec<_>>();

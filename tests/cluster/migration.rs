@@ -22,6 +22,19 @@ fn signal(server: &Server, name: &str) {
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
+/// Checks that a server from before atomic migration does refuse one.
+fn has_atomic_migration(cluster: &Cluster, slot: i64) -> bool {
+    let source = cluster.primary(0);
+    let valkey = source.client().info("valkey_version");
+    let valkey = valkey.and_then(|v| v.split('.').next()?.parse::<u32>().ok());
+    let has = valkey.map_or(source.version() >= (8, 4), |major| major >= 9);
+    if !has {
+        let refusal = cluster.begin_atomic_migration(slot, 0, 1);
+        assert!(refusal.matches("-ERR unknown subcommand *"), "{refusal}");
+    }
+    has
+}
+
 fn expect_tryagain(waiters: impl IntoIterator<Item = Client>) {
     waiters.into_iter().for_each(|mut waiter| _ = waiter.expect_reply("-TRYAGAIN *"));
 }
@@ -96,11 +109,8 @@ fn work_follows_a_slot_that_moves_atomically() {
     let cluster = Cluster::start(3, "");
     let [tag] = cluster.tags(0);
     let (slot, mut source) = (cluster.slot(&tag), cluster.primary(0).client());
-    let valkey =
-        source.info("valkey_version").and_then(|v| v.split('.').next()?.parse::<u32>().ok());
-    if valkey.map_or(cluster.primary(0).version() < (8, 4), |major| major < 9) {
-        let refusal = cluster.begin_atomic_migration(slot, 0, 1);
-        return assert!(refusal.matches("-ERR unknown subcommand *"), "{refusal}");
+    if !has_atomic_migration(&cluster, slot) {
+        return;
     }
     let in_snapshot = InFlight::begin(&mut source, &format!("{tag}a"));
     let mut waiters = Vec::from(in_snapshot.park(cluster.primary(0)));
@@ -134,4 +144,31 @@ fn work_follows_a_slot_that_moves_atomically() {
     source.wait_for_stat("cache_repeats_fired", 2);
     target.eventually(&format!("EXISTS {tag}late"), "0");
     assert_given_away(&cluster, slot);
+}
+
+#[test]
+fn a_filter_above_the_targets_limit_arrives_atomically_or_stays_where_it_is() {
+    let cluster = Cluster::start(2, "");
+    let [tag] = cluster.tags(0);
+    let (slot, mut source) = (cluster.slot(&tag), cluster.primary(0).client());
+    let mut target = cluster.primary(1).client();
+    target.configure("cache.bloom-max-bytes", "1mb");
+    source.expect(&format!("CACHE.BFRESERVE {tag}f 0.01 1000000"), "OK");
+    source.expect(&format!("CACHE.BFADD {tag}f row"), "1");
+    let check = format!("CACHE.BFCHECK {tag}f row stranger");
+
+    cluster.begin_migration(slot, 0, 1);
+    let migrate = format!("MIGRATE 127.0.0.1 {} {tag}f 0 60000", cluster.primary(1).port);
+    source.expect(&migrate, "-ERR Target instance replied with error*");
+    source.expect(&check, "[1 0]");
+    for c in [&mut source, &mut target] {
+        c.expect(&format!("CLUSTER SETSLOT {slot} STABLE"), "OK");
+    }
+
+    if has_atomic_migration(&cluster, slot) {
+        let started = cluster.begin_atomic_migration(slot, 0, 1);
+        assert!(!started.matches("-*"), "{started}");
+        target.eventually(&check, "[*]");
+        target.expect(&check, "[1 0]");
+    }
 }

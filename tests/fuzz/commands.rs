@@ -26,6 +26,7 @@ const VALID: &str = "\
     CACHE.APPLY new entry.1 cache.set record 1
     CACHE.WB.SET queue n 41
     CACHE.WB.INCRBY queue n 1
+    CACHE.WBDEL queue n
     CACHE.WB.CLAIM queue 2 1ms WAIT 1ms
     CACHE.WB.ACK queue 60 a 1 b 2
     CACHE.BF.RESERVE new 0.01 100 EXPANSION 2

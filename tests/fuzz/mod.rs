@@ -49,6 +49,7 @@ fn populate(client: &mut Client) -> (String, String) {
          CACHE.WB.SET queue b two
          CACHE.WB.CLAIM queue 2 1h
          CACHE.WB.SET queue c three
+         CACHE.WBDEL queue e
          CACHE.WB.SET queue a four
          CACHE.BF.RESERVE filter 0.01 10
          CACHE.BF.MADD filter {items}

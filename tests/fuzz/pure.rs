@@ -95,7 +95,7 @@ fn gates_are_refused_or_work() {
 fn a_stored_queue_is_refused_or_delivers_every_item() {
     let mut valid = Queue::default();
     for (sequence, key) in (1..).zip(["a", "b", "c", "d", "a", "b"]) {
-        valid.write(key.as_bytes(), b"v", sequence * 10);
+        valid.write(key.as_bytes(), Some(b"v"), sequence * 10);
         if sequence <= 3 {
             valid.claim(key.as_bytes(), 1000);
         }
@@ -106,7 +106,7 @@ fn a_stored_queue_is_refused_or_delivers_every_item() {
         let _case = Case(&records);
         let mut queue = Queue::after(100).unwrap();
         let mut items = records.iter().zip(0_u8..);
-        if !items.all(|(record, key)| queue.restore(&[key], record, b"v").is_some()) {
+        if !items.all(|(record, key)| queue.restore(&[key], record, Some(b"v")).is_some()) {
             return false;
         }
         // The claims that were stored are acknowledged, and then all that is left.
@@ -139,7 +139,7 @@ fn a_dump_is_refused_or_gives_a_working_filter() {
     let mut source = Filter::reserved(chain.unwrap());
     for item in 0..100 {
         if !add(&mut source, &[item]) {
-            source.make_room(&[item], &Unlimited).unwrap();
+            source.make_room(&[item], &Unlimited, drop).unwrap();
         }
     }
     let (cursor, header) = source.dump(0).unwrap();

@@ -75,6 +75,16 @@ pub fn let_pass(c: &mut Client, millis: i64) {
     c.expect("PING", "PONG");
 }
 
+/// False in a build that uses the system's jemalloc, such as Debian's. Leaves it switched off.
+#[track_caller]
+pub fn has_active_defrag(c: &mut Client) -> bool {
+    let switch = c.call("CONFIG SET activedefrag yes");
+    let has = switch.matches("OK");
+    assert!(has || switch.matches("-ERR *requires a *server compiled with *"), "{switch}");
+    c.configure("activedefrag", "no");
+    has
+}
+
 /// Waits for `replica`, and checks that it holds what `primary` holds.
 #[track_caller]
 pub fn assert_in_step(primary: &Server, replica: &Server) {

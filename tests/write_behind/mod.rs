@@ -1,4 +1,7 @@
 //! Write-behind queues.
 
 mod commands;
+mod defrag;
+mod deletes;
+mod limits;
 mod model;

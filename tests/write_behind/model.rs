@@ -7,18 +7,21 @@ use crate::support::{Client, Reply, Server};
 
 const KEYS: usize = 4;
 
+/// `None` is a row that has been deleted.
+type Row = Option<i64>;
+
 struct Work {
     key: usize,
-    value: i64,
+    value: Row,
     sequence: i64,
     written: bool,
 }
 
 struct World {
     c: Client,
-    /// A value and the sequence that wrote it.
-    database: [(i64, i64); KEYS],
-    truth: [i64; KEYS],
+    /// A row and the sequence that wrote it, which outlives a delete.
+    database: [(Row, i64); KEYS],
+    truth: [Row; KEYS],
     workers: [Vec<Work>; 2],
     /// Readers that have read the database and not yet filled: key, value and token.
     loads: Vec<(usize, i64, String)>,
@@ -27,7 +30,8 @@ struct World {
 impl World {
     fn begin_load(&mut self, key: usize) {
         if let Reply::Bytes(token) = &self.c.call(&format!("CACHE.GETLOCK {key} 1ms"))[2] {
-            self.loads.push((key, self.database[key].0, String::from_utf8_lossy(token).into()));
+            let count = self.database[key].0.unwrap_or(0);
+            self.loads.push((key, count, String::from_utf8_lossy(token).into()));
         }
     }
 
@@ -40,8 +44,8 @@ impl World {
         match self.c.call(&format!("CACHE.WB.INCRBY q {key} 1")) {
             Reply::Nil => self.begin_load(key),
             count => {
-                self.truth[key] += 1;
-                assert_eq!(count.int(), self.truth[key]);
+                self.truth[key] = Some(self.truth[key].unwrap_or(0) + 1);
+                assert_eq!(Some(count.int()), self.truth[key]);
             }
         }
     }
@@ -49,7 +53,7 @@ impl World {
     fn claim(&mut self, worker: usize, options: &str) {
         let work = |item: &Reply| Work {
             key: item[0].int() as usize,
-            value: item[1].int(),
+            value: (item[1] != Reply::Nil).then(|| item[1].int()),
             sequence: item[2].int(),
             written: false,
         };
@@ -78,8 +82,8 @@ fn the_database_ends_at_the_last_acknowledged_write_and_counters_are_exact() {
         let (mut rng, mut server) = (StdRng::seed_from_u64(seed), Server::with(config));
         let mut world = World {
             c: server.client(),
-            database: [(0, 0); KEYS],
-            truth: [0; KEYS],
+            database: [(None, 0); KEYS],
+            truth: [None; KEYS],
             workers: [vec![], vec![]],
             loads: vec![],
         };
@@ -89,8 +93,9 @@ fn the_database_ends_at_the_last_acknowledged_write_and_counters_are_exact() {
             match rng.random_range(0..24) {
                 0..=3 => world.increment(key),
                 4 => {
-                    world.truth[key] = rng.random_range(0..1000);
-                    world.c.expect(&format!("CACHE.WB.SET q {key} {}", world.truth[key]), "OK");
+                    let value = rng.random_range(0..1000);
+                    world.truth[key] = Some(value);
+                    world.c.expect(&format!("CACHE.WB.SET q {key} {value}"), "OK");
                 }
                 5..=8 => world.claim(worker, "2 1ms"),
                 9..=17 if held > 0 => world.advance(worker, rng.random_range(0..held)),
@@ -98,6 +103,11 @@ fn the_database_ends_at_the_last_acknowledged_write_and_counters_are_exact() {
                 19 => _ = world.c.call(&format!("DEL {key}")),
                 20 => world.begin_load(key),
                 21..=22 if loading > 0 => world.finish_load(rng.random_range(0..loading)),
+                23 => {
+                    world.truth[key] = None;
+                    world.c.expect(&format!("CACHE.WBDEL q {key}"), "OK");
+                    world.c.expect(&format!("CACHE.GET {key}"), "[absent nil nil]");
+                }
                 _ => {}
             }
             if step % 2000 == 0 {

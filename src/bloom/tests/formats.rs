@@ -6,7 +6,7 @@ use super::*;
 fn busy() -> Filter {
     let mut filter = Filter::reserved(chain(0.01, 50, 2, 1));
     add(&mut filter, 0..100).unwrap();
-    filter.begin(chain(0.001, 500, 2, 2), 7, 0);
+    filter.begin(chain(0.001, 500, 2, 2), 7, 0, drop);
     add(&mut filter, 0..20).unwrap();
     filter
 }
@@ -122,7 +122,7 @@ fn a_dump_of_a_changing_filter_keeps_earlier_items_and_does_not_guard() {
 fn a_commit_in_the_middle_of_a_dump_is_noticed() {
     let mut source = busy();
     let mut copy = start(&source);
-    source.commit(7, 0).unwrap();
+    source.commit(7, 0, drop).unwrap();
     assert_eq!(send(&source, &mut copy, 1), Err(DumpError::OtherFilter));
     assert_eq!(copy.guard_state(), GuardState::Restoring);
 }

@@ -22,7 +22,7 @@ fn add(filter: &mut Filter, ids: Range<u64>) -> Result<(), Refusal> {
         let (taken, _) = filter.add(rest, |_| ());
         rest = &rest[taken..];
         let Some(stuck) = rest.first() else { return Ok(()) };
-        filter.make_room(stuck.as_bytes(), &Unlimited)?;
+        filter.make_room(stuck.as_bytes(), &Unlimited, drop)?;
     }
 }
 

@@ -14,7 +14,7 @@ fn a_refused_add_ends_the_guard_and_leaves_the_bits_whole() {
     add(&mut filter, 0..10).unwrap();
     let bits = stored(&filter).1;
     assert_eq!(filter.add(&["3", "new", "4"], |new| assert!(!new)), (1, false));
-    assert!(matches!(filter.make_room(b"new", &Broke), Err(Refusal::NoMemory(_))));
+    assert!(matches!(filter.make_room(b"new", &Broke, drop), Err(Refusal::NoMemory(_))));
     assert_eq!((filter.guard_state(), stored(&filter).1), (GuardState::RefusedAdd, bits));
 }
 
@@ -24,9 +24,9 @@ fn a_false_positive_of_the_serving_chain_reaches_the_replacement() {
     add(&mut filter, 0..1000).unwrap();
     let mut strangers = items(1000..2000).into_iter();
     let lookalike = strangers.find(|item| filter.serving().contains(item.as_bytes())).unwrap();
-    filter.begin(chain(1e-6, 1000, 0, 2), 7, 0);
+    filter.begin(chain(1e-6, 1000, 0, 2), 7, 0, drop);
     assert_eq!(filter.add(&[&lookalike], |new| assert!(!new)), (1, true));
-    filter.commit(7, 0).unwrap();
+    filter.commit(7, 0, drop).unwrap();
     assert!(filter.serving().contains(lookalike.as_bytes()));
     assert_eq!(positives(&filter, 0..1000), 0);
 }
@@ -35,44 +35,63 @@ fn a_false_positive_of_the_serving_chain_reaches_the_replacement() {
 fn a_full_filter_can_be_rebuilt_and_guards_meanwhile() {
     let mut filter = Filter::reserved(chain(0.01, 100, 0, 1));
     add(&mut filter, 0..100).unwrap();
-    filter.begin(chain(0.01, 1000, 0, 2), 7, 0);
+    filter.begin(chain(0.01, 1000, 0, 2), 7, 0, drop);
     add(&mut filter, 0..900).unwrap();
     assert_eq!(filter.guard_state(), GuardState::Guards);
     assert_holds(&filter, 0..900);
-    filter.commit(7, 0).unwrap();
+    filter.commit(7, 0, drop).unwrap();
     assert_holds(&filter, 0..900);
 }
 
 #[test]
 fn a_replacement_that_refuses_an_add_cannot_be_committed() {
     let mut filter = Filter::reserved(chain(0.01, 1000, 0, 1));
-    filter.begin(chain(0.01, 10, 0, 2), 7, 0);
+    filter.begin(chain(0.01, 10, 0, 2), 7, 0, drop);
     add(&mut filter, 0..100).unwrap();
-    assert_eq!(filter.commit(7, 0), Err(RebuildError::Failed));
+    assert_eq!(filter.commit(7, 0, drop), Err(RebuildError::Failed));
     assert_eq!(filter.guard_state(), GuardState::Guards);
     assert_holds(&filter, 0..100);
 
     let mut filter = Filter::first_load(chain(0.01, 10, 0, 1), 7, 0);
     assert_eq!(add(&mut filter, 0..100), Err(Refusal::Full));
-    assert_eq!(filter.commit(7, 0), Err(RebuildError::Failed));
-    assert_eq!(filter.abort(7), Ok(false));
+    assert_eq!(filter.commit(7, 0, drop), Err(RebuildError::Failed));
+    assert_eq!(filter.abort(7, drop), Ok(false));
 }
 
 #[test]
 fn only_the_latest_rebuild_commits_and_only_where_it_began() {
     let mut filter = Filter::first_load(chain(0.01, 10, 2, 1), 7, 0);
-    filter.begin(chain(0.01, 10, 2, 2), 8, 0);
+    filter.begin(chain(0.01, 10, 2, 2), 8, 0, drop);
     assert_eq!(filter.guard_state(), GuardState::FirstLoad);
-    assert_eq!(filter.commit(7, 0), Err(RebuildError::NotOpen));
-    assert_eq!(filter.abort(7), Err(RebuildError::NotOpen));
+    assert_eq!(filter.commit(7, 0, drop), Err(RebuildError::NotOpen));
+    assert_eq!(filter.abort(7, drop), Err(RebuildError::NotOpen));
     assert_eq!(
-        Filter::from_shape(&filter.shape()).unwrap().commit(8, 0),
+        Filter::from_shape(&filter.shape()).unwrap().commit(8, 0, drop),
         Err(RebuildError::Interrupted)
     );
-    assert_eq!(filter.commit(8, 1), Err(RebuildError::Interrupted));
-    assert_eq!(filter.commit(8, 0), Ok(()));
+    assert_eq!(filter.commit(8, 1, drop), Err(RebuildError::Interrupted));
+    assert_eq!(filter.commit(8, 0, drop), Ok(()));
     assert_eq!(filter.guard_state(), GuardState::Guards);
-    assert_eq!(filter.commit(8, 0), Err(RebuildError::NotOpen));
+    assert_eq!(filter.commit(8, 0, drop), Err(RebuildError::NotOpen));
+}
+
+#[test]
+fn every_chain_that_a_rebuild_is_done_with_goes_to_the_caller() {
+    let mut seeds = Vec::new();
+    let mut discard = |chain: Chain| seeds.push(chain.seed);
+    let small = |seed| chain(1e-6, 1, 0, seed);
+    let mut filter = Filter::first_load(small(1), 7, 0);
+    filter.begin(small(2), 7, 0, &mut discard);
+    filter.commit(7, 0, &mut discard).unwrap();
+    filter.begin(small(3), 7, 0, &mut discard);
+    filter.begin(small(4), 7, 0, &mut discard);
+    filter.abort(7, &mut discard).unwrap();
+    filter.begin(chain(1e-6, 10, 0, 5), 7, 0, &mut discard);
+    filter.commit(7, 0, &mut discard).unwrap();
+    filter.begin(small(6), 7, 0, &mut discard);
+    assert_eq!(filter.add(&["fits", "does not"], |_| ()).0, 1);
+    filter.make_room(b"does not", &Unlimited, &mut discard).unwrap();
+    assert_eq!(seeds, [1, 3, 4, 2, 6]);
 }
 
 /// Random histories of rows, rebuilds and memory shortages, followed by a replica that is sent what
@@ -94,13 +113,13 @@ fn no_history_makes_a_guard_reject_a_row_or_a_replica_differ() {
             let mut item = None;
             match random.random_range(0..30) {
                 0 => {
-                    primary.begin(fresh(&mut random), 7, 0);
+                    primary.begin(fresh(&mut random), 7, 0, drop);
                     scanned = 0;
                 }
-                1 => _ = primary.abort(7),
+                1 => _ = primary.abort(7, drop),
                 2..8 => (item, rows) = (Some(rows), rows + 1),
                 _ if scanned < rows => (item, scanned) = (Some(scanned), scanned + 1),
-                _ => commits += u32::from(primary.commit(7, 0).is_ok()),
+                _ => commits += u32::from(primary.commit(7, 0, drop).is_ok()),
             }
             match item.map(|id: u64| id.to_string()) {
                 None => reshape(&mut replica, &primary.shape()),
@@ -108,8 +127,8 @@ fn no_history_makes_a_guard_reject_a_row_or_a_replica_differ() {
                     let (taken, mut changed) = primary.add(&[&item], |_| ());
                     if taken == 0 {
                         let room = match random.random_bool(0.2) {
-                            true => primary.make_room(item.as_bytes(), &Broke),
-                            false => primary.make_room(item.as_bytes(), &Unlimited),
+                            true => primary.make_room(item.as_bytes(), &Broke, drop),
+                            false => primary.make_room(item.as_bytes(), &Unlimited, drop),
                         };
                         reshape(&mut replica, &primary.shape());
                         changed = room.is_ok() && primary.add(&[&item], |_| ()).1;

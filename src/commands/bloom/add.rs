@@ -6,7 +6,7 @@ use super::errors::not_found;
 use super::spec;
 use crate::bloom::{Filter, Refusal, Spec};
 use crate::engine::filters::limits::{self, Limits};
-use crate::engine::filters::store;
+use crate::engine::filters::{StoredFilter, discard, store};
 use crate::engine::memory;
 use crate::error::{Error, Result};
 use crate::host::{Argv, Call, Reply, Str};
@@ -20,7 +20,7 @@ type Outcome = std::result::Result<bool, Refusal>;
 
 pub fn reserve(call: &mut Call, argv: Argv) -> Result {
     let spec = spec::reserve(&argv[2..])?;
-    if call.write(argv[1]).expect::<Filter>()?.is_some() {
+    if call.write(argv[1]).expect::<StoredFilter>()?.is_some() {
         return Err(Error::new("ERR item exists"));
     }
     store::create(call, argv[1], Filter::reserved(limits::new_chain(spec)?));
@@ -87,7 +87,7 @@ impl<'a> Adding<'a> {
         let mut rest = self.items;
         let mut refused = None;
         loop {
-            let added = (call.write(self.name).expect_mut::<Filter>()?)
+            let added = (call.write(self.name).expect_mut::<StoredFilter>()?)
                 .map(|filter| filter.add(rest, |new| tell(Ok(new))));
             let (taken, changed) = added.unwrap_or_default();
             if taken < rest.len() && call.flags().replaying() {
@@ -124,7 +124,7 @@ impl<'a> Adding<'a> {
 
     #[cold]
     fn make_room(&self, call: &mut Call, item: &Str) -> Result<Option<Refusal>> {
-        let grow = |filter: &mut Filter| filter.make_room(item.bytes(), &Limits).err();
+        let grow = |filter: &mut Filter| filter.make_room(item.bytes(), &Limits, discard).err();
         if let Some(refused) = store::reshape(call, self.name, grow)? {
             return Ok(refused);
         }
@@ -140,7 +140,7 @@ impl<'a> Adding<'a> {
     #[cold]
     fn replay(&self, call: &mut Call, items: Argv, tell: &mut dyn FnMut(Outcome)) {
         let mut key = call.write(self.name);
-        let mut filter = key.native_mut::<Filter>();
+        let mut filter = key.native_mut::<StoredFilter>();
         for item in items {
             tell(Ok(filter.as_mut().is_some_and(|filter| filter.replay(item.bytes()))));
         }

@@ -4,9 +4,9 @@ use std::ffi::CStr;
 
 use super::errors::not_found;
 use super::spec;
-use crate::bloom::{Chunk, DumpError, Filter};
+use crate::bloom::{Chunk, DumpError};
 use crate::engine::filters::limits::{self, Limits};
-use crate::engine::filters::store;
+use crate::engine::filters::{StoredFilter, store};
 use crate::error::{Error, Result};
 use crate::host::{Argv, Call};
 
@@ -14,7 +14,7 @@ const LOADCHUNK: &CStr = c"cache.bf.loadchunk";
 
 pub fn scandump(call: &mut Call, argv: Argv) -> Result {
     let (out, key) = (call.reply(), call.read(argv[1]));
-    let filter = key.expect::<Filter>()?.ok_or_else(not_found)?;
+    let filter = key.expect::<StoredFilter>()?.ok_or_else(not_found)?;
     let cursor = spec::integer(argv[2].bytes());
     let cursor = cursor.ok_or_else(|| Error::new("Second argument must be numeric"))?;
     let next = u64::try_from(cursor).ok().and_then(|cursor| filter.dump(cursor));
@@ -30,7 +30,7 @@ pub fn loadchunk(call: &mut Call, argv: Argv) -> Result {
     let cursor = cursor.ok_or_else(|| Error::new("ERR Second argument must be numeric"))?;
     let (name, replaying) = (argv[1], call.flags().replaying());
     let mut key = call.write(name);
-    let filter = key.expect_mut::<Filter>()?;
+    let filter = key.expect_mut::<StoredFilter>()?;
     if filter.is_none() && cursor != 1 && !replaying {
         return Err(not_found());
     }
@@ -41,8 +41,8 @@ pub fn loadchunk(call: &mut Call, argv: Argv) -> Result {
             drop(key);
             store::create(call, name, filter);
         }
-        (Chunk::Bits(slice), Some(filter)) => {
-            let changed = filter.load(&slice).map_err(refused)?;
+        (Chunk::Bits(bits), Some(filter)) => {
+            let changed = filter.load(&bits).map_err(refused)?;
             drop(key);
             if changed {
                 call.replicate_on_key(LOADCHUNK, name, &argv[2..]);

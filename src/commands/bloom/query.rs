@@ -1,7 +1,7 @@
 //! Asking a filter. All but `check` answer from the bits alone, whether or not the filter guards.
 
 use super::errors::{not_found, wrong_arity};
-use crate::bloom::Filter;
+use crate::engine::filters::StoredFilter;
 use crate::engine::filters::guard;
 use crate::error::{Error, Result};
 use crate::host::{Argv, Call};
@@ -20,7 +20,7 @@ keywords! {
 /// As in RedisBloom, a key of another type holds nothing.
 pub fn exists(call: &mut Call, argv: Argv) -> Result {
     let (out, key) = (call.reply(), call.read(argv[1]));
-    let filter = key.native::<Filter>();
+    let filter = key.native::<StoredFilter>();
     out.bool(filter.is_some_and(|filter| filter.serving().contains(argv[2].bytes())));
     Ok(())
 }
@@ -28,7 +28,7 @@ pub fn exists(call: &mut Call, argv: Argv) -> Result {
 pub fn mexists(call: &mut Call, argv: Argv) -> Result {
     let (items, out, key) = (&argv[2..], call.reply(), call.read(argv[1]));
     out.array(items.len());
-    match key.native::<Filter>() {
+    match key.native::<StoredFilter>() {
         Some(filter) => filter.serving().contains_each(items, |found| out.bool(found)),
         None => items.iter().for_each(|_| out.bool(false)),
     }
@@ -41,7 +41,8 @@ pub fn check(call: &mut Call, argv: Argv) -> Result {
 }
 
 pub fn card(call: &mut Call, argv: Argv) -> Result {
-    let items = call.read(argv[1]).expect::<Filter>()?.map_or(0, |filter| filter.serving().items());
+    let items =
+        call.read(argv[1]).expect::<StoredFilter>()?.map_or(0, |filter| filter.serving().items());
     call.reply().int(items.cast_signed());
     Ok(())
 }
@@ -51,7 +52,7 @@ pub fn info(call: &mut Call, argv: Argv) -> Result {
         return Err(wrong_arity(argv));
     }
     let (out, flags, key) = (call.reply(), call.flags(), call.read(argv[1]));
-    let filter = key.expect::<Filter>()?.ok_or_else(not_found)?;
+    let filter = key.expect::<StoredFilter>()?.ok_or_else(not_found)?;
     let chain = filter.serving();
     let fields = [
         (Field::Capacity, c"Capacity", Some(chain.capacity())),

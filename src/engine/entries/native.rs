@@ -63,7 +63,7 @@ impl Native for Entry {
         digest.bytes(value);
     }
 
-    fn copy(this: &Packed<Self>) -> Option<Box<Packed<Self>>> {
+    fn copy(this: &Packed<Self>, _to: &Str) -> Option<Box<Packed<Self>>> {
         Some(Packed::with_tail(Self::clone(this), this.tail()))
     }
 

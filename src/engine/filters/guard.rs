@@ -1,5 +1,6 @@
 //! The guard: a filter may say that a row is absent only if it has been given every row.
 
+use super::stored::StoredFilter;
 use crate::bloom::{Chain, Filter, GuardState};
 use crate::engine::stats::{GUARD_OPEN, GUARD_PASSED, GUARD_REJECTED};
 use crate::error::{Quoted, Result};
@@ -50,7 +51,7 @@ fn counted(found: bool) -> bool {
 
 /// The chain to ask about this many items, or `None` if they all pass.
 fn guard<'k>(key: &'k Key, name: &Str, items: usize, cut_off: bool) -> Result<Option<&'k Chain>> {
-    let filter = key.expect::<Filter>()?;
+    let filter = key.expect::<StoredFilter>()?;
     let reason = filter.map_or(Some("missing"), |filter| why_open(filter));
     let Some(reason) = reason.or(cut_off.then_some("this replica has lost its primary")) else {
         return Ok(filter.map(|filter| filter.serving()));

@@ -1,8 +1,9 @@
 //! What `cache.bloom-max-bytes` and `maxmemory` allow, and the errors for what they do not.
 
+use super::stored;
 use crate::bloom::{Budget, Chain, Refusal, Spec};
-use crate::engine::memory;
 use crate::engine::settings::BLOOM_MAX_BYTES;
+use crate::engine::{memory, queues};
 use crate::error::{Error, Result};
 use crate::host::{self, Flags, Section};
 
@@ -18,22 +19,39 @@ impl Budget for Limits {
         if total > BLOOM_MAX_BYTES.get().cast_unsigned() {
             return Err(Refusal::TooLarge(total));
         }
-        let memory::Config { maxmemory, evicts_any_key, .. } = memory::config();
-        if maxmemory == 0 {
-            return Ok(());
-        }
+        let maxmemory = memory::config().maxmemory;
         let used = (maxmemory as f64 * host::used_memory_ratio()) as u64;
-        // Eviction can make room if its policy takes any key, or it has been finding keys to take.
-        let has_evicted =
-            || host::server_info(Section::Stats, c"evicted_keys").is_some_and(|count| count != "0");
-        let evicts = Flags::of_server().evicts() && (evicts_any_key || has_evicted());
-        let evictable = if evicts { maxmemory / EVICTABLE_SHARE } else { 0 };
-        if used.saturating_add(more) <= maxmemory + evictable {
+        let excess = used.saturating_add(more).saturating_sub(maxmemory);
+        if maxmemory == 0
+            || excess == 0
+            || excess <= maxmemory / EVICTABLE_SHARE && can_evict(excess)
+        {
             Ok(())
         } else {
             Err(Refusal::NoMemory(more))
         }
     }
+}
+
+/// Whether eviction is likely to free this many bytes.
+fn can_evict(bytes: u64) -> bool {
+    if !Flags::of_server().evicts() {
+        return false;
+    }
+    if memory::config().evicts_any_key {
+        return true;
+    }
+    // The server does not say what the keys with an expiry take, so each counts as an average key.
+    // Filters, queues and dirty keys are left out of the average: they have no expiry, and may be huge.
+    let number = |section, field| host::server_info(section, field)?.parse::<u64>().ok();
+    let data = number(Section::Memory, c"used_memory_dataset").unwrap_or(0);
+    let data = data.saturating_sub(stored::total_bytes() + queues::backlog_bytes() as u64);
+    let keys = host::key_counts();
+    let others = keys.all.saturating_sub(queues::backlog() as u64).max(keys.with_expiry).max(1);
+    let estimate = data as f64 * keys.with_expiry as f64 / others as f64;
+    // That is too low where a few large keys expire, as past evictions may show.
+    let has_evicted = || number(Section::Stats, c"evicted_keys").is_some_and(|count| count > 0);
+    bytes as f64 <= estimate || keys.with_expiry > 0 && has_evicted()
 }
 
 pub fn new_chain(spec: Spec) -> Result<Chain> {

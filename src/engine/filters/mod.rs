@@ -5,4 +5,8 @@ pub mod limits;
 pub mod rebuild;
 pub mod store;
 
+mod migration;
 mod native;
+mod stored;
+
+pub use stored::{StoredFilter, discard};

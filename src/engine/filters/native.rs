@@ -5,30 +5,32 @@ use std::ffi::CStr;
 
 use super::limits::{self, Limits};
 use super::store;
-use crate::bloom::{Budget, Filter, Refusal};
+use super::stored::StoredFilter;
+use crate::bloom::{Filter, Unlimited};
 use crate::engine::effects::APPLY;
 use crate::error::{Error, Result};
 use crate::host::{self, Aof, Defrag, Digest, Loader, Native, Packed, Saver, Str, log_warning};
 
-/// [`Limits`], for callbacks that are not told who is asking.
-struct LimitsUnlessReplaying;
-
-impl Budget for LimitsUnlessReplaying {
-    fn allow(&self, more: u64, total: u64) -> std::result::Result<(), Refusal> {
-        let flags = host::Flags::of_server();
-        if flags.replica() || flags.replaying() { Ok(()) } else { Limits.allow(more, total) }
-    }
+/// Whether the filter for this key is a client's request. The callbacks are not told who is asking.
+///
+/// Redis completes an atomic migration even if a `RESTORE` or `COPY` in it fails, so refusing one
+/// would lose the filter. Valkey abandons the migration instead.
+fn is_limited(key: &[u8]) -> bool {
+    let flags = host::Flags::of_server();
+    !(flags.replica() || flags.replaying() || host::arrives_by_slot_import(key))
 }
 
-impl Native for Filter {
+impl Native for StoredFilter {
     const NAME: &'static CStr = c"cache-blm";
     const VERSION: i32 = 1;
 
     /// Memory is taken as the bits arrive, never on the word of the shape.
     fn load(from: &mut Loader, _version: i32) -> Result<Box<Packed<Self>>> {
         let mut filter =
-            Self::from_shape(from.bytes()?.bytes()).map_err(|_| Error::damaged("filter"))?;
-        filter.fits(&LimitsUnlessReplaying).map_err(limits::cannot_create)?;
+            Filter::from_shape(from.bytes()?.bytes()).map_err(|_| Error::damaged("filter"))?;
+        if from.destination().is_none_or(|(_, key)| is_limited(key)) {
+            filter.fits(&Limits).map_err(limits::cannot_create)?;
+        }
         let (mut offset, end) = (0, filter.bits_len());
         while offset < end {
             let chunk = from.bytes()?;
@@ -39,7 +41,7 @@ impl Native for Filter {
             filter.merge(offset, chunk.bytes()).map_err(limits::cannot_create)?;
             offset += length;
         }
-        Ok(Packed::new(filter))
+        Ok(Self::new(filter))
     }
 
     fn save(this: &Packed<Self>, to: &mut Saver) {
@@ -61,15 +63,16 @@ impl Native for Filter {
         this.for_each_chunk(|_, chunk| digest.bytes(chunk));
     }
 
-    fn copy(this: &Packed<Self>) -> Option<Box<Packed<Self>>> {
-        let copy = Filter::copy(this, &LimitsUnlessReplaying).map_err(limits::cause);
-        copy.inspect_err(|cause| log_warning(&format!("cannot COPY a filter: {cause}")))
+    fn copy(this: &Packed<Self>, to: &Str) -> Option<Box<Packed<Self>>> {
+        let copy = if is_limited(to.bytes()) { this.copy(&Limits) } else { this.copy(&Unlimited) };
+        copy.map_err(limits::cause)
+            .inspect_err(|cause| log_warning(&format!("cannot COPY a filter: {cause}")))
             .ok()
-            .map(Packed::new)
+            .map(Self::new)
     }
 
     fn memory(&self) -> usize {
-        Filter::memory(self) as usize - size_of::<Self>()
+        Filter::memory(self) as usize - size_of::<Filter>()
     }
 
     fn defrag(&mut self, defrag: &mut Defrag) -> bool {
@@ -85,7 +88,7 @@ impl Native for Filter {
     /// Eviction goes on until it sees memory come back, so it must see this filter's at once.
     fn unlinked(&self, _db: i32, _key: &Str) {
         if host::Flags::of_server().over_maxmemory() {
-            self.free_in_place();
+            self.free_at_once();
         }
     }
 }

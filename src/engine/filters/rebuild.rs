@@ -1,5 +1,6 @@
 //! Replacing a filter while it stays in service.
 
+use super::stored::{StoredFilter, discard};
 use super::{limits, store};
 use crate::bloom::{Filter, RebuildError, Spec};
 use crate::error::{Error, Result};
@@ -10,11 +11,14 @@ pub static ROLE_CHANGES: Counter = Counter::new();
 
 /// The replacement scales as the filter in service does. Returns the token.
 pub fn begin(ctx: &mut Ctx, name: &Str, spec: Spec) -> Result<u128> {
-    let serving = ctx.write(name).expect::<Filter>()?.map(|filter| filter.serving().expansion());
+    let serving =
+        ctx.write(name).expect::<StoredFilter>()?.map(|filter| filter.serving().expansion());
     let chain = limits::new_chain(Spec { expansion: serving.unwrap_or(spec.expansion), ..spec })?;
     let token = rand::random();
     if serving.is_some() {
-        store::reshape(ctx, name, |filter| filter.begin(chain, token, ROLE_CHANGES.get()))?;
+        store::reshape(ctx, name, |filter| {
+            filter.begin(chain, token, ROLE_CHANGES.get(), discard)
+        })?;
     } else {
         store::create(ctx, name, Filter::first_load(chain, token, ROLE_CHANGES.get()));
     }
@@ -22,11 +26,13 @@ pub fn begin(ctx: &mut Ctx, name: &Str, spec: Spec) -> Result<u128> {
 }
 
 pub fn commit(ctx: &mut Ctx, name: &Str, token: Option<u128>) -> Result {
-    end(ctx, name, |filter| filter.commit(token.ok_or(RebuildError::NotOpen)?, ROLE_CHANGES.get()))
+    end(ctx, name, |filter| {
+        filter.commit(token.ok_or(RebuildError::NotOpen)?, ROLE_CHANGES.get(), discard)
+    })
 }
 
 pub fn abort(ctx: &mut Ctx, name: &Str, token: Option<u128>) -> Result {
-    if !end(ctx, name, |filter| filter.abort(token.ok_or(RebuildError::NotOpen)?))? {
+    if !end(ctx, name, |filter| filter.abort(token.ok_or(RebuildError::NotOpen)?, discard))? {
         ctx.write(name).delete();
         ctx.replicate(c"UNLINK", &[Word::Str(name)]);
         ctx.changed(name, EventClass::Generic, c"del");

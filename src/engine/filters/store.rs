@@ -9,23 +9,18 @@
 //! Adds and the chunks of a dump are the same everywhere given the shape, so they are replicated as
 //! the commands that they are.
 
-use super::limits;
+use std::mem;
+
+use super::stored::{self, StoredFilter};
+use super::{limits, migration};
 use crate::bloom::{Filter, Refusal};
 use crate::engine::effects::APPLY;
 use crate::error::{Error, Quoted, Result};
-use crate::host::{Argv, Ctx, KeyMut, Packed, Registered, Registration, Str, Word, log_warning};
+use crate::host::{Argv, Ctx, KeyMut, Str, Word, log_warning};
 
 pub const NEW: &[u8] = b"bloom-new.1";
 pub const SHAPE: &[u8] = b"bloom-shape.1";
 pub const BITS: &[u8] = b"bloom-bits.1";
-
-impl Registered for Filter {
-    #[inline]
-    fn registration() -> &'static Registration<Self> {
-        static REGISTRATION: Registration<Filter> = Registration::new();
-        &REGISTRATION
-    }
-}
 
 pub fn shape_effect<'a>(name: &'a Str, kind: &'a [u8], shape: &'a [u8]) -> [Word<'a>; 3] {
     [Word::Str(name), Word::Bytes(kind), Word::Bytes(shape)]
@@ -37,9 +32,10 @@ pub fn bits_effect<'a>(name: &'a Str, offset: u64, bytes: &'a [u8]) -> [Word<'a>
 
 /// Puts a filter with no bits set into a missing key.
 pub fn create(ctx: &mut Ctx, name: &Str, filter: Filter) {
-    let shape = filter.shape();
-    ctx.write(name).set_native(Packed::new(filter));
+    let (shape, size) = (filter.shape(), filter.bits_len());
+    ctx.write(name).set_native(StoredFilter::new(filter));
     publish(ctx, name, NEW, &shape);
+    migration::warn_if_too_large(ctx, name, 0, size);
 }
 
 /// Runs `change`, which sets no bits, on the key's filter. Returns `None` for a missing key.
@@ -49,13 +45,14 @@ pub fn reshape<T>(
     change: impl FnOnce(&mut Filter) -> T,
 ) -> Result<Option<T>> {
     let mut key = ctx.write(name);
-    let Some(filter) = key.expect_mut::<Filter>()? else { return Ok(None) };
-    let before = filter.shape();
-    let outcome = change(filter);
-    let after = filter.shape();
+    let Some(filter) = key.expect_mut::<StoredFilter>()? else { return Ok(None) };
+    let (before, size_before) = (filter.shape(), filter.bits_len());
+    let outcome = filter.reshape(change);
+    let (after, size_after) = (filter.shape(), filter.bits_len());
     drop(key);
     if after != before {
         publish(ctx, name, SHAPE, &after);
+        migration::warn_if_too_large(ctx, name, size_before, size_after);
     }
     Ok(Some(outcome))
 }
@@ -68,7 +65,7 @@ fn publish(ctx: &mut Ctx, name: &Str, kind: &[u8], shape: &[u8]) {
 pub fn apply_new(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     let mut filter = parse_shape(args)?;
     match filter.allocate() {
-        Ok(()) => ctx.write(name).set_native(Packed::new(filter)),
+        Ok(()) => ctx.write(name).set_native(StoredFilter::new(filter)),
         Err(refusal) => give_up(&mut ctx.write(name), name, refusal),
     }
     ctx.modified(name);
@@ -78,11 +75,17 @@ pub fn apply_new(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
 pub fn apply_shape(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     let mut next = parse_shape(args)?;
     let mut key = ctx.write(name);
-    if let Some(filter) = key.native_mut::<Filter>() {
+    if let Some(filter) = key.native_mut::<StoredFilter>() {
         next.inherit(filter);
         match next.allocate() {
-            Ok(()) => **filter = next,
-            Err(refusal) => give_up(&mut key, name, refusal),
+            Ok(()) => {
+                let old = filter.reshape(|filter| mem::replace(filter, next));
+                stored::free(old.bits_len(), old);
+            }
+            Err(refusal) => {
+                stored::free(next.bits_len(), next);
+                give_up(&mut key, name, refusal);
+            }
         }
     }
     drop(key);
@@ -106,7 +109,7 @@ pub fn apply_bits(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     let [offset, bytes] = args else { return Err(Error::damaged("filter")) };
     let offset = offset.integer().and_then(|offset| u64::try_from(offset).ok());
     let offset = offset.ok_or_else(|| Error::damaged("filter"))?;
-    if let Some(filter) = ctx.write(name).native_mut::<Filter>() {
+    if let Some(filter) = ctx.write(name).native_mut::<StoredFilter>() {
         filter.merge(offset, bytes.bytes()).map_err(limits::cannot_create)?;
     }
     ctx.modified(name);

@@ -1,6 +1,7 @@
 //! Claiming dirty keys and acknowledging them. Both work when memory is full, being the way out.
 
 use super::effects::Operation;
+use super::limits;
 use super::stored::StoredQueue;
 use crate::cache::State;
 use crate::engine::entries::store::{self, Change, KeyspaceEvent};
@@ -10,7 +11,7 @@ use crate::engine::waiters::{Attempt, Job, Visit};
 use crate::engine::{settings, stats};
 use crate::error::Result;
 use crate::host::{self, Ctx, EventClass, Str, Value, Word};
-use crate::queue::{Ack, Sequence};
+use crate::queue::{Ack, Item, Sequence};
 use crate::syntax::ClaimOptions;
 use crate::time::{Millis, NEVER};
 use crate::wait::Lane;
@@ -46,14 +47,12 @@ pub fn claim(
         return Ok(Attempt::WaitUntil(now + PAUSE_RETRY));
     }
     let until = now + settings::lease(options.lock_ttl).ttl;
-    let names: Vec<_> = queue.claimable(now).take(options.count).cloned().collect();
-    let claim = |name: &[u8]| {
-        queue.change(|queue| {
-            let item = queue.claim(name, until).expect("a claimable key");
-            Value::Array(vec![name.into(), item.value[..].into(), item.sequence.into()])
-        })
+    let mut writes = Vec::new();
+    let deliver = |name: &[u8], item: &Item| {
+        let value = item.value.as_deref().into();
+        writes.push(Value::Array(vec![name.into(), value, item.sequence.into()]));
     };
-    let reply = Value::Array(names.iter().map(|name| &**name).map(claim).collect());
+    let names = queue.change(|queue| queue.claim_batch(options.count, now, until, deliver));
     drop(key);
     stats::WB_CLAIMED.add(names.len() as u64);
     Operation::Claim.publish(
@@ -61,11 +60,12 @@ pub fn claim(
         name,
         [Word::Int(until)].into_iter().chain(names.iter().map(|name| Word::Bytes(name))),
     );
-    Ok(Attempt::Done { reply, undo: None })
+    Ok(Attempt::Done { reply: Value::Array(writes), undo: None })
 }
 
 /// Returns how many keys are now clean.
 pub fn ack(ctx: &mut Ctx, queue: &Str, ttl: Millis, writes: &[(&Str, Sequence)]) -> Result<usize> {
+    limits::check_ack(ctx.write(queue).expect::<StoredQueue>()?.map(|stored| &***stored), writes)?;
     let (mut released, mut clean) = (vec![], vec![]);
     if let Some(stored) = ctx.write(queue).expect_mut::<StoredQueue>()? {
         for &(name, sequence) in writes {
@@ -82,17 +82,18 @@ pub fn ack(ctx: &mut Ctx, queue: &Str, ttl: Millis, writes: &[(&Str, Sequence)])
     }
     let now = host::now();
     for (name, value) in &clean {
-        settle(ctx, name, value, now + write::draw_ttl(ttl, None));
+        settle(ctx, name, value.as_deref(), now + write::draw_ttl(ttl, None));
     }
     stats::WB_CLEANED.add(clean.len() as u64);
     Ok(clean.len())
 }
 
 /// Turns a key that is now clean into an ordinary cached value. Anything else there, a lock
-/// included, stems from the database as it was before this write, and has to go.
-fn settle(ctx: &mut Ctx, name: &Str, acknowledged: &[u8], expiry: Millis) {
+/// included, stems from the database as it was before this write, and has to go. So has a
+/// delete's null marker, which would otherwise keep a counter from being loaded again.
+fn settle(ctx: &mut Ctx, name: &Str, acknowledged: Option<&[u8]>, expiry: Millis) {
     let mut key = ctx.write(name);
-    if key.string() == Some(acknowledged) {
+    if acknowledged.is_some() && key.string() == acknowledged {
         key.set_expiry(expiry);
         drop(key);
         ctx.replicate(c"PEXPIREAT", &[Word::Str(name), Word::Int(expiry)]);

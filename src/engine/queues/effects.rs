@@ -2,11 +2,15 @@
 //!
 //! ```text
 //! CACHE.APPLY queue queue.1 write key value sequence
+//! CACHE.APPLY queue queue.2 write key sequence           (a delete)
 //! CACHE.APPLY queue queue.1 claim until key [key ...]
 //! CACHE.APPLY queue queue.1 ack key sequence [key sequence ...]
-//! CACHE.APPLY queue queue.1 new last-sequence            (these two in a rewritten AOF)
+//! CACHE.APPLY queue queue.1 new last-sequence            (these three in a rewritten AOF)
 //! CACHE.APPLY queue queue.1 item key record value
+//! CACHE.APPLY queue queue.2 item key record              (a delete)
 //! ```
+//!
+//! Only a delete needs `queue.2`, so a replica of the first release follows until one is used.
 //!
 //! An empty queue keeps its key, as a stream does: it remembers the last sequence, which must not
 //! fall even if the clock does.
@@ -21,21 +25,24 @@ use crate::host::{Argv, Ctx, EventClass, Str, Word};
 use crate::queue::Queue;
 
 pub const KIND: &[u8] = b"queue.1";
+pub const DELETE_KIND: &[u8] = b"queue.2";
 
 #[derive(Clone, Copy)]
 pub enum Operation {
     Write,
+    Delete,
     Claim,
     Ack,
 }
 
 impl Operation {
-    /// Its word in an effect, and its keyspace event.
-    fn names(self) -> (&'static str, &'static CStr) {
+    /// The kind of its effect, its word there, and its keyspace event.
+    fn names(self) -> (&'static [u8], &'static str, &'static CStr) {
         match self {
-            Self::Write => ("write", c"cache.wb.write"),
-            Self::Claim => ("claim", c"cache.wb.claim"),
-            Self::Ack => ("ack", c"cache.wb.ack"),
+            Self::Write => (KIND, "write", c"cache.wb.write"),
+            Self::Delete => (DELETE_KIND, "write", c"cache.wb.write"),
+            Self::Claim => (KIND, "claim", c"cache.wb.claim"),
+            Self::Ack => (KIND, "ack", c"cache.wb.ack"),
         }
     }
 
@@ -46,8 +53,8 @@ impl Operation {
         queue: &'a Str,
         args: impl IntoIterator<Item = Word<'a>>,
     ) {
-        let (word, event) = self.names();
-        ctx.replicate(APPLY, &effect(queue, word, args));
+        let (kind, word, event) = self.names();
+        ctx.replicate(APPLY, &effect(queue, kind, word, args));
         waiters::wake(ctx.db(), queue);
         ctx.changed(queue, EventClass::Module, event);
     }
@@ -55,10 +62,11 @@ impl Operation {
 
 pub(super) fn effect<'a>(
     queue: &'a Str,
+    kind: &'a [u8],
     word: &'a str,
     args: impl IntoIterator<Item = Word<'a>>,
 ) -> Vec<Word<'a>> {
-    [Word::Str(queue), Word::Bytes(KIND), Word::Bytes(word.as_bytes())]
+    [Word::Str(queue), Word::Bytes(kind), Word::Bytes(word.as_bytes())]
         .into_iter()
         .chain(args)
         .collect()
@@ -68,16 +76,16 @@ pub(super) fn damaged() -> Error {
     Error::damaged("queue")
 }
 
-pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+pub fn apply(ctx: &mut Ctx, name: &Str, kind: &[u8], args: Argv) -> Result {
     let (word, args) = args.split_first().ok_or_else(damaged)?;
     let mut key = ctx.write(name);
-    if let (b"new", [last]) = (word.bytes(), args) {
+    if let (KIND, b"new", [last]) = (kind, word.bytes(), args) {
         key.set_native(StoredQueue::new(
             last.integer().and_then(Queue::after).ok_or_else(damaged)?,
         ));
         return Ok(());
     }
-    let replay = |queue: &mut Queue| replay(queue, word.bytes(), args).ok_or_else(damaged);
+    let replay = |queue: &mut Queue| replay(queue, kind, word.bytes(), args).ok_or_else(damaged);
     let operation = match key.expect_mut::<StoredQueue>()? {
         Some(stored) => stored.change(replay)?,
         None => {
@@ -88,26 +96,32 @@ pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
         }
     };
     drop(key);
-    ctx.changed(name, EventClass::Module, operation.names().1);
+    ctx.changed(name, EventClass::Module, operation.names().2);
     Ok(())
 }
 
 /// A damaged effect gives `None`, and changes nothing.
-fn replay(queue: &mut Queue, word: &[u8], args: Argv) -> Option<Operation> {
-    match (word, args) {
-        (b"write", [key, value, sequence]) => {
-            queue.write(key.bytes(), value.bytes(), sequence.integer()?).then_some(Operation::Write)
+fn replay(queue: &mut Queue, kind: &[u8], word: &[u8], args: Argv) -> Option<Operation> {
+    match (kind, word, args) {
+        (KIND, b"write", [key, value, sequence]) => queue
+            .write(key.bytes(), Some(value.bytes()), sequence.integer()?)
+            .then_some(Operation::Write),
+        (DELETE_KIND, b"write", [key, sequence]) => {
+            queue.write(key.bytes(), None, sequence.integer()?).then_some(Operation::Delete)
         }
-        (b"item", [key, record, value]) => {
-            queue.restore(key.bytes(), record.bytes(), value.bytes()).and(Some(Operation::Write))
+        (KIND, b"item", [key, record, value]) => queue
+            .restore(key.bytes(), record.bytes(), Some(value.bytes()))
+            .and(Some(Operation::Write)),
+        (DELETE_KIND, b"item", [key, record]) => {
+            queue.restore(key.bytes(), record.bytes(), None).and(Some(Operation::Delete))
         }
-        (b"claim", [until, keys @ ..]) => {
+        (KIND, b"claim", [until, keys @ ..]) => {
             let until = until.integer().filter(|&until| until >= 0)?;
             keys.iter().try_for_each(|key| queue.get(key.bytes()).map(drop))?;
             keys.iter().for_each(|key| _ = queue.claim(key.bytes(), until));
             Some(Operation::Claim)
         }
-        (b"ack", pairs) => {
+        (KIND, b"ack", pairs) => {
             let (pairs, []) = pairs.as_chunks() else { return None };
             pairs.iter().try_for_each(|[_, sequence]| sequence.integer().map(drop))?;
             for [key, sequence] in pairs {

@@ -4,7 +4,9 @@ pub mod claim;
 pub mod effects;
 pub mod write;
 
+mod limits;
 mod native;
 mod stored;
 
-pub use stored::{StoredQueue, backlog};
+pub use limits::oversized_ack;
+pub use stored::{StoredQueue, backlog, backlog_bytes};

@@ -2,71 +2,91 @@
 
 use std::ffi::CStr;
 
-use super::effects::{damaged, effect};
+use super::effects::{DELETE_KIND, KIND, damaged, effect};
 use super::stored::StoredQueue;
 use crate::engine::effects::APPLY;
 use crate::engine::waiters;
 use crate::error::Result;
 use crate::host::{Aof, Defrag, Digest, Loader, Native, Packed, Saver, Str, Word};
-use crate::queue::Queue;
+use crate::queue::{Queue, Reallocation};
 
-/// In an RDB: the last sequence, the number of items, then each one's key, record and value.
+/// In an RDB: the last sequence, the number of items, then each one's key, its record, and 1
+/// and its value, or 0 for a delete. Encoding 1 has no deletes, and leaves that number out.
 impl Native for StoredQueue {
     const NAME: &'static CStr = c"cache-wbq";
-    const VERSION: i32 = Queue::VERSION;
+    const VERSION: i32 = 2;
 
-    fn load(from: &mut Loader, _version: i32) -> Result<Box<Packed<Self>>> {
+    fn load(from: &mut Loader, version: i32) -> Result<Box<Packed<Self>>> {
         let mut queue = Queue::after(from.number()?.cast_signed()).ok_or_else(damaged)?;
         for _ in 0..from.number()? {
-            let (key, record, value) = (from.bytes()?, from.bytes()?, from.bytes()?);
-            queue.restore(key.bytes(), record.bytes(), value.bytes()).ok_or_else(damaged)?;
+            let (key, record) = (from.bytes()?, from.bytes()?);
+            let value = match if version == 1 { 1 } else { from.number()? } {
+                0 => None,
+                1 => Some(from.bytes()?),
+                _ => return Err(damaged()),
+            };
+            let value = value.as_ref().map(|value| value.bytes());
+            queue.restore(key.bytes(), record.bytes(), value).ok_or_else(damaged)?;
         }
         Ok(Self::new(queue))
     }
 
     fn save(this: &Packed<Self>, to: &mut Saver) {
         to.number(this.last_sequence().cast_unsigned());
-        to.number(this.0.len() as u64);
+        to.number(this.len() as u64);
         for (key, item) in this.iter() {
-            [key, &item.encode(), &item.value].into_iter().for_each(|part| to.bytes(part));
+            to.bytes(key);
+            to.bytes(&item.encode());
+            to.number(item.value.is_some().into());
+            item.value.iter().for_each(|value| to.bytes(value));
         }
     }
 
     fn rewrite(this: &Packed<Self>, name: &Str, aof: &mut Aof) {
-        aof.emit(APPLY, &effect(name, "new", [Word::Int(this.last_sequence())]));
+        aof.emit(APPLY, &effect(name, KIND, "new", [Word::Int(this.last_sequence())]));
         for (key, item) in this.iter() {
-            aof.emit(
-                APPLY,
-                &effect(name, "item", [key, &item.encode(), &item.value].map(Word::Bytes)),
-            );
+            let (record, value) = (item.encode(), item.value.as_deref());
+            let kind = if value.is_some() { KIND } else { DELETE_KIND };
+            let args = [key, &record].into_iter().chain(value).map(Word::Bytes);
+            aof.emit(APPLY, &effect(name, kind, "item", args));
         }
     }
 
     fn digest(this: &Packed<Self>, digest: &mut Digest) {
         digest.bytes(&this.last_sequence().to_le_bytes());
         for (key, item) in this.iter() {
-            [key, &item.encode(), &item.value].into_iter().for_each(|part| digest.bytes(part));
+            let (record, value) = (item.encode(), item.value.as_deref());
+            [key, &record].into_iter().chain(value).for_each(|part| digest.bytes(part));
         }
     }
 
-    fn copy(this: &Packed<Self>) -> Option<Box<Packed<Self>>> {
-        Some(Self::new(this.0.clone()))
+    fn copy(this: &Packed<Self>, _to: &Str) -> Option<Box<Packed<Self>>> {
+        Some(Self::new(Queue::clone(this)))
     }
 
     fn memory(&self) -> usize {
-        self.0.memory()
+        Queue::memory(self)
     }
 
-    /// Claimed values are about to go anyway, and the trees' nodes cannot be moved.
     fn defrag(&mut self, defrag: &mut Defrag) -> bool {
-        !self.0.visit_values(defrag.cursor().cast_signed(), |since, value| {
-            defrag.relocate_slice(value);
-            !defrag.pause_at(since.cast_unsigned() + 1)
-        })
+        const RESUME: u64 = 1;
+        let paused = self.paused_defrag.take().filter(|_| defrag.cursor() == RESUME);
+        let mut position = paused.map_or_else(Reallocation::default, |position| *position);
+        self.paused_defrag = self.change(|queue| {
+            defrag.reallocate(|defrag| {
+                loop {
+                    position = position.step(queue, |value| defrag.relocate_slice(value))?;
+                    if defrag.pause_at(RESUME) {
+                        return Some(Box::new(position));
+                    }
+                }
+            })
+        });
+        self.paused_defrag.is_some()
     }
 
     fn effort(&self) -> usize {
-        self.0.len().max(1)
+        self.len().max(1)
     }
 
     fn unlinked(&self, db: i32, key: &Str) {

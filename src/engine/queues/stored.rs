@@ -1,33 +1,54 @@
-//! A queue in a key, and the count over all queues.
+//! A queue in a key, and the totals over all queues.
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::error::Result;
 use crate::host::{KeyMut, Packed, Registered, Registration};
-use crate::queue::Queue;
+use crate::queue::{Queue, Reallocation};
 
-/// Atomic, because a queue may be freed on a background thread.
+/// What the server's own structures add to a dirty key and its value, as measured.
+const KEY_OVERHEAD: usize = 64;
+
+// Atomic, because a queue may be freed on a background thread.
 static BACKLOG: AtomicUsize = AtomicUsize::new(0);
+static BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// The dirty keys of all queues.
 pub fn backlog() -> usize {
     BACKLOG.load(Relaxed)
 }
 
-/// A queue that is counted in [`backlog`].
-pub struct StoredQueue(pub(super) Queue);
+/// The memory of all queues and of their dirty keys.
+pub fn backlog_bytes() -> usize {
+    memory_for(backlog(), BYTES.load(Relaxed))
+}
+
+/// What this many dirty keys take, whose names and values are `bytes` long. Each is held twice: in
+/// its queue, and in the keyspace.
+pub(super) fn memory_for(keys: usize, bytes: usize) -> usize {
+    keys * (Queue::OVERHEAD + KEY_OVERHEAD) + 2 * bytes
+}
+
+/// A queue that is counted in [`backlog`] and [`backlog_bytes`].
+pub struct StoredQueue {
+    queue: Queue,
+    /// Where active defragmentation paused. The server's own cursor is too small to hold a key.
+    pub(super) paused_defrag: Option<Box<Reallocation>>,
+}
 
 impl StoredQueue {
     pub(super) fn new(queue: Queue) -> Box<Packed<Self>> {
         BACKLOG.fetch_add(queue.len(), Relaxed);
-        Packed::new(Self(queue))
+        BYTES.fetch_add(queue.bytes(), Relaxed);
+        Packed::new(Self { queue, paused_defrag: None })
     }
 
     pub fn change<T>(&mut self, body: impl FnOnce(&mut Queue) -> T) -> T {
-        let before = self.0.len();
-        let result = body(&mut self.0);
-        BACKLOG.fetch_add(self.0.len().wrapping_sub(before), Relaxed);
+        let (keys, bytes) = (self.len(), self.bytes());
+        let result = body(&mut self.queue);
+        BACKLOG.fetch_add(self.len().wrapping_sub(keys), Relaxed);
+        BYTES.fetch_add(self.bytes().wrapping_sub(bytes), Relaxed);
         result
     }
 
@@ -43,13 +64,14 @@ impl Deref for StoredQueue {
     type Target = Queue;
 
     fn deref(&self) -> &Queue {
-        &self.0
+        &self.queue
     }
 }
 
 impl Drop for StoredQueue {
     fn drop(&mut self) {
-        BACKLOG.fetch_sub(self.0.len(), Relaxed);
+        BACKLOG.fetch_sub(self.len(), Relaxed);
+        BYTES.fetch_sub(self.bytes(), Relaxed);
     }
 }
 

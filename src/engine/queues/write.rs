@@ -3,6 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use super::effects::Operation;
+use super::limits;
 use super::stored::StoredQueue;
 use crate::cache::Content;
 use crate::engine::entries::store::{self, Change, KeyspaceEvent};
@@ -11,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::host::{Ctx, OwnedStr, Str, Word};
 use crate::time::NEVER;
 
-pub fn set(ctx: &mut Ctx, queue: &Str, name: &Str, value: &Str) -> Result {
+/// With no value, the row is to be deleted.
+pub fn set(ctx: &mut Ctx, queue: &Str, name: &Str, value: Option<&Str>) -> Result {
     check(ctx, queue, name)?;
     write(ctx, queue, name, value)
 }
@@ -23,7 +25,7 @@ pub fn increment(ctx: &mut Ctx, queue: &Str, name: &Str, increment: i64) -> Resu
     let pending = ctx
         .write(queue)
         .native::<StoredQueue>()
-        .and_then(|queue| Some(integer(&queue.get(name.bytes())?.value)));
+        .and_then(|queue| Some(queue.get(name.bytes())?.value.as_deref().map_or(Ok(0), integer)));
     let Some(current) = pending.or_else(|| store::fresh_value(&ctx.write(name)).map(integer))
     else {
         return Ok(None);
@@ -31,7 +33,7 @@ pub fn increment(ctx: &mut Ctx, queue: &Str, name: &Str, increment: i64) -> Resu
     let sum = current?
         .checked_add(increment)
         .ok_or_else(|| Error::new("ERR increment or decrement would overflow"))?;
-    write(ctx, queue, name, &OwnedStr::from_integer(sum))?;
+    write(ctx, queue, name, Some(&OwnedStr::from_integer(sum)))?;
     Ok(Some(sum))
 }
 
@@ -54,19 +56,24 @@ fn check(ctx: &mut Ctx, queue: &Str, name: &Str) -> Result {
     store::entry(&ctx.write(name)).map(drop)
 }
 
-fn write(ctx: &mut Ctx, queue: &Str, name: &Str, value: &Str) -> Result {
+fn write(ctx: &mut Ctx, queue: &Str, name: &Str, value: Option<&Str>) -> Result {
     let micros = UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64);
-    let sequence = StoredQueue::open_or_create(&mut ctx.write(queue))?.change(|queue| {
+    let (mut key, bytes) = (ctx.write(queue), value.map(Str::bytes));
+    let pending = || key.native::<StoredQueue>()?.get(name.bytes());
+    limits::check_write(name.bytes().len(), bytes.map_or(0, <[u8]>::len), pending)?;
+    let sequence = StoredQueue::open_or_create(&mut key)?.change(|queue| {
         let sequence = queue.next_sequence(micros);
-        queue.write(name.bytes(), value.bytes(), sequence).then_some(sequence)
+        queue.write(name.bytes(), bytes, sequence).then_some(sequence)
     });
+    drop(key);
     let sequence = sequence.ok_or_else(|| Error::new("ERR the queue has run out of sequences"))?;
-    Operation::Write.publish(ctx, queue, [Word::Str(name), Word::Str(value), Word::Int(sequence)]);
-    stats::WB_WRITES.add(1);
-    let dirty = Change {
-        state: Content::plain(NEVER).into(),
-        value: Some(value),
-        event: KeyspaceEvent::Set,
+    let (operation, content) = match value {
+        Some(_) => (Operation::Write, Content::plain(NEVER)),
+        None => (Operation::Delete, Content::Null { gone_at: NEVER }),
     };
+    let args = [name].into_iter().chain(value).map(Word::Str).chain([Word::Int(sequence)]);
+    operation.publish(ctx, queue, args);
+    stats::WB_WRITES.add(1);
+    let dirty = Change { state: content.into(), value, event: KeyspaceEvent::Set };
     store::update(ctx, name, |_| Ok(Some(dirty))).map(drop)
 }
