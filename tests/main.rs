@@ -7,6 +7,7 @@ mod consistency;
 mod fuzz;
 mod gates;
 mod manual;
+mod neighbour;
 mod operations;
 mod storage;
 mod support;

@@ -5,5 +5,7 @@ mod entry_type;
 mod invalidation;
 mod key_operations;
 mod locks;
+mod pushes;
 mod repeats;
+mod swapped_databases;
 mod values;

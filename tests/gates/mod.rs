@@ -1,3 +1,4 @@
 //! Gates on a real server.
 
 mod admission;
+mod failed_fills;

@@ -5,4 +5,7 @@ mod adoption;
 mod client_operations;
 mod load;
 mod loading;
+mod memory_limits;
+mod names;
+mod panics;
 mod starting;

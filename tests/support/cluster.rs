@@ -129,7 +129,7 @@ impl Cluster {
     /// Starts an atomic migration, which Redis pulls and Valkey pushes. Returns the server's reply.
     pub fn begin_atomic_migration(&self, slot: i64, from: usize, to: usize) -> Reply {
         let (mut source, target) = (self.primary(from).client(), self.primary(to));
-        if source.info("valkey_version").is_some() {
+        if target.is_valkey() {
             let node = id(target);
             source.call(&format!("CLUSTER MIGRATESLOTS SLOTSRANGE {slot} {slot} NODE {node}"))
         } else {

@@ -15,17 +15,20 @@ pub fn server_binary() -> PathBuf {
 
 /// `CACHEGUARD_MODULE`, or the library that cargo built along with this program.
 pub fn module_path() -> PathBuf {
-    let path = env::var_os("CACHEGUARD_MODULE").map(PathBuf::from).unwrap_or_else(|| {
-        let name = format!("../deps/libcacheguard{}", env::consts::DLL_SUFFIX);
-        env::current_exe().unwrap().parent().unwrap().join(name)
-    });
+    let path = env::var_os("CACHEGUARD_MODULE").map_or_else(built_module, PathBuf::from);
     path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+fn built_module() -> PathBuf {
+    let name = format!("../deps/libcacheguard{}", env::consts::DLL_SUFFIX);
+    env::current_exe().unwrap().parent().unwrap().join(name)
 }
 
 pub struct Server {
     pub port: u16,
     /// A program and its arguments to run the server under, from its next launch.
     pub wrapper: &'static [&'static str],
+    failpoint: Option<&'static str>,
     dir: TempDir,
     process: Option<Child>,
 }
@@ -39,6 +42,16 @@ impl Server {
     /// Starts a server with the module and more lines of redis.conf.
     pub fn with(config: &str) -> Self {
         let mut server = Self::prepare(config);
+        server.launch();
+        server
+    }
+
+    /// Starts a server whose module misbehaves at `failpoint`, and so may panic. Only a debug build
+    /// has failpoints, so this one ignores `CACHEGUARD_MODULE`.
+    pub fn with_failpoint(failpoint: &'static str, config: &str) -> Self {
+        let config = format!("loadmodule {:?}\n{config}", built_module());
+        let mut server = Self::prepare_without_module(&config);
+        server.failpoint = Some(failpoint);
         server.launch();
         server
     }
@@ -60,7 +73,7 @@ impl Server {
         let defaults = "bind 127.0.0.1\nsave \"\"\nlogfile server.log\nenable-debug-command yes\n\
                         enable-module-command yes\nrepl-diskless-sync-delay 0";
         fs::write(dir.path().join("redis.conf"), format!("{defaults}\n{config}\n")).unwrap();
-        Self { port: free_port(), wrapper: &[], dir, process: None }
+        Self { port: free_port(), wrapper: &[], failpoint: None, dir, process: None }
     }
 
     #[track_caller]
@@ -84,6 +97,7 @@ impl Server {
             .args(words)
             .arg(self.dir().join("redis.conf"))
             .args(["--port", &self.port.to_string()])
+            .envs(self.failpoint.map(|name| ("CACHEGUARD_FAILPOINT", name)))
             .current_dir(self.dir())
             .stdout(Stdio::null())
             .stderr(log.unwrap())
@@ -143,6 +157,10 @@ impl Server {
         let version = self.client().info("redis_version").unwrap();
         let mut parts = version.split('.').map(|part| part.parse().unwrap());
         (parts.next().unwrap(), parts.next().unwrap())
+    }
+
+    pub fn is_valkey(&self) -> bool {
+        self.client().info("valkey_version").is_some()
     }
 
     /// `used_memory`, asked on a new connection so that its buffers are the same each time.
@@ -231,10 +249,9 @@ impl Drop for Server {
         }
         self.kill();
         let log = self.log();
-        if ["BUG REPORT", "panicked", "== CRITICAL ==", "API misuse"]
-            .iter()
-            .any(|sign| log.contains(sign))
-        {
+        let panicked = self.failpoint.is_none() && log.contains("panicked");
+        let faults = ["BUG REPORT", "== CRITICAL ==", "API misuse"];
+        if panicked || faults.iter().any(|sign| log.contains(sign)) {
             eprintln!("{log}");
             assert!(std::thread::panicking(), "the server's log shows a fault");
         }

@@ -1,3 +1,4 @@
 //! Callers parked in the server.
 
 mod parking;
+mod server_rules;

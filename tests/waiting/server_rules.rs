@@ -1,0 +1,59 @@
+//! A waiter is judged as its command was, however the operator has restricted the server.
+
+use crate::support::Server;
+use crate::support::cluster::Cluster;
+
+#[test]
+fn a_waiter_is_checked_against_the_database_that_it_waits_in() {
+    let server = Server::start();
+    let mut admin = server.client();
+    // Only Valkey, from 9.1, has rules for databases. Elsewhere the user loses its keys instead.
+    let has_rule = admin.call("ACL SETUSER probe db=0").matches("OK");
+    assert_eq!(has_rule, admin.call("ACL GETUSER probe").matches("* databases *"));
+    for db in [0, 3] {
+        let (rule, revocation) =
+            if has_rule { (format!("db={db}"), "resetdbs db=7") } else { ("".into(), "resetkeys") };
+        for (wait, event, answer) in [
+            ("CACHE.GETLOCK k 1h WAIT 1h", "SET k v", "[hit v nil]"),
+            ("CACHE.GETLOCK k 1h WAIT 1h", "DEL k", "[miss nil <token>]"),
+            ("CACHE.WB.CLAIM q 1 WAIT 1h", "CACHE.WB.SET q d v", "[[d v *]]"),
+        ] {
+            for revoked in [false, true] {
+                let (select, user) =
+                    (format!("SELECT {db}"), format!("ACL SETUSER u reset on >pw +@all ~* {rule}"));
+                admin.all(["FLUSHALL", &select, &user, "CACHE.GETLOCK k 1h"]);
+                let mut waiter = server.client();
+                waiter.all([&select, "AUTH u pw"]);
+                waiter.send(wait);
+                admin.wait_for_stat("cache_waiters", 1);
+                if revoked {
+                    admin.expect(&format!("ACL SETUSER u {revocation}"), "OK");
+                }
+                admin.call(event);
+                waiter.expect_reply(if revoked { "-NOPERM *" } else { answer });
+            }
+        }
+    }
+}
+
+#[test]
+fn renamed_commands_neither_fake_nor_hide_the_move_of_a_waiters_slot() {
+    let renames =
+        ["EXISTS", "TYPE", "TTL", "GET"].map(|name| format!("rename-command {name} \"\""));
+    let cluster = Cluster::start(2, &renames.join("\n"));
+    let (node, [tag]) = (cluster.primary(0), cluster.tags(0));
+    let mut c = node.client();
+    c.lock(&format!("CACHE.GETLOCK {tag}k 1h"));
+    let read = format!("CACHE.GETLOCK {tag}k 1h WAIT 1h");
+    let [mut first, mut second] = [(); 2].map(|()| node.park(&read));
+    let mut worker = node.park(&format!("CACHE.WB.CLAIM {tag}q 1 WAIT 1h"));
+    c.all([&format!("DEL {tag}k"), &format!("CACHE.WB.SET {tag}q {tag}d v")]);
+    first.expect_reply("[miss nil <token>]");
+    worker.expect_reply("[[*d v *]]");
+
+    let slot = cluster.slot(&tag);
+    cluster.begin_migration(slot, 0, 1);
+    cluster.migrate_keys(slot, 0, 1);
+    cluster.finish_migration(slot, 0, 1);
+    second.expect_reply("-TRYAGAIN *");
+}
