@@ -3,12 +3,13 @@
 
 use super::entries::lock;
 use super::timer::WriteAccess;
-use super::{databases, filters, gates, memory, repeats, tags, waiters};
+use super::{databases, filters, gates, memory, plain_get, repeats, tags, waiters};
 use crate::host::{self, Ctx, Event};
 use crate::time::Millis;
 
 /// Each job does a bounded amount of work, and returns when it is next needed.
 pub fn on_timer(ctx: &mut Ctx, now: Millis) -> Millis {
+    plain_get::warn_if_due(ctx);
     let access = WriteAccess::of(ctx);
     let undelivered = lock::release_undelivered(ctx, access, now);
     let repeats = repeats::fire(ctx, access, now);

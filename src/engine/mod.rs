@@ -17,4 +17,5 @@ pub mod waiters;
 
 mod databases;
 mod loads;
+mod plain_get;
 mod timer;

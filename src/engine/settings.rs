@@ -1,9 +1,10 @@
 //! The `cache.*` settings, apart from the gates.
 
 use super::memory::MemoryLimit;
+use super::plain_get;
 use crate::cache::Lease;
 use crate::error::Result;
-use crate::host::{self, Flag, Number, Setup};
+use crate::host::{Flag, Number, Setup};
 use crate::time::{DAY, HOUR, Millis, TEN_YEARS};
 
 pub static LOCK_TTL: Number = Number::new(c"lock-ttl-ms", 3000, 1..=HOUR);
@@ -21,8 +22,7 @@ pub static MAXMEMORY_GATES: MemoryLimit = MemoryLimit::new(c"maxmemory-gates", c
 pub static MAXMEMORY_TAG_HISTORY: MemoryLimit = MemoryLimit::new(c"maxmemory-tag-history", c"2%");
 pub static MAXMEMORY_QUEUES: MemoryLimit = MemoryLimit::new(c"maxmemory-queues", c"0");
 pub static BF_ALIASES: Flag = Flag::new(c"bf-aliases", None);
-pub static PLAIN_GET: Flag =
-    Flag::new(c"plain-get", Some(|ctx, on| host::redirect_get(ctx, "CACHE.VALUE", on)));
+pub static PLAIN_GET: Flag = Flag::new(c"plain-get", Some(plain_get::apply));
 
 pub fn register(setup: &mut Setup) -> Result {
     for number in [

@@ -37,6 +37,7 @@ mod setup;
 mod slot_import;
 mod string;
 mod timer;
+mod users;
 
 pub use acl::Permission;
 pub use arguments::{Arg, KeySpec};

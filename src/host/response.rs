@@ -16,28 +16,32 @@ impl Response<'_> {
 
     /// The bytes of a string or an error, and nothing for any other reply.
     pub fn text(&self) -> &[u8] {
-        // SAFETY: the reply is live.
-        unsafe { self.text_of(self.0.as_ptr()) }
+        // SAFETY: the reply lives as long as `self`.
+        unsafe { text_of(self.0.as_ptr()) }
     }
 
-    /// As [`Self::text`], for an element of an array.
-    pub fn element_text(&self, index: usize) -> &[u8] {
-        // SAFETY: the server gives null unless the reply is an array with such an element.
+    /// The [`Self::text`] of each element of an array, and nothing for any other reply.
+    pub fn texts(&self) -> Vec<Vec<u8>> {
+        let reply = self.0.as_ptr();
+        // SAFETY: the elements belong to the reply, and are copied while it lives.
         unsafe {
-            let element = api!(RedisModule_CallReplyArrayElement(self.0.as_ptr(), index));
-            if element.is_null() { &[] } else { self.text_of(element) }
+            (0..api!(RedisModule_CallReplyLength(reply)))
+                .map(|index| api!(RedisModule_CallReplyArrayElement(reply, index)))
+                .take_while(|element| !element.is_null())
+                .map(|element| text_of(element).to_vec())
+                .collect()
         }
     }
+}
 
-    /// # Safety
-    /// `part` is this reply or one of its elements.
-    unsafe fn text_of(&self, part: *mut raw::RedisModuleCallReply) -> &[u8] {
-        let mut len = 0;
-        // SAFETY: the bytes live as long as the reply.
-        unsafe {
-            let start = api!(RedisModule_CallReplyStringPtr(part, &mut len));
-            if start.is_null() { &[] } else { std::slice::from_raw_parts(start.cast(), len) }
-        }
+/// # Safety
+/// `reply` lives for `'a`.
+unsafe fn text_of<'a>(reply: *mut raw::RedisModuleCallReply) -> &'a [u8] {
+    let mut len = 0;
+    // SAFETY: the bytes live as long as the reply.
+    unsafe {
+        let start = api!(RedisModule_CallReplyStringPtr(reply, &mut len));
+        if start.is_null() { &[] } else { std::slice::from_raw_parts(start.cast(), len) }
     }
 }
 

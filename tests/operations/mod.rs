@@ -8,4 +8,5 @@ mod loading;
 mod memory_limits;
 mod names;
 mod panics;
+mod plain_get;
 mod starting;

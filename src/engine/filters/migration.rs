@@ -31,5 +31,5 @@ pub(super) fn warn_if_too_large(ctx: &mut Ctx, name: &Str, before: u64, after: u
 
 fn size(ctx: &mut Ctx, setting: &str) -> Option<u64> {
     let response = ctx.call(c"CONFIG", &[Word::Bytes(b"GET"), Word::Bytes(setting.as_bytes())])?;
-    str::from_utf8(response.element_text(1)).ok()?.parse().ok()
+    str::from_utf8(response.texts().get(1)?).ok()?.parse().ok()
 }
