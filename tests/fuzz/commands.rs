@@ -5,6 +5,7 @@ use rand::RngExt;
 use super::mutate::{Bytes, cases, split};
 use super::pure::reseal;
 use super::{Case, KEYS, check_log, exercise, is_error, populate, start};
+use crate::support::scenes::with_one_dot;
 use crate::support::{Client, Reply};
 
 const VALID: &str = "\
@@ -79,11 +80,9 @@ fn every_command_is_fuzzed() {
     let mut client = server.client();
     let valid = valid_commands(&mut client);
     let all = client.expect("COMMAND LIST FILTERBY MODULE cache", "[cache.*]");
+    let spelt = |name: &[u8]| with_one_dot(&String::from_utf8_lossy(name).to_lowercase());
     for name in all.items() {
-        assert!(
-            valid.iter().any(|command| command[0].eq_ignore_ascii_case(name.bytes())),
-            "{name}"
-        );
+        assert!(valid.iter().any(|command| spelt(&command[0]) == spelt(name.bytes())), "{name}");
     }
 }
 

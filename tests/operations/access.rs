@@ -1,6 +1,6 @@
 //! ACLs, the internal command, and where tokens may be seen. The rules come from the manual.
 
-use crate::support::scenes::{InFlight, atomically, every_command};
+use crate::support::scenes::{InFlight, atomically, every_command, with_one_dot};
 use crate::support::{Client, Reply, Server};
 
 const PAGE: &str = include_str!("../../docs/access.md");
@@ -55,15 +55,15 @@ fn the_manuals_users_can_do_their_work_and_no_more() {
         }
         let mut admin = server.client();
         for line in every_command(&mut admin) {
-            let line = line.replace("@filter", "products").replace('@', "product:");
+            let line = with_one_dot(line).replace("@filter", "products").replace('@', "product:");
             assert!(!app.call(&line).matches("-NOPERM *"), "{line}");
             let refused = reader.call(&line).matches("-NOPERM *");
             assert_eq!(refused, !is_read_only(&mut admin, &line), "{line}");
             worker.expect(&line, "-NOPERM *");
         }
-        app.expect("CACHE.WB.SET likes likes:1 5", "OK");
-        let sequence = &worker.expect("CACHE.WB.CLAIM likes 9 WAIT 1", "[[likes:1 5 *]]")[0][2];
-        worker.expect(&format!("CACHE.WB.ACK likes 1h likes:1 {sequence}"), "1");
+        app.expect("CACHE.WBSET likes likes:1 5", "OK");
+        let sequence = &worker.expect("CACHE.WBCLAIM likes 9 WAIT 1", "[[likes:1 5 *]]")[0][2];
+        worker.expect(&format!("CACHE.WBACK likes 1h likes:1 {sequence}"), "1");
         for c in [&mut app, &mut reader, &mut worker] {
             for line in ["CACHE.GET salary:1", "CACHE.APPLY product:1 kind", "FLUSHALL"] {
                 c.expect(line, "-NOPERM *");
@@ -77,7 +77,8 @@ fn the_manuals_table_gives_each_commands_category_and_permissions() {
     let (server, lines) = populated();
     let mut admin = server.client();
     for line in lines {
-        let name = format!("`{}`", &line.split(' ').next().unwrap()["CACHE.".len()..]);
+        let name =
+            format!("`{}`", &with_one_dot(line).split(' ').next().unwrap()["CACHE.".len()..]);
         let row = PAGE.lines().find(|row| row.starts_with('|') && row.contains(&name));
         let cells: Vec<_> = row.expect(line).split('|').map(str::trim).collect();
         assert_eq!(cells[2] == "`@read`", is_read_only(&mut admin, line), "{line}");

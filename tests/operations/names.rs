@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::scenes::{assert_in_step, every_command};
+use crate::support::scenes::{assert_in_step, every_command, with_one_dot};
 use crate::support::{Client, Reply, Server};
 
 fn names(c: &mut Client, line: &str) -> BTreeSet<String> {
@@ -11,10 +11,6 @@ fn names(c: &mut Client, line: &str) -> BTreeSet<String> {
 
 fn commands(c: &mut Client) -> BTreeSet<String> {
     names(c, "COMMAND LIST FILTERBY MODULE cache")
-}
-
-fn with_one_dot(line: &str) -> String {
-    line.to_lowercase().replace("cache.bf.", "cache.bf").replace("cache.wb.", "cache.wb")
 }
 
 #[test]

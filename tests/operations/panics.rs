@@ -24,6 +24,7 @@ fn a_panic_while_saving_fails_the_save_and_leaves_the_last_file() {
         let file = || fs::read(server.dir().join("dump.rdb")).unwrap();
         let last = file();
         assert_fails(&mut c, "BGSAVE", "rdb_bgsave_in_progress", "rdb_last_bgsave_status");
+        c.expect("SAVE", "-ERR*");
         assert_eq!(file(), last);
         assert!(server.log().contains("panicked"));
     }

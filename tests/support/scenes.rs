@@ -40,6 +40,15 @@ const EVERY_COMMAND: &str = "\
     CACHE.BF.REBUILD @filter BEGIN 0.01 100
     CACHE.BLOOMGET @key @filter a";
 
+/// A line, or a name, with a filter's or queue's command spelt as the manual spells it.
+pub fn with_one_dot(line: &str) -> String {
+    let prefixes = ["CACHE.BF.", "CACHE.WB.", "cache.bf.", "cache.wb."];
+    match prefixes.iter().find(|prefix| line.starts_with(*prefix)) {
+        Some(prefix) => line.replacen(prefix, prefix.trim_end_matches('.'), 1),
+        None => line.into(),
+    }
+}
+
 /// [`EVERY_COMMAND`], checked against the server's list so that a new command cannot be left out.
 /// The last line is the exception: its chunk is no dump, so it gets as far as being refused.
 pub fn every_command(c: &mut Client) -> Vec<&'static str> {
@@ -48,8 +57,8 @@ pub fn every_command(c: &mut Client) -> Vec<&'static str> {
     let names = lines.iter().map(|line| line.split(' ').next().unwrap().to_lowercase());
     let listed = c.call("COMMAND LIST FILTERBY MODULE cache");
     assert_eq!(
-        names.chain(["cache.apply".into()]).collect::<BTreeSet<_>>(),
-        listed.items().iter().map(Reply::text).collect()
+        BTreeSet::from_iter(names.chain(["cache.apply".into()]).map(|name| with_one_dot(&name))),
+        listed.items().iter().map(|name| with_one_dot(&name.text())).collect()
     );
     lines
 }
