@@ -96,14 +96,14 @@ pub fn queue(_: &mut Report) {
     for (label, keys) in [("100,000", 100_000), ("1M", 1_000_000)] {
         rig.control.call("FLUSHALL SYNC");
         // Scattered, so that neither the order of names nor the processor's cache helps.
-        let write = |n: usize| format!("CACHE.WB.SET q post:{} 1", n * 7919 % keys);
+        let write = |n: usize| format!("CACHE.WBSET q post:{} 1", n * 7919 % keys);
         rig.drive(&lines(keys, write), DEPTH, "OK");
         let mut samples = [const { Vec::new() }; 3];
         for _ in 0..ROUNDS {
             let mut claims = vec![];
             let claim = |rig: &mut Rig| {
                 claims = rig.drive(
-                    &lines(SAMPLE / 100, |_| "CACHE.WB.CLAIM q 100 1h".into()),
+                    &lines(SAMPLE / 100, |_| "CACHE.WBCLAIM q 100 1h".into()),
                     1,
                     "[[post*",
                 )
@@ -118,13 +118,13 @@ pub fn queue(_: &mut Report) {
             };
             samples[2].push(
                 rig.each(
-                    &lines(claims.len(), |n| format!("CACHE.WB.ACK q 1h{}", pairs(n))),
+                    &lines(claims.len(), |n| format!("CACHE.WBACK q 1h{}", pairs(n))),
                     1,
                     "100",
                 ) / 100.0,
             );
             let again =
-                lines(SAMPLE, |n| format!("CACHE.WB.SET q {} 2", claims[n / 100][n % 100][0]));
+                lines(SAMPLE, |n| format!("CACHE.WBSET q {} 2", claims[n / 100][n % 100][0]));
             samples[0].push(rig.each(&again, DEPTH, "OK"));
         }
         report::row(

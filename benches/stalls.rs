@@ -70,24 +70,24 @@ fn commands(rig: &mut Rig) {
     rig.control.call(&format!("SET big {} EX 60", "v".repeat(MILLION)));
     slowest(rig, "An early lock on a 1 MB string", run("CACHE.GETLOCK big EARLY 1h"));
 
-    slowest(rig, "WB.SET, up to a million dirty keys", |rig| {
-        rig.drive(&lines(MILLION, |n| format!("CACHE.WB.SET q post:{n} 1")), DEPTH, "OK");
+    slowest(rig, "WBSET, up to a million dirty keys", |rig| {
+        rig.drive(&lines(MILLION, |n| format!("CACHE.WBSET q post:{n} 1")), DEPTH, "OK");
     });
-    slowest(rig, "WB.CLAIM of 1,000 of them", run("CACHE.WB.CLAIM q 1000"));
+    slowest(rig, "WBCLAIM of 1,000 of them", run("CACHE.WBCLAIM q 1000"));
     slowest(rig, "COPY of that queue", run("COPY q copy"));
     slowest(rig, "UNLINK of it", run("UNLINK q"));
     slowest(rig, "DEL of it, without lazyfree", run("DEL copy"));
     rig.control.call("FLUSHALL SYNC");
 
-    slowest(rig, "BF.RESERVE of 1 GB", run("CACHE.BF.RESERVE f 0.01 800000000 NONSCALING"));
-    slowest(rig, "BF.MADD of 100, touching its pages for the first time", |rig| {
+    slowest(rig, "BFRESERVE of 1 GB", run("CACHE.BFRESERVE f 0.01 800000000 NONSCALING"));
+    slowest(rig, "BFMADD of 100, touching its pages for the first time", |rig| {
         let hundred = |first| (first..first + 100).map(|n| format!(" {n}")).collect::<String>();
-        rig.drive(&lines(20_000, |n| format!("CACHE.BF.MADD f{}", hundred(n * 100))), 1, "[*]");
+        rig.drive(&lines(20_000, |n| format!("CACHE.BFMADD f{}", hundred(n * 100))), 1, "[*]");
     });
-    slowest(rig, "BF.SCANDUMP of it", |rig| {
-        let mut cursor = rig.control.call("CACHE.BF.SCANDUMP f 0")[0].int();
+    slowest(rig, "BFSCANDUMP of it", |rig| {
+        let mut cursor = rig.control.call("CACHE.BFSCANDUMP f 0")[0].int();
         while cursor != 0 {
-            cursor = rig.control.call(&format!("CACHE.BF.SCANDUMP f {cursor}"))[0].int();
+            cursor = rig.control.call(&format!("CACHE.BFSCANDUMP f {cursor}"))[0].int();
         }
     });
     slowest(rig, "COPY of it", run("COPY f copy"));

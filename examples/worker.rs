@@ -48,7 +48,7 @@ fn main() -> Result<()> {
     database.execute_batch(SCHEMA)?;
 
     loop {
-        let mut claim = redis::cmd("CACHE.WB.CLAIM");
+        let mut claim = redis::cmd("CACHE.WBCLAIM");
         claim.arg(queue).arg(BATCH).arg(LOCK_TTL).arg("WAIT").arg("30s");
         let claimed: Vec<redis::Value> = claim.query(&mut redis)?;
         let writes: Vec<Write> = claimed.iter().filter_map(counter).collect();
@@ -58,7 +58,7 @@ fn main() -> Result<()> {
 
         // Commit first: an acknowledged write is never delivered again.
         store(&mut database, &writes)?;
-        let mut ack = redis::cmd("CACHE.WB.ACK");
+        let mut ack = redis::cmd("CACHE.WBACK");
         ack.arg(queue).arg(CLEAN_TTL);
         for (key, _, sequence) in &writes {
             ack.arg(key).arg(sequence);

@@ -116,7 +116,7 @@ fn send(client: &mut Client, database: &Connection, likes: &[u32]) -> Result<()>
         due += Duration::from_secs(1) / (PER_SECOND / PIPELINE) as u32;
         let mut increments = pipe();
         for &post in batch {
-            increments.cmd("CACHE.WB.INCRBY").arg((QUEUE, key(post), 1));
+            increments.cmd("CACHE.WBINCRBY").arg((QUEUE, key(post), 1));
         }
         let totals: Vec<Option<i64>> = increments.query(&mut client.connection)?;
         for (&post, _) in batch.iter().zip(totals).filter(|(_, total)| total.is_none()) {
@@ -133,7 +133,7 @@ fn load_and_like(redis: &mut redis::Connection, database: &Connection, post: u32
         let total = stored(database, post)?;
         cmd("CACHE.SETJITTER").arg((key(post), total, "1h", "TOKEN", token)).exec(redis)?;
     }
-    match cmd("CACHE.WB.INCRBY").arg((QUEUE, key(post), 1)).query::<Option<i64>>(redis)? {
+    match cmd("CACHE.WBINCRBY").arg((QUEUE, key(post), 1)).query::<Option<i64>>(redis)? {
         Some(_) => Ok(()),
         None => bail!("{} has no value just after it was loaded", key(post)),
     }

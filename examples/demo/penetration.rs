@@ -93,13 +93,13 @@ fn measure(server: &Server, database: &Database, defence: Defence) -> Result<Out
 
 /// A rebuild keeps the filter from guarding until it holds every row.
 fn build_filter(redis: &mut Connection) -> Result<()> {
-    let mut begin = cmd("CACHE.BF.REBUILD");
+    let mut begin = cmd("CACHE.BFREBUILD");
     begin.arg(FILTER).arg("BEGIN").arg(ERROR_RATE).arg(REAL.len());
     let token: String = begin.query(redis)?;
     for batch in REAL.collect::<Vec<_>>().chunks(PIPELINE) {
-        cmd("CACHE.BF.MADD").arg(FILTER).arg(batch).exec(redis)?;
+        cmd("CACHE.BFMADD").arg(FILTER).arg(batch).exec(redis)?;
     }
-    Ok(cmd("CACHE.BF.REBUILD").arg(FILTER).arg("COMMIT").arg(token).exec(redis)?)
+    Ok(cmd("CACHE.BFREBUILD").arg(FILTER).arg("COMMIT").arg(token).exec(redis)?)
 }
 
 /// Reads distinct ids through the cache, and returns how many exist.
