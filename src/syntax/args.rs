@@ -1,6 +1,6 @@
 //! A cursor over a command's arguments: positional ones first, then keywords in any order.
 
-use super::duration::Span;
+use super::duration::{Span, is_iso};
 use super::keyword::Keyword;
 use crate::error::{Error, Quoted, Result};
 use crate::time::Millis;
@@ -27,10 +27,11 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         Ok(arg.as_ref())
     }
 
-    /// An optional positional argument is told from a keyword by not starting with a letter.
+    /// An optional positional argument is told from a keyword by not starting with a letter,
+    /// unless it is a duration such as `PT5M`.
     pub fn optional(&mut self, name: &'static str) -> Option<&'a [u8]> {
         let arg = self.rest.first()?.as_ref();
-        if arg.trim_ascii_start().first().is_some_and(u8::is_ascii_alphabetic) {
+        if arg.trim_ascii_start().first().is_some_and(u8::is_ascii_alphabetic) && !is_iso(arg) {
             self.skipped.get_or_insert(name);
             return None;
         }

@@ -1,6 +1,7 @@
 //! Values, locks and invalidation.
 
 mod arguments;
+mod durations;
 mod entry_type;
 mod invalidation;
 mod key_operations;
