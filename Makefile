@@ -45,8 +45,9 @@ soak: build server ## Run the consistency checker for ten minutes (DURATION=seco
 
 # These two load the debug build, which checks for overflow and has line numbers.
 fuzz: server ## Fuzz the parsers with a new seed (DURATION=seconds for each, SEED=n)
-	@scripts/need cc libclang
+	@scripts/need cc c++ libclang
 	env -u CACHEGUARD_MODULE $(call seeded,30) cargo test --locked --test server fuzz:: -- --nocapture
+	$(call seeded,30) scripts/fuzz
 
 valgrind: server ## Run the integration tests with the servers under valgrind (TESTS=filter)
 	@scripts/need cc libclang valgrind
@@ -84,10 +85,12 @@ demo: build server ## Compare the defences on SQLite (RUN=name for one run, TRAC
 	cargo build --release --locked --lib --examples
 	"$(BUILT)/examples/demo" $(RUN)
 
-lint: ## Run rustfmt, clippy and shellcheck
-	@scripts/need cc libclang shellcheck
-	cargo fmt --check
+lint: ## Run rustfmt, clippy, the check of imports and shellcheck
+	@scripts/need cc c++ libclang shellcheck
+	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --package cacheguard-fuzz -- -D warnings
+	cargo test --locked --test imports
 	shellcheck -x -P SCRIPTDIR .ci/run scripts/* clients/test clients/lint clients/setup.sh
 
 help: ## List the targets

@@ -3,7 +3,7 @@
 use rand::RngExt;
 
 use super::mutate::{Bytes, cases, split};
-use super::pure::reseal;
+use super::parsers::dumps::reseal;
 use super::{Case, KEYS, check_log, exercise, is_error, populate, start};
 use crate::support::scenes::with_one_dot;
 use crate::support::{Client, Reply};

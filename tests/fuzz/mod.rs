@@ -3,6 +3,7 @@
 mod commands;
 mod effects;
 mod mutate;
+mod parsers;
 mod payloads;
 mod pure;
 
@@ -10,9 +11,7 @@ use std::fs;
 
 use crate::support::{Client, Reply, Server};
 use mutate::{Bytes, show, split};
-
-/// The most that a case may make a filter take.
-const LARGEST_FILTER: u64 = 256 << 10;
+use parsers::LARGEST_FILTER;
 
 /// Prints the input if the test fails on it.
 struct Case<'a>(&'a [Bytes]);

@@ -6,9 +6,8 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
+pub use super::parsers::{Bytes, split};
 use crate::support::seeded;
-
-pub type Bytes = Vec<u8>;
 
 const WORDS: &[i64] = &[
     0,
@@ -33,6 +32,7 @@ const WORDS: &[i64] = &[
 
 /// Separated by `|`.
 const TEXTS: &str = "| |\r\n|\0|é|%s%n|-|+|.|,|;|=|*|%|0|-0|1|-1|0.0001|.5|5.|60|61|1ms|1h|3650d|3651d|\
+    1h0m1s|1m30.5s|1,5s|PT5M|PT-1S|P1M|P3650DT1S|\
     10%|100%|1e308|1e-308|nan|inf|0x10|65536|4294967296|9223372036854775807|-9223372036854775808|\
     18446744073709551616|99999999999999999999999999999999999999999d|0.99999999999999999999999999|\
     WAIT|EARLY|WITHTTL|LOGICAL|STALE|TOKEN|NX|FAILED|AGAIN|BEGIN|COMMIT|ABORT|ITEMS|CAPACITY|ERROR|\
@@ -50,10 +50,6 @@ pub fn cases(what: &str, least: u64, mut case: impl FnMut(&mut Mutator) -> bool)
     }
     println!("{what}: {run} cases, {accepted} accepted");
     assert!((run / 50..run - run / 50).contains(&accepted), "the cases are all on one side");
-}
-
-pub fn split(line: &str) -> Vec<Bytes> {
-    line.split_whitespace().map(Bytes::from).collect()
 }
 
 pub fn show(parts: &[Bytes]) -> String {

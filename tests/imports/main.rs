@@ -62,7 +62,6 @@ fn faults(read: &dyn Fn(&str) -> Option<String>) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "the engine is still inside commands/"]
 fn imports_run_down_and_never_in_a_circle() {
     let src = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
     let faults = faults(&|file| fs::read_to_string(format!("{src}/{file}")).ok());
