@@ -2,7 +2,7 @@
 
 use super::Case;
 use super::mutate::cases;
-use super::parsers::{Parser, arguments, dumps, gates, queues, records};
+use super::parsers::{Parser, arguments, dumps, gates, messages, queues, records};
 
 fn fuzz(what: &str, least: u64, parser: Parser) {
     let valid = (parser.valid)();
@@ -41,4 +41,9 @@ fn a_stored_queue_is_refused_or_delivers_every_item() {
 #[test]
 fn a_dump_is_refused_or_gives_a_working_filter() {
     fuzz("dumps", 40_000, dumps::PARSER);
+}
+
+#[test]
+fn a_bus_message_is_ignored_or_within_the_limits() {
+    fuzz("bus messages", 20_000, messages::PARSER);
 }

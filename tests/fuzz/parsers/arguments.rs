@@ -1,6 +1,7 @@
-//! A command's options are refused, or are within their limits.
+//! A command's options, or a limit on memory, are refused or are within their limits.
 
 use cacheguard::syntax::*;
+use cacheguard::tag::{LONGEST_TAG, MOST_TAGS};
 use cacheguard::time::{HOUR, Millis, TEN_YEARS};
 
 use super::{Bytes, Parser, accepted, split};
@@ -9,11 +10,14 @@ pub const PARSER: Parser = Parser { valid, check };
 
 const VALID: &str = "\
     3 WAIT 250ms EARLY 0.5 WITHTTL LOGICAL
-    PT1M0.5S WAIT 1m30.5s EARLY P1DT2H
+    PT1M0.5S WAIT 1m30.5s EARLY P1DT2H WITHVERSION BATCH page-7
     5m 12.5% STALE 7d TOKEN 0123456789abcdef0123456789abcdef
-    1h30m 500µs NX
+    1h30m 500µs NX VERSION 42 TAGS 2 product:1 list
     FAILED 2s
-    STALE 30 AGAIN 500ms
+    PASS 5
+    64mb
+    12.5%
+    STALE 30 AGAIN 500ms VERSION 9223372036854775807 HOLD 10s
     100 30s WAIT 5";
 
 fn valid() -> Vec<Vec<Bytes>> {
@@ -34,18 +38,25 @@ fn check(args: &[Bytes]) -> bool {
             assert!((1..=TEN_YEARS).contains(&it.ttl));
             assert!(it.jitter.is_none_or(|jitter| (0..=TEN_YEARS).contains(&jitter.0)));
             assert!(it.stale.is_none_or(|stale| (0..=TEN_YEARS).contains(&stale)));
+            assert!(it.version.is_none_or(|version| version >= 0) && it.tags.len() <= MOST_TAGS);
+            assert!(it.tags.iter().all(|tag| (1..=LONGEST_TAG).contains(&tag.len())));
         }),
         accepted(Release::parse(args), |it| {
-            if let Release::Failed { backoff: Some(backoff) } = it {
-                assert!((0..=HOUR).contains(&backoff));
+            if let Release::Failed { backoff: Some(span) } | Release::Pass { window: Some(span) } =
+                it
+            {
+                assert!((0..=HOUR).contains(&span));
             }
         }),
         accepted(Invalidation::parse(args), |it| {
             assert!(short(it.again) && (0..=TEN_YEARS).contains(&it.stale));
+            assert!(it.version.is_none_or(|version| version >= 0));
+            assert!(it.hold.is_none_or(|hold| (0..=HOUR).contains(&hold)));
         }),
         accepted(ClaimOptions::parse(args), |it| {
             assert!(it.count > 0 && short(it.lock_ttl) && (0..=HOUR).contains(&it.wait));
         }),
+        accepted(SizeLimit::parse(&args.join(&b' ')), |it| assert!(it.of(1 << 30) > 0)),
     ];
     by_command.contains(&true)
 }

@@ -4,6 +4,7 @@
 pub mod arguments;
 pub mod dumps;
 pub mod gates;
+pub mod messages;
 pub mod queues;
 pub mod records;
 

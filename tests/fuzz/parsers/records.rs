@@ -2,8 +2,10 @@
 
 use std::num::NonZeroU64;
 
-use cacheguard::cache::{Content, DbKey, Entry, Lease, Pending, Repeat, Schedule, State, Token};
-use cacheguard::time::{Millis, NEVER};
+use cacheguard::cache::record::{self, Decoded, Tagged};
+use cacheguard::cache::*;
+use cacheguard::tag::{Stamp, TagInvalidation, Tags};
+use cacheguard::time::{HOUR, Millis, NEVER};
 
 use super::{Bytes, Parser};
 
@@ -11,42 +13,72 @@ pub const PARSER: Parser = Parser { valid, check };
 
 const NOW: Millis = 1_800_000_000_000;
 const LEASE: Lease = Lease { ttl: 3000, late_fill: 30_000 };
-const TOKEN: Token = Token { round: 7, holder: NonZeroU64::MAX };
+const TOKEN: Token = Token { round: 7, holder: NonZeroU64::new(8).unwrap() };
 const VALUE: Content = Content::Value { fresh_until: NOW + 1000, gone_at: NOW + 60_000 };
 
 fn valid() -> Vec<Vec<Bytes>> {
-    let locked = State::from(VALUE).lock(TOKEN, LEASE, NOW).0;
+    let (locked, token) = State::from(VALUE).lock(TOKEN, true, LEASE, NOW);
     let states = [
         Content::Null { gone_at: NOW + 1000 }.into(),
         locked.invalidate(5000, NOW),
-        locked.unlock(TOKEN, 1000, LEASE.late_fill, NOW).unwrap(),
+        locked.unlock(token, 1000, LEASE.late_fill, NOW).unwrap(),
+        locked.pass(token, 1000, LEASE.late_fill, NOW).unwrap(),
+        locked.hold(Some(42), NOW + 10_000),
     ];
+    let tagged = Tagged { as_of: Stamp::before(NOW), names: vec![b"product:1", b"list"] };
+    let mut records: Vec<_> = states.iter().map(|state| record::encode(state, None)).collect();
+    records.push(record::encode(&locked, Some(&tagged)));
+    records.push(TagInvalidation::new(5000, 10_000, NOW).encode());
     let mut schedule = Schedule::new();
-    let repeats = [1000, 2000]
-        .map(|delay| schedule.add(DbKey::new(0, b"k"), Repeat { due: NOW + delay, stale: delay }));
-    let entries = states.iter().map(|state| Entry::from(state).encode());
-    entries.chain(repeats.iter().map(Pending::encode)).map(|it| vec![it.to_vec()]).collect()
+    for delay in [1000, 2000] {
+        let repeat = Repeat { due: NOW + delay, stale: delay };
+        records.push(schedule.add(DbKey::new(0, b"k"), repeat).encode());
+    }
+    records.iter().map(|record| vec![record.to_vec()]).collect()
 }
 
 fn check(parts: &[Bytes]) -> bool {
     let record = parts.concat();
-    let by_kind = [Entry::decode(&record).map(entry), Pending::decode(&record).map(repeats)];
+    let by_kind = [
+        record::decode(&record).map(entry),
+        Pending::decode(&record).map(repeats),
+        TagInvalidation::decode(&record).map(tag_invalidation),
+    ];
     by_kind.iter().any(Option::is_some)
 }
 
-fn entry(entry: Entry) {
-    let reloads = |state: State| {
-        let record = Entry::from(&state).encode();
-        assert_eq!(Entry::decode(&record).map(|entry| entry.state()), Some(state));
-    };
-    reloads(entry.state());
-    let state = entry.state().at(NOW);
+/// A state is the same after being kept in an entry, and after being stored.
+fn reloads(state: State) {
+    assert_eq!(Entry::from(&state).state(), state);
+    assert_eq!(record::decode(&record::encode(&state, None)).map(|it| it.state), Some(state));
+}
+
+fn entry(decoded: Decoded) {
+    let again = record::encode(&decoded.state, decoded.tagged.as_ref());
+    assert_eq!(record::decode(&again).as_ref(), Some(&decoded));
+    if let Some(Tagged { as_of, names }) = &decoded.tagged {
+        let mut tags = Tags::new(1);
+        let entry = Entry::new(&decoded.state, Some(tags.attach(names.iter().copied())));
+        for name in names.iter().take(2) {
+            tags.invalidate(name, TagInvalidation::new(5000, 10_000, NOW), u64::MAX);
+            assert!(!entry.is_fresh(NOW));
+        }
+        tags.since(*as_of, names.iter().copied());
+        reloads(entry.state());
+    }
+
+    let state = decoded.state.at(NOW);
     state.read(true, 500, NOW);
-    let (locked, token) = state.lock(TOKEN, LEASE, NOW);
-    locked.fill(token, VALUE, NOW);
-    reloads(state.invalidate(5000, NOW));
+    reloads(state.hold(Some(42), NOW + 10_000).invalidate(5000, NOW));
+    let (locked, token) = state.lock(TOKEN, false, LEASE, NOW);
     reloads(locked.renew(token, LEASE, NOW).unwrap());
     reloads(locked.unlock(token, 1000, LEASE.late_fill, NOW).unwrap());
+    reloads(locked.pass(token, 1000, LEASE.late_fill, NOW).unwrap());
+    for version in [None, Some(42)] {
+        let condition = Condition::Fill(Some(token));
+        let write = Write { content: VALUE, version, condition, fenced: None };
+        reloads(locked.write(write, NOW).1.expect("a fill closes its round"));
+    }
 }
 
 fn repeats(pending: Pending) {
@@ -57,4 +89,19 @@ fn repeats(pending: Pending) {
     }
     while schedule.take_due(NEVER).is_some() {}
     assert_eq!((schedule.repeats(), schedule.memory()), (0, 0));
+}
+
+/// Whatever its times, it reaches the entries stored before it and no later one, and so does the next.
+fn tag_invalidation(stored: TagInvalidation) {
+    assert_eq!(TagInvalidation::decode(&stored.encode()), Some(stored));
+    let mut tags = Tags::new(1);
+    for invalidation in [stored, TagInvalidation::new(5000, 10_000, NOW), stored] {
+        let entry = Entry::new(&VALUE.into(), Some(tags.attach([&b"tag"[..]])));
+        let round = tags.open_round(NOW);
+        assert!(entry.is_fresh(NOW));
+        tags.invalidate(b"tag", invalidation, u64::MAX);
+        assert!(!entry.is_fresh(NOW) && tags.fence(round, [&b"tag"[..]]).is_some());
+        reloads(entry.state());
+    }
+    tags.trim_history(HOUR, u64::MAX, NOW);
 }

@@ -1,0 +1,3 @@
+#![no_main]
+
+cacheguard_fuzz::target!(messages);

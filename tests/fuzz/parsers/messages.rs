@@ -1,0 +1,36 @@
+//! A message on the cluster bus is ignored, or asks for no more than a client could.
+
+use cacheguard::syntax::check_tag;
+use cacheguard::tag::{Confirmation, Message};
+use cacheguard::time::{HOUR, TEN_YEARS};
+
+use super::{Bytes, Parser};
+
+pub const PARSER: Parser = Parser { valid, check };
+
+fn valid() -> Vec<Vec<Bytes>> {
+    let invalidate = |stale, again, known_nodes| Message::Invalidate {
+        id: 1,
+        tag: b"product:42",
+        stale,
+        again,
+        known_nodes,
+    };
+    let messages = [
+        invalidate(0, None, vec![]),
+        invalidate(5000, Some(500), vec![7, 8, 9]),
+        Message::Confirm { id: 1, confirmation: Confirmation::Done },
+    ];
+    messages.iter().map(|message| vec![message.encode()]).collect()
+}
+
+fn check(parts: &[Bytes]) -> bool {
+    let bytes = parts.concat();
+    let Some(message) = Message::decode(&bytes) else { return false };
+    assert_eq!(message.encode(), bytes);
+    if let Message::Invalidate { tag, stale, again, .. } = message {
+        assert!(check_tag(tag).is_ok() && (0..=TEN_YEARS).contains(&stale));
+        assert!(again.is_none_or(|again| (1..=HOUR).contains(&again)));
+    }
+    true
+}
