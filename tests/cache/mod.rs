@@ -3,6 +3,7 @@
 mod arguments;
 mod durations;
 mod entry_type;
+mod fresh;
 mod invalidation;
 mod key_operations;
 mod locks;

@@ -3,3 +3,4 @@
 mod migration;
 mod nodes;
 mod sentinel;
+mod traffic;

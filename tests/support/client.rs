@@ -115,6 +115,12 @@ impl Client {
         self.expect(line, "[* <token>*]")[2].text()
     }
 
+    /// Reads the reply of a waiter that must have been granted a lock, and returns the token.
+    #[track_caller]
+    pub fn receive_lock(&mut self) -> String {
+        self.expect_reply("[miss nil <token>]")[2].text()
+    }
+
     #[track_caller]
     pub fn configure(&mut self, name: &str, value: &str) {
         let reply = self.call_args(["CONFIG", "SET", name, value]);

@@ -4,6 +4,7 @@
 
 mod client;
 pub mod cluster;
+pub mod gates;
 mod ports;
 mod reply;
 pub mod scenes;

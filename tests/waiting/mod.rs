@@ -1,4 +1,6 @@
 //! Callers parked in the server.
 
+mod hand_over;
 mod parking;
 mod server_rules;
+mod pass;
