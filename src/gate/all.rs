@@ -38,6 +38,11 @@ impl Gates {
         self.gates.iter_mut().for_each(Gate::reset);
     }
 
+    /// The clock has stood still for `missed`. A rate is the database's, so it goes by real time.
+    pub fn refill_rates(&mut self, missed: Millis) {
+        self.gates.iter_mut().for_each(|gate| gate.bucket.catch_up(missed));
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Gate> {
         self.gates.iter()
     }

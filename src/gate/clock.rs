@@ -19,6 +19,11 @@ impl Clock {
         Self { read_at: 0, stood_still: 0 }
     }
 
+    /// How far it is behind real time.
+    pub fn stood_still(&self) -> Millis {
+        self.stood_still
+    }
+
     /// `real` never goes back. Without loads in flight there is no heartbeat, and all time counts.
     pub fn read(&mut self, real: Millis, has_loads: bool, paused: bool) -> Millis {
         if has_loads {

@@ -62,7 +62,7 @@ pub struct Gate {
     pub shed: u64,
     pub would_shed: u64,
     pub failed: u64,
-    bucket: Bucket,
+    pub(super) bucket: Bucket,
     breaker: Breaker,
     pub(super) loads: Loads,
 }

@@ -25,6 +25,11 @@ impl Bucket {
         if lacking <= 0 { now } else { now + (lacking + rate - 1) / rate }
     }
 
+    /// Refills the bucket for time that its clock has left out.
+    pub fn catch_up(&mut self, missed: Millis) {
+        self.as_of -= missed;
+    }
+
     pub fn take(&mut self, rate: i64, now: Millis) {
         *self = Self { used: self.used_at(rate, now) + LOCK, as_of: now };
     }

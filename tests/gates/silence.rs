@@ -54,6 +54,14 @@ fn renewing_a_voided_lock_still_extends_its_load() {
     assert_gate(&mut c, "in-flight 0");
 }
 
+#[test]
+fn a_rate_goes_on_refilling_while_the_server_is_stalled() {
+    let (_server, mut c) = gated("* rate=1");
+    c.lock("CACHE.GETLOCK first 1h");
+    c.expect("DEBUG SLEEP 1.01", "OK");
+    c.lock("CACHE.GETLOCK second");
+}
+
 /// Starts two loads with locks of 2 s, and in the same pipeline keeps the server from taking their
 /// fills for longer than that. One fills afterwards, and the other stays silent.
 fn assert_no_load_fails_during(config: &str, stall: &[&str]) {
