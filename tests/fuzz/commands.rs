@@ -21,6 +21,8 @@ const VALID: &str = "\
     CACHE.SETNULL locked 60 0 TOKEN <lock>
     CACHE.RENEW locked <lock> 5s
     CACHE.UNLOCK locked <lock> FAILED 1s
+    CACHE.UNLOCK locked <lock> PASS 1s
+    CACHE.GETLOCK new 3 BATCH id
     CACHE.INVALIDATE logical STALE 10 AGAIN 1ms
     CACHE.INSPECT logical
     CACHE.GATES

@@ -1,12 +1,7 @@
 //! Gates on a real server. Their arithmetic is tested on a virtual clock, in `src/gate`.
 
-use crate::support::{Client, Server};
-
-fn gated(setting: &str) -> (Server, Client) {
-    let server = Server::with(&format!("cache.gates {setting:?}"));
-    let client = server.client();
-    (server, client)
-}
+use crate::support::Server;
+use crate::support::gates::gated;
 
 #[test]
 fn every_way_of_getting_a_lock_passes_the_gate_and_a_hit_does_not() {

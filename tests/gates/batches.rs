@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::support::Client;
 use crate::support::gates::{assert_gate, gated, wait_for_gate};
-use crate::support::scenes::{atomically, let_pass};
+use crate::support::scenes::let_pass;
 
 fn reads(keys: Range<usize>, options: &str) -> impl Iterator<Item = String> {
     keys.map(move |n| format!("CACHE.GETLOCK k{n} {options}"))
@@ -60,8 +60,7 @@ fn a_batch_fails_once_if_any_of_its_tokens_fails_or_stays_silent() {
         }
         assert_gate(&mut c, &format!("in-flight 0, failed {}", round + 1));
     }
-    let locks = lock_all(&mut c, 0..50, "1h BATCH silent");
-    atomically(&mut c, locks.iter().map(|lock| format!("CACHE.RENEW {lock} 1ms")));
+    let locks = lock_all(&mut c, 0..50, "1s BATCH silent");
     wait_for_gate(&mut c, "in-flight 0, failed 3");
     unlock_all(&mut c, &locks, "FAILED");
     assert_gate(&mut c, "in-flight 0, failed 3");
@@ -70,12 +69,14 @@ fn a_batch_fails_once_if_any_of_its_tokens_fails_or_stays_silent() {
 #[test]
 fn a_batch_stays_in_flight_while_any_of_its_locks_lasts() {
     let (_server, mut c) = gated("* concurrency=1");
-    let long = lock_all(&mut c, 0..1, "1h BATCH q");
-    lock_all(&mut c, 1..5, "1ms BATCH q");
+    let first = lock_all(&mut c, 0..1, "10m BATCH q");
+    let riders = lock_all(&mut c, 1..5, "1ms BATCH q");
     let_pass(&mut c, 100);
     assert_gate(&mut c, "in-flight 1");
-    unlock_all(&mut c, &long, "");
-    wait_for_gate(&mut c, "in-flight 0");
+    c.expect(&format!("CACHE.RENEW {} 1h", riders[0]), "1");
+    assert!(c.expect("CACHE.GETLOCK other WITHTTL", "[shed nil nil *]")[3].int() > 600_000);
+    unlock_all(&mut c, &[first, riders].concat(), "");
+    assert_gate(&mut c, "in-flight 0, failed 0");
 }
 
 #[test]

@@ -214,8 +214,8 @@ fn a_change_of_the_setting_applies_to_callers_that_are_parked() {
         let queued = ["k:1", "k:2"].map(|key| park(&server, key));
         c.configure("cache.gates", setting);
         queued.into_iter().for_each(|mut caller| _ = caller.expect_reply(answer));
-        let gates = c.call("CACHE.GATES");
-        assert!(gates.items().iter().all(|gate| gate.field("queued").int() == 0), "{gates}");
+        c.configure("cache.gates", "k* concurrency=1 queue=10");
+        assert_gate(&mut c, "queued 0");
     }
 }
 

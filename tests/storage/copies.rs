@@ -27,6 +27,7 @@ const COMMANDS: &[&str] = &[
     "CACHE.RENEW <key> <token> <time>",
     "CACHE.UNLOCK <key> <token>",
     "CACHE.UNLOCK <key> <token> FAILED <time>",
+    "CACHE.UNLOCK <key> <token> PASS <time>",
     "CACHE.INVALIDATE <key> STALE <time>",
     "CACHE.INVALIDATE <key> AGAIN <time>",
     "CACHE.INVALIDATE <key> STALE <time> AGAIN <time>",

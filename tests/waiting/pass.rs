@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::support::gates::{assert_gate, gated};
 use crate::support::scenes::{atomically, let_pass};
-use crate::support::{Client, Server};
+use crate::support::{Client, Server, wait_until};
 
 const LOCK: &str = "CACHE.GETLOCK k 1h";
 const WAIT: &str = "CACHE.GETLOCK k 1h WAIT 1h";
@@ -20,11 +20,15 @@ fn inspect(c: &mut Client, field: &str) -> i64 {
     c.call("CACHE.INSPECT k").field(field).int()
 }
 
+fn is_passing(c: &mut Client) -> bool {
+    c.call("CACHE.INSPECT k").matches("* pass-ms *")
+}
+
 #[track_caller]
 fn assert_the_lock_is_exclusive(c: &mut Client) {
     c.lock(LOCK);
     c.expect(LOCK, "[busy nil nil]");
-    assert_eq!(inspect(c, "pass-ms"), 0);
+    assert!(!is_passing(c));
 }
 
 #[test]
@@ -146,7 +150,7 @@ fn a_load_that_outlasts_the_window_still_reports_back_and_fills() {
     let replies =
         atomically(&mut c, [&format!("CACHE.UNLOCK k {token} PASS 1s"), LOCK, LOCK, LOCK]);
     let [renewing, passing, filling] = [1, 2, 3].map(|n| replies[n][2].text());
-    c.eventually("CACHE.INSPECT k", "* pass-ms 0*");
+    wait_until("the pass is over", || !is_passing(&mut c));
     c.expect(&format!("CACHE.RENEW k {renewing} 1h"), "1");
     // Otherwise loads that are slower than the window would go back to running one by one.
     c.expect(&format!("CACHE.UNLOCK k {passing} PASS 1h"), "1");
