@@ -11,5 +11,7 @@ mod neighbour;
 mod operations;
 mod storage;
 mod support;
+mod tags;
+mod versions;
 mod waiting;
 mod write_behind;

@@ -1,10 +1,8 @@
 //! Slots that move while work is in flight, key by key and atomically.
 
-use std::process::Command;
-
+use crate::support::Client;
 use crate::support::cluster::{Cluster, routed};
 use crate::support::scenes::{InFlight, assert_in_step, atomically, race_a_repeat};
-use crate::support::{Client, Server};
 
 /// Checks that shard 0 has nothing left in `slot`, and that every replica agrees with its primary.
 fn assert_given_away(cluster: &Cluster, slot: i64) {
@@ -17,17 +15,9 @@ fn assert_given_away(cluster: &Cluster, slot: i64) {
     (0..3).for_each(|shard| assert_in_step(cluster.primary(shard), cluster.replica(shard)));
 }
 
-fn signal(server: &Server, name: &str) {
-    let kill = format!("kill -{name} {}", server.pid());
-    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-}
-
 /// Checks that a server from before atomic migration does refuse one.
 fn has_atomic_migration(cluster: &Cluster, slot: i64) -> bool {
-    let source = cluster.primary(0);
-    let valkey = source.client().info("valkey_version");
-    let valkey = valkey.and_then(|v| v.split('.').next()?.parse::<u32>().ok());
-    let has = valkey.map_or(source.version() >= (8, 4), |major| major >= 9);
+    let has = cluster.migrates_atomically();
     if !has {
         let refusal = cluster.begin_atomic_migration(slot, 0, 1);
         assert!(refusal.matches("-ERR unknown subcommand *"), "{refusal}");
@@ -121,7 +111,7 @@ fn work_follows_a_slot_that_moves_atomically() {
     let started = cluster.begin_atomic_migration(slot, 0, 1);
     assert!(!started.matches("-*"), "{started}");
     source.wait_for_stat("total_forks", forks + 1);
-    signal(cluster.primary(1), "STOP");
+    cluster.primary(1).signal("STOP");
     let in_stream = InFlight::begin(&mut source, &format!("{tag}b"));
     waiters.extend(in_stream.park(cluster.primary(0)));
     source.lock(&format!("CACHE.GETLOCK {tag}passed 1h"));
@@ -132,7 +122,7 @@ fn work_follows_a_slot_that_moves_atomically() {
     source.wait_for_stat("cache_repeats_fired", 1);
     // This one falls due after the slot has been handed over.
     race_a_repeat(&mut source, &format!("{tag}late"), "10s");
-    signal(cluster.primary(1), "CONT");
+    cluster.primary(1).signal("CONT");
 
     expect_tryagain(waiters);
     let mut target = cluster.primary(1).client();

@@ -1,12 +1,12 @@
 //! After random commands, every copy of the data agrees: replicas, AOFs and the RDB.
 
 use std::collections::HashMap;
-use std::fs;
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use crate::support::copies::{from_aof, from_rdb};
 use crate::support::scenes::let_pass;
 use crate::support::{Reply, Server, wait_until};
 
@@ -31,6 +31,16 @@ const COMMANDS: &[&str] = &[
     "CACHE.INVALIDATE <key> STALE <time>",
     "CACHE.INVALIDATE <key> AGAIN <time>",
     "CACHE.INVALIDATE <key> STALE <time> AGAIN <time>",
+    "CACHE.INVALIDATE <key> VERSION <item> HOLD <time>",
+    "CACHE.SETJITTER <key> <item> <time> VERSION <item> TAGS 1 <tag>",
+    "CACHE.INVALIDATETAG <tag> STALE <time>",
+    "CACHE.LOGICALGET <key> 1h EARLY 2h",
+    "CACHE.LOGICALSET <key> <item> <time> TOKEN <token> TAGS 2 <tag> <tag>",
+    "CACHE.INVALIDATETAG <tag>",
+    "CACHE.SETNULL <key> <time> TAGS 1 <tag>",
+    "CACHE.SETJITTER <key> <item> <time> TOKEN <token> VERSION <item>",
+    "CACHE.INVALIDATETAG <tag> AGAIN <time>",
+    "RENAME <key> <key>",
     "CACHE.WB.CLAIM <queue> 1 <time> WAIT 1h",
     "CACHE.WB.INCRBY <queue> <key> <item>",
     "CACHE.WB.SET <queue> <key> <item>",
@@ -56,6 +66,7 @@ const COMMANDS: &[&str] = &[
     "MOVE <any> 1",
 ];
 const KEYS: [&str; 3] = ["k0", "k1", "k2"];
+const TAGS: [&str; 2] = ["t0", "t1"];
 const FILTERS: [&str; 1] = ["filter"];
 const QUEUES: [&str; 1] = ["queue"];
 /// Rounds are short and have keys of their own, so that few differences are overwritten unseen.
@@ -83,6 +94,7 @@ impl Workload {
             let granted = words.get(1).and_then(|key| self.granted.get(key));
             words.push(match word {
                 "<key>" => name(&KEYS),
+                "<tag>" => name(&TAGS),
                 "<filter>" => name(&FILTERS),
                 "<queue>" => name(&QUEUES),
                 "<any>" => name(&[&KEYS[..], &FILTERS, &QUEUES].concat()),
@@ -124,7 +136,10 @@ impl Workload {
         c.expect("SWAPDB 0 1", "OK");
         wait_until("the waiters have gone", || c.stat("connected_clients") == 1);
         // A short repeat can set a short deadline in its turn.
-        (0..2).for_each(|_| let_pass(&mut c, 20));
+        for _ in 0..2 {
+            let_pass(&mut c, 20);
+            c.wait_for_stat("cache_tag_sweeps_pending", 0);
+        }
     }
 }
 
@@ -152,30 +167,10 @@ fn contents(server: &Server) -> Vec<String> {
     lines
 }
 
-/// Starts another server on a copy of the AOF that `server` has written so far.
-fn from_aof(server: &Server) -> Server {
-    let mut copy = Server::prepare("appendonly yes");
-    let (from, to) = (server.dir().join("appendonlydir"), copy.dir().join("appendonlydir"));
-    fs::create_dir(&to).unwrap();
-    for file in fs::read_dir(&from).unwrap().map(Result::unwrap) {
-        // Files that a rewrite has replaced are removed in the background, and are not needed.
-        let _ = fs::copy(file.path(), to.join(file.file_name()));
-    }
-    copy.launch();
-    copy
-}
-
-fn from_rdb(server: &Server) -> Server {
-    server.client().expect("SAVE", "OK");
-    let mut copy = Server::prepare("");
-    fs::copy(server.dir().join("dump.rdb"), copy.dir().join("dump.rdb")).unwrap();
-    copy.launch();
-    copy
-}
-
 fn every_copy_agrees(seed: u64, preamble: &str) {
     let config = format!(
-        "appendonly yes\nappendfsync no\naof-use-rdb-preamble {preamble}\ncache.lock-ttl-ms 3600000"
+        "appendonly yes\nappendfsync no\naof-use-rdb-preamble {preamble}\n\
+         cache.lock-ttl-ms 3600000\ncache.version-hold-ms 3600000"
     );
     let primary = Server::with(&config);
     let replica = Server::with(&format!("{config}\nreplicaof 127.0.0.1 {}", primary.port));
@@ -190,7 +185,9 @@ fn every_copy_agrees(seed: u64, preamble: &str) {
         let (expected, pending) =
             (contents(&primary), primary.client().stat("cache_repeats_pending"));
         assert!(expected.len() > ROUNDS && pending > 0, "the workload left too little");
-        for counter in ["cache_fills_accepted", "cache_repeats_fired", "cache_wb_cleaned"] {
+        for counter in
+            ["cache_fills_accepted", "cache_repeats_fired", "cache_tag_swept", "cache_wb_cleaned"]
+        {
             assert!(primary.client().stat(counter) > 0, "{counter}");
         }
         let check = |name: &str, copy: &Server, has_repeats: bool| {

@@ -126,6 +126,12 @@ impl Cluster {
         }
     }
 
+    pub fn migrates_atomically(&self) -> bool {
+        let valkey = self.nodes[0].client().info("valkey_version");
+        let major = valkey.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+        major.map_or(self.nodes[0].version() >= (8, 4), |major| major >= 9)
+    }
+
     /// Starts an atomic migration, which Redis pulls and Valkey pushes. Returns the server's reply.
     pub fn begin_atomic_migration(&self, slot: i64, from: usize, to: usize) -> Reply {
         let (mut source, target) = (self.primary(from).client(), self.primary(to));

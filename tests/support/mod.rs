@@ -5,6 +5,7 @@
 mod client;
 pub mod cluster;
 pub mod gates;
+pub mod copies;
 mod ports;
 mod reply;
 pub mod scenes;

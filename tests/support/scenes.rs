@@ -73,6 +73,16 @@ pub fn atomically<L: AsRef<str>>(c: &mut Client, lines: impl IntoIterator<Item =
     replies
 }
 
+/// Appends each mistake to `command`, and checks that the error names it and that nothing changes.
+#[track_caller]
+pub fn assert_mistakes(c: &mut Client, command: &str, mistakes: &[(&str, &str)]) {
+    let before = (c.call("DEBUG DIGEST"), c.stat("cache_repeats_pending"));
+    for (arguments, message) in mistakes {
+        c.expect(&format!("{command} {arguments}"), &format!("-ERR *{message}*"));
+    }
+    assert_eq!((c.call("DEBUG DIGEST"), c.stat("cache_repeats_pending")), before);
+}
+
 /// Returns once the server's clock has moved on by `millis`, and its timers have seen that.
 pub fn let_pass(c: &mut Client, millis: i64) {
     let mut now = || {
