@@ -4,8 +4,10 @@
 //! about counts, never about speed, so a slow machine changes the figures but not the verdict.
 
 mod avalanche;
+mod churn;
 mod cold_key;
 mod database;
+mod lag;
 mod likes;
 mod penetration;
 mod report;
@@ -13,6 +15,7 @@ mod stampede;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod trace;
+mod traffic;
 mod way;
 
 use std::env;
@@ -26,7 +29,7 @@ use report::Claims;
 use support::Server;
 use trace::Trace;
 
-const RUNS: [&str; 4] = ["stampede", "penetration", "avalanche", "likes"];
+const RUNS: [&str; 6] = ["stampede", "churn", "lag", "penetration", "avalanche", "likes"];
 
 fn main() -> ExitCode {
     match run() {
@@ -57,6 +60,8 @@ fn run() -> Result<()> {
         match name {
             "stampede" => cold_key::run(&server, &mut claims)
                 .and_then(|()| stampede::run(&server, trace.as_ref(), &mut claims)),
+            "churn" => churn::run(&server, &mut claims),
+            "lag" => lag::run(&server, &mut claims),
             "penetration" => penetration::run(&server, &mut claims),
             "avalanche" => avalanche::run(&server, &mut claims),
             _ => likes::run(&server, &mut claims),

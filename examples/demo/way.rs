@@ -20,7 +20,7 @@ pub type Answer = (String, Option<Version>, Option<String>);
 pub type Read = fn(&mut Connection, &Database, u32) -> Result<Version>;
 
 pub const NAMES: [&str; 3] = ["GET/SETEX", "SET NX mutex", "Cacheguard"];
-const READS: [Read; 3] = [plain, mutex, cacheguard];
+pub const READS: [Read; 3] = [plain, mutex, cacheguard];
 
 /// Measures each way in turn.
 pub fn compare<T>(mut measure: impl FnMut(&str, Read) -> Result<T>) -> Result<[T; 3]> {
