@@ -41,7 +41,7 @@ test: build server ## Run the unit tests, and the integration tests on real serv
 	cargo test --locked
 
 soak: build server ## Run the consistency checker for ten minutes (DURATION=seconds, SEED=n)
-	$(call seeded,600) cargo test --locked --test server consistency::holds -- --nocapture --test-threads 4
+	$(call seeded,600) cargo test --locked --test server consistency::holds -- --nocapture --test-threads 16
 
 # These two load the debug build, which checks for overflow and has line numbers.
 fuzz: server ## Fuzz the parsers with a new seed (DURATION=seconds for each, SEED=n)

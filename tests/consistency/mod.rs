@@ -6,6 +6,9 @@
 mod actors;
 mod faults;
 mod history;
+mod readers;
+mod world;
+mod writers;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -15,36 +18,27 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::support::{PATIENCE, Server, seeded, wait_until};
 use Fault::*;
-use actors::{Actor, World};
+use actors::Actor;
 use faults::Fault;
 use history::History;
+use world::Workload::{self, *};
+use world::World;
 
 const READERS: usize = 8;
 const WRITERS: usize = 2;
 
-/// A run goes on until each of these has happened a few times, however slow the machine.
-const OUTCOMES: &[&str] = &[
-    "hit",
-    "early hit",
-    "stale",
-    "absent",
-    "miss",
-    "busy",
-    "shed",
-    "fill accepted",
-    "fill outdated",
-    "fill refused",
-    "loader died",
-    "loader gave up",
-];
+const CONFIG: &str = "\
+unixsocket redis.sock
+maxmemory-policy allkeys-random
+latency-tracking no
+slowlog-max-len 0
+cache.late-fill-ms 300
+cache.gates \"row:0* concurrency=2 trip=50% min-loads=4 window=1s cooldown=50ms; * concurrency=3 queue=2\"";
 
-fn start(persistence: &str) -> Server {
-    Server::with(&format!(
-        "unixsocket redis.sock\nmaxmemory-policy allkeys-random\n\
-         latency-tracking no\nslowlog-max-len 0\ncache.late-fill-ms 300\n\
-         cache.gates \"row:0* concurrency=2 trip=50% min-loads=4 window=1s cooldown=50ms\"\n\
-         {persistence}"
-    ))
+const SYNCED_AOF: &str = "appendonly yes\nappendfsync always";
+
+fn start(more: &str) -> Server {
+    Server::with(&format!("{CONFIG}\n{more}"))
 }
 
 /// Stops the actors, also when the test fails.
@@ -84,10 +78,11 @@ fn run(server: &mut Server, world: &World, faults: &[Fault], enough: impl Fn(&Hi
     println!("{:?}", world.history().tally);
 }
 
-fn assert_holds(server: &mut Server, faults: &[Fault]) {
-    let (world, start) = (World::new(server.dir().into(), true), Instant::now());
+fn assert_holds(server: &mut Server, workload: Workload, faults: &[Fault]) {
+    let (world, start) = (World::new(server.dir().into(), workload, true), Instant::now());
     run(server, &world, faults, |history| {
-        let mut wanted = OUTCOMES.iter().copied().chain(faults.iter().map(|fault| fault.name()));
+        let mut wanted =
+            workload.outcomes().iter().copied().chain(faults.iter().map(|fault| fault.name()));
         wanted.all(|what| history.tally.get(what) >= Some(&3))
             && start.elapsed() >= seeded::duration()
     });
@@ -95,55 +90,117 @@ fn assert_holds(server: &mut Server, faults: &[Fault]) {
     assert!(violations.is_empty(), "{} violations, such as {}", violations.len(), violations[0]);
 }
 
-fn assert_caught(server: &mut Server, fills_have_tokens: bool, faults: &[Fault]) {
-    let world = World::new(server.dir().into(), fills_have_tokens);
+fn assert_caught(server: &mut Server, workload: Workload, defended: bool, faults: &[Fault]) {
+    let world = World::new(server.dir().into(), workload, defended);
     run(server, &world, faults, |history| !history.violations().is_empty());
     println!("{}", world.history().violations().first().expect("a violation"));
 }
 
-#[test]
-fn holds_through_eviction_pauses_and_killed_clients_and_all_memory_comes_back() {
+/// Also checks that each of `counters` has moved, and that nothing is left once the keys expire.
+fn assert_holds_and_memory_comes_back(workload: Workload, config: &str, counters: &[&str]) {
     /// The server's own tables do not all shrink to nothing.
     const SLACK: i64 = 16 << 10;
-    let mut server = start("");
+    let mut server = start(config);
     let before = server.memory_at_rest();
-    assert_holds(&mut server, &[Eviction, WritePause, KilledClients]);
+    assert_holds(&mut server, workload, &[Eviction, WritePause, KilledClients]);
 
     let mut client = server.client();
     client.eventually("DBSIZE", "0");
     client.wait_for_stat("cache_waiters", 0);
     client.wait_for_stat("cache_repeats_pending", 0);
-    for counter in ["cache_waits", "cache_fills_late", "cache_repeats_fired"] {
+    for counter in counters {
         assert!(client.stat(counter) > 0, "{counter}");
     }
-    wait_until("the gate is idle", || client.call("CACHE.GATES")[0].field("in-flight").int() == 0);
+    wait_until("the gates are idle", || {
+        client.call("CACHE.GATES").items().iter().all(|gate| gate.field("in-flight").int() == 0)
+    });
     drop(client);
     wait_until("memory is back", || server.memory() <= before + SLACK);
     println!("memory: {before} bytes before, {} after", server.memory());
 }
 
 #[test]
+fn holds_through_eviction_pauses_and_killed_clients_and_all_memory_comes_back() {
+    let counters = ["cache_waits", "cache_fills_late", "cache_repeats_fired"];
+    assert_holds_and_memory_comes_back(CacheAside, "", &counters);
+}
+
+#[test]
 fn holds_through_crashes_with_an_aof_that_is_always_synced() {
-    let mut server = start("appendonly yes\nappendfsync always");
-    assert_holds(&mut server, &[Eviction, Crash, WritePause, AofRewrite, Crash]);
+    let mut server = start(SYNCED_AOF);
+    assert_holds(&mut server, CacheAside, &[Eviction, Crash, WritePause, AofRewrite, Crash]);
 }
 
 #[test]
 fn holds_through_crashes_with_no_persistence() {
-    assert_holds(&mut start(""), &[Eviction, WritePause, Crash]);
+    assert_holds(&mut start(""), CacheAside, &[Eviction, WritePause, Crash]);
 }
 
 #[test]
 fn holds_through_clean_restarts_from_an_rdb() {
-    assert_holds(&mut start(""), &[Eviction, WritePause, Restart]);
+    assert_holds(&mut start(""), CacheAside, &[Eviction, WritePause, Restart]);
 }
 
 #[test]
 fn the_checker_catches_fills_without_their_token() {
-    assert_caught(&mut start(""), false, &[WritePause]);
+    assert_caught(&mut start(""), CacheAside, false, &[WritePause]);
 }
 
 #[test]
 fn the_checker_catches_a_crash_back_to_an_older_snapshot() {
-    assert_caught(&mut start(""), true, &[Snapshot, Crash]);
+    assert_caught(&mut start(""), CacheAside, true, &[Snapshot, Crash]);
+}
+
+#[test]
+fn holds_for_a_hot_row_whose_fills_are_handed_over_or_passed() {
+    assert_holds_and_memory_comes_back(HotRow, "", &["cache_handed_over"]);
+}
+
+#[test]
+fn the_checker_catches_a_fill_handed_to_a_later_waiter() {
+    let mut server = Server::with_failpoint("hand-over-to-all", CONFIG);
+    assert_caught(&mut server, HotRow, true, &[WritePause]);
+}
+
+// An eviction takes a key's floor with it, so versions promise nothing through one.
+#[test]
+fn holds_with_a_lagging_replica_through_crashes_and_restarts() {
+    let faults = [WritePause, Crash, KilledClients, AofRewrite, Restart];
+    assert_holds(&mut start(SYNCED_AOF), LaggingReplica, &faults);
+}
+
+#[test]
+fn the_checker_catches_a_lagging_replica_without_versions() {
+    assert_caught(&mut start(""), LaggingReplica, false, &[WritePause]);
+}
+
+#[test]
+fn holds_for_write_through_writers_that_overtake_each_other() {
+    assert_holds(&mut start(""), WriteThrough, &[WritePause, KilledClients, Restart]);
+}
+
+#[test]
+fn the_checker_catches_write_through_without_versions() {
+    assert_caught(&mut start(""), WriteThrough, false, &[WritePause]);
+}
+
+#[test]
+fn holds_for_tagged_pages_and_all_memory_comes_back() {
+    // So short a history also has slow loads outlive it.
+    assert_holds_and_memory_comes_back(Pages, "cache.tag-history-ms 100", &["cache_tag_swept"]);
+}
+
+#[test]
+fn holds_for_tagged_pages_through_crashes_with_an_aof() {
+    assert_holds(&mut start(SYNCED_AOF), Pages, &[Eviction, Crash, AofRewrite, Crash]);
+}
+
+#[test]
+fn holds_for_tagged_pages_through_restarts_from_an_rdb() {
+    assert_holds(&mut start(""), Pages, &[WritePause, Restart]);
+}
+
+#[test]
+fn the_checker_catches_pages_whose_tags_are_kept_in_sets() {
+    assert_caught(&mut start(""), Pages, false, &[WritePause]);
 }
