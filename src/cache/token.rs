@@ -47,6 +47,8 @@ impl Token {
 
     pub fn text(self) -> [u8; Self::DIGITS] {
         let bits = u128::from(self.round) << 64 | u128::from(self.holder.get());
-        *const_hex::Buffer::<16>::new().const_format(&bits.to_be_bytes()).as_byte_array()
+        let mut text = const_hex::Buffer::<16>::new();
+        text.format(&bits.to_be_bytes());
+        *text.as_byte_array()
     }
 }

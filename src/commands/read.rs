@@ -7,10 +7,12 @@ use crate::engine::filters::guard::Guard;
 use crate::engine::stats;
 use crate::error::Result;
 use crate::failpoint;
-use crate::host::{Argv, Call, Reply, Str};
+use crate::host::{Argv, Call, Prepared, Reply, Str};
 use crate::syntax::duration::MARGIN;
 use crate::syntax::{Args, ReadKeyword, ReadOptions};
 use crate::time::Millis;
+
+pub static HIT: Prepared = Prepared::new(Status::Hit.name());
 
 pub fn getlock(call: &mut Call, argv: Argv) -> Result {
     let options = ReadOptions::parse(&argv[2..], ReadOptions::GETLOCK)?;
@@ -148,7 +150,10 @@ fn send(
 ) -> Result {
     stats::answered(answer.status);
     out.array(3 + usize::from(options.with_ttl) + usize::from(options.with_version));
-    out.bytes(answer.status.name().as_bytes());
+    match answer.status {
+        Status::Hit => out.prepared(&HIT),
+        status => out.bytes(status.name().as_bytes()),
+    }
     failpoint::panic_at("reply");
     out.bytes_or_nil(value);
     match answer.token {

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 
 use super::bloom::table::{COMPATIBLE, OWN};
+use super::read;
 use super::table::TABLE;
 use crate::engine::settings;
 use crate::error::Result;
@@ -21,6 +22,7 @@ pub fn register(setup: &mut Setup) -> Result {
     for command in COMPATIBLE.iter().chain(OWN) {
         register_names(setup, command, &bloom)?;
     }
+    setup.prepare(&read::HIT);
     if bf_aliases {
         register_bf_aliases(setup, &bloom);
     }

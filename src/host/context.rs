@@ -11,7 +11,8 @@ use super::ffi::OK;
 use super::flags::Flags;
 use super::key::{Key, KeyMut};
 use super::response::Response;
-use super::string::{Str, Word};
+use super::string::Str;
+use super::word::Word;
 use crate::time::{Millis, NEVER};
 
 /// The context of one call from the server.

@@ -4,7 +4,8 @@ use std::ffi::CStr;
 
 use redis_module::raw;
 
-use super::string::{OwnedStr, Str, Word};
+use super::string::{OwnedStr, Str};
+use super::word::Word;
 use crate::error::{Error, Result};
 
 /// Writes an RDB or a `DUMP` payload.

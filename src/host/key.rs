@@ -28,8 +28,13 @@ pub enum Kind {
     Other,
 }
 
-/// Null when a missing key was opened for reading, which the calls below all allow.
-pub struct Key<'a>(*mut raw::RedisModuleKey, PhantomData<&'a Str>);
+/// The handle is null when a missing key was opened for reading, which the calls below all allow.
+pub struct Key<'a> {
+    raw: *mut raw::RedisModuleKey,
+    /// Asked once, as nothing but this handle can change it.
+    kind: Kind,
+    name: PhantomData<&'a Str>,
+}
 
 impl<'a> Key<'a> {
     /// # Safety
@@ -37,17 +42,19 @@ impl<'a> Key<'a> {
     #[inline]
     pub(super) unsafe fn open(ctx: *mut raw::RedisModuleCtx, name: &'a Str, mode: u32) -> Self {
         // SAFETY: the context and the name outlive the handle.
-        Self(unsafe { api!(RedisModule_OpenKey(ctx, name.raw(), mode as c_int)) }, PhantomData)
+        let raw = unsafe { api!(RedisModule_OpenKey(ctx, name.raw(), mode as c_int)) };
+        // SAFETY: the handle is open or null.
+        let kind = match unsafe { api!(RedisModule_KeyType(raw)) } as isize {
+            raw::REDISMODULE_KEYTYPE_EMPTY => Kind::Missing,
+            raw::REDISMODULE_KEYTYPE_STRING => Kind::String,
+            _ => Kind::Other,
+        };
+        Self { raw, kind, name: PhantomData }
     }
 
     #[inline]
     pub fn kind(&self) -> Kind {
-        // SAFETY: the handle is open or null.
-        match unsafe { api!(RedisModule_KeyType(self.0)) } as isize {
-            raw::REDISMODULE_KEYTYPE_EMPTY => Kind::Missing,
-            raw::REDISMODULE_KEYTYPE_STRING => Kind::String,
-            _ => Kind::Other,
-        }
+        self.kind
     }
 
     /// The bytes of a string, in place. The server unpacks an integer or an embedded string the
@@ -60,7 +67,7 @@ impl<'a> Key<'a> {
             // stay until the key is changed, which needs this borrow to end.
             unsafe {
                 let start =
-                    api!(RedisModule_StringDMA(self.0, &mut len, raw::REDISMODULE_READ as c_int));
+                    api!(RedisModule_StringDMA(self.raw, &mut len, raw::REDISMODULE_READ as c_int));
                 std::slice::from_raw_parts(start.cast(), len)
             }
         })
@@ -69,16 +76,19 @@ impl<'a> Key<'a> {
     /// The length of a string, without unpacking it.
     pub fn string_len(&self) -> usize {
         // SAFETY: the handle is open or null.
-        unsafe { api!(RedisModule_ValueLength(self.0)) }
+        unsafe { api!(RedisModule_ValueLength(self.raw)) }
     }
 
     #[inline]
     fn native_pointer<T: Registered>(&self) -> Option<*mut c_void> {
+        if self.kind != Kind::Other {
+            return None;
+        }
         // SAFETY: the handle is open or null.
         unsafe {
             T::registration()
-                .is(api!(RedisModule_ModuleTypeGetType(self.0)))
-                .then(|| api!(RedisModule_ModuleTypeGetValue(self.0)))
+                .is(api!(RedisModule_ModuleTypeGetType(self.raw)))
+                .then(|| api!(RedisModule_ModuleTypeGetValue(self.raw)))
         }
     }
 
@@ -99,20 +109,20 @@ impl<'a> Key<'a> {
 
     /// The key's database and name. It must exist, or be open for writing.
     pub fn location(&self) -> (i32, &Str) {
-        assert!(!self.0.is_null(), "the key is open");
+        assert!(!self.raw.is_null(), "the key is open");
         // SAFETY: the handle is open, and holds on to its name.
         unsafe {
-            let name = Str::from_raw(api!(RedisModule_GetKeyNameFromModuleKey(self.0)));
-            (api!(RedisModule_GetDbIdFromModuleKey(self.0)), name)
+            let name = Str::from_raw(api!(RedisModule_GetKeyNameFromModuleKey(self.raw)));
+            (api!(RedisModule_GetDbIdFromModuleKey(self.raw)), name)
         }
     }
 
     pub fn expiry(&self) -> Millis {
-        if self.0.is_null() {
+        if self.raw.is_null() {
             return NEVER;
         }
         // SAFETY: the handle is open.
-        let expiry = unsafe { api!(RedisModule_GetAbsExpire(self.0)) };
+        let expiry = unsafe { api!(RedisModule_GetAbsExpire(self.raw)) };
         if expiry == NO_EXPIRE { NEVER } else { expiry }
     }
 }
@@ -121,7 +131,7 @@ impl Drop for Key<'_> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the handle is open or null, and is closed once.
-        unsafe { api!(RedisModule_CloseKey(self.0)) }
+        unsafe { api!(RedisModule_CloseKey(self.raw)) }
     }
 }
 
@@ -153,7 +163,9 @@ impl KeyMut<'_> {
     pub fn set_native<T: Registered>(&mut self, value: Box<Packed<T>>) {
         let (kind, value) = (T::registration().raw(), Packed::into_thin(value));
         // SAFETY: the handle is open for writing, and the server takes the value over.
-        self.replace(|key| unsafe { api!(RedisModule_ModuleTypeSetValue(key, kind, value)) });
+        self.replace(Kind::Other, |key| unsafe {
+            api!(RedisModule_ModuleTypeSetValue(key, kind, value))
+        });
     }
 
     /// Puts `value` in place of the `T` that the key holds, which is neither deleted nor unlinked.
@@ -163,7 +175,7 @@ impl KeyMut<'_> {
         // SAFETY: the handle is open for writing. The server checks the type, and then takes the
         // new value over and gives the old one up.
         unsafe {
-            let swapped = api!(RedisModule_ModuleTypeReplaceValue(self.0.0, kind, new, &mut old));
+            let swapped = api!(RedisModule_ModuleTypeReplaceValue(self.raw, kind, new, &mut old));
             assert_eq!(swapped, OK, "the key holds this type");
             Box::from_raw(Packed::from_thin(old))
         }
@@ -174,7 +186,9 @@ impl KeyMut<'_> {
         let in_place = self.kind() == Kind::String && self.overwrite(value.bytes());
         if !in_place {
             // SAFETY: the handle is open for writing, and the server takes its own reference.
-            self.replace(|key| unsafe { api!(RedisModule_StringSet(key, value.raw())) });
+            self.replace(Kind::String, |key| unsafe {
+                api!(RedisModule_StringSet(key, value.raw()))
+            });
         }
         if in_place || expiry != NEVER {
             self.set_expiry(expiry);
@@ -189,7 +203,7 @@ impl KeyMut<'_> {
             // SAFETY: the key holds a string of this length, which the server unshares first.
             unsafe {
                 let mode = raw::REDISMODULE_WRITE as c_int;
-                let start = api!(RedisModule_StringDMA(self.0.0, &mut 0, mode));
+                let start = api!(RedisModule_StringDMA(self.raw, &mut 0, mode));
                 ptr::copy_nonoverlapping(bytes.as_ptr(), start.cast(), bytes.len());
             }
         }
@@ -198,14 +212,15 @@ impl KeyMut<'_> {
 
     /// For a module, the server deletes the key and adds it again. Unlike `SET`, that would make a
     /// hot key look new to LFU eviction at every refresh.
-    fn replace(&mut self, set: impl FnOnce(*mut raw::RedisModuleKey) -> c_int) {
+    fn replace(&mut self, kind: Kind, set: impl FnOnce(*mut raw::RedisModuleKey) -> c_int) {
         let mut frequency = -1;
         // SAFETY: the handle is open for writing. Without a key or an LFU policy, -1 stays.
         unsafe {
-            api!(RedisModule_GetLFU(self.0.0, &mut frequency));
-            set(self.0.0);
+            api!(RedisModule_GetLFU(self.raw, &mut frequency));
+            assert_eq!(set(self.raw), OK, "the key is open for writing");
+            self.0.kind = kind;
             if frequency >= 0 {
-                api!(RedisModule_SetLFU(self.0.0, frequency));
+                api!(RedisModule_SetLFU(self.raw, frequency));
             }
         }
     }
@@ -214,7 +229,7 @@ impl KeyMut<'_> {
         // SAFETY: the handle is open for writing.
         unsafe {
             api!(RedisModule_SetAbsExpire(
-                self.0.0,
+                self.raw,
                 if expiry == NEVER { NO_EXPIRE } else { expiry }
             ))
         };
@@ -222,6 +237,7 @@ impl KeyMut<'_> {
 
     pub fn delete(&mut self) {
         // SAFETY: the handle is open for writing.
-        unsafe { api!(RedisModule_UnlinkKey(self.0.0)) };
+        unsafe { api!(RedisModule_UnlinkKey(self.raw)) };
+        self.0.kind = Kind::Missing;
     }
 }

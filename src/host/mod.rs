@@ -16,6 +16,7 @@ mod callback;
 mod cluster;
 mod command;
 mod config;
+mod constant;
 mod context;
 mod defrag;
 mod events;
@@ -29,6 +30,7 @@ mod load;
 mod log;
 mod native;
 mod packed;
+mod prepared;
 mod registration;
 mod reply;
 mod response;
@@ -38,6 +40,7 @@ mod slot_import;
 mod string;
 mod timer;
 mod users;
+mod word;
 
 pub use acl::Permission;
 pub use arguments::{Arg, KeySpec};
@@ -47,6 +50,7 @@ pub use callback::catch;
 pub use cluster::{Node, NodeId};
 pub use command::{Access, Category, Command};
 pub use config::{Flag, Number, Text};
+pub use constant::Constant;
 pub use context::{Ctx, EventClass};
 pub use defrag::Defrag;
 pub use events::Event;
@@ -61,6 +65,7 @@ pub use load::on_load;
 pub use log::log_warning;
 pub use native::{AuxData, Native};
 pub use packed::Packed;
+pub use prepared::Prepared;
 pub use registration::{Registered, Registration};
 pub use reply::{Reply, Value};
 pub use server::{
@@ -68,5 +73,7 @@ pub use server::{
 };
 pub use setup::Setup;
 pub use slot_import::arrives_by_slot_import;
-pub use string::{OwnedStr, Str, Word};
+pub use string::{OwnedStr, Str};
 pub use timer::run_timer_by;
+
+pub use word::Word;

@@ -5,7 +5,6 @@ use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
 use redis_module::raw::RedisModuleString;
-use smallvec::SmallVec;
 
 use super::ffi::OK;
 
@@ -83,6 +82,14 @@ impl OwnedStr {
         NonNull::new(string).map(Self)
     }
 
+    /// Another reference. The caller keeps their number far below the server's limit of 2^23.
+    #[inline]
+    pub(super) fn retain(&self) -> Self {
+        // SAFETY: the string is live, and the new reference is given up on drop.
+        unsafe { api!(RedisModule_RetainString(ptr::null_mut(), self.raw())) };
+        Self(self.0)
+    }
+
     pub(super) fn into_raw(self) -> *mut RedisModuleString {
         std::mem::ManuallyDrop::new(self).raw()
     }
@@ -101,34 +108,5 @@ impl Drop for OwnedStr {
     fn drop(&mut self) {
         // SAFETY: this gives up the one reference that `self` owns.
         unsafe { api!(RedisModule_FreeString(ptr::null_mut(), self.raw())) }
-    }
-}
-
-/// An argument of a command that the module replicates, calls or writes to the AOF.
-#[derive(Clone, Copy)]
-pub enum Word<'a> {
-    /// Shared with the server, not copied.
-    Str(&'a Str),
-    /// Copied each time. A string kept for a fixed word would save 3% of a fill, but one huge batch
-    /// could overflow its 23-bit reference count, which crashes Redis 8.
-    Bytes(&'a [u8]),
-    Int(i64),
-}
-
-impl Word<'_> {
-    /// Lends the words to `body` as the server's strings.
-    pub(super) fn lend<T>(words: &[Self], body: impl FnOnce(&[*mut RedisModuleString]) -> T) -> T {
-        let mut owned = SmallVec::<[_; 8]>::with_capacity(words.len());
-        let mut keep = |string: OwnedStr| {
-            let pointer = string.raw();
-            owned.push(string);
-            pointer
-        };
-        let pointer = |word: &Self| match *word {
-            Word::Str(string) => string.raw(),
-            Word::Bytes(bytes) => keep(OwnedStr::new(bytes)),
-            Word::Int(number) => keep(OwnedStr::from_integer(number)),
-        };
-        body(&words.iter().map(pointer).collect::<SmallVec<[_; 8]>>())
     }
 }

@@ -1,12 +1,14 @@
 //! A cursor over a command's arguments: positional ones first, then keywords in any order.
 
-use super::duration::{Span, is_iso};
+use super::duration::{self, Span};
 use super::keyword::Keyword;
 use crate::error::{Error, Quoted, Result};
 use crate::time::Millis;
 
 pub struct Args<'a, A> {
     rest: &'a [A],
+    /// The first of those, trimmed, if it has been found to be a keyword.
+    peeked: Option<&'a [u8]>,
     /// An optional argument that could still have stood at this position.
     skipped: Option<&'static str>,
     /// A bit for each keyword met so far.
@@ -15,7 +17,7 @@ pub struct Args<'a, A> {
 
 impl<'a, A: AsRef<[u8]>> Args<'a, A> {
     pub fn new(args: &'a [A]) -> Self {
-        Self { rest: args, skipped: None, seen: 0 }
+        Self { rest: args, peeked: None, skipped: None, seen: 0 }
     }
 
     pub fn required(&mut self, name: &str) -> Result<&'a [u8]> {
@@ -23,15 +25,18 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
             .rest
             .split_off_first()
             .ok_or_else(|| Error::new(format!("ERR {name} needs a value")))?;
-        self.skipped = None;
+        (self.peeked, self.skipped) = (None, None);
         Ok(arg.as_ref())
     }
 
-    /// An optional positional argument is told from a keyword by not starting with a letter,
-    /// unless it is a duration such as `PT5M`.
+    /// A keyword starts with a letter, and an optional positional argument does not, unless it is a
+    /// duration such as `PT5M`.
+    #[inline(always)]
     pub fn optional(&mut self, name: &'static str) -> Option<&'a [u8]> {
         let arg = self.rest.first()?.as_ref();
-        if arg.trim_ascii_start().first().is_some_and(u8::is_ascii_alphabetic) && !is_iso(arg) {
+        let word = arg.trim_ascii();
+        if word.first().is_some_and(u8::is_ascii_alphabetic) && !duration::is_iso(word) {
+            self.peeked = Some(word);
             self.skipped.get_or_insert(name);
             return None;
         }
@@ -43,6 +48,7 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         span.parse(self.required(span.name)?)
     }
 
+    #[inline(always)]
     pub fn optional_duration(&mut self, span: &Span) -> Result<Option<Millis>> {
         self.optional(span.name).map(|text| span.parse(text)).transpose()
     }
@@ -60,6 +66,7 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
     }
 
     pub fn several(&mut self, count: usize) -> Option<&'a [A]> {
+        self.peeked = None;
         self.rest.split_off(..count)
     }
 
@@ -67,7 +74,7 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
     #[inline(always)]
     pub fn keyword<K: Keyword>(&mut self, allowed: &[K]) -> Result<Option<K>> {
         let Some(arg) = self.rest.split_off_first() else { return Ok(None) };
-        let word = arg.as_ref().trim_ascii();
+        let word = self.peeked.take().unwrap_or_else(|| arg.as_ref().trim_ascii());
         let Some(index) = allowed.iter().position(|known| known.matches(word)) else {
             return Err(unexpected(word, self.skipped, allowed.iter().map(|known| known.name())));
         };

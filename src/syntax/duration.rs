@@ -118,8 +118,9 @@ impl Span {
 }
 
 /// Whether `text` starts as an ISO 8601 duration does (`PT5M`, `P1D`), and as no keyword does.
+#[inline]
 pub fn is_iso(text: &[u8]) -> bool {
-    match text.trim_ascii_start() {
+    match text {
         [b'P' | b'p', b'T' | b't', next, ..] | [b'P' | b'p', next, ..] => {
             next.is_ascii_digit() || *next == b'-'
         }

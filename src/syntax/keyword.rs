@@ -7,7 +7,8 @@ pub trait Keyword: Copy {
 
     #[inline(always)]
     fn matches(self, word: &[u8]) -> bool {
-        self.name().as_bytes().eq_ignore_ascii_case(word)
+        // Clients send the very spelling, and comparing that is a few instructions.
+        word == self.name().as_bytes() || self.name().as_bytes().eq_ignore_ascii_case(word)
     }
 }
 

@@ -12,7 +12,7 @@ use std::ffi::CStr;
 use smallvec::SmallVec;
 
 use crate::cache::record;
-use crate::host::{Str, Word};
+use crate::host::{Constant, Str, Word};
 use crate::time::Millis;
 
 /// The effect for each version of the record, so that older replicas can follow older features.
@@ -29,23 +29,33 @@ pub enum KeyspaceEvent {
     Invalidate,
 }
 
+const EVENTS: [(KeyspaceEvent, &CStr); 5] = [
+    (KeyspaceEvent::Set, c"cache.set"),
+    (KeyspaceEvent::Lock, c"cache.lock"),
+    (KeyspaceEvent::Renew, c"cache.renew"),
+    (KeyspaceEvent::Unlock, c"cache.unlock"),
+    (KeyspaceEvent::Invalidate, c"cache.invalidate"),
+];
+
 impl KeyspaceEvent {
-    pub fn name(self) -> &'static CStr {
-        match self {
-            Self::Set => c"cache.set",
-            Self::Lock => c"cache.lock",
-            Self::Renew => c"cache.renew",
-            Self::Unlock => c"cache.unlock",
-            Self::Invalidate => c"cache.invalidate",
-        }
+    pub const fn name(self) -> &'static CStr {
+        EVENTS[self as usize].1
     }
 
     pub fn named(name: &[u8]) -> Option<Self> {
-        let all = [Self::Set, Self::Lock, Self::Renew, Self::Unlock, Self::Invalidate];
-        all.into_iter().find(|event| event.name().to_bytes() == name)
+        EVENTS.iter().find(|(_, known)| known.to_bytes() == name).map(|(event, _)| *event)
+    }
+
+    fn word(self) -> Word<'static> {
+        const fn word(index: usize) -> Constant {
+            Constant::new(EVENTS[index].1.to_bytes())
+        }
+        static WORDS: [Constant; EVENTS.len()] = [word(0), word(1), word(2), word(3), word(4)];
+        Word::Constant(&WORDS[self as usize])
     }
 }
 
+#[inline]
 pub fn effect<'a>(
     name: &'a Str,
     event: KeyspaceEvent,
@@ -53,10 +63,15 @@ pub fn effect<'a>(
     expiry: Millis,
     value: Option<Word<'a>>,
 ) -> SmallVec<[Word<'a>; 6]> {
-    let event = Word::Bytes(event.name().to_bytes());
-    let kind = if record::version(record) == 1 { KIND_1 } else { KIND_2 };
-    [Word::Str(name), Word::Bytes(kind), event, Word::Bytes(record), Word::Int(expiry)]
-        .into_iter()
-        .chain(value)
-        .collect()
+    static KINDS: [Constant; 2] = [Constant::new(KIND_1), Constant::new(KIND_2)];
+    let kind = Word::Constant(&KINDS[usize::from(record::version(record) - 1)]);
+    let words = [
+        Word::Str(name),
+        kind,
+        event.word(),
+        Word::Bytes(record),
+        Word::Int(expiry),
+        value.unwrap_or(kind),
+    ];
+    SmallVec::from_buf_and_len(words, 5 + usize::from(value.is_some()))
 }

@@ -40,9 +40,10 @@ impl Change<'_> {
 /// The whole of a hit. A string needs no clock, as the server has already checked its expiry.
 #[inline(always)]
 pub fn fresh_value<'k>(key: &'k Key) -> Option<&'k [u8]> {
-    key.string().or_else(|| {
-        key.native::<Entry>().filter(|entry| entry.is_fresh(host::now())).map(Packed::tail)
-    })
+    if key.kind() == Kind::String {
+        return key.string();
+    }
+    key.native::<Entry>().filter(|entry| entry.is_fresh(host::now())).map(Packed::tail)
 }
 
 /// A fresh value, and for how long it stays so, or `NEVER`.

@@ -10,7 +10,7 @@ use super::index;
 use crate::engine::effects::APPLY;
 use crate::engine::{settings, stats};
 use crate::error::{Error, Result};
-use crate::host::{self, Argv, Ctx, Str, Word};
+use crate::host::{self, Argv, Constant, Ctx, Str, Word};
 use crate::tag::TagInvalidation;
 use crate::time::Millis;
 
@@ -20,10 +20,11 @@ pub const EFFECT: &[u8] = b"tag.1";
 pub(super) const TRIM_DELAY: Millis = 100;
 
 pub fn invalidate(ctx: &Ctx, tag: &Str, invalidation: TagInvalidation) {
+    static KIND: Constant = Constant::new(EFFECT);
     mark(tag, invalidation);
     ctx.replicate(
         APPLY,
-        &[Word::Str(tag), Word::Bytes(EFFECT), Word::Bytes(&invalidation.encode())],
+        &[Word::Str(tag), Word::Constant(&KIND), Word::Bytes(&invalidation.encode())],
     );
     stats::TAG_INVALIDATIONS.add(1);
 }
