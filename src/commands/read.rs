@@ -83,6 +83,11 @@ fn read_or_lock(
 ) -> Result {
     let (out, key) = (call.reply(), call.read(name));
     let floor = read::floor(&key, options);
+    if let Some((answer, value)) = read::hit(&key, options) {
+        return send(out, answer, Some(value), floor, options);
+    }
+    // With a copy for what follows, a hit can keep its options in registers.
+    let options = &{ *options };
     let seen = match read::look(&key, options, Caller::Client)? {
         Lookup::Answered(answer, value) => return send(out, answer, value, floor, options),
         Lookup::WantsLoad(seen) => seen,

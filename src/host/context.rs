@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 
 use redis_module::raw;
 
+use super::constant::Constant;
 use super::ffi::OK;
 use super::flags::Flags;
 use super::key::{Key, KeyMut};
@@ -112,7 +113,9 @@ impl Ctx<'_> {
 
     /// Replicates `SET name value [PXAT expiry]`.
     pub fn replicate_set(&self, name: &Str, value: &Str, expiry: Millis) {
-        let format = if expiry == NEVER { c"ss" } else { c"sscl" };
+        static PXAT: Constant = Constant::new(b"PXAT");
+        let pxat = PXAT.share();
+        let format = if expiry == NEVER { c"ss" } else { c"sssl" };
         // SAFETY: the format describes the arguments, or the first two of them.
         unsafe {
             api!(RedisModule_Replicate(
@@ -121,7 +124,7 @@ impl Ctx<'_> {
                 format.as_ptr(),
                 name.raw(),
                 value.raw(),
-                c"PXAT".as_ptr(),
+                pxat.raw(),
                 expiry
             ))
         };

@@ -75,8 +75,9 @@ impl Span {
             return because("a comma is ambiguous, so write 1500ms or 1.5s");
         }
         // Java gives each part a sign of its own, as in PT-5M.
-        let signed = lowercase.starts_with(b"-") || (is_iso(text) && lowercase.contains(&b'-'));
-        let span = if is_iso(text) {
+        let signed =
+            lowercase.starts_with(b"-") || (is_iso(&lowercase) && lowercase.contains(&b'-'));
+        let span = if is_iso(&lowercase) {
             temporal::SpanParser::new().parse_span(&lowercase)
         } else {
             friendly::SpanParser::new().parse_span(&lowercase)

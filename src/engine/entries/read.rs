@@ -1,5 +1,5 @@
-//! Reading a key, in two steps. [`look`] changes nothing and gives most answers, every hit among
-//! them. [`lock`] is for a key that wants loading.
+//! Reading a key, in up to three steps. [`hit`] and then [`look`] change nothing, and give most
+//! answers. [`lock`] is for a key that wants loading.
 
 use std::rc::Rc;
 
@@ -38,17 +38,9 @@ pub enum Lookup<'k> {
     WantsLoad(Reading),
 }
 
-#[inline(always)]
-pub fn look<'k>(key: &'k Key, options: &ReadOptions, caller: Caller) -> Result<Lookup<'k>> {
-    match hit(key, options) {
-        Some((answer, value)) => Ok(Lookup::Answered(answer, Some(value))),
-        None => look_closer(key, options, caller),
-    }
-}
-
 /// The fast path: a fresh value that is not yet due for an early refresh.
 #[inline(always)]
-fn hit<'k>(key: &'k Key, options: &ReadOptions) -> Option<(Answer, &'k [u8])> {
+pub fn hit<'k>(key: &'k Key, options: &ReadOptions) -> Option<(Answer, &'k [u8])> {
     if !options.with_ttl && options.early == 0 {
         return store::fresh_value(key).map(|value| (Status::Hit.answer(0), value));
     }
@@ -57,8 +49,9 @@ fn hit<'k>(key: &'k Key, options: &ReadOptions) -> Option<(Answer, &'k [u8])> {
         .then_some((Status::Hit.answer(if left == NEVER { -1 } else { left }), value))
 }
 
+/// The rule of a read, for whatever is no [`hit`].
 #[inline(never)]
-fn look_closer<'k>(key: &'k Key, options: &ReadOptions, caller: Caller) -> Result<Lookup<'k>> {
+pub fn look<'k>(key: &'k Key, options: &ReadOptions, caller: Caller) -> Result<Lookup<'k>> {
     let now = caller.now();
     Ok(match store::state(key, now)?.read(options.logical, options.early, now) {
         reading @ Reading::Settled(answer) if reading.serves() => {
