@@ -2,7 +2,7 @@
 //! forbidden command from a forbidden key. If it has been renamed, there seem to be no users.
 
 use super::context::Ctx;
-use super::string::Word;
+use super::word::Word;
 
 impl Ctx<'_> {
     pub fn acl_users(&mut self) -> Vec<Vec<u8>> {

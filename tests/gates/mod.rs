@@ -1,8 +1,8 @@
 //! Gates on a real server.
 
 mod admission;
-mod failed_fills;
 mod batches;
+mod failed_fills;
 mod parked;
 mod queue;
 mod setting;

@@ -4,8 +4,8 @@
 
 mod client;
 pub mod cluster;
-pub mod gates;
 pub mod copies;
+pub mod gates;
 mod ports;
 mod reply;
 pub mod scenes;

@@ -2,5 +2,5 @@
 
 mod hand_over;
 mod parking;
-mod server_rules;
 mod pass;
+mod server_rules;
