@@ -19,11 +19,8 @@ pub fn with<T>(body: impl FnOnce(&mut Gates, Millis) -> T) -> Option<T> {
         if gates.is_empty() {
             return None;
         }
-        let (had_loads, behind) = (gates.has_loads(), clock.stood_still());
-        let now = clock.read(host::monotonic(), had_loads, host::writes_paused());
-        if clock.stood_still() > behind {
-            gates.refill_rates(clock.stood_still() - behind);
-        }
+        let had_loads = gates.has_loads();
+        let now = gates.read_clock(clock, host::monotonic(), host::writes_paused());
         let result = body(gates, now);
         if !had_loads && gates.has_loads() {
             host::run_timer_by(host::now() + HEARTBEAT);

@@ -1,6 +1,7 @@
 //! Finding the gate of a key or of a load.
 
 use super::breaker::Outcome;
+use super::clock::Clock;
 use super::loads::LockId;
 use super::one::{Gate, GateId};
 use super::spec::{Spec, hash_tag_len};
@@ -38,9 +39,16 @@ impl Gates {
         self.gates.iter_mut().for_each(Gate::reset);
     }
 
-    /// The clock has stood still for `missed`. A rate is the database's, so it goes by real time.
-    pub fn refill_rates(&mut self, missed: Millis) {
-        self.gates.iter_mut().for_each(|gate| gate.bucket.catch_up(missed));
+    /// The time for the other methods. A rate is the database's, so it refills by real time, even if
+    /// the clock has stood still.
+    pub fn read_clock(&mut self, clock: &mut Clock, real: Millis, paused: bool) -> Millis {
+        let behind = clock.stood_still();
+        let now = clock.read(real, self.has_loads(), paused);
+        let missed = clock.stood_still() - behind;
+        if missed > 0 {
+            self.gates.iter_mut().for_each(|gate| gate.bucket.catch_up(missed));
+        }
+        now
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Gate> {

@@ -4,7 +4,7 @@ use super::breaker::{Breaker, Outcome};
 use super::loads::{Load, Loads, LockId, Verdict};
 use super::rate::Bucket;
 use super::spec::Spec;
-use crate::cache::BatchId;
+use crate::cache::{Answer, BatchId, Status};
 use crate::time::{Millis, NEVER};
 
 /// The most loads to consider for a refused caller's retry time. Beyond that, as when a limit has
@@ -53,6 +53,12 @@ pub struct Refusal {
     pub retry_in: Millis,
     /// The gate at which the caller may queue. Otherwise it is shed.
     pub queue: Option<GateId>,
+}
+
+impl Refusal {
+    pub fn answer(self) -> Answer {
+        (if self.queue.is_some() { Status::Busy } else { Status::Shed }).answer(self.retry_in)
+    }
 }
 
 pub struct Gate {

@@ -163,8 +163,19 @@ impl<W> WaitList<W> {
         }
     }
 
-    pub fn is_queued(&self, key: &DbKey) -> bool {
+    fn is_queued(&self, key: &DbKey) -> bool {
         self.lines.get(key).is_some_and(|line| line.queued.is_some())
+    }
+
+    /// Whether a free lock of this key is about to go to a waiter, as no gate holds its line back.
+    pub fn is_lock_owed(&self, key: &DbKey) -> bool {
+        self.oldest(key, &Lane::READERS).is_some() && !self.is_queued(key)
+    }
+
+    /// The line that a gate will have an answer for first, and when, given each gate's next turn.
+    pub fn next_in_queue(&self, mut turn: impl FnMut(GateId) -> Millis) -> Option<(Millis, DbKey)> {
+        let turns = self.queue_heads().map(|(gate, key)| (turn(gate), key));
+        turns.min_by_key(|(turn, _)| *turn).map(|(turn, key)| (turn, key.clone()))
     }
 
     /// Each gate that has a queue, with the line at its head.

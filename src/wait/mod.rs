@@ -3,6 +3,8 @@
 
 mod hand_over;
 mod list;
+mod serve;
 
 pub use hand_over::{HandOver, WaiterId};
 pub use list::{Lane, WaitList};
+pub use serve::{Server, StillWaiting, next_visit, serve};

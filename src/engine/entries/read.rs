@@ -115,9 +115,8 @@ impl From<Answer> for Outcome {
 }
 
 impl From<Refusal> for Outcome {
-    fn from(Refusal { retry_in, queue }: Refusal) -> Self {
-        let status = if queue.is_some() { Status::Busy } else { Status::Shed };
-        Self { queue_at: queue, ..status.answer(retry_in).into() }
+    fn from(refusal: Refusal) -> Self {
+        Self { queue_at: refusal.queue, ..refusal.answer().into() }
     }
 }
 

@@ -11,12 +11,8 @@ use crate::gate::{GateId, QueueView};
 use crate::host::{
     self, Blocked, BlockedClients, BlockedId, Call, Ctx, Flags, Global, OwnedStr, Str, Value,
 };
-use crate::time::{Millis, SECOND};
-use crate::wait::{Lane, WaitList, WaiterId};
-
-/// The module is not told when a missing key's slot leaves this node, nor when `RENAME`, `COPY`,
-/// `MOVE` or `RESTORE` creates the key, so each line is visited at least this often.
-const LONGEST_SLEEP: Millis = SECOND;
+use crate::time::Millis;
+use crate::wait::{WaitList, WaiterId, next_visit};
 
 /// What a waiter takes apart from its arguments, as measured. Nearly all of it is two spare clients
 /// with their reply buffers, which the server makes for each client that a module blocks.
@@ -107,10 +103,6 @@ pub fn has_room_for(clients: usize, argument_bytes: usize, flags: Flags) -> bool
         || settings::MAXMEMORY_WAITERS.allows(memory() + clients * WAITER_BYTES + argument_bytes)
 }
 
-pub(super) fn next_visit(wanted: Millis, now: Millis) -> Millis {
-    wanted.clamp(now + 1, now + LONGEST_SLEEP)
-}
-
 /// Runs `body` on a key's line, unless nobody waits for anything, which costs next to nothing.
 fn with_line<T: Default>(
     db: i32,
@@ -136,11 +128,8 @@ pub fn wake_all() {
     }));
 }
 
-/// Whether a free lock of this key is about to go to a waiter, as no gate holds its line back.
 pub fn is_lock_owed(db: i32, name: &Str) -> bool {
-    with_line(db, name, |list, key| {
-        list.oldest(key, &Lane::READERS).is_some() && !list.is_queued(key)
-    })
+    with_line(db, name, |list, key| list.is_lock_owed(key))
 }
 
 /// Puts a key's line into a gate's queue.

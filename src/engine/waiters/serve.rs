@@ -1,13 +1,15 @@
-//! The timer's job: visiting the lines that are due, and ending the waits that are over.
+//! The timer's job: running the jobs of the waiters that are due, and sending their replies.
 
-use super::job::{Attempt, Visit};
-use super::lines::{WAITERS, Waiter, next_visit};
+use std::rc::Rc;
+
+use super::job::{Attempt, Request, Visit};
+use super::lines::{WAITERS, Waiter};
 use crate::cache::DbKey;
 use crate::engine::gates;
 use crate::engine::timer::{PAUSE_RETRY, TimeSlice, WriteAccess};
 use crate::host::{Ctx, Undo, Value, Word};
-use crate::time::{Millis, NEVER};
-use crate::wait::{Lane, WaitList, WaiterId};
+use crate::time::Millis;
+use crate::wait::{self, HandOver, Server, StillWaiting, WaitList, WaiterId};
 
 /// The most waiters to answer in one run. The server writes their replies after it, outside the
 /// time slice.
@@ -17,37 +19,8 @@ const BYTES_PER_WAITER: usize = 4096;
 
 /// Returns when it is next needed.
 pub fn serve(ctx: &mut Ctx, access: WriteAccess, now: Millis) -> Millis {
-    let mut run = Run { access, now, budget: BUDGET, time: TimeSlice::begin() };
-    while !run.is_over() {
-        // Timeouts come first, so that no stream of changes can put them off.
-        if let Some(id) = with_list(|list| list.overdue(now)) {
-            run.time_out(ctx, id);
-        } else if let Some(key) = with_list(|list| list.take_due_line(now)) {
-            run.visit(ctx, &key);
-        } else {
-            match next_in_queue(access, now) {
-                Some((turn, key)) if turn <= now => run.visit(ctx, &key),
-                later => {
-                    return with_list(|list| list.next_due())
-                        .min(later.map_or(NEVER, |(turn, _)| turn));
-                }
-            }
-        }
-    }
-    now
-}
-
-/// The line that a gate will have an answer for first, and when.
-fn next_in_queue(access: WriteAccess, now: Millis) -> Option<(Millis, DbKey)> {
-    let earliest = if access == WriteAccess::Paused { now + PAUSE_RETRY } else { now };
-    with_list(|list| {
-        let turns = list.queue_heads().map(|(gate, key)| (gates::next_turn(gate, now), key));
-        turns.min_by_key(|(turn, _)| *turn).map(|(turn, key)| (turn.max(earliest), key.clone()))
-    })
-}
-
-fn with_list<T>(body: impl FnOnce(&mut WaitList<Waiter>) -> T) -> T {
-    WAITERS.with(|waiters| body(&mut waiters.list))
+    let mut run = Run { ctx, access, now, budget: BUDGET, time: TimeSlice::begin() };
+    wait::serve(&mut run, (access == WriteAccess::Paused).then_some(now + PAUSE_RETRY), now)
 }
 
 /// Redis 7 tells whether a node serves a key only by refusing a call. The command is one of ours,
@@ -56,59 +29,65 @@ fn slot_moved(ctx: &mut Ctx, key: &DbKey) -> bool {
     ctx.flags().cluster() && ctx.call(c"cache.inspect", &[Word::Bytes(&key.name)]).is_none()
 }
 
-struct Run {
+struct Run<'a, 'call> {
+    ctx: &'a mut Ctx<'call>,
     access: WriteAccess,
     now: Millis,
     budget: usize,
     time: TimeSlice,
 }
 
-impl Run {
+impl Server for Run<'_, '_> {
+    type Waiter = Waiter;
+    type Visit = Visit;
+
+    fn with_list<T>(&mut self, body: impl FnOnce(&mut WaitList<Waiter>) -> T) -> T {
+        WAITERS.with(|waiters| body(&mut waiters.list))
+    }
+
     fn is_over(&self) -> bool {
         self.budget == 0 || self.time.is_over()
     }
 
-    /// Always tries the line's first waiter, so that every run makes progress.
-    fn visit(&mut self, ctx: &mut Ctx, key: &DbKey) {
-        ctx.select(key.db);
-        let slot_moved = self.access == WriteAccess::Allowed && slot_moved(ctx, key);
-        let mut visit = Visit::new(self.access, slot_moved, self.now);
-        let mut lanes = Lane::ALL.to_vec();
-        while let Some((id, lane)) = with_list(|list| list.oldest(key, &lanes)) {
-            self.budget = self.budget.saturating_sub(1);
-            let request = with_list(|list| list.get(id).map(|(_, waiter)| waiter.request.clone()));
-            visit.handed = with_list(|list| list.handed_to(id));
-            match request.expect("a member of the line").attempt(ctx, &visit) {
-                Attempt::Done { reply, undo } => self.answer(id, reply, undo),
-                Attempt::WaitUntil(until) => {
-                    lanes.retain(|other| *other != lane);
-                    with_list(|list| list.wake_by(key, next_visit(until, self.now)));
-                    continue;
-                }
+    fn next_in_queue(&mut self) -> Option<(Millis, DbKey)> {
+        let now = self.now;
+        self.with_list(|list| list.next_in_queue(|gate| gates::next_turn(gate, now)))
+    }
+
+    fn begin_visit(&mut self, key: &DbKey) -> Visit {
+        self.ctx.select(key.db);
+        let slot_moved = self.access == WriteAccess::Allowed && slot_moved(self.ctx, key);
+        Visit::new(self.access, slot_moved, self.now)
+    }
+
+    fn attempt(
+        &mut self,
+        id: WaiterId,
+        handed: Option<HandOver>,
+        visit: &mut Visit,
+    ) -> Option<StillWaiting> {
+        self.budget = self.budget.saturating_sub(1);
+        visit.handed = handed;
+        match self.request(id).attempt(self.ctx, visit) {
+            Attempt::Done { reply, undo } => {
+                self.answer(id, reply, undo);
+                None
             }
-            if self.is_over() {
-                with_list(|list| list.wake_by(key, self.now));
-                return;
+            Attempt::WaitUntil(until) => {
+                Some(StillWaiting { until, queue_at: visit.queue_at.get() })
             }
-        }
-        // During a pause no gate is asked, and the line keeps its place.
-        if self.access == WriteAccess::Allowed {
-            with_list(|list| list.queue_at(key, visit.queue_at.get()));
         }
     }
 
-    /// The line is visited first, so that a waiter is not timed out beside a free lock.
-    fn time_out(&mut self, ctx: &mut Ctx, id: WaiterId) {
-        let find = |list: &mut WaitList<Waiter>| {
-            list.get(id).map(|(key, waiter)| (key.clone(), waiter.request.clone()))
-        };
-        let Some((key, request)) = with_list(find) else { return };
-        self.visit(ctx, &key);
-        if with_list(find).is_some() {
-            let handed = with_list(|list| list.handed_to(id));
-            let reply = request.time_out(ctx, self.access, handed, self.now);
-            self.answer(id, reply, None);
-        }
+    fn time_out(&mut self, id: WaiterId, handed: Option<HandOver>) {
+        let reply = self.request(id).time_out(self.ctx, self.access, handed, self.now);
+        self.answer(id, reply, None);
+    }
+}
+
+impl Run<'_, '_> {
+    fn request(&mut self, id: WaiterId) -> Rc<Request> {
+        self.with_list(|list| list.get(id).expect("a parked waiter").1.request.clone())
     }
 
     fn answer(&mut self, id: WaiterId, reply: Value, undo: Option<Undo>) {
