@@ -79,6 +79,8 @@ fn end_at_gate(token: Token, outcome: Outcome) {
 pub fn take_over(round: Option<Round>, now: Millis) {
     if let Some(holder) = round.filter(|round| round.ran_out(now)).and_then(|round| round.holder) {
         gates::with(|gates, now| gates.ran_out(holder.get(), now));
+        // Its slot may be owed to another key.
+        waiters::wake_queues();
     }
 }
 

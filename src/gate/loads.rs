@@ -97,6 +97,11 @@ impl Loads {
         }
     }
 
+    /// Whether a load goes by this lock's id. A batch does so even after that token is back.
+    pub fn contains(&self, id: LockId) -> bool {
+        self.loads.contains_key(&id)
+    }
+
     pub fn begin(&mut self, lock: LockId, mut load: Load, batch: Option<BatchId>) {
         if let Some(id) = batch {
             let out = BTreeSet::from([lock]);

@@ -221,8 +221,12 @@ impl Gate {
         load.map(|load| self.breaker.renew(load.vote(), load.ends_at)).is_some()
     }
 
-    /// A load that had been given up for dead takes a slot again.
+    /// A load that had been given up for dead takes a slot again, unless the batch that it began
+    /// still has one.
     pub(super) fn revive(&mut self, lock: LockId, lock_ttl: Millis, now: Millis) {
+        if self.loads.contains(lock) {
+            return;
+        }
         let mut load = self.new_load(lock_ttl, now);
         load.judged = true;
         self.loads.begin(lock, load, None);

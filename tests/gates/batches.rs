@@ -198,3 +198,17 @@ fn mgetlock_still_counts_a_load_for_each_key() {
     let (_server, mut c) = gated("* concurrency=2");
     c.expect("CACHE.MGETLOCK k BATCH q", "[[miss nil <token>] [miss nil <token>] [shed nil nil]]");
 }
+
+#[test]
+fn a_batchs_first_token_may_renew_after_it_has_come_back() {
+    let (_server, mut c) = gated("* concurrency=1");
+    let token = c.lock("CACHE.GETLOCK k 1h");
+    c.expect(&format!("CACHE.UNLOCK k {token} PASS 1h"), "1");
+    let [first, second, third] = [(); 3].map(|()| c.lock("CACHE.GETLOCK k 1h BATCH q"));
+    c.expect(&format!("CACHE.UNLOCK k {first}"), "1");
+    c.expect(&format!("CACHE.RENEW k {first} 30m"), "1");
+    c.expect(&format!("CACHE.UNLOCK k {second}"), "1");
+    assert_gate(&mut c, "in-flight 1");
+    c.expect(&format!("CACHE.UNLOCK k {third}"), "1");
+    assert_gate(&mut c, "in-flight 0, failed 0");
+}

@@ -161,3 +161,14 @@ fn queued_callers_stay_within_the_memory_for_waiters() {
     c.wait_for_stat("cache_waiters_bytes", 0);
     assert_gate(&mut c, "queued 0");
 }
+
+#[test]
+fn a_queued_caller_is_woken_by_a_write_that_creates_its_key() {
+    let (server, mut c, _) = with_a_full_gate();
+    let mut queued = server.park("CACHE.GETLOCK k WAIT 1h");
+    c.call("CACHE.SETJITTER k v 1h");
+    // The timer has run by now, but the line's routine visit is a second away.
+    let_pass(&mut c, 10);
+    assert_gate(&mut c, "queued 0");
+    queued.expect_reply("[hit v nil]");
+}

@@ -178,7 +178,11 @@ impl Stored<'_> {
                 ctx.replicate(c"DEL", &[Word::Str(name)]);
                 ctx.changed(name, EventClass::Generic, c"del");
             }
-            Self::String { value, expiry } => publish_string(ctx, name, value, expiry),
+            Self::String { value, expiry } => {
+                // A line that queues at a gate waits on a missing key, with no entry to unlink.
+                waiters::wake(ctx.db(), name);
+                publish_string(ctx, name, value, expiry);
+            }
             Self::KeptString { value, expiry } => publish_string(ctx, name, &value, expiry),
             Self::Entry { record, value, expiry, event } => {
                 waiters::wake(ctx.db(), name);
