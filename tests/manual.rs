@@ -2,7 +2,8 @@
 //!
 //! Each `redis-cli` block runs on a fresh server. In its output, `<token>` stands for a token and
 //! `<n>` for an integer; in a later command, each stands for what it last matched. A suffix, as in
-//! `<token-b>`, tells several apart, and a line of `...` stands for the rest of a reply.
+//! `<token-b>`, tells several apart, and a line of `...` stands for the rest of a reply. A line
+//! such as `# two seconds later` has the next command repeated until it gives the output shown.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::support::scenes::with_one_dot;
-use crate::support::{Reply, Server};
+use crate::support::{Reply, Server, wait_until};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -70,12 +71,17 @@ fn matches<'a>(expected: &'a str, actual: &str, captured: &mut HashMap<&'a str, 
 fn play(story: &str, options: &[&str]) {
     let (server, mut captured) = (Server::start(), HashMap::new());
     let story = format!("\n{story}");
+    let mut is_later = false;
     for step in story.split("\n> ").skip(1) {
+        let (step, time_passes) = step.split_once("\n# ").map_or((step, false), |it| (it.0, true));
         let (line, expected) = step.split_once('\n').unwrap_or((step, ""));
         let line =
             captured.iter().fold(line.to_owned(), |line, (name, value): (&&str, &String)| {
                 line.replace(name, value)
             });
+        if std::mem::replace(&mut is_later, time_passes) {
+            wait_until(&line, || redis_cli(&server, options, &line).trim() == expected.trim());
+        }
         let actual = redis_cli(&server, options, &line);
         assert!(
             matches(expected.trim_end(), actual.trim_end(), &mut captured),
@@ -174,6 +180,11 @@ fn every_link_and_every_named_test_exists() {
                 "{}: {link}",
                 path.display()
             );
+        }
+    }
+    for (path, page) in pages() {
+        for file in page.split('`').filter(|code| code.starts_with("src/")) {
+            assert!(Path::new(env!("CARGO_MANIFEST_DIR")).join(file).exists(), "{path:?}: {file}");
         }
     }
     let named = include_str!("../docs/guarantees.md")

@@ -84,3 +84,23 @@ fn a_message_is_read_as_it_was_written_and_not_when_cut_short() {
         assert!((0..bytes.len()).all(|length| Message::decode(&bytes[..length]).is_none()));
     }
 }
+
+/// Nodes of different releases share a cluster during an upgrade, so these bytes never change.
+#[test]
+fn the_messages_of_0_2_0_keep_their_bytes() {
+    let invalidate =
+        Message::Invalidate { id: 7, tag: b"lamps", stale: 16, again: Some(32), known_nodes: vec![9] };
+    let confirm = Message::Confirm { id: 7, confirmation: Confirmation::CannotWrite };
+    for (message, hex) in [
+        (
+            invalidate,
+            "0100000000000000 0700000000000000 1000000000000000 2000000000000000 \
+             0100000000000000 0900000000000000 6c616d7073",
+        ),
+        (confirm, "0200000000000000 0700000000000000 0200000000000000"),
+    ] {
+        let bytes = const_hex::decode(hex.replace(' ', "")).unwrap();
+        assert_eq!(message.encode(), bytes);
+        assert_eq!(Message::decode(&bytes), Some(message));
+    }
+}

@@ -24,6 +24,7 @@ const EVERY_COMMAND: &str = "\
     CACHE.INVALIDATETAG @tag
     CACHE.GATES
     CACHE.WB.SET @queue @dirty secret
+    CACHE.WB.DEL @queue @counter
     CACHE.WB.INCRBY @queue @counter 1
     CACHE.WB.CLAIM @queue 1 1ms
     CACHE.WB.ACK @queue 1h @dirty 1 @counter 1
