@@ -3,6 +3,8 @@
 
 use std::sync::LazyLock;
 
+use crate::time::{MINUTE, Millis};
+
 #[inline(always)]
 pub fn is_on(name: &str) -> bool {
     static CHOSEN: LazyLock<String> =
@@ -13,4 +15,12 @@ pub fn is_on(name: &str) -> bool {
 #[inline(always)]
 pub fn panic_at(name: &str) {
     assert!(!is_on(name), "failpoint {name}");
+}
+
+/// Only for a waiter that gave `WAIT 59m`, so that others can stand in line behind it.
+#[inline(always)]
+pub fn panic_at_waiter(wait: Millis) {
+    if wait == 59 * MINUTE {
+        panic_at("waiter");
+    }
 }

@@ -88,8 +88,13 @@ fn a_message_is_read_as_it_was_written_and_not_when_cut_short() {
 /// Nodes of different releases share a cluster during an upgrade, so these bytes never change.
 #[test]
 fn the_messages_of_0_2_0_keep_their_bytes() {
-    let invalidate =
-        Message::Invalidate { id: 7, tag: b"lamps", stale: 16, again: Some(32), known_nodes: vec![9] };
+    let invalidate = Message::Invalidate {
+        id: 7,
+        tag: b"lamps",
+        stale: 16,
+        again: Some(32),
+        known_nodes: vec![9],
+    };
     let confirm = Message::Confirm { id: 7, confirmation: Confirmation::CannotWrite };
     for (message, hex) in [
         (

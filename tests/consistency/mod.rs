@@ -51,7 +51,12 @@ impl Drop for Ending<'_> {
 }
 
 /// Runs the actors, and strikes with each fault in turn, until the history is `enough`.
-fn run(server: &mut Server, world: &World, faults: &[Fault], enough: impl Fn(&History) -> bool) {
+fn run(
+    server: &mut Server,
+    world: &World,
+    faults: &[Fault],
+    enough: impl Fn(&History, &Server) -> bool,
+) {
     let mut rng = seeded::rng();
     let deadline = Instant::now() + seeded::duration() + PATIENCE;
     thread::scope(|scope| {
@@ -68,7 +73,7 @@ fn run(server: &mut Server, world: &World, faults: &[Fault], enough: impl Fn(&Hi
             if fault.strike(server, &mut rng) {
                 world.history().count(fault.name());
             }
-            if enough(&world.history()) || actors.iter().any(|actor| actor.is_finished()) {
+            if enough(&world.history(), server) || actors.iter().any(|actor| actor.is_finished()) {
                 break;
             }
             let tally = world.history().tally.clone();
@@ -79,12 +84,23 @@ fn run(server: &mut Server, world: &World, faults: &[Fault], enough: impl Fn(&Hi
 }
 
 fn assert_holds(server: &mut Server, workload: Workload, faults: &[Fault]) {
+    assert_holds_until_counted(server, workload, faults, &[]);
+}
+
+/// Goes on until each of the server's `counters` has moved.
+fn assert_holds_until_counted(
+    server: &mut Server,
+    workload: Workload,
+    faults: &[Fault],
+    counters: &[&str],
+) {
     let (world, start) = (World::new(server.dir().into(), workload, true), Instant::now());
-    run(server, &world, faults, |history| {
+    run(server, &world, faults, |history, server| {
         let mut wanted =
             workload.outcomes().iter().copied().chain(faults.iter().map(|fault| fault.name()));
         wanted.all(|what| history.tally.get(what) >= Some(&3))
             && start.elapsed() >= seeded::duration()
+            && counters.iter().all(|counter| server.client().stat(counter) > 0)
     });
     let violations = world.history().violations();
     assert!(violations.is_empty(), "{} violations, such as {}", violations.len(), violations[0]);
@@ -92,7 +108,7 @@ fn assert_holds(server: &mut Server, workload: Workload, faults: &[Fault]) {
 
 fn assert_caught(server: &mut Server, workload: Workload, defended: bool, faults: &[Fault]) {
     let world = World::new(server.dir().into(), workload, defended);
-    run(server, &world, faults, |history| !history.violations().is_empty());
+    run(server, &world, faults, |history, _| !history.violations().is_empty());
     println!("{}", world.history().violations().first().expect("a violation"));
 }
 
@@ -102,18 +118,14 @@ fn assert_holds_and_memory_comes_back(workload: Workload, config: &str, counters
     const SLACK: i64 = 16 << 10;
     let mut server = start(config);
     let before = server.memory_at_rest();
-    assert_holds(&mut server, workload, &[Eviction, WritePause, KilledClients]);
+    let faults = [Eviction, WritePause, KilledClients];
+    assert_holds_until_counted(&mut server, workload, &faults, counters);
 
     let mut client = server.client();
     client.eventually("DBSIZE", "0");
     client.wait_for_stat("cache_waiters", 0);
     client.wait_for_stat("cache_repeats_pending", 0);
-    for counter in counters {
-        assert!(client.stat(counter) > 0, "{counter}");
-    }
-    wait_until("the gates are idle", || {
-        client.call("CACHE.GATES").items().iter().all(|gate| gate.field("in-flight").int() == 0)
-    });
+    client.eventually("CACHE.GATES", "[[* in-flight 0 *] [* in-flight 0 *]]");
     drop(client);
     wait_until("memory is back", || server.memory() <= before + SLACK);
     println!("memory: {before} bytes before, {} after", server.memory());

@@ -128,7 +128,7 @@ impl Actor<'_> {
         let rows = self.query(lock);
         if self.world.workload == HotRow {
             let entry = self.call(&format!("CACHE.INSPECT {key}"));
-            if entry.is_some_and(|entry| entry != Reply::Nil && entry.field("pass-ms").int() > 0) {
+            if entry.is_some_and(|entry| entry != Reply::Nil && entry.get("pass-ms").is_some()) {
                 self.count("load in a pass");
             }
         }

@@ -12,7 +12,7 @@ const VALID: &str = "\
     CACHE.GETLOCK locked 3 WAIT 1ms EARLY 5 WITHTTL
     CACHE.LOGICALGET logical 3 WAIT 1ms EARLY 5 WITHTTL
     CACHE.BLOOMGET new filter item1 3 WAIT 1ms LOGICAL
-    CACHE.GET string WITHTTL
+    CACHE.GET string WITHTTL WITHVERSION
     CACHE.VALUE logical
     CACHE.MGET string null queue
     CACHE.MGETLOCK string backoff new
@@ -24,6 +24,10 @@ const VALID: &str = "\
     CACHE.UNLOCK locked <lock> PASS 1s
     CACHE.GETLOCK new 3 BATCH id
     CACHE.INVALIDATE logical STALE 10 AGAIN 1ms
+    CACHE.INVALIDATE locked VERSION 7 HOLD 5s
+    CACHE.INVALIDATETAG page STALE 10 AGAIN 1ms
+    CACHE.SETJITTER locked value 60 TOKEN <lock> VERSION 7 TAGS 2 page list
+    CACHE.FRESH logical 5s
     CACHE.INSPECT logical
     CACHE.GATES
     CACHE.APPLY new entry.1 cache.set record 1

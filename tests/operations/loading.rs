@@ -44,7 +44,9 @@ fn the_shipped_configuration_is_loopback_only_and_shows_the_true_defaults() {
     let uncommented = Server::with(&shipped.replace("# cache.", "cache."));
     let shown = uncommented.client().call("CONFIG GET cache.*");
     for name in defaults.items().iter().step_by(2).map(|name| name.text()) {
-        assert!(shipped.contains(&format!("# {name} ")), "{name} is not in redis.conf");
+        let is_shown =
+            ["# ", "\n"].iter().any(|start| shipped.contains(&format!("{start}{name} ")));
+        assert!(is_shown, "{name} is not in redis.conf");
         assert_eq!(shown.field(&name) == defaults.field(&name), name != "cache.gates", "{name}");
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::support::scenes::let_pass;
-use crate::support::{Server, wait_until};
+use crate::support::{Client, Server, wait_until};
 
 const USERS: &str = "\
     user a-narrow on nopass ~product:* +get
@@ -22,29 +22,31 @@ fn named(server: &Server) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_named(server: &Server, users: &[&str]) {
+fn assert_named(server: &Server, c: &mut Client, users: &[&str]) {
     wait_until("the users are named", || named(server).len() >= users.len());
-    let_pass(&mut server.client(), 1);
+    let_pass(c, 1);
     assert_eq!(named(server), users);
 }
 
 #[test]
 fn at_start_up_whether_the_users_are_in_the_configuration_or_in_an_acl_file() {
-    assert_named(&Server::with(&format!("cache.plain-get yes\n{USERS}")), &NAMED);
+    let server = Server::with(&format!("cache.plain-get yes\n{USERS}"));
+    assert_named(&server, &mut server.client(), &NAMED);
 
     let mut server = Server::prepare("cache.plain-get yes\naclfile users.acl");
     fs::write(server.dir().join("users.acl"), USERS).unwrap();
     server.launch();
-    assert_named(&server, &NAMED);
+    assert_named(&server, &mut server.client(), &NAMED);
 }
 
 #[test]
 fn when_it_is_turned_on_until_the_rule_is_added() {
     let server = Server::with(USERS);
-    assert_named(&server, &[]);
     let mut c = server.client();
+    assert_named(&server, &mut c, &[]);
+    c.expect("CONFIG RESETSTAT", "OK");
     c.configure("cache.plain-get", "yes");
-    assert_named(&server, &NAMED);
+    assert_named(&server, &mut c, &NAMED);
 
     c.configure("cache.plain-get", "no");
     c.pipeline(NAMED[1..].iter().map(|user| format!("ACL SETUSER {user} ~* +cache.value")));
@@ -53,7 +55,7 @@ fn when_it_is_turned_on_until_the_rule_is_added() {
         c.call("ACL SETUSER a-narrow resetdbs db=3");
     }
     c.configure("cache.plain-get", "yes");
-    assert_named(&server, &[&NAMED[..], &NAMED[..1]].concat());
+    assert_named(&server, &mut c, &[&NAMED[..], &NAMED[..1]].concat());
     c.expect("ACL LOG", "[]");
     assert_eq!(c.stat("total_error_replies"), 0);
 }
@@ -68,10 +70,12 @@ fn a_crowd_of_users_is_counted_after_the_first_hundred() {
 
 #[test]
 fn without_the_acl_command_the_setting_works_and_says_nothing() {
-    let server = Server::with(&format!("rename-command ACL \"\"\ncache.plain-get yes\n{USERS}"));
+    let server = Server::with(&format!("rename-command ACL \"\"\n{USERS}"));
     let mut c = server.client();
+    c.expect("CONFIG RESETSTAT", "OK");
+    c.configure("cache.plain-get", "yes");
     c.call("CACHE.LOGICALSET k v 1h");
     c.expect("GET k", "v");
-    assert_named(&server, &[]);
+    assert_named(&server, &mut c, &[]);
     assert_eq!(c.stat("total_error_replies"), 0);
 }

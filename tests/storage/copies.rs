@@ -7,8 +7,8 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::support::copies::{from_aof, from_rdb};
-use crate::support::scenes::let_pass;
-use crate::support::{Reply, Server, wait_until};
+use crate::support::scenes::{atomically, let_pass};
+use crate::support::{Client, Reply, Server, wait_until};
 
 /// Every deadline is either over before the copies are compared, or an hour away.
 const COMMANDS: &[&str] = &[
@@ -135,10 +135,23 @@ impl Workload {
         }
         c.expect("SWAPDB 0 1", "OK");
         wait_until("the waiters have gone", || c.stat("connected_clients") == 1);
+        show_renamed_entries_to_the_sweep(&mut c);
         // A short repeat can set a short deadline in its turn.
         for _ in 0..2 {
             let_pass(&mut c, 20);
             c.wait_for_stat("cache_tag_sweeps_pending", 0);
+        }
+    }
+}
+
+/// The sweep does not find a tagged key under a new name, but a server that loads the key does. Both
+/// read the same, yet their digests differ. `COPY` is replicated as it is, and so hides no difference.
+fn show_renamed_entries_to_the_sweep(c: &mut Client) {
+    for db in [1, 0] {
+        c.expect(&format!("SELECT {db}"), "OK");
+        for key in c.call("SCAN 0 COUNT 100000 TYPE cache-ent")[1].items() {
+            let lines = [format!("RENAME {key} aside"), format!("COPY aside {key}")];
+            atomically(c, lines.into_iter().chain(["DEL aside".into()]));
         }
     }
 }

@@ -18,7 +18,8 @@ pub fn from_aof(server: &Server) -> Server {
 }
 
 pub fn from_rdb(server: &Server) -> Server {
-    server.client().expect("SAVE", "OK");
+    // The save for a new replica may not have been reaped yet.
+    server.client().eventually("SAVE", "OK");
     let mut copy = Server::prepare("");
     fs::copy(server.dir().join("dump.rdb"), copy.dir().join("dump.rdb")).unwrap();
     copy.launch();

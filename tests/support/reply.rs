@@ -48,14 +48,17 @@ impl Reply {
     }
 
     /// A field of a RESP3 map, or of the flat array that stands for one in RESP2.
-    #[track_caller]
-    pub fn field(&self, name: &str) -> &Reply {
+    pub fn get(&self, name: &str) -> Option<&Reply> {
         let key = Self::Bytes(name.into());
-        let found = match self {
+        match self {
             Self::Map(pairs) => pairs.iter().find(|pair| pair.0 == key).map(|pair| &pair.1),
             flat => flat.items().chunks(2).find(|pair| pair[0] == key).map(|pair| &pair[1]),
-        };
-        found.unwrap_or_else(|| panic!("no field {name} in {self}"))
+        }
+    }
+
+    #[track_caller]
+    pub fn field(&self, name: &str) -> &Reply {
+        self.get(name).unwrap_or_else(|| panic!("no field {name} in {self}"))
     }
 
     /// Compares the rendering with `pattern`, in which `*` stands for any text and `<token>` for

@@ -9,7 +9,8 @@ const WRITES: [&str; 3] =
 
 fn tags(c: &mut Client) -> Vec<String> {
     let entry = c.call("CACHE.INSPECT k");
-    let mut tags: Vec<_> = entry.field("tags").items().iter().map(Reply::text).collect();
+    let mut tags: Vec<_> =
+        entry.get("tags").into_iter().flat_map(Reply::items).map(Reply::text).collect();
     tags.sort();
     tags
 }
@@ -100,7 +101,7 @@ fn each_mistake_is_named_and_changes_nothing() {
     let long = "x".repeat(513);
     for write in WRITES {
         let mistakes = [
-            ("TAGS", "TAGS needs"),
+            ("TAGS", "TAGS count needs"),
             ("TAGS a b", "TAGS*'a'"),
             ("TAGS -1", "TAGS*'-1'"),
             ("TAGS 99999999999999999999 a", "TAGS*'99999999999999999999'"),

@@ -69,6 +69,7 @@ fn tracking_clients_subscribers_and_watchers_are_told() {
 fn tags_and_their_memory_go_with_their_keys_however_those_go() {
     let primary = Server::with("cache.tag-history-ms 1\nhz 100\nrepl-backlog-size 16kb");
     let replica = primary.replica();
+    replica.client().configure("cache.tag-history-ms", "1");
     let mut c = primary.client();
     // The first pass leaves the buffers and tables that a server keeps for good.
     let mut at_rest = None;

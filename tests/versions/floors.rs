@@ -119,7 +119,7 @@ fn withversion_appends_a_string_after_the_ttl_on_every_read() {
             }
             assert_eq!(c.call("CACHE.INSPECT k").field("floor").text(), version);
         }
-        assert!(c.call("CACHE.INSPECT plain").field("floor").matches("nil"));
+        assert_eq!(c.call("CACHE.INSPECT plain").get("floor"), None);
         c.expect("CACHE.GET missing WITHVERSION", "[miss nil nil nil]");
     }
 }

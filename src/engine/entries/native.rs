@@ -8,7 +8,7 @@ use super::arrival::{self, Route};
 use super::effect::{KeyspaceEvent, effect};
 use super::store;
 use crate::cache::record::{self, Tagged};
-use crate::cache::{Content, Entry, Relocate};
+use crate::cache::{Content, Entry, Relocate, State};
 use crate::engine::effects::APPLY;
 use crate::engine::tags::index;
 use crate::engine::{loads, repeats, waiters};
@@ -18,13 +18,17 @@ use crate::tag::Stamp;
 use crate::time::NEVER;
 use crate::words::Record;
 
-/// The record and the value. `as_of` replaces the time of the copy.
-fn copy_of(this: &Packed<Entry>, as_of: Option<Stamp>) -> (Record, &[u8]) {
+fn parts(this: &Packed<Entry>) -> (State, Option<Tagged<'_>>, &[u8]) {
     let state = this.state();
     let tagged = this.tags().map(|tags| index::tagged(tags, state.content != Content::Nothing));
-    let tagged = tagged.map(|tagged| Tagged { as_of: as_of.unwrap_or(tagged.as_of), ..tagged });
     let is_value = matches!(state.content, Content::Value { .. });
-    (record::encode(&state, tagged.as_ref()), if is_value { this.tail() } else { &[] })
+    (state, tagged, if is_value { this.tail() } else { &[] })
+}
+
+/// The record and the value.
+fn copy_of(this: &Packed<Entry>) -> (Record, &[u8]) {
+    let (state, tagged, value) = parts(this);
+    (record::encode(&state, tagged.as_ref()), value)
 }
 
 impl Native for Entry {
@@ -47,19 +51,22 @@ impl Native for Entry {
     }
 
     fn save(this: &Packed<Self>, to: &mut Saver) {
-        let (record, value) = copy_of(this, None);
+        let (record, value) = copy_of(this);
         to.bytes(&record);
         to.bytes(value);
     }
 
     fn rewrite(this: &Packed<Self>, key: &Str, aof: &mut Aof) {
-        let (record, value) = copy_of(this, None);
+        let (record, value) = copy_of(this);
         aof.emit(APPLY, &effect(key, KeyspaceEvent::Set, &record, NEVER, Some(Word::Bytes(value))));
     }
 
     fn digest(this: &Packed<Self>, digest: &mut Digest) {
-        let (record, value) = copy_of(this, Some(Stamp::default()));
-        digest.bytes(&record);
+        // What a copy may change is left out: its time, and the tags of content that has gone.
+        let (state, tagged, value) = parts(this);
+        let tagged = tagged.filter(|_| state.content != Content::Nothing);
+        let tagged = tagged.map(|tagged| Tagged { as_of: Stamp::default(), ..tagged });
+        digest.bytes(&record::encode(&state, tagged.as_ref()));
         digest.bytes(value);
     }
 

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::failpoint;
 use crate::host::{Call, Ctx, Str, Undo, Value};
 use crate::syntax::ReadOptions;
-use crate::time::{MINUTE, NEVER};
+use crate::time::NEVER;
 use crate::wait::{HandOver, Lane};
 
 /// Parks a client that is to be told `busy`, if it has asked to wait and can. Returns whether it has.
@@ -29,9 +29,7 @@ impl Job for ReadOptions {
     }
 
     fn attempt(&self, ctx: &mut Ctx, name: &Str, visit: &Visit) -> Result<Attempt> {
-        if self.wait == 59 * MINUTE {
-            failpoint::panic_at("waiter");
-        }
+        failpoint::panic_at_waiter(self.wait);
         let (key, caller) = (ctx.read(name), Caller::Waiter(visit));
         let (lookup, floor) = (read::look(&key, self, caller)?, read::floor(&key, self));
         let reading = match lookup {

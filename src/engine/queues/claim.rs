@@ -10,6 +10,7 @@ use crate::engine::timer::PAUSE_RETRY;
 use crate::engine::waiters::{Attempt, Job, Visit};
 use crate::engine::{settings, stats};
 use crate::error::Result;
+use crate::failpoint;
 use crate::host::{self, Ctx, EventClass, Str, Value, Word};
 use crate::queue::{Ack, Item, Sequence};
 use crate::syntax::ClaimOptions;
@@ -22,6 +23,7 @@ impl Job for ClaimOptions {
     }
 
     fn attempt(&self, ctx: &mut Ctx, name: &Str, visit: &Visit) -> Result<Attempt> {
+        failpoint::panic_at_waiter(self.wait);
         if visit.last {
             return Ok(Attempt::Done { reply: Value::Array(vec![]), undo: None });
         }

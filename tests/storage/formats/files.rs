@@ -29,4 +29,3 @@ pub fn open(folder: &Path, file: &str) -> Server {
     server.launch();
     server
 }
-

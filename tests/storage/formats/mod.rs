@@ -94,4 +94,3 @@ fn a_scandump_loads_and_guards() {
         release_1::check_filter(&mut server.client(), "loaded");
     }
 }
-

@@ -81,4 +81,3 @@ pub fn check_filter(c: &mut Client, key: &str) {
     c.expect(&format!("CACHE.BF.CHECK {key} {} never", items.join(" ")), &all_found);
     c.expect(&format!("CACHE.BF.INFO {key} FILTERS"), "[2]");
 }
-
