@@ -18,7 +18,8 @@ from typing import Any
 import redis
 
 HOST = "127.0.0.1"
-PATIENCE = 60  # Seconds before anything counts as hung. It is no measure of speed.
+# Seconds before anything counts as hung. It is no measure of speed.
+PATIENCE = float(os.environ.get("CACHEGUARD_PATIENCE", 60))
 SLOTS = 16384
 
 
@@ -31,7 +32,10 @@ def until(condition: Callable[[], object]) -> None:
 
 
 def free_port() -> int:
+    """Leaves the port in TIME_WAIT, so that a server can bind it but nobody else is given it."""
     with socket.create_server((HOST, 0)) as listener:
+        with socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
         return int(listener.getsockname()[1])
 
 
@@ -60,29 +64,43 @@ def listening(
 
 
 @contextlib.contextmanager
-def standalone(*config: str, module: bool = True) -> Iterator[int]:
-    """Yields the port of a server, given more lines of redis.conf."""
-    port = free_port()
-    lines = [f"bind {HOST}", f"port {port}", 'save ""', "repl-diskless-sync-delay 0", *config]
-    if module:
-        # No lock or backoff ends by itself, however slow the machine is.
-        lines += ["cache.lock-ttl-ms 600000", "cache.backoff-ms 600000"]
-        lines += [f'loadmodule "{Path(os.environ["CACHEGUARD_MODULE"]).resolve()}"']
+def _server(port: int, lines: Sequence[str], *arguments: str) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as directory:
-        Path(directory, "redis.conf").write_text("\n".join([f'dir "{directory}"', *lines]))
+        config = Path(directory, "redis.conf")
+        config.write_text("\n".join([f'dir "{directory}"', f"bind {HOST}", f"port {port}", *lines]))
         server = os.environ.get("REDIS_SERVER") or "redis-server"
-        with listening(port, [server, f"{directory}/redis.conf"]):
-            yield port
+        with listening(port, [server, str(config), *arguments]):
+            yield
 
 
 @contextlib.contextmanager
-def cluster(primaries: int = 3, spares: int = 0) -> Iterator[list[int]]:
-    """Yields the ports of a cluster. The spare nodes come last, and have no slots."""
+def standalone(*config: str, module: bool | str = True, port: int = 0) -> Iterator[int]:
+    """Yields the port of a server, given more lines of redis.conf. `module` may be a path."""
+    port = port or free_port()
+    lines = ['save ""', "repl-diskless-sync-delay 0"]
+    if module:
+        path = os.environ["CACHEGUARD_MODULE"] if module is True else module
+        # No lock or backoff ends by itself, however slow the machine is.
+        lines += ["cache.lock-ttl-ms 600000", "cache.backoff-ms 600000"]
+        lines += [f'loadmodule "{Path(path).resolve()}"']
+    with _server(port, [*lines, *config]):
+        yield port
+
+
+def _is_in_sync(replica: redis.Redis) -> bool:
+    return bool(replica.info("replication").get("master_link_status") == "up")
+
+
+@contextlib.contextmanager
+def cluster(primaries: int = 3, spares: int = 0, replicas: bool = False) -> Iterator[list[int]]:
+    """Yields the ports of a cluster: primaries, spares with no slots, and a replica per primary."""
     with contextlib.ExitStack() as stack:
         nodes: dict[int, Any] = {}
-        for index in range(primaries + spares):
+        for index in range(primaries + spares + primaries * replicas):
             bus = free_port()
-            port = stack.enter_context(standalone("cluster-enabled yes", f"cluster-port {bus}"))
+            # Clients are told of a replica only once it has an offset, which a ping gives it.
+            config = ["cluster-enabled yes", f"cluster-port {bus}", "repl-ping-replica-period 1"]
+            port = stack.enter_context(standalone(*config))
             node = stack.enter_context(redis.Redis(HOST, port))
             node.execute_command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
             if index < primaries:
@@ -91,8 +109,48 @@ def cluster(primaries: int = 3, spares: int = 0) -> Iterator[list[int]]:
             for other in nodes.values():
                 other.execute_command("CLUSTER", "MEET", HOST, port, bus)
             nodes[port] = node
-        until(lambda: all(n.cluster("INFO")["cluster_state"] == "ok" for n in nodes.values()))
+        members = list(nodes.values())
+        until(lambda: all(n.cluster("INFO")["cluster_state"] == "ok" for n in members))
+        if replicas:
+            for primary, replica in zip(members, members[-primaries:], strict=False):
+                replica.execute_command("CLUSTER", "REPLICATE", primary.cluster("MYID"))
+            until(lambda: all(map(_is_in_sync, members[-primaries:])))
+            # Each range of slots is [first, last, primary, replica].
+            until(lambda: all(len(r) == 4 for n in members for r in n.cluster("SLOTS")))
         yield list(nodes)
+
+
+@contextlib.contextmanager
+def sentinel(master: str) -> Iterator[tuple[int, int, int]]:
+    """Yields the ports of a sentinel, the primary that it knows as `master`, and a replica."""
+    port = free_port()
+    with (
+        standalone() as primary,
+        standalone(f"replicaof {HOST} {primary}") as replica,
+        redis.Redis(HOST, replica) as follower,
+    ):
+        until(lambda: _is_in_sync(follower))
+        lines = [f"sentinel monitor {master} {HOST} {primary} 1"]
+        lines += [f"sentinel failover-timeout {master} 5000"]
+        with _server(port, lines, "--sentinel"), redis.Redis(HOST, port) as watcher:
+            call: Callable[..., Any] = watcher.sentinel_slaves
+            until(lambda: any(r["master-link-status"] == "ok" for r in call(master)))
+            yield port, primary, replica
+
+
+@contextlib.contextmanager
+def tls() -> Iterator[tuple[int, int, str]]:
+    """Yields a server's plain port, its TLS port, and the path of its self-signed certificate."""
+    with tempfile.TemporaryDirectory() as directory:
+        key, certificate = f"{directory}/key.pem", f"{directory}/certificate.pem"
+        request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
+        names = f"-subj /CN=localhost -addext subjectAltName=DNS:localhost,IP:{HOST}"
+        command = [*request.split(), *names.split(), "-keyout", key, "-out", certificate]
+        subprocess.run(command, check=True, capture_output=True)
+        secure = free_port()
+        files = [f'tls-key-file "{key}"', f'tls-cert-file "{certificate}"']
+        with standalone(f"tls-port {secure}", "tls-auth-clients no", *files) as plain:
+            yield plain, secure, certificate
 
 
 if __name__ == "__main__":

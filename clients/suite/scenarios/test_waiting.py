@@ -1,0 +1,134 @@
+"""Waiting for another process's load."""
+
+import time
+
+import pytest
+
+from harness.deployment import LOCKING_READS
+from harness.stories import KEY, products, rows
+from servers import until
+
+
+def test_a_waiter_parks_in_the_server_and_gets_the_fill(cache, server):
+    token = server.lock(KEY)
+    call = cache.fetch(KEY)
+    server.await_waiter(KEY)
+    server.fill(KEY, "Lamp", token)
+    assert call.without_load() == "Lamp"
+
+
+def test_a_waiter_gets_a_missing_row(cache, server):
+    token = server.lock(KEY)
+    call = cache.fetch(KEY)
+    server.await_waiter(KEY)
+    server.call("CACHE.SETNULL", KEY, "TOKEN", token)
+    assert call.without_load() is None
+
+
+def test_a_waiter_loads_when_the_holder_has_died(cache, server):
+    server.lock(KEY, "300ms")
+    assert cache.fetch(KEY).loads("Lamp") == "Lamp"
+    assert server.value(KEY) == "Lamp"
+
+
+def test_a_waiter_is_shed_after_max_wait(connect, server):
+    server.lock(KEY)
+    call = connect(server, max_wait_ms=300).fetch(KEY)
+    assert call.error("shed")["retry_after_ms"] > 0
+    assert call.ended - call.began >= 0.29
+
+
+def test_waiters_leave_the_application_its_connection(connect, server):
+    cache = connect(server, {"pool_size": 1})
+    token = server.lock(KEY)
+    call = cache.fetch(KEY)
+    server.await_waiter(KEY)
+    assert cache.do("get", key="other") is None
+    assert cache.fetch("product:2").loads("Desk") == "Desk"
+    waits = {c.address for c in server.sent(*LOCKING_READS, key=KEY) if c.after("WAIT")}
+    assert waits and server.sent("GET", key="other")[0].address not in waits
+    server.fill(KEY, "Lamp", token)
+    assert call.without_load() == "Lamp"
+
+
+def test_many_keys_wait_on_a_few_connections_and_the_rest_back_off(connect, server):
+    cache = connect(server, {"pool_size": 4})
+    values = rows(products(40))
+    tokens = {key: server.lock(key) for key in values}
+    began = time.monotonic()
+    calls = {key: cache.fetch(key) for key in values}
+    until(lambda: len({c.words[1] for c in server.sent(*LOCKING_READS)}) == 40)
+    until(lambda: server.counter("waiters"))
+    time.sleep(0.5)  # Time in which to ask too often.
+    assert server.counter("waiters") <= 16
+    assert len(server.sent(*LOCKING_READS)) <= 40 * (8 + 25 * (time.monotonic() - began))
+    assert cache.fetch("other").loads("Desk") == "Desk"
+    for key, value in values.items():
+        server.fill(key, value, tokens[key])
+    assert {key: call.without_load() for key, call in calls.items()} == values
+
+
+def test_a_wait_may_be_longer_than_the_client_timeout(connect, server):
+    cache = connect(server, {"timeout_ms": 2000})
+    server.lock(KEY, "2500ms")
+    assert cache.fetch(KEY).loads("Lamp") == "Lamp"
+
+
+def test_callers_queue_at_a_gate(cache, server):
+    server.configure({"cache.gates": "product:* concurrency=1 queue=100"})
+    values = rows(products(6))
+    calls = {key: cache.fetch(key) for key in values}
+    until(lambda: server.gate()["queued"] and cache.asks)
+    assert len(cache.asks) == 1
+    cache.answer_all(lambda ask: ask.answer(values[ask.call.request["key"]]))
+    assert {key: call.result() for key, call in calls.items()} == values
+
+
+def test_callers_are_served_though_every_fill_is_refused(connect, server):
+    def load(ask):
+        server.call("CACHE.INVALIDATE", KEY, "STALE", "1ms")
+        ask.answer("Lamp")
+
+    caches = [connect(server) for _ in range(3)]
+    calls = [cache.fetch(KEY) for cache in caches for _ in range(10)]
+    server.await_reads(KEY, 30)
+    for cache in caches:
+        cache.answer_all(load)
+    assert {call.result() for call in calls} == {"Lamp"}
+    assert server.value(KEY) is None
+    assert sum(cache.ask_count for cache in caches) < 15
+
+
+@pytest.mark.needs("cancel_waiting")
+def test_a_cancelled_waiter_leaves_the_others_waiting(cache, server):
+    token = server.lock(KEY)
+    first = cache.fetch(KEY)
+    server.await_waiter(KEY)
+    second = cache.fetch(KEY)
+    server.await_reads(KEY, 2)
+    first.cancel()
+    first.error("cancelled")
+    server.fill(KEY, "Lamp", token)
+    assert second.without_load() == "Lamp"
+
+
+@pytest.mark.needs("cancel_waiting")
+def test_a_lock_won_for_a_cancelled_waiter_is_given_back(cache, server):
+    token = server.lock(KEY)
+    call = cache.fetch(KEY)
+    server.await_waiter(KEY)
+    call.cancel()
+    call.error("cancelled")
+    server.call("CACHE.UNLOCK", KEY, token)
+    until(lambda: server.call("CACHE.GETLOCK", KEY)[0] == "miss")
+    assert cache.ask_count == 0
+
+
+@pytest.mark.needs("deadline")
+def test_a_waiter_leaves_at_its_deadline(cache, server):
+    token = server.lock(KEY)
+    hurried = cache.start("fetch", key=KEY, options={}, deadline_ms=300)
+    patient = cache.fetch(KEY)
+    hurried.error("deadline")
+    server.fill(KEY, "Lamp", token)
+    assert patient.without_load() == "Lamp"
