@@ -23,7 +23,7 @@ export CACHEGUARD_MODULE := $(BUILT)/$(LIBRARY)
 seeded = CACHEGUARD_SECONDS=$(or $(DURATION),$(1)) CACHEGUARD_SEED=$(or $(SEED),$(shell date +%s))
 
 .PHONY: build run test soak fuzz valgrind demo lint server help
-.PHONY: test-matrix test-clients test-install test-arm64 bench install dist
+.PHONY: test-matrix test-clients test-suite test-install test-arm64 bench bench-clients install dist
 
 build: ## Build the module
 	@scripts/need cc libclang
@@ -59,6 +59,10 @@ test-matrix: build server ## Run the integration tests on every supported server
 test-clients: build server ## Test Spring, the Python, Node and Go clients, and the monitoring
 	clients/test
 
+test-suite: SERVERS = 7.0 8 valkey
+test-suite: build server ## Run the libraries' shared suite on Redis 7.0, Redis 8 and Valkey (SERVERS=...)
+	MATRIX_COMMAND=clients/suite/run scripts/matrix $(SERVERS)
+
 test-install: build server ## Load the module from the archive and from a fresh clone
 	scripts/test-install
 
@@ -69,6 +73,9 @@ test-arm64: ## Build for arm64 Linux, and run the unit tests under qemu
 bench: build server ## Measure beside GET, Lua and, given REDISBLOOM_SO, RedisBloom (RUN=name for a part)
 	@scripts/need valgrind
 	ulimit -n $$(ulimit -Hn); cargo bench --locked --bench bench -- $(RUN)
+
+bench-clients: build server ## Measure the libraries beside plain GET and SETEX (RUN=language for one)
+	clients/bench $(RUN)
 
 install: build ## Install the library, redis.conf and the licence under PREFIX
 	install -d "$(DESTDIR)$(PREFIX)/lib" "$(DESTDIR)$(PREFIX)/share/cacheguard"
@@ -91,7 +98,8 @@ lint: ## Run rustfmt, clippy, the check of imports and shellcheck
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --package cacheguard-fuzz -- -D warnings
 	cargo test --locked --test imports
-	shellcheck -x -P SCRIPTDIR .ci/run scripts/* clients/test clients/lint clients/setup.sh
+	shellcheck -x -P SCRIPTDIR .ci/run scripts/* clients/test clients/lint clients/setup.sh \
+		clients/bench clients/suite/run clients/suite/build-released
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16

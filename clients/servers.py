@@ -21,6 +21,12 @@ HOST = "127.0.0.1"
 # Seconds before anything counts as hung. It is no measure of speed.
 PATIENCE = float(os.environ.get("CACHEGUARD_PATIENCE", 60))
 SLOTS = 16384
+# Clients are told of a replica once every node has heard of its offset, which a ping gives it.
+_QUICK_GOSSIP = [
+    "repl-ping-replica-period 1",
+    "cluster-node-timeout 1000",
+    "cluster-replica-no-failover yes",
+]
 
 
 def until(condition: Callable[[], object]) -> None:
@@ -98,9 +104,8 @@ def cluster(primaries: int = 3, spares: int = 0, replicas: bool = False) -> Iter
         nodes: dict[int, Any] = {}
         for index in range(primaries + spares + primaries * replicas):
             bus = free_port()
-            # Clients are told of a replica only once it has an offset, which a ping gives it.
-            config = ["cluster-enabled yes", f"cluster-port {bus}", "repl-ping-replica-period 1"]
-            port = stack.enter_context(standalone(*config))
+            config = ["cluster-enabled yes", f"cluster-port {bus}"]
+            port = stack.enter_context(standalone(*config, *(_QUICK_GOSSIP if replicas else [])))
             node = stack.enter_context(redis.Redis(HOST, port))
             node.execute_command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
             if index < primaries:
@@ -117,6 +122,9 @@ def cluster(primaries: int = 3, spares: int = 0, replicas: bool = False) -> Iter
             until(lambda: all(map(_is_in_sync, members[-primaries:])))
             # Each range of slots is [first, last, primary, replica].
             until(lambda: all(len(r) == 4 for n in members for r in n.cluster("SLOTS")))
+            for member in members:
+                member.config_set("cluster-node-timeout", "15000")
+            until(lambda: all(n.cluster("INFO")["cluster_state"] == "ok" for n in members))
         yield list(nodes)
 
 

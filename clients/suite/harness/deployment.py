@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,9 +51,13 @@ class Node:
         self.client: dict[str, Any] = {"topology": "standalone", "ports": [port]}
         self._address: Any = {"host": HOST, "port": port, "socket_timeout": PATIENCE, "protocol": 2}
         self.redis: Any = Redis(
-            **self._address, db=database, decode_responses=True, retry=Retry(NoBackoff(), 0)
+            **self._address,
+            client_name="scenario",
+            db=database,
+            decode_responses=True,
+            retry=Retry(NoBackoff(), 0),
         )
-        self.call = self.redis.execute_command
+        self.call: Callable[..., Any] = self.redis.execute_command
         self._monitor: Any = None
         self._sent: list[Command] = []
 
@@ -87,7 +91,7 @@ class Node:
         while mark not in (line := self._monitor.read_response().decode()):
             words = re.findall(r'"((?:[^"\\]|\\.)*)"', line)
             self._sent.append(Command(line.split()[2].rstrip("]"), words))
-        ours = self._own_addresses()
+        ours = {connection["addr"] for connection in self.connections("scenario")}
         return [
             command
             for command in self._sent
@@ -95,11 +99,6 @@ class Node:
             and (not names or command.name in names)
             and (key is None or command.words[1:2] == [key])
         ]
-
-    def _own_addresses(self) -> set[str]:
-        pool = self.redis.connection_pool
-        connections = [*pool._available_connections, *pool._in_use_connections]
-        return {f"{HOST}:{c._sock.getsockname()[1]}" for c in connections if c._sock}
 
     def await_reads(self, key: str, count: int) -> None:
         """Waits until this many calls have begun for a key, each with its CACHE.FRESH."""

@@ -1,0 +1,1 @@
+"""The libraries' benchmarks. `clients/bench` runs them."""
