@@ -1,0 +1,40 @@
+package cacheguard;
+
+import java.time.Duration;
+
+/** How to evict. Each method checks its argument, and returns a changed copy. */
+public final class Eviction {
+  private static final Eviction PLAIN = new Eviction(null, null, null);
+
+  final Duration stale;
+  final Duration again;
+  final Long version;
+
+  private Eviction(Duration stale, Duration again, Long version) {
+    this.stale = stale;
+    this.again = again;
+    this.version = version;
+  }
+
+  /** Removes the value, and voids a load in progress. */
+  public static Eviction plain() {
+    return PLAIN;
+  }
+
+  /** Keeps the value as stale for this long, for caches that serve stale values. */
+  public Eviction stale(Duration window) {
+    Options.check("stale", window, Duration.ZERO, Options.LONGEST);
+    return new Eviction(Options.unlessZero(window), again, version);
+  }
+
+  /** Has the server repeat the eviction after this delay. */
+  public Eviction again(Duration delay) {
+    Options.check("again", delay, Options.SHORTEST, Options.HOUR);
+    return new Eviction(stale, delay, version);
+  }
+
+  /** The row's new version, below which fills are refused. Not for a tag. */
+  public Eviction version(long number) {
+    return new Eviction(stale, again, Options.checkVersion(number));
+  }
+}

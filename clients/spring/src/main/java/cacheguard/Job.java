@@ -1,0 +1,65 @@
+package cacheguard;
+
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import java.util.function.Consumer;
+
+/** Work that repeats on a thread of its own until it is closed: a worker, or scheduled rebuilds. */
+public final class Job implements AutoCloseable {
+  private final CountDownLatch stopping = new CountDownLatch(1);
+  private final CompletableFuture<Void> stopped = new CompletableFuture<>();
+  private volatile Thread thread;
+
+  private Job() {}
+
+  /** Runs {@code step} again and again, and {@code last} once after that. */
+  static Job start(Cacheguard guard, Consumer<Job> step, Runnable last) {
+    guard.checkOpen();
+    Job job = new Job();
+    guard.jobs.add(job);
+    guard.threads.block(
+        () -> {
+          job.thread = Thread.currentThread();
+          try {
+            while (!job.isStopping() && !guard.isClosed()) {
+              step.accept(job);
+            }
+          } finally {
+            last.run();
+            guard.jobs.remove(job);
+            job.stopped.complete(null);
+          }
+        });
+    return job;
+  }
+
+  boolean isStopping() {
+    return stopping.getCount() == 0;
+  }
+
+  /** Ends early when the job is stopped. */
+  void pause(Duration time) {
+    try {
+      stopping.await(time.toNanos(), NANOSECONDS);
+    } catch (InterruptedException e) {
+      // The thread is the library's own, so only the application's callback can have left this.
+      return;
+    }
+  }
+
+  void stop() {
+    stopping.countDown();
+  }
+
+  /** Returns when it has stopped. A worker first flushes what it has claimed; a rebuild aborts. */
+  @Override
+  public void close() {
+    stop();
+    if (Thread.currentThread() != thread) {
+      stopped.join();
+    }
+  }
+}

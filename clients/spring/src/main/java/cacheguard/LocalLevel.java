@@ -1,0 +1,141 @@
+package cacheguard;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import cacheguard.internal.Bytes;
+import cacheguard.internal.Tracking;
+import com.github.benmanes.caffeine.cache.Cache;
+import com.github.benmanes.caffeine.cache.Caffeine;
+import java.time.Duration;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+
+/**
+ * Copies of fresh values in Caffeine, each kept until Redis reports a change or its freshness ends.
+ * A copy is only ever made from a tracked read, never from a load or a hand-over.
+ */
+final class LocalLevel implements Tracking.Copies {
+  /** Takes its place in the index before its read is sent, so that no change can slip past it. */
+  static final class Copy {
+    private final Object key;
+    private final Bytes name;
+    private long freshUntil;
+    private volatile boolean dropped;
+    private volatile boolean arrived;
+
+    /** Null for no such row. */
+    byte[] bytes;
+
+    /** The decoded value, if callers may share it. */
+    volatile Object shared;
+
+    private Copy(Object key, Bytes name) {
+      this.key = key;
+      this.name = name;
+    }
+  }
+
+  private final Tracking tracking;
+  private final long maxAge;
+
+  /** By the application's key, so that a hit does not have to build the name in Redis. */
+  private final Cache<Object, Copy> copies;
+
+  /** By the name in Redis, which is how changes are reported. */
+  private final Map<Bytes, Copy> index = new ConcurrentHashMap<>();
+
+  LocalLevel(Tracking tracking, long size, Duration maxAge) {
+    this.tracking = tracking;
+    this.maxAge = maxAge.toNanos();
+    this.copies =
+        Caffeine.newBuilder()
+            .maximumSize(size)
+            .executor(Runnable::run)
+            .<Object, Copy>evictionListener((key, copy, cause) -> unlist(copy))
+            .build();
+  }
+
+  Copy get(Object key) {
+    Copy copy = copies.getIfPresent(comparable(key));
+    return copy != null && !copy.dropped && copy.freshUntil - System.nanoTime() > 0 ? copy : null;
+  }
+
+  /**
+   * Reads under tracking, and keeps what stays fresh for longer than {@code margin}. Gives that,
+   * else a miss, or null if it could not read.
+   */
+  CompletableFuture<Answer> read(Object key, byte[] name, Duration margin) {
+    Copy copy = new Copy(comparable(key), new Bytes(name));
+    Copy old = index.get(copy.name);
+    if (old != null && old.arrived) {
+      discard(old);
+    }
+    if (index.putIfAbsent(copy.name, copy) != null) {
+      return completedFuture(null); // Another caller is making the copy.
+    }
+    long sent = System.nanoTime();
+    return tracking
+        .read(Commands.peeking(name))
+        .handle(
+            (reply, error) -> {
+              Answer answer = reply == null ? null : Answer.parse(reply);
+              long fresh = answer == null ? 0 : freshness(answer, margin);
+              if (fresh <= 0) {
+                discard(copy);
+                return answer == null ? null : Answer.MISS;
+              }
+              // A logical expiry changes nothing in the key, so no message announces it.
+              keep(copy, answer.value(), sent + Math.min(maxAge, fresh));
+              return answer.copyWithoutToken();
+            });
+  }
+
+  private static long freshness(Answer answer, Duration margin) {
+    if (!answer.isFresh()) {
+      return 0;
+    }
+    if (answer.ttl().isNegative()) {
+      return Long.MAX_VALUE;
+    }
+    return answer.ttl().toNanos()
+        - (margin == null || answer.value() == null ? 0 : margin.toNanos());
+  }
+
+  private void keep(Copy copy, byte[] bytes, long freshUntil) {
+    copy.bytes = bytes;
+    copy.freshUntil = freshUntil;
+    copy.arrived = true;
+    copies.put(copy.key, copy);
+    if (copy.dropped) {
+      discard(copy);
+    }
+  }
+
+  @Override
+  public void drop(Bytes name) {
+    Copy copy = index.get(name);
+    if (copy != null) {
+      discard(copy);
+    }
+  }
+
+  @Override
+  public void dropAll() {
+    index.values().forEach(this::discard);
+  }
+
+  void discard(Copy copy) {
+    unlist(copy);
+    copies.asMap().remove(copy.key, copy);
+  }
+
+  private void unlist(Copy copy) {
+    copy.dropped = true;
+    index.remove(copy.name, copy);
+  }
+
+  private static Object comparable(Object key) {
+    return key instanceof byte[] bytes ? new Bytes(bytes) : key;
+  }
+}

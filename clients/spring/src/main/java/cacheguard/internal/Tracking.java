@@ -1,0 +1,199 @@
+package cacheguard.internal;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import io.lettuce.core.RedisChannelHandler;
+import io.lettuce.core.RedisConnectionStateListener;
+import io.lettuce.core.api.StatefulConnection;
+import io.lettuce.core.api.StatefulRedisConnection;
+import io.lettuce.core.api.push.PushMessage;
+import io.lettuce.core.codec.ByteArrayCodec;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Reads keys under {@code CLIENT TRACKING}, on a connection of its own to each primary, and tells
+ * the local levels what has changed. When a connection breaks or falls silent, anything may have.
+ */
+public final class Tracking {
+  private static final Logger LOG = LoggerFactory.getLogger(Tracking.class);
+  private static final Duration HEARTBEAT = Duration.ofSeconds(1);
+  private static final Duration LONGEST_SILENCE = Duration.ofSeconds(2);
+
+  /** Holds copies of keys. */
+  public interface Copies {
+    void drop(Bytes key);
+
+    void dropAll();
+  }
+
+  private final Server server;
+  private final Threads threads;
+  private final Link link;
+  private final List<Copies> holders = new CopyOnWriteArrayList<>();
+  private final Map<StatefulConnection<?, ?>, Node> nodes = new ConcurrentHashMap<>();
+  private final Throttle warnings = new Throttle(Duration.ofMinutes(1));
+
+  /** Set while connecting fails or is slow, so that reads do not wait for it. */
+  private volatile boolean troubled;
+
+  public Tracking(Connector connector, Server server, Threads threads) {
+    this.server = server;
+    this.threads = threads;
+    this.link = new Link(connector::connectPlainly, threads);
+  }
+
+  public void register(Copies copies) {
+    holders.add(copies);
+  }
+
+  public void drop(byte[] key) {
+    for (Copies holder : holders) {
+      holder.drop(new Bytes(key));
+    }
+  }
+
+  public void dropAll() {
+    holders.forEach(Copies::dropAll);
+  }
+
+  /**
+   * Sends a read whose key is then tracked. Gives null if tracking is down. The caller must already
+   * hold a place for the copy, so that a message which overtakes the reply finds it.
+   */
+  public CompletableFuture<Object> read(Request request) {
+    CompletableFuture<Node> ready =
+        link.connectionFor(request.key)
+            .thenCompose(connection -> nodes.computeIfAbsent(connection, Node::new).track())
+            .handle(
+                (node, error) -> {
+                  troubled = error != null || node == null;
+                  if (error != null && warnings.allows()) {
+                    LOG.warn("Local caching is off until CLIENT TRACKING works", error);
+                  }
+                  return node;
+                });
+    if (troubled && !ready.isDone()) {
+      return completedFuture(null);
+    }
+    return ready.thenCompose(node -> node == null ? completedFuture(null) : node.read(request));
+  }
+
+  /** Drops every copy, and gives the connection for the caller to close. */
+  public Link stop() {
+    nodes.values().forEach(Node::lose);
+    return link;
+  }
+
+  /** The tracking of one connection. Lettuce reconnects it, but the server has then forgotten. */
+  private final class Node implements RedisConnectionStateListener {
+    private final StatefulConnection<byte[], byte[]> connection;
+    private final Throttle attempts = new Throttle(Duration.ofMillis(100));
+
+    /** One spell of tracking, from its start until it is lost. Null between spells. */
+    private volatile CompletableFuture<Node> spell;
+
+    @SuppressWarnings("unchecked")
+    Node(StatefulConnection<?, ?> opened) {
+      connection = (StatefulConnection<byte[], byte[]>) opened;
+      connection.addListener(this);
+      ((StatefulRedisConnection<?, ?>) opened).addListener(this::onPush);
+    }
+
+    CompletableFuture<Node> track() {
+      CompletableFuture<Node> started;
+      synchronized (this) {
+        if (spell != null) {
+          return spell;
+        }
+        if (!connection.isOpen() || !attempts.allows()) {
+          return completedFuture(null);
+        }
+        started = spell = new CompletableFuture<>();
+      }
+      nodes.keySet().removeIf(Link::isClosed);
+      // RESP2 would need a second connection for the messages, with no order between the two.
+      send(new Request(Verb.HELLO, null).add(3))
+          .thenCompose(hello -> send(new Request(Verb.CLIENT, null).add("TRACKING", "ON")))
+          .whenComplete(
+              (reply, error) -> {
+                if (error == null) {
+                  beat(started);
+                } else {
+                  spell = null; // No copy was made under it.
+                }
+                Futures.complete(started, spell == started ? this : null, error);
+              });
+      return started;
+    }
+
+    CompletableFuture<Object> read(Request request) {
+      CompletableFuture<Node> current = spell;
+      if (current == null || !current.isDone()) {
+        return completedFuture(null);
+      }
+      return new Call(request)
+          .sendOn(connection)
+          .exceptionally(
+              error -> {
+                server.refreshTopology();
+                return null; // The ordinary read that follows meets the same error, or none.
+              });
+    }
+
+    private Call send(Request request) {
+      Call call = new Call(request);
+      call.expireAfter(LONGEST_SILENCE, connection);
+      return call.sendOn(connection);
+    }
+
+    private void beat(CompletableFuture<Node> of) {
+      threads.after(
+          HEARTBEAT.toNanos(),
+          () -> {
+            if (spell == of) {
+              send(new Request(Verb.PING, null))
+                  .whenComplete(
+                      (reply, error) -> {
+                        if (error == null || Errors.isReply(error, "")) {
+                          beat(of);
+                        } else if (spell == of) {
+                          lose();
+                        }
+                      });
+            }
+          });
+    }
+
+    private void onPush(PushMessage message) {
+      if (!message.getType().equals("invalidate")) {
+        return;
+      }
+      if (message.getContent(ByteArrayCodec.INSTANCE::decodeKey).get(1) instanceof List<?> keys
+          && !keys.isEmpty()) {
+        keys.forEach(key -> drop((byte[]) key));
+      } else {
+        dropAll(); // FLUSHDB or FLUSHALL
+      }
+    }
+
+    @Override
+    public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) {
+      if (spell != null) {
+        lose();
+      }
+    }
+
+    private void lose() {
+      troubled = true;
+      spell = null;
+      dropAll();
+    }
+  }
+}

@@ -1,0 +1,2 @@
+/** Connections, commands and threads, on Lettuce. Nothing here is part of the API. */
+package cacheguard.internal;
