@@ -101,7 +101,7 @@ final class Batch<K, V> {
     Map<K, CompletableFuture<Caller.Result>> outcomes = new LinkedHashMap<>();
     missing.forEach(
         (key, read) -> {
-          Caller caller = new Caller(read, deadline, options.maxLoad, id);
+          Caller caller = store.guard.enrol(new Caller(read, deadline, options.maxLoad, id));
           outcomes.put(key, caller.thenApply(this::own));
           store.guard.flights.askOnce(caller);
         });

@@ -32,7 +32,7 @@ public interface Listener {
 
   default void shed(String cache) {}
 
-  /** Redis or the codec failed, whether or not a caller was told. */
+  /** Redis, the codec or a loader failed, whether or not a caller was told. */
   default void error(String cache, Throwable error) {}
 
   /** A value or a null marker was stored, by a fill or a put. */

@@ -209,7 +209,9 @@ public final class Load<V> implements LoadContext {
   }
 
   CompletableFuture<Void> end(Ending ending, Throwable error) {
-    report(ending);
+    if (report(ending) && ending == Ending.FAIL) {
+      store.events.error(error);
+    }
     return lock.release(ending, error);
   }
 
@@ -219,9 +221,11 @@ public final class Load<V> implements LoadContext {
     return this;
   }
 
-  private void report(Ending ending) {
-    if (toReport.getAndSet(false)) {
+  private boolean report(Ending ending) {
+    boolean first = toReport.getAndSet(false);
+    if (first) {
       store.events.load(start, ending);
     }
+    return first;
   }
 }

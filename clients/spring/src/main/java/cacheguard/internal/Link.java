@@ -45,6 +45,15 @@ public final class Link {
     return call;
   }
 
+  /** Whether Lettuce would only queue a command. A cluster's other nodes may be well. */
+  boolean isReconnecting() {
+    StatefulConnection<?, ?> connection = current;
+    return connection != null
+        && !connection.isOpen()
+        && isUsable(connection)
+        && !(connection instanceof StatefulRedisClusterConnection);
+  }
+
   /** The connection, or null if there is none yet. */
   StatefulConnection<byte[], byte[]> current() {
     return current;

@@ -25,6 +25,9 @@ public final class Outages {
   }
 
   public boolean isDown(byte[] key) {
+    if (server.link().isReconnecting()) {
+      return true;
+    }
     if (down.isEmpty()) {
       return false;
     }
