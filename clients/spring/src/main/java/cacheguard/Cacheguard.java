@@ -96,6 +96,11 @@ public final class Cacheguard implements AutoCloseable {
     return new CacheBuilder<>(this, name, codec);
   }
 
+  /** A few threads on which to carry on from a future that completes on the event loop. */
+  public Executor replies() {
+    return threads::reply;
+  }
+
   public Filter filter(String name) {
     return new Filter(this, name);
   }
@@ -126,10 +131,14 @@ public final class Cacheguard implements AutoCloseable {
   }
 
   public CompletableFuture<Long> evictPrefixAsync(byte[] keyPrefix) {
+    return evictPrefixAsync(keyPrefix, Options.defaults().retryFor);
+  }
+
+  public CompletableFuture<Long> evictPrefixAsync(byte[] keyPrefix, Duration retryFor) {
     checkOpen();
     byte[] whole = Bytes.concat(prefix, keyPrefix);
     Options.require(whole.length > 0, "Evicting with no key prefix would empty Redis");
-    return evicting(Sweep.run(server, whole, Options.defaults().retryFor));
+    return evicting(Sweep.run(server, whole, retryFor));
   }
 
   /** Which keys have gone is not known here, and the server's messages come only later. */

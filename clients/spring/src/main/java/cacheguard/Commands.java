@@ -205,7 +205,7 @@ final class Commands {
 
   CompletableFuture<Object> invalidate(Verb verb, byte[] key, Eviction how, Duration retryFor) {
     Request request = new Request(verb, key).add("STALE", how.stale).add("AGAIN", how.again);
-    return sendRetrying(request.add("VERSION", how.version), retryFor);
+    return sendRetrying(request.add("VERSION", how.version), how.retryForOr(retryFor));
   }
 
   /** The fields of {@code CACHE.INSPECT}, or none for a missing key. */
