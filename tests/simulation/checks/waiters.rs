@@ -1,0 +1,150 @@
+//! Each waiter gets one reply, by its timeout, as soon as there is one to give, and in its turn.
+
+use cacheguard::cache::{Reading, Status, Token, Version};
+use cacheguard::time::Millis;
+
+use super::gates::{Gates, gate_of};
+use super::{Guarantee, Moment, Verdict, ensure};
+use crate::event::{Client, Event, Read, Reply, Set};
+use crate::keys::{Key, Value};
+use crate::node::{Node, PAUSE_RETRY};
+
+struct Waiter {
+    read: Read,
+    began: Moment,
+    timeout: Millis,
+    /// The next millisecond, or the end of a stall that has begun by then.
+    deadline: Millis,
+    /// The tokens granted during its wait that are still out, with the key's floor at the time.
+    loads: Vec<(Token, Option<Version>)>,
+    /// What those have brought, and it may be handed.
+    fills: Vec<Option<Value>>,
+    /// Nothing but its gate was last seen to hold it back.
+    queued: bool,
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Waiters(Vec<Waiter>);
+
+impl Waiters {
+    /// When the wait that this event ends began.
+    pub fn began(&self, event: &Event) -> Option<Moment> {
+        let Event::Answered { client, waited: true, .. } = *event else { return None };
+        Some(self.0[self.position(client)?].began)
+    }
+
+    fn position(&self, client: Client) -> Option<usize> {
+        self.0.iter().position(|waiter| waiter.read.client == client)
+    }
+
+    fn line(&mut self, key: Key) -> impl Iterator<Item = &mut Waiter> {
+        self.0.iter_mut().filter(move |waiter| waiter.read.key == key)
+    }
+
+    pub fn check(&mut self, event: &Event, gates: &Gates, moment: Moment, now: Millis) -> Verdict {
+        match *event {
+            Event::Parked(read) => self.0.push(Waiter {
+                read,
+                began: moment,
+                timeout: now + read.wait,
+                deadline: now + read.wait + 1,
+                loads: Vec::new(),
+                fills: Vec::new(),
+                queued: false,
+            }),
+            Event::Answered { waited: false, .. } => return Ok(()),
+            Event::Answered { client, key, reply, .. } => self.answer(client, key, reply, now)?,
+            Event::Disconnected(client) => self.0.retain(|waiter| waiter.read.client != client),
+            Event::Granted { read, token, floor } => {
+                if read.batch.is_none() && gates.queues(read.key.family) {
+                    self.check_turn(read)?;
+                }
+                self.line(read.key).for_each(|waiter| waiter.loads.push((token, floor)));
+            }
+            Event::Unlocked { key, token, .. } => {
+                self.line(key).for_each(|waiter| waiter.loads.retain(|load| load.0 != token));
+            }
+            Event::Wrote(set, _) => self.line(set.key).for_each(|waiter| waiter.offer(set)),
+            Event::Stalled(_) => {
+                self.0.iter_mut().for_each(|it| it.deadline = it.deadline.max(now))
+            }
+            _ => {}
+        }
+        let touched = |waiter: &&mut Waiter| event.key().is_none_or(|key| key == waiter.read.key);
+        self.0.iter_mut().filter(touched).for_each(|waiter| waiter.queued = false);
+        Ok(())
+    }
+
+    fn answer(&mut self, client: Client, key: Key, reply: Reply, now: Millis) -> Verdict {
+        let waiter = self.position(client).map(|index| self.0.remove(index));
+        let busy = reply.answer.status == Status::Busy;
+        let expected = waiter.as_ref().is_some_and(|waiter| !busy || now >= waiter.timeout);
+        ensure(expected, Guarantee::OneReplyByTimeout, Some(key), || {
+            format!("waiter {client} gets a second reply, or is timed out early")
+        })?;
+        let allowed = !reply.is_handed_over() || waiter.unwrap().fills.contains(&reply.value);
+        ensure(allowed, Guarantee::HandOverToEarlierWaiters, Some(key), || {
+            format!("waiter {client} is handed a row from before its wait, or below the floor")
+        })
+    }
+
+    /// A line has the place of its oldest waiter, and a newcomer is behind all.
+    fn check_turn(&self, Read { client, key, .. }: Read) -> Verdict {
+        let is_waiter = self.position(client).is_some();
+        let mut ahead = self.0.iter().take_while(|other| !is_waiter || other.read.key != key);
+        let passed = ahead.find(|other| other.queued && other.read.key.family == key.family);
+        ensure(passed.is_none(), Guarantee::OldestFirst, None, || {
+            format!("client {client} is admitted ahead of waiter {}", passed.unwrap().read.client)
+        })
+    }
+
+    pub fn at_rest(&mut self, node: &Node, gates: &Gates, until: Millis) -> Verdict {
+        self.0.iter_mut().try_for_each(|waiter| waiter.at_rest(node, gates, until))
+    }
+}
+
+impl Waiter {
+    fn offer(&mut self, set: Set) {
+        if let Some(index) = self.loads.iter().position(|load| Some(load.0) == set.token()) {
+            let (_, floor) = self.loads.swap_remove(index);
+            if set.version.zip(floor).is_none_or(|(version, floor)| version >= floor) {
+                self.fills.push(set.value);
+            }
+        }
+    }
+
+    fn at_rest(&mut self, node: &Node, gates: &Gates, until: Millis) -> Verdict {
+        let (Read { client, key, logical, .. }, now) = (self.read, node.now);
+        ensure(self.deadline >= until, Guarantee::OneReplyByTimeout, Some(key), || {
+            format!("waiter {client} gets no reply by {}", self.deadline)
+        })?;
+        ensure(self.fills.is_empty(), Guarantee::AnsweredWithinTwoLoads, Some(key), || {
+            format!("waiter {client} is not answered by a load that began during its wait")
+        })?;
+        // A line learns of a tag from the sweep, and of the end of a pause by trying.
+        let awaits_sweep = node.primary.entry(key).is_some_and(|entry| entry.awaits_sweep());
+        if awaits_sweep || now < node.paused_until + PAUSE_RETRY {
+            return Ok(());
+        }
+        let has_reason = match node.primary.state(key, now).read(logical, 0, now) {
+            Reading::Settled(answer) => answer.status == Status::Busy,
+            Reading::Lockable { served } => {
+                self.queued = served.is_none() && is_held_at_gate(node, key);
+                self.queued || gates.may_be_late(key.family, now)
+            }
+        };
+        ensure(has_reason, Guarantee::NoNeedlessWait, None, || {
+            format!("waiter {client} is left parked, though {key} has an answer or a lock for it")
+        })
+    }
+}
+
+fn is_held_at_gate(node: &Node, key: Key) -> bool {
+    let now = node.now - node.clock.stood_still();
+    gate_of(node, key.family).is_some_and(|gate| {
+        let limits = gate.spec.limits;
+        let full = limits.concurrency.is_some_and(|most| gate.in_flight() as i64 >= most);
+        (full || limits.rate.is_some()) && gate.next_turn(now) > now
+    })
+}

@@ -1,0 +1,115 @@
+//! The settings and the workload of one episode. They differ widely between episodes, because a
+//! fault that is always frequent hides the bugs that need a quiet spell.
+
+use cacheguard::time::{HOUR, Millis};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+use crate::keys::{Family, ROWS};
+
+/// Unlike `StdRng`, it gives the same numbers on every platform and in every release.
+pub type Random = rand::rngs::Xoshiro256PlusPlus;
+
+pub fn one_of<T: Copy>(random: &mut Random, choices: &[T]) -> T {
+    *choices.choose(random).unwrap()
+}
+
+/// A negative control: a mistake in a client or in the node, which the checks have to catch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    FillsWithoutToken,
+    FillsWithoutVersion,
+    WritesThroughWithoutVersion,
+    NoFence,
+    FenceRefusesAll,
+    ReplicaMissesTags,
+    LocksAreNotStored,
+    HandsOverToAll,
+    NoHandOver,
+    LateTimeouts,
+    ChangesWakeNobody,
+    DelEndsLoad,
+    OneBatchForAll,
+    NewcomersJumpQueue,
+    FillsKeepTheirSlot,
+    HistoryIsNotTrimmed,
+}
+
+/// A time that a client chooses is the longest that it does.
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    pub rows: usize,
+    pub readers: usize,
+    pub writers: usize,
+    pub between_reads: Millis,
+    pub between_writes: Millis,
+    pub between_faults: Millis,
+    pub query_time: Millis,
+    pub replica_lag: Millis,
+    /// The share of loads that fail, die or pass.
+    pub trouble: f64,
+    /// The share of invalidations that have a `STALE` window.
+    pub soft: f64,
+    pub ttl: Millis,
+    pub lock_ttl: Millis,
+    pub wait: Millis,
+    pub late_fill: Millis,
+    pub hold: Millis,
+    pub history_age: Millis,
+    pub history_bytes: u64,
+    /// As when a tag has very many keys.
+    pub sweep_delay: Millis,
+    pub defect: Option<Defect>,
+}
+
+impl Scenario {
+    pub fn draw(random: &mut Random, defect: Option<Defect>) -> Self {
+        Self {
+            rows: one_of(random, &[1, 2, 4, ROWS]),
+            readers: one_of(random, &[3, 8, 24]),
+            writers: one_of(random, &[1, 2, 4]),
+            between_reads: one_of(random, &[1, 5, 30]),
+            between_writes: one_of(random, &[3, 30, 300]),
+            between_faults: one_of(random, &[30, 300, 3000]),
+            query_time: one_of(random, &[1, 10, 40]),
+            replica_lag: one_of(random, &[5, 50, 500]),
+            trouble: one_of(random, &[0.01, 0.1, 0.5]),
+            soft: one_of(random, &[0.0, 0.5, 1.0]),
+            ttl: one_of(random, &[10, 100, 2000]),
+            lock_ttl: one_of(random, &[8, 60, 300]),
+            wait: one_of(random, &[10, 100, 1500]),
+            late_fill: one_of(random, &[0, 20, 500]),
+            hold: one_of(random, &[0, 30, 300]),
+            history_age: one_of(random, &[0, 20, HOUR, HOUR]),
+            history_bytes: one_of(random, &[0, 300, u64::MAX, u64::MAX]),
+            sweep_delay: one_of(random, &[0, 0, 10, 200]),
+            defect,
+        }
+    }
+
+    pub fn has(&self, defect: Defect) -> bool {
+        self.defect == Some(defect)
+    }
+
+    /// Whether the history of tags may be trimmed during a load.
+    pub fn forgets_tags(&self) -> bool {
+        self.history_age < HOUR || self.history_bytes < u64::MAX
+    }
+}
+
+/// A value for `cache.gates`.
+pub fn draw_gates(random: &mut Random) -> String {
+    const LIMITS: [&[&str]; 6] = [
+        &["", " concurrency=1", " concurrency=2", " concurrency=4"],
+        &["", "", " rate=5", " rate=40"],
+        &["", " queue=2", " queue=100"],
+        &["", "", " timeout=50ms"],
+        &["", "", " trip=50% min-loads=3 window=200ms cooldown=40ms"],
+        &["", "", "", "", "", " enforce=no"],
+    ];
+    let gates = Family::ALL.into_iter().filter_map(|family| {
+        let limits = LIMITS.map(|choices| one_of(random, choices)).concat();
+        random.random_bool(0.7).then(|| format!("{}*{limits}", family.prefix()))
+    });
+    gates.collect::<Vec<_>>().join("; ")
+}

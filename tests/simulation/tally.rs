@@ -1,0 +1,71 @@
+//! What a run has met, so that it cannot pass by doing nothing.
+
+use std::fmt;
+
+use cacheguard::cache::{Fill, Status};
+
+use crate::episode::Episode;
+use crate::event::Event::{self, *};
+
+type Test = fn(&Event) -> bool;
+
+const OUTCOMES: [(&str, Test); 20] = [
+    ("hits", |event| status(event) == Some(Status::Hit)),
+    ("stale answers", |event| status(event) == Some(Status::Stale)),
+    ("absent rows", |event| status(event) == Some(Status::Absent)),
+    ("shed callers", |event| status(event) == Some(Status::Shed)),
+    ("waits", |event| matches!(event, Parked(_))),
+    ("waits that timed out", |event| {
+        matches!(event, Answered { waited: true, .. }) && status(event) == Some(Status::Busy)
+    }),
+    ("hand-overs", |event| matches!(event, Answered { reply, .. } if reply.is_handed_over())),
+    ("locks", |event| matches!(event, Granted { .. })),
+    ("tokens of a pass", |event| matches!(event, Granted { token, .. } if token.is_shared())),
+    ("lost locks", |event| matches!(event, Renewed { held: false, .. })),
+    ("late fills", |event| matches!(event, Wrote(_, Fill::Accepted { late: true }))),
+    ("outdated fills", |event| matches!(event, Wrote(_, Fill::Outdated(_)))),
+    ("refused writes", |event| matches!(event, Wrote(_, Fill::Refused))),
+    ("invalidations of keys", |event| matches!(event, Invalidated { .. })),
+    ("invalidations of tags", |event| matches!(event, TagInvalidated { .. })),
+    ("repeats", |event| matches!(event, Repeated { .. })),
+    ("deletions and evictions", |event| matches!(event, Removed(_))),
+    ("stalls and pauses", |event| matches!(event, Stalled(_) | Paused(_))),
+    ("restarts", |event| matches!(event, Restarted { failover: false })),
+    ("failovers", |event| matches!(event, Restarted { failover: true })),
+];
+
+fn status(event: &Event) -> Option<Status> {
+    if let Answered { reply, .. } = event { Some(reply.answer.status) } else { None }
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub operations: u64,
+    episodes: u64,
+    counts: [usize; OUTCOMES.len()],
+}
+
+impl Tally {
+    pub fn add(&mut self, episode: &Episode) {
+        self.operations += episode.node.operations;
+        self.episodes += 1;
+        for (count, (_, test)) in self.counts.iter_mut().zip(OUTCOMES) {
+            *count += episode.node.log.iter().filter(|(_, event)| test(event)).count();
+        }
+    }
+
+    fn named(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        OUTCOMES.iter().map(|(name, _)| *name).zip(self.counts)
+    }
+
+    pub fn missing(&self) -> Vec<&'static str> {
+        self.named().filter(|(_, count)| *count == 0).map(|(name, _)| name).collect()
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:>11} operations in {} episodes", self.operations, self.episodes)?;
+        self.named().try_for_each(|(name, count)| write!(f, "\n{count:>11} {name}"))
+    }
+}
