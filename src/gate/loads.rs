@@ -19,7 +19,7 @@ pub(super) struct Load {
     pub judged: bool,
     /// A gate on trial would have refused it, so it takes no slot and has no say in the breaker.
     pub unwanted: bool,
-    /// The gate's `timeout` keeps it in flight after its lock has run out.
+    /// The gate's `timeout` keeps it in flight after its lock, or one of its locks, has run out.
     pub outlives_lock: bool,
     batch: Option<Box<Batch>>,
 }
@@ -129,10 +129,12 @@ impl Loads {
     pub fn extend(&mut self, lock: LockId, ends_at: Millis, outlives_lock: bool) -> Option<&Load> {
         let (id, _) = self.of(lock)?;
         let load = self.loads.get_mut(&id)?;
-        if load.tokens() == 1 || ends_at > load.ends_at {
+        let alone = load.tokens() == 1;
+        load.outlives_lock = outlives_lock || (load.outlives_lock && !alone);
+        if alone || ends_at > load.ends_at {
             self.endings.remove(&(load.ends_at, id));
             self.endings.insert((ends_at, id));
-            (load.ends_at, load.outlives_lock) = (ends_at, outlives_lock);
+            load.ends_at = ends_at;
         }
         Some(load)
     }

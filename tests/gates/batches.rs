@@ -212,3 +212,13 @@ fn a_batchs_first_token_may_renew_after_it_has_come_back() {
     c.expect(&format!("CACHE.UNLOCK k {third}"), "1");
     assert_gate(&mut c, "in-flight 0, failed 0");
 }
+
+#[test]
+fn the_timeout_covers_a_short_lock_in_a_batch_with_a_longer_one() {
+    let (_server, mut c) = gated("* concurrency=1 timeout=10m");
+    let long = lock_all(&mut c, 0..1, "1h BATCH q");
+    lock_all(&mut c, 1..2, "1ms BATCH q");
+    unlock_all(&mut c, &long, "");
+    let_pass(&mut c, 5);
+    c.expect("CACHE.GETLOCK k1", "[shed nil nil]");
+}
