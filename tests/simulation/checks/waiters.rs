@@ -122,17 +122,19 @@ impl Waiter {
         ensure(self.fills.is_empty(), Guarantee::AnsweredWithinTwoLoads, Some(key), || {
             format!("waiter {client} is not answered by a load that began during its wait")
         })?;
+        self.queued = false;
         // A line learns of a tag from the sweep, and of the end of a pause by trying.
         let awaits_sweep = node.primary.entry(key).is_some_and(|entry| entry.awaits_sweep());
         if awaits_sweep || now < node.paused_until + PAUSE_RETRY {
             return Ok(());
         }
-        let has_reason = match node.primary.state(key, now).read(logical, 0, now) {
+        let read = |time| node.primary.state(key, time).read(logical, 0, time);
+        let (reading, free) = (read(now), Reading::Lockable { served: None });
+        let at_gate = reading == free && is_held_at_gate(node, key);
+        self.queued = at_gate && read(until) == free;
+        let has_reason = match reading {
             Reading::Settled(answer) => answer.status == Status::Busy,
-            Reading::Lockable { served } => {
-                self.queued = served.is_none() && is_held_at_gate(node, key);
-                self.queued || gates.may_be_late(key.family, now)
-            }
+            Reading::Lockable { .. } => at_gate || gates.may_be_late(key.family, now),
         };
         ensure(has_reason, Guarantee::NoNeedlessWait, None, || {
             format!("waiter {client} is left parked, though {key} has an answer or a lock for it")
