@@ -1,56 +1,41 @@
-package cacheguard
+package cacheguard_test
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"os"
 	"regexp"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	cacheguard "cacheguard/clients/go"
 )
 
-var (
-	ctx     = context.Background()
-	errDown = errors.New("the database is down")
-)
-
-type loader = func(context.Context) (string, error)
-
-func giving(row string, err error) loader {
-	return func(context.Context) (string, error) { return row, err }
-}
-
-var noQuery = giving("the database was queried", nil)
+// These are programs written for 0.1.0. They also run against that release's module.
 
 // fixture is a client with a small pool, and a key of its own.
 type fixture struct {
 	*testing.T
-	Cache
+	cacheguard.Cache
 	key string
 }
 
 func onBoth(t *testing.T, test func(fixture)) {
-	for _, variable := range []string{"STANDALONE_PORT", "CLUSTER_PORT"} {
-		t.Run(variable, func(t *testing.T) {
-			if os.Getenv(variable) == "" {
-				t.Fatal("run clients/test go")
-			}
-			client := redis.NewUniversalClient(&redis.UniversalOptions{
-				Addrs:         []string{"127.0.0.1:" + os.Getenv(variable)},
-				IsClusterMode: variable == "CLUSTER_PORT",
-				PoolSize:      8,
-				ReadTimeout:   time.Minute,
-			})
-			defer client.Close()
-			test(fixture{t, Cache{Client: client, MaxWait: time.Minute}, rand.Text()})
-		})
-	}
+	onEach(t, redis.UniversalOptions{PoolSize: 8}, func(t *testing.T, client redis.UniversalClient) {
+		test(fixture{t, cacheguard.Cache{Client: client, MaxWait: time.Minute}, newKey()})
+	})
 }
+
+// Literals without field names compile only while no field is added.
+var (
+	_ struct {
+		Client         redis.UniversalClient
+		Stale, MaxWait time.Duration
+	} = cacheguard.Cache{}
+	_ struct{ RetryAfter time.Duration } = cacheguard.ShedError{}
+)
 
 func (f fixture) expect(ttl time.Duration, query loader, want string, wantErr error) {
 	f.Helper()
@@ -61,57 +46,40 @@ func (f fixture) expect(ttl time.Duration, query loader, want string, wantErr er
 
 func (f fixture) expectShed() {
 	f.Helper()
-	var shed *ShedError
+	var shed *cacheguard.ShedError
 	if _, err := f.Fetch(ctx, f.key, time.Hour, noQuery); !errors.As(err, &shed) || shed.RetryAfter <= 0 {
 		f.Errorf("got %v; want a ShedError", err)
 	}
 }
 
-func (f fixture) node() *redis.Client {
-	if cluster, ok := f.Client.(*redis.ClusterClient); ok {
-		node, _ := cluster.MasterForKey(ctx, f.key)
-		return node
-	}
-	return f.Client.(*redis.Client)
-}
+func (f fixture) node() *redis.Client { return nodeOf(f.Client, f.key) }
 
-func (f fixture) untilWaiters(count string) {
-	for f.node().InfoMap(ctx, "clients").Item("Clients", "blocked_clients") != count {
-		time.Sleep(2 * time.Millisecond)
-	}
-}
-
-func TestCrowdLargerThanThePoolLoadsOnce(t *testing.T) {
+func TestReleasedCrowdLargerThanThePoolLoadsOnce(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		var loads atomic.Int32
-		var crowd sync.WaitGroup
-		for range 100 {
-			crowd.Go(func() {
-				f.expect(time.Hour, func(context.Context) (string, error) {
-					loads.Add(1)
-					f.untilWaiters("4")
-					return "row", nil
-				}, "row", nil)
-			})
-		}
-		crowd.Wait()
+		together(100, func(int) {
+			f.expect(time.Hour, func(context.Context) (string, error) {
+				loads.Add(1)
+				return "row", nil
+			}, "row", nil)
+		})()
 		if ttl := f.Client.TTL(ctx, f.key).Val(); loads.Load() != 1 || ttl < 58*time.Minute || ttl > 66*time.Minute {
 			f.Errorf("%d loads, ttl %v", loads.Load(), ttl)
 		}
 	})
 }
 
-func TestMissingRowIsNotAnEmptyOne(t *testing.T) {
+func TestReleasedMissingRowIsNotAnEmptyOne(t *testing.T) {
 	onBoth(t, func(f fixture) {
-		for _, err := range []error{ErrNotFound, nil} {
-			f.key = rand.Text()
+		for _, err := range []error{cacheguard.ErrNotFound, nil} {
+			f.key = newKey()
 			f.expect(time.Hour, giving("", err), "", err)
 			f.expect(time.Hour, noQuery, "", err)
 		}
 	})
 }
 
-func TestRowReadBeforeADeleteIsNotStored(t *testing.T) {
+func TestReleasedRowReadBeforeADeleteIsNotStored(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		f.expect(time.Hour, func(context.Context) (string, error) {
 			return "old", f.Client.Del(ctx, f.key).Err()
@@ -120,7 +88,7 @@ func TestRowReadBeforeADeleteIsNotStored(t *testing.T) {
 	})
 }
 
-func TestFailureUnlocksAndTheBackoffSheds(t *testing.T) {
+func TestReleasedFailureUnlocksAndTheBackoffSheds(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		f.MaxWait = time.Hour
 		f.expect(time.Hour, giving("", errDown), "", errDown)
@@ -128,7 +96,7 @@ func TestFailureUnlocksAndTheBackoffSheds(t *testing.T) {
 	})
 }
 
-func TestPanicUnlocksToo(t *testing.T) {
+func TestReleasedPanicUnlocksToo(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		f.MaxWait = time.Hour
 		defer func() {
@@ -141,7 +109,7 @@ func TestPanicUnlocksToo(t *testing.T) {
 	})
 }
 
-func TestCancelledCallerUnlocksWithoutABackoff(t *testing.T) {
+func TestReleasedCancelledCallerUnlocksWithoutABackoff(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		leaving, leave := context.WithCancel(ctx)
 		defer leave()
@@ -156,7 +124,7 @@ func TestCancelledCallerUnlocksWithoutABackoff(t *testing.T) {
 	})
 }
 
-func TestFailedFillReturnsTheRowAndUnlocks(t *testing.T) {
+func TestReleasedFailedFillReturnsTheRowAndUnlocks(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		f.expect(time.Hour, func(context.Context) (string, error) {
 			return "row", f.node().ConfigSet(ctx, "maxmemory", "1").Err()
@@ -168,20 +136,57 @@ func TestFailedFillReturnsTheRowAndUnlocks(t *testing.T) {
 	})
 }
 
-func TestLockWonAfterTheDeadlineStartsNoBackoff(t *testing.T) {
+func TestReleasedLoadersOwnDeadlineShedsNobodyElse(t *testing.T) {
 	onBoth(t, func(f fixture) {
-		token := f.Client.Do(ctx, "CACHE.GETLOCK", f.key).Val().([]any)[2]
-		late, cancel := context.WithTimeout(ctx, 0)
-		defer cancel()
-		_, err := f.load(late, f.key, token, time.Hour, giving("", late.Err()))
-		if !errors.Is(err, context.DeadlineExceeded) {
-			f.Error(err)
+		hurried := newDeadline()
+		var others func()
+		_, err := f.Fetch(hurried, f.key, time.Hour, func(ctx context.Context) (string, error) {
+			others = together(20, func(int) { f.expect(time.Hour, giving("row", nil), "row", nil) })
+			untilParked(f.T, f.node(), 1)
+			hurried.pass()
+			return "", errors.New("canceling statement due to user request") // As lib/pq puts it.
+		})
+		if others(); err == nil {
+			f.Error("the loader's error was lost")
 		}
-		f.expect(time.Hour, giving("row", nil), "row", nil)
 	})
 }
 
-func TestWaitEndsAtMaxWait(t *testing.T) {
+func TestReleasedLockIsRenewed(t *testing.T) {
+	onBoth(t, func(f fixture) {
+		configure(f.T, f.node(), "cache.lock-ttl-ms", "30")
+		renewals := commandCount(f.node(), "cache.renew")
+		f.expect(time.Hour, func(context.Context) (string, error) {
+			until(f.T, "three renewals", func() bool { return commandCount(f.node(), "cache.renew") >= renewals+3 })
+			return "row", nil
+		}, "row", nil)
+		f.expect(time.Hour, noQuery, "row", nil)
+	})
+}
+
+func TestReleasedErrorIsTheClientsOwn(t *testing.T) {
+	onBoth(t, func(f fixture) {
+		configure(f.T, f.node(), "maxmemory", "1")
+		_, err := f.Fetch(ctx, f.key, time.Hour, noQuery)
+		if _, ok := err.(redis.Error); !ok {
+			f.Errorf("got %T: %v", err, err)
+		}
+	})
+}
+
+func TestReleasedClientMayBeAnyWrapper(t *testing.T) {
+	type wrapper struct {
+		redis.UniversalClient
+		notComparable []string
+	}
+	onBoth(t, func(f fixture) {
+		f.Client = wrapper{f.Client, nil}
+		f.expect(time.Hour, giving("row", nil), "row", nil)
+		f.expect(time.Hour, noQuery, "row", nil)
+	})
+}
+
+func TestReleasedWaitEndsAtMaxWait(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		f.MaxWait = 20 * time.Millisecond
 		f.Client.Do(ctx, "CACHE.GETLOCK", f.key)
@@ -189,11 +194,10 @@ func TestWaitEndsAtMaxWait(t *testing.T) {
 	})
 }
 
-func TestUnblockedWaiterReadsAgain(t *testing.T) {
+func TestReleasedUnblockedWaiterReadsAgain(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		f.Client.Do(ctx, "CACHE.GETLOCK", f.key)
-		var waiter sync.WaitGroup
-		waiter.Go(func() { f.expect(time.Hour, noQuery, "row", nil) })
+		waiter := together(1, func(int) { f.expect(time.Hour, noQuery, "row", nil) })
 		parked := regexp.MustCompile(`(?m)^id=(\d+) .* flags=b `)
 		for unblocked := 0; unblocked == 0; time.Sleep(2 * time.Millisecond) {
 			if match := parked.FindStringSubmatch(f.node().ClientList(ctx).Val()); match != nil {
@@ -201,11 +205,11 @@ func TestUnblockedWaiterReadsAgain(t *testing.T) {
 			}
 		}
 		f.Client.Set(ctx, f.key, "row", 0)
-		waiter.Wait()
+		waiter()
 	})
 }
 
-func TestStaleIsServedDuringARefreshAndAfterAFailedOne(t *testing.T) {
+func TestReleasedStaleIsServedDuringARefreshAndAfterAFailedOne(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		const pastTheTTL = 5 * time.Millisecond
 		f.Stale = time.Hour

@@ -1,0 +1,207 @@
+package cacheguard_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	cacheguard "cacheguard/clients/go"
+)
+
+func TestHooksSeeEveryCommandWithItsCallersContext(t *testing.T) {
+	type traceID struct{}
+	onEach(t, redis.UniversalOptions{}, func(t *testing.T, client redis.UniversalClient) {
+		key := newKey()
+		configure(t, nodeOf(client, key), "cache.lock-ttl-ms", "300")
+		var seen sync.Map
+		saw := func(word string) bool { _, ok := seen.Load(word); return ok }
+		client.AddHook(hook(func(ctx context.Context, cmd redis.Cmder, send func() error) error {
+			if strings.HasPrefix(cmd.Name(), "cache.") && ctx.Value(traceID{}) == nil {
+				t.Errorf("%s has lost its caller's context", cmd.Name())
+			}
+			if seen.Store(cmd.Name(), true); slices.Contains(cmd.Args(), "wait") {
+				seen.Store("wait", true)
+			}
+			return send()
+		}))
+		cache, traced := open[string](t, client), context.WithValue(ctx, traceID{}, 7)
+		together(2, func(i int) {
+			until(t, "the load", func() bool { return i == 0 || saw("cache.renew") })
+			_, err := cache.Fetch(traced, key, func(context.Context) (string, error) {
+				until(t, "a waiter", func() bool { return saw("wait") })
+				return "row", nil
+			})
+			wantError(t, err, nil)
+		})()
+		if !saw("cache.fresh") || !saw("cache.setjitter") {
+			t.Error("a command went round the hook")
+		}
+	})
+}
+
+func TestWaitersOfAllCachesLeaveHalfOfThePool(t *testing.T) {
+	for _, o := range []redis.UniversalOptions{{PoolSize: 1}, {PoolSize: 4}, {PoolSize: 40, MaxActiveConns: 40}} {
+		client, other := closing(t, standalone(o)), closing(t, standalone(redis.UniversalOptions{}))
+		want := min(o.PoolSize/2, 8)
+		var waiting, polls atomic.Int32
+		client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+			if slices.Contains(cmd.Args(), "wait") {
+				defer waiting.Add(-1)
+				if int(waiting.Add(1)) > want {
+					t.Errorf("more than %d of %d connections wait", want, o.PoolSize)
+				}
+			} else if cmd.Name() == "cache.getlock" {
+				polls.Add(1)
+			}
+			return send()
+		}))
+		keys := make([]string, 12)
+		for i := range keys {
+			keys[i] = newKey()
+			must(t, other.Do(ctx, "cache.getlock", keys[i]).Err())
+		}
+		wait := together(len(keys), func(i int) { wantValue(t, open[string](t, client), keys[i], noQuery, "row") })
+		untilParked(t, other, want)
+		until(t, "the others to ask again", func() bool { return int(polls.Load()) > 2*len(keys) })
+		for _, key := range keys {
+			must(t, client.Set(ctx, key, "row", 0).Err())
+		}
+		wait()
+	}
+}
+
+func TestWaitIsShorterThanTheReadTimeout(t *testing.T) {
+	const timeout = 900 * time.Millisecond
+	onEach(t, redis.UniversalOptions{ReadTimeout: timeout}, func(t *testing.T, client redis.UniversalClient) {
+		key := newKey()
+		must(t, client.Do(ctx, "cache.getlock", key).Err())
+		client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+			if i := slices.Index(cmd.Args(), "wait"); i >= 0 {
+				if wait, _ := time.ParseDuration(cmd.Args()[i+1].(string)); wait > timeout/2 {
+					t.Errorf("waits for %v", wait)
+				}
+				client.Set(ctx, key, "row", 0)
+			}
+			return send()
+		}))
+		wantValue(t, open[string](t, client), key, noQuery, "row")
+	})
+}
+
+// go-redis can fail a pipeline without failing its commands, whose values are then empty.
+func TestFailedPipelineIsNotReadAsEmptyValues(t *testing.T) {
+	refusing := func(context.Context, string, string) (net.Conn, error) { return nil, io.EOF }
+	for _, o := range []redis.UniversalOptions{{Username: "nobody", Password: "wrong"}, {Dialer: refusing}} {
+		cache := open[string](t, closing(t, standalone(o)))
+		values, err := cache.FetchMany(ctx, []string{newKey(), newKey()}, nil)
+		if err == nil || len(values) > 0 {
+			t.Errorf("got %q, %v", values, err)
+		}
+		if cache.PutMany(ctx, []cacheguard.Row[string]{{Key: newKey()}, {Key: newKey()}}) == nil {
+			t.Error("PutMany reported no error")
+		}
+	}
+}
+
+// lossy breaks once its server has answered the next increment.
+type lossy struct {
+	net.Conn
+	armed  *atomic.Bool
+	broken bool
+}
+
+func (c *lossy) Write(data []byte) (int, error) {
+	c.broken = strings.Contains(string(data), "cache.wbincrby") && c.armed.Swap(false)
+	return c.Conn.Write(data)
+}
+
+func (c *lossy) Read(data []byte) (int, error) {
+	n, err := c.Conn.Read(data)
+	if c.broken {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+func seeding(count int64) func(context.Context) (int64, error) {
+	return func(context.Context) (int64, error) { return count, nil }
+}
+
+func TestIncrementIsNotResentByTheClientsRetries(t *testing.T) {
+	var armed atomic.Bool
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return &lossy{Conn: conn, armed: &armed}, nil
+	}
+	onEach(t, redis.UniversalOptions{Dialer: dial, MaxRetries: 3}, func(t *testing.T, client redis.UniversalClient) {
+		slot := "{" + newKey() + "}"
+		queue := open[int64](t, client).Queue(slot + "queue")
+		_, err := queue.Increment(ctx, slot+"likes", 1, seeding(40))
+		must(t, err)
+		armed.Store(true)
+		_, err = queue.Increment(ctx, slot+"likes", 1, seeding(0))
+		wantError(t, err, cacheguard.ErrOutcomeUnknown)
+		if stored := client.Get(ctx, slot+"likes").Val(); stored != "42" {
+			t.Errorf("the counter is %s", stored)
+		}
+	})
+}
+
+func TestIncrementFollowsARedirection(t *testing.T) {
+	o := patient(redis.UniversalOptions{}, "CLUSTER_PORT").Cluster()
+	o.ClusterSlots = func(context.Context) ([]redis.ClusterSlot, error) { // Wrong for two slots in three.
+		return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: o.Addrs[0]}}}}, nil
+	}
+	cache := open[int64](t, closing(t, redis.NewClusterClient(o)))
+	for _, slot := range []string{"{a}", "{b}", "{c}"} { // One on each node.
+		if sum, err := cache.Queue(slot+"queue").Increment(ctx, slot+newKey(), 2, seeding(40)); sum != 42 || err != nil {
+			t.Errorf("got %d, %v", sum, err)
+		}
+	}
+}
+
+func TestReadOnlyClusterClientReadsFromThePrimary(t *testing.T) {
+	// The stand-in for a replica that lags is another server, which has an older value.
+	key, replica := newKey(), closing(t, standalone(redis.UniversalOptions{}))
+	primary := nodeOf(closing(t, redis.NewClusterClient(patient(redis.UniversalOptions{}, "CLUSTER_PORT").Cluster())), key)
+	must(t, errors.Join(replica.Set(ctx, key, "old", 0).Err(), primary.Set(ctx, key, "new", 0).Err()))
+	client := closing(t, redis.NewClusterClient(&redis.ClusterOptions{
+		ReadOnly: true, ReadTimeout: patience,
+		ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+			nodes := []redis.ClusterNode{{Addr: primary.Options().Addr}, {Addr: replica.Options().Addr}}
+			return []redis.ClusterSlot{{End: 16383, Nodes: nodes}}, nil
+		},
+	}))
+	if plain := client.Get(ctx, key).Val(); plain != "old" {
+		t.Fatalf("GET gave %q, so it did not go to the replica", plain)
+	}
+	wantValue(t, open[string](t, client), key, noQuery, "new")
+}
+
+func TestOutageIsNoticedByCallersWhoseDeadlinesComeBeforeTheTimeout(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	client.AddHook(hook(func(ctx context.Context, _ redis.Cmder, _ func() error) error {
+		if hurried, ok := ctx.(deadline); ok {
+			hurried.pass()
+			return ctx.Err()
+		}
+		return io.ErrUnexpectedEOF
+	}))
+	cache := open[string](t, client, cacheguard.WithDirectLoads(1))
+	until(t, "a direct load", func() bool {
+		row, _ := cache.Fetch(newDeadline(), newKey(), giving("row", nil))
+		return row == "row"
+	})
+}

@@ -1,0 +1,106 @@
+package cacheguard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var (
+	// ErrNotFound is returned by a loader, and then by Fetch, if there is no such row.
+	ErrNotFound = errors.New("cacheguard: not found")
+	// ErrShed matches every [ShedError].
+	ErrShed = errors.New("cacheguard: load shed")
+	// ErrUnavailable wraps the client's error when Redis gave no answer, or refuses the command
+	// for now, as when it is out of memory or failing over.
+	ErrUnavailable = errors.New("cacheguard: Redis is unavailable")
+	// ErrNoModule wraps the error of a server that has not loaded Cacheguard.
+	ErrNoModule = errors.New("cacheguard: the server has not loaded the Cacheguard module")
+	// ErrOldModule says that the call needs a later module than the server's.
+	ErrOldModule = errors.New("cacheguard: the server's module is too old: this needs 0.2.0")
+	// ErrInvalid says that an argument or an option is out of range.
+	ErrInvalid = errors.New("cacheguard: invalid argument")
+	// ErrCodec wraps the error of a codec.
+	ErrCodec = errors.New("cacheguard: the codec failed")
+	// ErrPanicked is what the callers that shared a load get if its loader panics. The panic itself
+	// goes on in the goroutine that ran the loader.
+	ErrPanicked = errors.New("cacheguard: the loader panicked")
+	// ErrIncomplete says that an invalidation took effect, but the server had no memory left for
+	// its repeat or its floor.
+	ErrIncomplete = errors.New("cacheguard: the invalidation is incomplete")
+	// ErrOutcomeUnknown says that an increment got no answer, and may or may not have been counted.
+	ErrOutcomeUnknown = errors.New("cacheguard: the increment's outcome is unknown")
+	// ErrClosed is returned by a cache that has been closed.
+	ErrClosed = errors.New("cacheguard: the cache is closed")
+)
+
+// ShedError says that there is no value, and this caller may not load one. Degrade; do not query.
+type ShedError struct{ RetryAfter time.Duration }
+
+func (e *ShedError) Error() string {
+	return fmt.Sprintf("cacheguard: load shed: retry in %v", e.RetryAfter)
+}
+
+// Is makes the error match [ErrShed].
+func (e *ShedError) Is(target error) bool { return target == ErrShed }
+
+// clientError is an error of go-redis, with the one of ours that explains it.
+type clientError struct{ kind, cause error }
+
+func (e *clientError) Error() string   { return e.kind.Error() + ": " + e.cause.Error() }
+func (e *clientError) Unwrap() []error { return []error{e.kind, e.cause} }
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// replyOf returns the text of an error that the server sent, and "" for any other.
+func replyOf(err error) string {
+	var reply redis.Error
+	if errors.As(err, &reply) {
+		return reply.Error()
+	}
+	return ""
+}
+
+func replied(err error, prefixes ...string) bool {
+	reply := replyOf(err)
+	for _, prefix := range prefixes {
+		if strings.HasPrefix(reply, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+func unknownCommand(err error) bool { return replied(err, "ERR unknown command") }
+
+// refusesWrites reports whether the server that sent err still serves reads.
+func refusesWrites(err error) bool {
+	return replied(err, "OOM", "MISCONF", "NOREPLICAS", "READONLY")
+}
+
+// interrupted reports whether a slot's move or a failover ended the command, which can be repeated.
+func interrupted(err error) bool { return replied(err, "TRYAGAIN", "UNBLOCKED") }
+
+// unreachable reports whether err says that the server answers no command at all.
+func unreachable(err error) bool {
+	return err != nil && replyOf(err) == "" ||
+		replied(err, "LOADING", "BUSY ", "MASTERDOWN", "CLUSTERDOWN", "MOVED", "ASK ", "ERR max number of clients")
+}
+
+// ended is ctx.Err, but does not wait for the context's timer: a connection that was given the
+// same deadline may notice it first.
+func ended(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"time"
+
+	cacheguard "cacheguard/clients/go"
+)
+
+type options struct {
+	TTL           *millis `json:"ttl_ms"`
+	NullTTL       *millis `json:"null_ttl_ms"`
+	Stale         *millis `json:"stale_ms"`
+	Early         *millis `json:"early_ms"`
+	MaxWait       *millis `json:"max_wait_ms"`
+	MaxLoad       *millis `json:"max_load_ms"`
+	Jitter        *millis `json:"jitter_ms"`
+	JitterPercent *int    `json:"jitter_percent"`
+	Refreshes     *int    `json:"background_refresh"`
+	DirectLoads   *int    `json:"direct_loads"`
+	Tags          []string
+	Version       *json.Number
+	Guard, Codec  string
+	Fallback      json.RawMessage
+}
+
+func withTime[O any](list []O, value *millis, option func(time.Duration) O) []O {
+	if value == nil {
+		return list
+	}
+	return append(list, option(value.duration()))
+}
+
+func withCount[O any](list []O, value *int, option func(int) O) []O {
+	if value == nil {
+		return list
+	}
+	return append(list, option(*value))
+}
+
+// withVersion fails for a version that Go's type for one cannot hold.
+func withVersion[O any](list []O, value *json.Number, option func(int64) O) ([]O, error) {
+	if value == nil {
+		return list, nil
+	}
+	version, err := parseVersion(*value)
+	return append(list, option(version)), err
+}
+
+func (c *cache[T]) options(o options) ([]cacheguard.Option, error) {
+	list := []cacheguard.Option{cacheguard.WithTags(o.Tags...)}
+	list = withTime(list, o.TTL, cacheguard.WithTTL)
+	list = withTime(list, o.NullTTL, cacheguard.WithNullTTL)
+	list = withTime(list, o.Stale, cacheguard.WithStale)
+	list = withTime(list, o.Early, cacheguard.WithEarly)
+	list = withTime(list, o.MaxWait, cacheguard.WithMaxWait)
+	list = withTime(list, o.MaxLoad, cacheguard.WithMaxLoad)
+	list = withTime(list, o.Jitter, cacheguard.WithJitter)
+	list = withCount(list, o.JitterPercent, cacheguard.WithJitterPercent)
+	list = withCount(list, o.Refreshes, cacheguard.WithBackgroundRefresh)
+	list = withCount(list, o.DirectLoads, cacheguard.WithDirectLoads)
+	if o.Guard != "" {
+		item := func(key string) string { return key[strings.LastIndex(key, ":")+1:] }
+		list = append(list, cacheguard.WithGuard(cacheguard.NewFilter(c.client, o.Guard), item))
+	}
+	if !isNull(o.Fallback) {
+		list = append(list, cacheguard.WithFallback(func(context.Context, string, *cacheguard.ShedError) (T, error) {
+			return parse[T](o.Fallback)
+		}))
+	}
+	return withVersion(list, o.Version, cacheguard.WithVersion)
+}

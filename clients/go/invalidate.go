@@ -1,0 +1,115 @@
+package cacheguard
+
+import (
+	"context"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// An InvalidateOption changes what an invalidation does.
+type InvalidateOption func(*invalidation) error
+
+type invalidation struct {
+	stale, again, hold time.Duration
+	version            int64
+}
+
+// KeepStale keeps the old value for at most window, for caches that have [WithStale] to serve while
+// the new one loads.
+func KeepStale(window time.Duration) InvalidateOption {
+	return func(i *invalidation) error {
+		i.stale = window
+		return checkDuration("stale", window, 0, maxDuration)
+	}
+}
+
+// Again has the server repeat the invalidation after delay, which covers loaders that read a
+// lagging database replica.
+func Again(delay time.Duration) InvalidateOption {
+	return func(i *invalidation) error {
+		i.again = delay
+		return checkDuration("again", delay, 1, maxShort)
+	}
+}
+
+// AtVersion raises the key's floor to the version of the changed row, so that no lower version is
+// stored. For a deleted row, give its last version plus one.
+func AtVersion(version int64) InvalidateOption {
+	return func(i *invalidation) error {
+		i.version = version
+		return checkVersion(version)
+	}
+}
+
+// HoldFloor sets how long the key's floor outlives its value. The default is the server's, 10 seconds.
+func HoldFloor(hold time.Duration) InvalidateOption {
+	return func(i *invalidation) error {
+		i.hold = hold
+		return checkDuration("hold", hold, 1, maxShort)
+	}
+}
+
+// Invalidate removes a key, and voids any load of it that is in flight. Call it after the commit.
+//
+// Since the row has changed either way, the command is sent even if ctx has ended. While Redis is
+// unavailable it is repeated, for 5 seconds or until ctx ends. After any error but [ErrIncomplete],
+// the old value may still be served.
+func (c *Typed[T]) Invalidate(ctx context.Context, key string, options ...InvalidateOption) error {
+	i, err := newInvalidation(options)
+	if err != nil {
+		return err
+	}
+	return c.invalidate(ctx, "cache.invalidate", key, i)
+}
+
+// InvalidateTag is like [Typed.Invalidate] for every key that carries the tag, in any cache and on
+// every node of a cluster. It takes [KeepStale] and [Again].
+func (c *Typed[T]) InvalidateTag(ctx context.Context, tag string, options ...InvalidateOption) error {
+	i, err := newInvalidation(options)
+	if err != nil {
+		return err
+	}
+	if i.version != noVersion || i.hold != 0 {
+		return invalid("a tag has no version or floor")
+	}
+	if _, ring := c.engine.client.(*redis.Ring); ring {
+		return invalid("the servers of a Ring do not tell each other of a tag")
+	}
+	if err := checkTags([]string{tag}); err != nil {
+		return err
+	}
+	return c.invalidate(ctx, "cache.invalidatetag", tag, i)
+}
+
+func newInvalidation(options []InvalidateOption) (invalidation, error) {
+	i := invalidation{version: noVersion}
+	for _, option := range options {
+		if err := option(&i); err != nil {
+			return i, err
+		}
+	}
+	return i, nil
+}
+
+func (c *Typed[T]) invalidate(ctx context.Context, command, name string, i invalidation) error {
+	e := c.engine
+	if e.closed.Load() {
+		return ErrClosed
+	}
+	args := []any{command, name}
+	if i.stale > 0 {
+		args = append(args, "stale", millis(i.stale))
+	}
+	if i.again > 0 {
+		args = append(args, "again", millis(i.again))
+	}
+	if i.version != noVersion {
+		args = append(args, "version", i.version)
+	}
+	if i.hold > 0 {
+		args = append(args, "hold", millis(i.hold))
+	}
+	_, err := e.insist(ctx, e.lifetime.Done(), name, args...)
+	return c.policy.failed(ctx, name, err)
+}

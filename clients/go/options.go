@@ -1,0 +1,273 @@
+package cacheguard
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// The server's limits.
+const (
+	maxDuration = 3650 * 24 * time.Hour
+	maxShort    = time.Hour // Of a lock, a repeat or a hold.
+	maxTags     = 1000
+	maxTagBytes = 512
+)
+
+const noVersion = -1
+
+// An Option sets the policy of a cache, when given to [New], or overrides it for one call.
+type Option func(*policy) error
+
+// policy is never changed once it is in use.
+type policy struct {
+	ttl, nullTTL, stale, early time.Duration
+	maxWait, maxLoad           time.Duration
+	jitter                     string // As the server takes it, or "" for its default.
+	nullJitter                 string
+	refreshes, directLoads     int
+	codec                      Codec
+	guard                      *Filter
+	item                       func(key string) string
+	tags                       []string
+	version                    int64
+	fallback                   any // A func(context.Context, string, *ShedError) (T, error).
+	onEvent                    func(context.Context, Event)
+	logger                     *slog.Logger
+}
+
+func defaultPolicy[T any]() policy {
+	return policy{maxWait: 10 * time.Second, maxLoad: time.Minute, codec: defaultCodec[T](), version: noVersion}
+}
+
+// override returns a copy of base with the options applied.
+func override[T any](base *policy, options []Option) (*policy, error) {
+	if len(options) == 0 {
+		return base, nil
+	}
+	p := *base
+	for _, option := range options {
+		if err := option(&p); err != nil {
+			return nil, err
+		}
+	}
+	if fallback, ok := p.fallback.(func(context.Context, string, *ShedError) (T, error)); !ok && p.fallback != nil {
+		return nil, invalid("the fallback is a %T, and this cache needs a %T", p.fallback, fallback)
+	}
+	return &p, nil
+}
+
+// needsCurrentModule reports whether the policy uses what the module lacked in 0.1.0.
+func (p *policy) needsCurrentModule() bool {
+	return len(p.tags) > 0 || p.version != noVersion
+}
+
+// WithTTL sets how long a value stays fresh, in place of the time given to [New].
+func WithTTL(ttl time.Duration) Option {
+	return func(p *policy) error {
+		p.ttl = ttl
+		return checkDuration("ttl", ttl, 1, maxDuration)
+	}
+}
+
+// WithJitter adds a random time of up to jitter to each value's ttl, so that keys written together
+// do not expire together. The default is the server's, 10% of the ttl.
+func WithJitter(jitter time.Duration) Option {
+	return func(p *policy) error {
+		p.jitter, p.nullJitter = millis(jitter), ""
+		if jitter == 0 { // Any other time could dwarf the null ttl.
+			p.nullJitter = p.jitter
+		}
+		return checkDuration("jitter", jitter, 0, maxDuration)
+	}
+}
+
+// WithJitterPercent is like [WithJitter], with a share of the ttl from 0 to 100.
+func WithJitterPercent(percent int) Option {
+	return func(p *policy) error {
+		if percent < 0 || percent > 100 {
+			return invalid("jitter of %d%% is not from 0 to 100", percent)
+		}
+		p.jitter = strconv.Itoa(percent) + "%"
+		p.nullJitter = p.jitter
+		return nil
+	}
+}
+
+// WithNullTTL sets how long [ErrNotFound] is cached. The default is the server's, a minute.
+func WithNullTTL(ttl time.Duration) Option {
+	return func(p *policy) error {
+		p.nullTTL = ttl
+		return checkDuration("null ttl", ttl, 1, maxDuration)
+	}
+}
+
+// WithStale serves a value for this long past its ttl, while one caller refreshes it or its
+// refresh fails. The default is zero.
+func WithStale(window time.Duration) Option {
+	return func(p *policy) error {
+		p.stale = window
+		return checkDuration("stale", window, 0, maxDuration)
+	}
+}
+
+// WithEarly has one caller refresh a value that has less than window of its ttl left. The default
+// is zero.
+func WithEarly(window time.Duration) Option {
+	return func(p *policy) error {
+		p.early = window
+		return checkDuration("early", window, 0, maxDuration)
+	}
+}
+
+// WithMaxWait bounds the wait for another caller's load, after which the caller is shed. The
+// default is 10 seconds, and zero means no waiting.
+func WithMaxWait(limit time.Duration) Option {
+	return func(p *policy) error {
+		p.maxWait = limit
+		return checkDuration("max-wait", limit, 0, maxDuration)
+	}
+}
+
+// WithMaxLoad sets how long a load's lock is renewed, after which another caller may load. It is
+// also the deadline of a background refresh. The default is a minute.
+func WithMaxLoad(limit time.Duration) Option {
+	return func(p *policy) error {
+		p.maxLoad = limit
+		return checkDuration("max-load", limit, 1, maxDuration)
+	}
+}
+
+// WithBackgroundRefresh moves stale and early refreshes off their callers, to at most limit
+// goroutines. When all are busy, a refresh is left to a later call. The loader's context has the
+// values of its caller's, and ends at max-load or on Close. The default is zero: the caller
+// refreshes.
+func WithBackgroundRefresh(limit int) Option {
+	return func(p *policy) error {
+		p.refreshes = limit
+		return checkCount("background refresh", limit)
+	}
+}
+
+// WithDirectLoads has fetches call their loaders without Redis while it is unavailable, at most
+// limit at a time. The default is zero: they return [ErrUnavailable].
+func WithDirectLoads(limit int) Option {
+	return func(p *policy) error {
+		p.directLoads = limit
+		return checkCount("direct loads", limit)
+	}
+}
+
+// WithCodec sets the codec. The default is [Bytes] for a string or a []byte, and [JSON] for any
+// other type.
+func WithCodec(codec Codec) Option {
+	return func(p *policy) error {
+		if codec.Marshal == nil || codec.Unmarshal == nil {
+			return invalid("a codec needs both Marshal and Unmarshal")
+		}
+		p.codec = codec
+		return nil
+	}
+}
+
+// WithGuard answers [ErrNotFound], with no load, for a key whose item the filter has never seen.
+// If item is nil, a key is its own item. A nil filter turns the guard off.
+func WithGuard(filter *Filter, item func(key string) string) Option {
+	if item == nil {
+		item = func(key string) string { return key }
+	}
+	return func(p *policy) error {
+		p.guard, p.item = filter, item
+		return nil
+	}
+}
+
+// WithTags adds tags to what is stored, for [Typed.InvalidateTag].
+func WithTags(tags ...string) Option {
+	return func(p *policy) error {
+		p.tags = append(slices.Clip(p.tags), tags...)
+		return checkTags(p.tags)
+	}
+}
+
+// WithVersion gives the version of the row that a call stores. The server refuses a version below
+// the highest that the key has been given, which is its floor.
+func WithVersion(version int64) Option {
+	return func(p *policy) error {
+		p.version = version
+		return checkVersion(version)
+	}
+}
+
+// WithFallback has a caller that is shed return what fallback returns, which is not cached. T must
+// be the cache's type.
+func WithFallback[T any](fallback func(ctx context.Context, key string, shed *ShedError) (T, error)) Option {
+	return func(p *policy) error {
+		p.fallback = nil
+		if fallback != nil {
+			p.fallback = fallback
+		}
+		return nil
+	}
+}
+
+// WithEvents calls onEvent for each [Event]. It must be quick, and safe for concurrent use.
+func WithEvents(onEvent func(context.Context, Event)) Option {
+	return func(p *policy) error {
+		p.onEvent = onEvent
+		return nil
+	}
+}
+
+// WithLogger sets where the errors go that no caller is told of. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option {
+	return func(p *policy) error {
+		p.logger = logger
+		return nil
+	}
+}
+
+func checkDuration(name string, d, least, most time.Duration) error {
+	switch {
+	case d < least && least > 0:
+		return invalid("%s must be positive, and is %v", name, d)
+	case d < least:
+		return invalid("%s must not be negative, and is %v", name, d)
+	case d > most:
+		return invalid("%s must be at most %v, and is %v", name, most, d)
+	}
+	return nil
+}
+
+func checkCount(name string, count int) error {
+	if count < 0 {
+		return invalid("the limit on %s must not be negative, and is %d", name, count)
+	}
+	return nil
+}
+
+func checkVersion(version int64) error {
+	if version < 0 {
+		return invalid("a version must not be negative, and is %d", version)
+	}
+	return nil
+}
+
+func checkTags(tags []string) error {
+	if len(tags) > maxTags {
+		return invalid("a key takes at most %d tags, and has %d", maxTags, len(tags))
+	}
+	for _, tag := range tags {
+		if tag == "" || len(tag) > maxTagBytes {
+			return invalid("a tag must have 1 to %d bytes, and has %d", maxTagBytes, len(tag))
+		}
+	}
+	return nil
+}
+
+// millis writes a duration for the server, rounded up.
+func millis(d time.Duration) string {
+	return strconv.FormatInt(int64((d+time.Millisecond-1)/time.Millisecond), 10) + "ms"
+}

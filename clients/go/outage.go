@@ -1,0 +1,172 @@
+package cacheguard
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	probeInterval = 250 * time.Millisecond
+	// directRetry is the RetryAfter of a caller that found no place for a direct load.
+	directRetry = time.Second
+)
+
+// outages remembers the nodes that do not answer, so that a cache with direct loads does not pay
+// the client's timeout on every call. Calls start probes in the background, which end an outage.
+type outages struct {
+	any   atomic.Bool
+	mu    sync.Mutex
+	nodes map[string]*outage // By address. "" stands for every node.
+}
+
+type outage struct {
+	key       string // A key of that node.
+	confirmed bool
+	probing   bool
+	probed    time.Time
+}
+
+// nodeOf returns "" where there is one server, or the key's is not known.
+func (s *server) nodeOf(ctx context.Context, key string) string {
+	if cluster, ok := s.client.(interface {
+		MasterForKey(context.Context, string) (*redis.Client, error)
+	}); ok {
+		if node, err := cluster.MasterForKey(ctx, key); err == nil {
+			return node.Options().Addr
+		}
+	}
+	return ""
+}
+
+// isDown reports whether the policy has key loaded directly, without a try at Redis.
+func (e *engine) isDown(ctx context.Context, p *policy, key string) bool {
+	o := &e.outages
+	if p.directLoads == 0 || !o.any.Load() {
+		return false
+	}
+	down := func(node string) bool {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		for node, out := range o.nodes {
+			e.probe(ctx, p, node, out)
+		}
+		return o.nodes[node] != nil && o.nodes[node].confirmed
+	}
+	return down("") || !e.oneNode && down(e.nodeOf(ctx, key))
+}
+
+// goesDirect takes note of a read's error, and reports whether the policy has key loaded directly.
+func (e *engine) goesDirect(ctx context.Context, p *policy, key string, err error) bool {
+	if p.directLoads == 0 {
+		return false
+	}
+	unavailable := errors.Is(err, ErrUnavailable)
+	// If callers' deadlines are shorter than the client's timeout, only a probe can see an outage.
+	if silent := unavailable && unreachable(err); silent || errors.Is(err, context.DeadlineExceeded) {
+		if e.noteOutage(ctx, p, key, silent) {
+			p.log(ctx, "loading directly until Redis answers", key, err)
+		}
+	} else if unavailable {
+		p.log(ctx, "loading directly", key, err)
+	}
+	if unavailable {
+		p.emit(ctx, Event{Kind: EventError, Key: key, Err: err})
+	}
+	return unavailable
+}
+
+// noteOutage reports whether it has newly confirmed one.
+func (e *engine) noteOutage(ctx context.Context, p *policy, key string, confirmed bool) bool {
+	node := e.nodeOf(ctx, key)
+	o := &e.outages
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	out := o.nodes[node]
+	if out == nil {
+		if out = (&outage{key: key}); o.nodes == nil {
+			o.nodes = map[string]*outage{}
+		}
+		o.nodes[node] = out
+		o.any.Store(true)
+	}
+	news := confirmed && !out.confirmed
+	out.confirmed = out.confirmed || confirmed
+	e.probe(ctx, p, node, out)
+	return news
+}
+
+// probe needs the lock of the outages.
+func (e *engine) probe(ctx context.Context, p *policy, node string, out *outage) {
+	if out.probing || time.Since(out.probed) < probeInterval {
+		return
+	}
+	out.probing = e.spawn(func() {
+		ctx := context.WithoutCancel(ctx)
+		cmd := redis.NewStringCmd(ctx, "cache.fresh", out.key)
+		e.send(ctx, e.onPrimary(cmd))
+		o := &e.outages
+		o.mu.Lock()
+		down, known := unreachable(cmd.Err()), out.confirmed
+		if out.probing, out.probed, out.confirmed = false, time.Now(), down; !down {
+			delete(o.nodes, node)
+			o.any.Store(len(o.nodes) > 0)
+		}
+		o.mu.Unlock()
+		if down && !known {
+			p.log(ctx, "loading directly until Redis answers", out.key, cmd.Err())
+		}
+	})
+}
+
+// flyDirect is fly without Redis: the lock is this process's, and a slot stands in for the gate.
+func (e *engine) flyDirect(q question, f *flight) {
+	e.mu.Lock()
+	slots := e.directSlots[q.direct]
+	if slots == nil {
+		slots = make(chan struct{}, q.direct)
+		e.directSlots[q.direct] = slots
+	}
+	e.mu.Unlock()
+	free := func() { <-slots }
+	busy := answer{status: statusBusy, time: directRetry}
+
+	var group []*caller
+	for {
+		if group = e.gather(q, f, group); group == nil {
+			return
+		}
+		select {
+		case slots <- struct{}{}:
+		default:
+			e.holdUp(f, group, busy)
+			if !e.takeSlot(slots, lastDeadline(group)) {
+				continue
+			}
+		}
+		if group = e.gather(q, f, group); group == nil {
+			free()
+			return
+		}
+		h := e.deliver(q, f, group, answer{status: statusMiss, floor: noVersion}, free)
+		group = nil
+		e.holdUp(f, nil, busy)
+		<-h.dismissed
+	}
+}
+
+func (e *engine) takeSlot(slots chan struct{}, deadline time.Time) bool {
+	timer := time.NewTimer(max(time.Until(deadline), time.Millisecond))
+	defer timer.Stop()
+	select {
+	case slots <- struct{}{}:
+		return true
+	case <-timer.C:
+	case <-e.lifetime.Done():
+	}
+	return false
+}

@@ -1,0 +1,204 @@
+package cacheguard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// recheckFresh is how long a server that refused CACHE.FRESH is not sent it again.
+const recheckFresh = 10 * time.Second
+
+// noFresh notes that hits must come from locking reads, as they did in 0.1.0. Either the module is
+// that old, or the user's ACL rule is.
+type noFresh struct {
+	old   bool
+	until time.Time
+}
+
+// withoutFresh returns nil if CACHE.FRESH is to be sent.
+func (e *engine) withoutFresh() *noFresh {
+	note := e.noFresh.Load()
+	if note != nil && time.Now().After(note.until) {
+		e.noFresh.CompareAndSwap(note, nil)
+		return nil
+	}
+	return note
+}
+
+// refusedFresh returns nil unless err says that this server or user cannot run CACHE.FRESH.
+func (e *engine) refusedFresh(err error) *noFresh {
+	old := unknownCommand(err)
+	if !old && !(replied(err, "NOPERM") && strings.Contains(replyOf(err), "'cache.fresh'")) {
+		return nil
+	}
+	note := &noFresh{old, time.Now().Add(recheckFresh)}
+	e.noFresh.Store(note)
+	return note
+}
+
+func freshCmd(ctx context.Context, p *policy, key string) *redis.StringCmd {
+	if p.early > 0 {
+		return redis.NewStringCmd(ctx, "cache.fresh", key, millis(p.early))
+	}
+	return redis.NewStringCmd(ctx, "cache.fresh", key)
+}
+
+// A question is a locking read. Callers share one only if their questions are equal.
+type question struct {
+	key          string
+	logical      bool
+	early        time.Duration
+	guarded      bool
+	filter, item string
+	batch        string
+	old          bool    // The module is 0.1.0.
+	direct       int     // If positive, Redis is not asked, and this many callers may load.
+	only         *caller // If set, nobody else shares the read.
+}
+
+func newQuestion(p *policy, key string) question {
+	q := question{key: key, logical: p.stale > 0, early: p.early}
+	if p.guard != nil {
+		q.guarded, q.filter, q.item = true, p.guard.name, p.item(key)
+	}
+	return q
+}
+
+// The statuses of an answer. A stale value has the status of a hit here.
+const (
+	statusHit    = "hit"
+	statusAbsent = "absent"
+	statusMiss   = "miss"
+	statusBusy   = "busy"
+	statusShed   = "shed"
+)
+
+// An answer is what a locking read gave.
+type answer struct {
+	status string
+	value  string
+	token  string
+	time   time.Duration // What WITHTTL appends.
+	floor  int64
+	err    error
+}
+
+func (a answer) shed() *ShedError { return &ShedError{max(a.time, time.Millisecond)} }
+
+func (s *server) lockingRead(ctx context.Context, q question, wait time.Duration) *redis.Cmd {
+	args := append(make([]any, 0, 13), "cache.getlock", q.key)
+	if q.guarded && s.oneNode {
+		args[0] = "cache.bloomget"
+		if args = append(args, q.filter, q.item); q.logical {
+			args = append(args, "logical")
+		}
+	} else if q.logical {
+		args[0] = "cache.logicalget"
+	}
+	if args = append(args, "withttl"); !q.old {
+		args = append(args, "withversion")
+	}
+	if wait > 0 {
+		args = append(args, "wait", millis(wait))
+	}
+	if q.early > 0 {
+		args = append(args, "early", millis(q.early))
+	}
+	if q.batch != "" {
+		args = append(args, "batch", q.batch)
+	}
+	return redis.NewCmd(ctx, args...)
+}
+
+// ask sends the questions, which have the same filter, in a pipeline. Only a lone one may wait.
+func (s *server) ask(ctx context.Context, wait time.Duration, questions ...question) []answer {
+	answers := make([]answer, len(questions))
+	if questions[0].guarded && !s.oneNode {
+		s.checkGuard(ctx, questions, answers)
+	}
+	reads := make([]*redis.Cmd, len(questions))
+	var cmds []redis.Cmder
+	for i, q := range questions {
+		if answers[i].status == "" && answers[i].err == nil {
+			reads[i] = s.lockingRead(ctx, q, wait)
+			cmds = append(cmds, reads[i])
+		}
+	}
+	s.send(ctx, cmds...)
+	for i, read := range reads {
+		if read == nil {
+			continue
+		}
+		answers[i] = parseAnswer(read)
+		switch err := answers[i].err; {
+		case interrupted(err):
+			answers[i] = answer{status: statusBusy}
+		case refusesWrites(err):
+			answers[i] = s.askReadOnly(ctx, questions[i], err)
+		case err != nil:
+			answers[i].err = s.explain(ctx, questions[i].key, err)
+		}
+	}
+	return answers
+}
+
+// checkGuard answers the questions that their filter rejects, where it may be in another slot.
+func (s *server) checkGuard(ctx context.Context, questions []question, answers []answer) {
+	filter := questions[0].filter
+	args := []any{"cache.bfcheck", filter}
+	for _, q := range questions {
+		args = append(args, q.item)
+	}
+	cmd := redis.NewCmd(ctx, args...)
+	s.send(ctx, s.onPrimary(cmd))
+	passed, err := cmd.Int64Slice()
+	err = s.explain(ctx, filter, err)
+	for i := range answers {
+		switch {
+		case errors.Is(err, ErrUnavailable): // A guard fails open, and the key's node may be well.
+		case err != nil:
+			answers[i].err = err
+		case passed[i] == 0:
+			answers[i].status = statusAbsent
+		}
+	}
+}
+
+// askReadOnly serves what the key holds, on a server that has refused the locking read.
+func (s *server) askReadOnly(ctx context.Context, q question, refusal error) answer {
+	cmd := redis.NewCmd(ctx, "cache.get", q.key, "withttl")
+	s.send(ctx, s.onPrimary(cmd))
+	if reply, _ := cmd.Slice(); len(reply) > 0 && reply[0] != statusMiss && (reply[0] != "stale" || q.logical) {
+		return parseAnswer(cmd)
+	}
+	return answer{err: &clientError{ErrUnavailable, refusal}}
+}
+
+// parseAnswer reads [status, value, token, ms] and, after WITHVERSION, the floor.
+func parseAnswer(cmd *redis.Cmd) answer {
+	reply, err := cmd.Slice()
+	if err == nil && len(reply) < 4 {
+		err = fmt.Errorf("cacheguard: %s gave %d fields", cmd.Name(), len(reply))
+	}
+	if err != nil {
+		return answer{err: err}
+	}
+	a := answer{floor: noVersion}
+	if a.status, _ = reply[0].(string); a.status == "stale" {
+		a.status = statusHit
+	}
+	a.value, _ = reply[1].(string)
+	a.token, _ = reply[2].(string)
+	ms, _ := reply[3].(int64)
+	a.time = time.Duration(ms) * time.Millisecond
+	if floor, ok := reply[len(reply)-1].(string); ok {
+		a.floor, _ = strconv.ParseInt(floor, 10, 64)
+	}
+	return a
+}

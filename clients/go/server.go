@@ -1,0 +1,147 @@
+package cacheguard
+
+import (
+	"context"
+	"errors"
+	"math/rand"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// pipelineLength keeps a pipeline well within the client's timeout, which covers all of it.
+	pipelineLength = 1000
+	// retryTime is how long a write that must not be lost is repeated.
+	retryTime = 5 * time.Second
+)
+
+// server sends commands through the user's client, and explains their errors.
+type server struct {
+	client       redis.UniversalClient
+	parking      parking
+	oneNode      bool // Any two keys can be in one command.
+	readReplicas bool // The client sends read-only commands to replicas.
+}
+
+func newServer(client redis.UniversalClient) server {
+	s := server{client: client, parking: parkingOf(client)}
+	switch client := client.(type) {
+	case interface{ Options() *redis.Options }:
+		s.oneNode = true
+	case interface{ Options() *redis.ClusterOptions }:
+		s.readReplicas = client.Options().ReadOnly
+	}
+	return s
+}
+
+// primaryCmd is a read-only command that goes to a primary all the same. go-redis chooses the node
+// by what Name returns, and sends what Args returns.
+type primaryCmd struct{ redis.Cmder }
+
+func (primaryCmd) Name() string { return "cache.getlock" }
+
+// onPrimary keeps a read-only command from a replica, which may have missed an invalidation.
+func (s *server) onPrimary(cmd redis.Cmder) redis.Cmder {
+	if s.readReplicas {
+		return primaryCmd{cmd}
+	}
+	return cmd
+}
+
+// send runs the commands, and leaves each one's error in it.
+func (s *server) send(ctx context.Context, cmds ...redis.Cmder) {
+	if len(cmds) == 1 {
+		cmds[0].SetErr(s.client.Process(ctx, cmds[0]))
+		return
+	}
+	for len(cmds) > 0 {
+		part := cmds[:min(len(cmds), pipelineLength)]
+		pipe := s.client.Pipeline()
+		for _, cmd := range part {
+			_ = pipe.Process(ctx, cmd) // It only queues.
+		}
+		_, err := pipe.Exec(ctx)
+		// If it gets no connection, go-redis may leave the commands without an error, and each would
+		// then read as an empty value.
+		unsent := err != nil && !slices.ContainsFunc(part, func(cmd redis.Cmder) bool { return cmd.Err() != nil })
+		if unsent || !slices.ContainsFunc(part, func(cmd redis.Cmder) bool { return !unreachable(cmd.Err()) }) {
+			for _, cmd := range cmds { // The rest would only pay the same timeout.
+				cmd.SetErr(err)
+			}
+			return
+		}
+		cmds = cmds[len(part):]
+	}
+}
+
+// do runs one command, and explains its error.
+func (s *server) do(ctx context.Context, key string, args ...any) (*redis.Cmd, error) {
+	cmd := s.client.Do(ctx, args...)
+	return cmd, s.explain(ctx, key, cmd.Err())
+}
+
+// explain names the cause of the error that a command on key got. A nil reply is no error.
+func (s *server) explain(ctx context.Context, key string, err error) error {
+	switch {
+	case err == nil || errors.Is(err, redis.Nil):
+		return nil
+	case replyOf(err) == "" && ended(ctx) != nil:
+		return ended(ctx)
+	case errors.Is(err, redis.ErrClosed):
+		return err
+	case replied(err, "OOM invalidated"):
+		return &clientError{ErrIncomplete, err}
+	case unreachable(err) || refusesWrites(err) || interrupted(err):
+		return &clientError{ErrUnavailable, err}
+	case replied(err, "ERR") && s.lacks(ctx, "cache.fresh", key):
+		// Unlike MODULE LIST and INFO, this needs no permission: an ACL never hides a command's absence.
+		if s.lacks(ctx, "cache.value", key) {
+			return &clientError{ErrNoModule, err}
+		}
+		return &clientError{ErrOldModule, err}
+	}
+	return err
+}
+
+func (s *server) lacks(ctx context.Context, command, key string) bool {
+	return unknownCommand(s.client.Do(ctx, command, key).Err())
+}
+
+// insist repeats a command while Redis is unavailable, for retryTime or until ctx ends. It follows
+// a change that has been committed, so the first attempt is made even if ctx has ended.
+func (s *server) insist(ctx context.Context, stop <-chan struct{}, key string, args ...any) (*redis.Cmd, error) {
+	giveUp := time.Now().Add(retryTime)
+	var pause backoff
+	for {
+		cmd, err := s.do(context.WithoutCancel(ctx), key, args...)
+		if !errors.Is(err, ErrUnavailable) || time.Now().After(giveUp) {
+			return cmd, err
+		}
+		if !sleep(ctx, stop, pause.next()) {
+			return cmd, errors.Join(err, ctx.Err())
+		}
+	}
+}
+
+// backoff gives pauses that grow from about 5 ms to about 100 ms.
+type backoff time.Duration
+
+func (b *backoff) next() time.Duration {
+	*b = min(max(*b*2, backoff(5*time.Millisecond)), backoff(100*time.Millisecond))
+	return time.Duration(*b)*3/4 + time.Duration(rand.Int63n(int64(*b)/2))
+}
+
+// sleep reports whether all of d passed before ctx ended or stop was signalled.
+func sleep(ctx context.Context, stop <-chan struct{}, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+	case <-stop:
+	}
+	return false
+}
