@@ -1,3 +1,5 @@
+"""The LocalCache of 0.1.0, with its import line, on this module and on that of 0.1.0."""
+
 from contextlib import closing
 
 import pytest
@@ -6,6 +8,11 @@ import redis
 from cacheguard import Cache
 from local_cache import LocalCache
 from servers import HOST, until
+
+
+@pytest.fixture(scope="module")
+def port(port_of_each_release):
+    return port_of_each_release
 
 
 @pytest.fixture

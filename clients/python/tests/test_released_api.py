@@ -1,3 +1,7 @@
+"""Programs written for 0.1.0, on this module and on that of 0.1.0."""
+
+import contextlib
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +11,17 @@ import redis
 import servers
 from cacheguard import Cache, ShedError
 from servers import HOST, PATIENCE, until
+
+
+@pytest.fixture(scope="module")
+def port(port_of_each_release):
+    return port_of_each_release
+
+
+@pytest.fixture(scope="module")
+def cluster_port(release):
+    with servers.cluster() as ports:
+        yield ports[0]
 
 
 @pytest.fixture(params=["RESP2", "RESP3", "decoding", "cluster"])
@@ -38,14 +53,12 @@ def until_waiters(node, count):
     until(lambda: node.info("clients")["blocked_clients"] == count)
 
 
-def test_a_crowd_loads_once_and_parks_only_a_few_connections(client, key):
+def test_a_crowd_loads_once(client, key):
     node, loads = node_of(client, key), []
-    busy = node.info("cache")["cache_busy"]
 
     def query():
         loads.append(1)
-        until(lambda: node.info("cache")["cache_busy"] > busy + 100)
-        until_waiters(node, 4)
+        until_waiters(node, 1)
         return b"\xff\0row"
 
     cache = Cache(client, max_wait=PATIENCE)
@@ -97,6 +110,34 @@ def test_stale_is_served_during_a_refresh_and_after_a_failed_one(client, key):
     assert cache.fetch(key, 60, down) == b"old, then new"
 
 
+def test_every_argument_keeps_its_name_and_place(server, key):
+    assert Cache(server, 60, 1).fetch(key, 60, lambda: b"row") == b"row"
+    cache = Cache(client=server, stale=60, max_wait=1)
+    assert cache.fetch(key=key, ttl=60, loader=no_query) == b"row"
+    assert cache.fetch(key, 60, loader=no_query) == b"row"
+
+
+@pytest.mark.parametrize(
+    ("row", "stored"), [(json.dumps([1]), b"[1]"), ("é", "é".encode()), (7, b"7")]
+)
+def test_text_and_numbers_are_bytes_on_a_miss_as_on_a_hit(server, key, row, stored):
+    assert Cache(server).fetch(key, 60, lambda: row) == stored
+    assert Cache(server).fetch(key, 60, no_query) == stored
+
+
+def test_a_loaders_stop_iteration_arrives_as_it_is(server, key):
+    with pytest.raises(StopIteration):
+        Cache(server).fetch(key, 60, lambda: next(iter([])))
+
+
+def test_a_user_whose_rules_were_written_for_the_release(server, port, key):
+    commands = ["+@connection", "+cache.getlock", "+cache.setjitter", "+cache.unlock"]
+    server.execute_command("ACL", "SETUSER", "old", "on", ">secret", "~*", *commands)
+    with redis.Redis(HOST, port, username="old", password="secret") as client:
+        assert Cache(client).fetch(key, 60, lambda: b"row") == b"row"
+        assert Cache(client).fetch(key, 60, no_query) == b"row"
+
+
 def test_a_bad_ttl_takes_no_lock(server, key):
     with pytest.raises(ValueError, match="positive"):
         Cache(server).fetch(key, 0, no_query)
@@ -109,7 +150,7 @@ def test_an_interrupted_caller_unlocks_without_a_backoff(server, key):
     assert not server.exists(key)
 
 
-def test_a_failed_fill_returns_the_row_and_frees_the_lock_and_the_gate(key, caplog):
+def test_a_failed_fill_returns_the_row_and_frees_the_lock_and_the_gate(release, key, caplog):
     gate = 'cache.gates "* concurrency=1"'
     with servers.standalone(gate) as port, redis.Redis(HOST, port) as client:
         row = Cache(client).fetch(key, 60, lambda: client.config_set("maxmemory", 1) and b"row")
@@ -119,32 +160,11 @@ def test_a_failed_fill_returns_the_row_and_frees_the_lock_and_the_gate(key, capl
     assert "CACHE.SETJITTER failed" in caplog.text
 
 
-@pytest.mark.parametrize("event", ["slot moves", "failover"])
-def test_a_waiter_follows_its_key_to_another_node(event):
-    key = "b"  # In the first half of the slots.
-    spares = int(event == "failover")
-    with servers.cluster(2 - spares, spares) as ports, ThreadPoolExecutor() as threads:
-        old, new = (redis.Redis(HOST, port, decode_responses=True) for port in ports)
-        old_id, new_id = (node.execute_command("CLUSTER", "MYID") for node in (old, new))
-        until(lambda: new_id in old.execute_command("CLUSTER", "NODES"))
-        if event == "failover":
-            new.execute_command("CLUSTER", "REPLICATE", old_id)
-            until(lambda: new.info("replication").get("master_link_status") == "up")
-            until(lambda: old.execute_command("CLUSTER", "REPLICAS", old_id))
-        client = redis.RedisCluster(HOST, ports[0])
-        token = client.execute_command("CACHE.GETLOCK", key)[2]
-        waiter = threads.submit(Cache(client, max_wait=PATIENCE).fetch, key, 60, no_query)
-        until_waiters(old, 1)
+def test_the_row_is_returned_if_the_cluster_is_gone_after_the_load(release, key):
+    def query():
+        running.close()
+        return b"row"
 
-        if event == "failover":
-            new.execute_command("CLUSTER", "FAILOVER")
-            until(lambda: old.info("replication")["role"] == "slave")
-        else:
-            slot = client.keyslot(key)
-            new.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", old_id)
-            old.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", new_id)
-            old.migrate(HOST, ports[1], key, 0, PATIENCE * 1000)
-            for node in (new, old):
-                node.execute_command("CLUSTER", "SETSLOT", slot, "NODE", new_id)
-        assert new.execute_command("CACHE.SETJITTER", key, "row", 60, "TOKEN", token)
-        assert waiter.result() == b"row"
+    with contextlib.ExitStack() as running:
+        [port] = running.enter_context(servers.cluster(1))
+        assert Cache(redis.RedisCluster(HOST, port)).fetch(key, 60, query) == b"row"

@@ -1,0 +1,158 @@
+"""The interfaces that the rules use, and what both of their implementations share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from typing import Any, Protocol, TypeVar
+
+from redis.exceptions import RedisClusterException, RedisError
+
+T = TypeVar("T")
+Command = Sequence[str | bytes | int | float]
+"""A command whose first argument is the key that decides its node."""
+Work = Coroutine[Any, Any, T]
+
+REDIS_ERRORS = (RedisError, RedisClusterException)
+_READS = frozenset({"CACHE.FRESH", "CACHE.GET", "CACHE.BFCHECK"})
+
+
+class AsyncCallbackError(TypeError):
+    """A cache for threads was given a coroutine function."""
+
+
+class Signal(Protocol):
+    """An event that has one waiter."""
+
+    def set(self) -> None: ...
+    def clear(self) -> None: ...
+    async def wait(self, timeout: float) -> bool: ...
+
+
+class Runtime(Protocol):
+    def signal(self) -> Signal: ...
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls the application."""
+
+    def as_callback(self, rule: Callable[[], Work[T]]) -> Callable[[], Any]:
+        """Lets a rule stand in for a function of the application's."""
+
+    def iterate(self, items: Any) -> AsyncIterator[Any]:
+        """Iterates over something of the application's."""
+
+    def spawn(self, work: Work[None], name: str) -> None:
+        """Runs `work` in the background, in a copy of the caller's context."""
+
+    async def shield(
+        self, work: Work[T], abandoned: Callable[[T | None], Work[None]] | None = None
+    ) -> T:
+        """Lets `work` go on if the caller is cancelled. Its result then goes to `abandoned`.
+
+        That gets None if the work failed, or was itself interrupted.
+        """
+
+    async def join(self, timeout: float) -> None:
+        """Waits for the background work, and then ends what is left, if that is possible."""
+
+
+class Wire(Protocol):
+    """A connection of the library's own, with the client's options. It never resends."""
+
+    async def call(self, command: Command, wait: float = 0) -> Any:
+        """Gives the reply `wait` seconds more than the client's timeout."""
+
+    async def close(self) -> None: ...
+
+
+class TrackingWire(Wire, Protocol):
+    def poll(self) -> list[Any]:
+        """Returns the messages that have arrived, or raises if the connection has ended."""
+
+
+class ParkingWire(Wire, Protocol):
+    async def interrupt(self) -> None:
+        """Makes another caller's `call` fail soon."""
+
+
+class Client(ABC):
+    """The application's redis-py client. Replies are bytes, whatever its `decode_responses`."""
+
+    def __init__(self, client: Any, is_cluster: bool) -> None:
+        self.is_cluster = is_cluster
+        self._owns_pool = not is_cluster and not getattr(client.connection_pool, "is_master", True)
+        self._client = _for_the_primary(client) if self._owns_pool else client
+        self.encode: Callable[[Any], bytes] = client.get_encoder().encode
+        self.prefers_replicas = is_cluster and bool(
+            client.read_from_replicas or getattr(client, "load_balancing_strategy", None)
+        )
+
+    @abstractmethod
+    async def call(self, command: Command) -> Any: ...
+
+    @abstractmethod
+    async def call_once(self, command: Command) -> Any:
+        """Does not resend the command when its outcome is unknown."""
+
+    @abstractmethod
+    async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        """Returns a reply or an exception for each command."""
+
+    @abstractmethod
+    async def parking_wire(self, key: bytes) -> ParkingWire: ...
+
+    @abstractmethod
+    async def tracking_wire(self, key: bytes) -> TrackingWire: ...
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Leaves the application's own connections open."""
+
+    def address(self, key: bytes) -> str:
+        """Names the key's primary, as far as the client knows it."""
+        try:
+            return str(self._client.get_node_from_key(key).name) if self.is_cluster else ""
+        except RedisClusterException:
+            return ""
+
+    def share_slot(self, one: bytes, other: bytes) -> bool:
+        return not self.is_cluster or self._client.keyslot(one) == self._client.keyslot(other)
+
+    def _routing(self, command: Command, pin: bool = False) -> dict[str, Any]:
+        """A command with a target node follows redirections, but is not resent."""
+        if pin or (self.prefers_replicas and command[0] in _READS):
+            return {"target_nodes": self._client.get_node_from_key(command[1])}
+        return {}
+
+    def _queue(self, pipeline: Any, commands: Sequence[Command]) -> Any:
+        for command in commands:
+            pipeline.execute_command(*command, NEVER_DECODE=True, **self._routing(command))
+        return pipeline
+
+
+def connection_like(pool: Any, **changes: Any) -> Any:
+    """Makes a connection as `pool` would, but outside it, and without its retries."""
+    # Maintenance notifications report to the pool, and need RESP3.
+    ours = ("retry", "maint", "oss_cluster_maint")
+    options = {k: v for k, v in pool.connection_kwargs.items() if not k.startswith(ours)}
+    return pool.connection_class(**options | changes)
+
+
+def borrow(pool: Any) -> Any:
+    """Before redis-py 5.3 a pool must be told a command's name, and from then on it must not."""
+    try:
+        return pool.get_connection()
+    except TypeError:
+        return pool.get_connection("")
+
+
+def _for_the_primary(replica_client: Any) -> Any:
+    """Turns the client of Sentinel's `slave_for` into that of `master_for`."""
+    pool = replica_client.connection_pool
+    options = {k: v for k, v in pool.connection_kwargs.items() if "maint" not in k}
+    del options["connection_pool"]
+    return pool.sentinel_manager.master_for(
+        pool.service_name,
+        connection_class=pool.connection_class,
+        max_connections=pool.max_connections,
+        **options,
+    )

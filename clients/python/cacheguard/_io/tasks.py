@@ -1,0 +1,215 @@
+"""The interfaces for asyncio."""
+
+import asyncio
+import contextlib
+import inspect
+import math
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
+from typing import Any
+
+import redis
+import redis.asyncio
+
+from .base import REDIS_ERRORS, Client, Command, T, Work, borrow, connection_like
+
+
+class TaskSignal:
+    """Unlike `asyncio.Event` under `wait_for`, it needs no task and swallows no cancellation."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def set(self) -> None:
+        self._is_set = True
+        self._wake()
+
+    def clear(self) -> None:
+        self._is_set = False
+
+    async def wait(self, timeout: float) -> bool:
+        if not self._is_set:
+            loop = asyncio.get_running_loop()
+            self._waiter = loop.create_future()
+            timer = loop.call_later(timeout, self._wake)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+        return self._is_set
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+class Tasks:
+    signal = TaskSignal
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        result = function(*arguments)
+        return await result if inspect.isawaitable(result) else result
+
+    def as_callback(self, rule: Callable[[], Work[T]]) -> Callable[[], Work[T]]:
+        return rule
+
+    async def iterate(self, items: Any) -> AsyncIterator[Any]:
+        if isinstance(items, AsyncIterable):
+            async for item in items:
+                yield item
+        else:
+            for item in items:
+                yield item
+
+    def spawn(self, work: Work[None], name: str) -> None:
+        self._start(work, name)
+
+    async def shield(
+        self, work: Work[T], abandoned: Callable[[T | None], Work[None]] | None = None
+    ) -> T:
+        async def pass_on() -> None:
+            await asyncio.wait([task])
+            failed = task.cancelled() or task.exception()
+            if abandoned:
+                await abandoned(None if failed else task.result())
+
+        task = self._start(work, "cacheguard-command")
+        try:
+            await asyncio.wait([task])
+            return task.result()
+        except asyncio.CancelledError:
+            self._start(pass_on(), "cacheguard-abandoned")
+            raise
+
+    async def join(self, timeout: float) -> None:
+        while others := self._tasks - {asyncio.current_task()}:
+            _, pending = await asyncio.wait(others, timeout=timeout)
+            for task in pending:
+                task.cancel()
+
+    def _start(self, work: Work[T], name: str) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, name=name)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+class TaskWire:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._patience: float = connection.socket_timeout or math.inf
+
+    async def call(self, command: Command, wait: float = 0) -> Any:
+        """The reply must be one that cannot be nil, which is how redis-py reports the timeout."""
+        await self._connection.send_command(*command, check_health=False)
+        timeout = wait + self._patience
+        reply = await self._connection.read_response(disable_decoding=True, timeout=timeout)
+        if reply is None:
+            raise redis.TimeoutError(f"Timeout reading the reply to {command[0]!s}")
+        return reply
+
+    async def interrupt(self) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        with contextlib.suppress(*REDIS_ERRORS):
+            await self._connection.disconnect(nowait=True)
+
+
+class ListeningWire(TaskWire):
+    """A task reads all the time, since redis.asyncio cannot look for a message without waiting."""
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self._messages: list[Any] = []
+        self._arrived = TaskSignal()
+        self._listener = asyncio.create_task(self._listen(), name="cacheguard-tracking")
+
+    async def call(self, command: Command, wait: float = 0) -> Any:
+        self._arrived.clear()
+        await self._connection.send_command(*command, check_health=False)
+        if not await self._arrived.wait(wait + self._patience):
+            raise redis.TimeoutError(f"Timeout reading the reply to {command[0]!s}")
+        if not self._messages:
+            raise redis.ConnectionError("the tracking connection has ended")
+        reply = self._messages.pop(0)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def poll(self) -> list[Any]:
+        if self._listener.done():
+            raise redis.ConnectionError("the tracking connection has ended")
+        messages, self._messages = self._messages, []
+        return messages
+
+    async def close(self) -> None:
+        self._listener.cancel()
+        await super().close()
+        await asyncio.wait([self._listener])
+
+    async def _listen(self) -> None:
+        with contextlib.suppress(*REDIS_ERRORS):
+            while True:
+                try:
+                    reply = await self._connection.read_response(True, timeout=math.inf)
+                except redis.ResponseError as error:
+                    reply = error
+                self._messages.append(reply)
+                self._arrived.set()
+        self._arrived.set()
+
+
+class TaskClient(Client):
+    def __init__(self, client: Any) -> None:
+        if isinstance(client, redis.Redis | redis.RedisCluster):
+            raise TypeError("AsyncCache takes a client of redis.asyncio: use Cache with threads")
+        super().__init__(client, isinstance(client, redis.asyncio.RedisCluster))
+
+    async def call(self, command: Command) -> Any:
+        if self.prefers_replicas:
+            await self._client.initialize()
+            routing = self._routing(command)
+            return await self._client.execute_command(*command, NEVER_DECODE=True, **routing)
+        return await self._client.execute_command(*command, NEVER_DECODE=True)
+
+    async def call_once(self, command: Command) -> Any:
+        if self.is_cluster:
+            await self._client.initialize()
+            return await self._client.execute_command(*command, **self._routing(command, pin=True))
+        pool = self._client.connection_pool
+        connection = await borrow(pool)
+        try:
+            await connection.send_command(*command)
+            return await connection.read_response(disconnect_on_error=True)
+        finally:
+            await pool.release(connection)
+
+    async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        await self._client.initialize()
+        async with self._client.pipeline(transaction=False) as pipeline:
+            return list(await self._queue(pipeline, commands).execute(raise_on_error=False))
+
+    async def parking_wire(self, key: bytes) -> TaskWire:
+        return TaskWire(await self._connect(key))
+
+    async def tracking_wire(self, key: bytes) -> ListeningWire:
+        return ListeningWire(await self._connect(key, protocol=2))
+
+    async def close(self) -> None:
+        if self._owns_pool:
+            await self._client.connection_pool.disconnect()
+
+    async def _connect(self, key: bytes, **changes: Any) -> Any:
+        client = await self._client.initialize()
+        # A cluster's node is its own pool.
+        pool = client.get_node_from_key(key) if self.is_cluster else client.connection_pool
+        connection = connection_like(pool, **changes)
+        await connection.connect()
+        return connection

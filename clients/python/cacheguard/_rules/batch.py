@@ -1,0 +1,172 @@
+"""Read-through for many keys, with one query for the misses."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..events import Key
+from ..options import Policy, check_tags
+from .calls import UNREADABLE, Call
+from .engine import Engine
+from .faults import is_unreachable
+from .loads import Results, log_failed_refresh
+from .outcomes import LoadFailed, Private, Raised, Shed
+from .reads import Answer, Target, can_do_without_fresh, fresh, locks_of, target_of
+
+Answers = dict[Target, Answer]
+
+
+async def fetch_many(
+    engine: Engine,
+    keys: Iterable[Key],
+    policy: Policy,
+    loader: Callable[..., Any],
+    deadline: float | None,
+) -> dict[Any, Any]:
+    if isinstance(keys, str | bytes):
+        raise TypeError(f"keys must be a list: write [{keys!r}]")
+    engine.check_open()
+    check_tags(map(engine.link.name, policy.tags))
+    targets = [target_of(engine, key, policy) for key in dict.fromkeys(keys)]
+    return await Batch(engine, policy, loader, deadline).fetch(targets)
+
+
+class Batch(Call):
+    def __init__(
+        self, engine: Engine, policy: Policy, loader: Callable[..., Any], deadline: float | None
+    ) -> None:
+        super().__init__(engine, policy, loader, deadline, is_batch=True)
+        self._values: dict[Key, Any] = {}
+        self._missed: set[Key] = set()
+        self._shed: dict[Key, Shed] = {}
+        self._direct: list[Key] = []
+        self._is_abandoned = False
+
+    async def fetch(self, targets: list[Target]) -> dict[Key, Any]:
+        pending = await self._take_fresh(targets)
+        must_wait = False
+        # Each round fills what it holds before the next one waits, so batches cannot deadlock.
+        while pending:
+            try:
+                reading = self._read(pending, must_wait)
+                answers = await self.engine.runtime.shield(reading, self._abandon)
+            except BaseException:
+                self._is_abandoned = True
+                raise
+            if must_wait:
+                self.engine.reporter.emit("wait", pending[0].key, time.monotonic() - self.began)
+            pending = await self._settle(answers)
+            must_wait = all(answers[target].status == b"busy" for target in pending)
+        if self._direct:
+            await self._load_without_redis()
+        for key, shed in self._shed.items():
+            self._values[key] = await self.shed(key, shed)
+        return {target.key: self._values[target.key] for target in targets}
+
+    async def _take_fresh(self, targets: list[Target]) -> list[Target]:
+        """Returns the keys that need a locking read."""
+        engine, policy = self.engine, self.policy
+        if engine.outages.down:
+            self._direct = [it.key for it in targets if engine.outages.should_skip(it.name)]
+            skipped = set(self._direct)
+            targets = [target for target in targets if target.key not in skipped]
+        replies: list[Any] = [None] * len(targets)
+        if not engine.link.lacks("FRESH"):
+            replies = await engine.link.send([fresh(target.name, policy) for target in targets])
+        pending = []
+        for target, reply in zip(targets, replies, strict=True):
+            if isinstance(reply, Exception):
+                is_unretried = engine.client.prefers_replicas and is_unreachable(reply)
+                if is_unretried or can_do_without_fresh(engine, reply, policy):
+                    pending.append(target)
+                else:
+                    self._fail_over(target, reply)
+                continue
+            if engine.outages.down:
+                engine.outages.note_up(target.name)
+            if reply is None or not self._take(target.key, reply):
+                pending.append(target)
+        return pending
+
+    async def _read(self, targets: list[Target], must_wait: bool) -> Answers:
+        """Waits for the first key only. By then the others of its load are usually filled too."""
+        self.reader.batch = secrets.token_hex(16)
+        answers: Answers = {}
+        if must_wait and (first := await self.reader.wait(targets[0], self.loading.wait_until)):
+            answers[targets[0]] = first
+        rest = [] if self._is_abandoned else targets[len(answers) :]
+        return answers | dict(zip(rest, await self.reader.read(rest), strict=True))
+
+    async def _abandon(self, answers: Answers | None) -> None:
+        await self.engine.locks.unlock(locks_of(list((answers or {}).values())))
+
+    async def _settle(self, answers: Answers) -> list[Target]:
+        """Acts on one round's answers, and returns the keys to ask for again."""
+        locks = locks_of(list(answers.values()))
+        try:
+            again = [it for it, answer in answers.items() if not await self._accept(it, answer)]
+        except BaseException:
+            await self.engine.locks.unlock(locks)
+            raise
+        keys = [lock.key for lock in locks]
+        is_refresh = all(key in self._values for key in keys)
+        if locks and is_refresh and self.engine.settings.background_refresh:
+            await self.loading.refresh_in_background(locks)
+        elif locks:
+            ending = await self.loading.load(locks)
+            if is_refresh and isinstance(ending, LoadFailed):
+                log_failed_refresh(keys[0], ending)
+            else:
+                self._take_loaded(keys, ending)
+        return again
+
+    async def _accept(self, target: Target, answer: Answer) -> bool:
+        """Returns False if the key has to be asked for again."""
+        if answer.serves and self._take(target.key, answer.data):
+            return True
+        if answer.serves and not answer.lock:
+            failure = await self.discard(target)
+            return failure is not None and await self._accept(target, failure)
+        if answer.error:
+            self._fail_over(target, answer.error)
+            return True
+        self._note_miss(target.key)
+        if answer.status == b"busy" and time.monotonic() < self.loading.wait_until:
+            return False
+        if not answer.lock:
+            self._shed[target.key] = Shed(answer.seconds)
+        return True
+
+    def _take(self, key: Key, data: bytes | None) -> bool:
+        value = self.decode_stored(key, data)
+        if value is UNREADABLE:
+            return False
+        self._values[key] = value
+        if key not in self._missed:
+            self.engine.reporter.emit("hit", key)
+        return True
+
+    def _take_loaded(self, keys: Sequence[Key], ending: Results | Raised) -> None:
+        if isinstance(ending, Raised):
+            raise ending.error
+        for key, it in zip(keys, ending, strict=True):
+            self._values[key] = it.value if isinstance(it, Private) else self.decode_loaded(it.data)
+
+    def _fail_over(self, target: Target, error: Exception) -> None:
+        self.survive(target.key, target.name, error, self.began)
+        self._direct.append(target.key)
+
+    async def _load_without_redis(self) -> None:
+        for key in self._direct:
+            self._note_miss(key)
+        ending = await self.load_directly(self._direct)
+        if isinstance(ending, Shed):
+            self._shed |= dict.fromkeys(self._direct, ending)
+        else:
+            self._take_loaded(self._direct, ending)
+
+    def _note_miss(self, key: Key) -> None:
+        if key not in self._missed:
+            self._missed.add(key)
+            self.engine.reporter.emit("miss", key)

@@ -1,0 +1,66 @@
+"""The state of one cache in one process, and its shutdown."""
+
+import time
+from collections.abc import Callable
+
+from .._io.base import Client, Runtime
+from ..errors import ClosedError
+from ..options import Settings
+from .copies import Copies
+from .lines import Lines
+from .link import Link
+from .locks import Locks
+from .outages import Outages
+from .pacing import Slots
+from .parking import Parking
+from .reporter import Reporter
+
+_POLL_COPIES = 0.001
+_WIND_DOWN = 2.0  # How long closing waits for a command that is under way.
+
+
+class Engine:
+    def __init__(self, client: Client, runtime: Runtime, settings: Settings) -> None:
+        self.settings = settings
+        self.runtime = runtime
+        self.client = client
+        self.reporter = Reporter(settings.on_event)
+        self.link = Link(client, runtime, settings.prefix)
+        self.locks = Locks(self.link, runtime, self.reporter)
+        self.parking = Parking(client, settings.wait_connections)
+        self.lines = Lines(runtime)
+        self.direct_lines = Lines(runtime)
+        self.outages = Outages(client)
+        self.refreshes = Slots(runtime, settings.background_refresh)
+        self.direct_loads = Slots(runtime, settings.direct_loads)
+        size, max_age = settings.local_size, settings.local_max_age
+        self.copies = Copies(client, size, max_age, _POLL_COPIES) if size else None
+        self.copies_paused_until = 0.0
+        self.workers: set[Callable[[], None]] = set()
+        """For each running worker, the function that asks it to stop."""
+        self.is_closed = False
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise ClosedError
+
+    async def close(self, grace: float) -> None:
+        self.is_closed = True
+        deadline = time.monotonic() + grace
+        for stop in self.workers.copy():
+            stop()
+        # Waiters go first, or the server would pass them the locks that are given back below.
+        await self.parking.close()
+        await self._until(lambda: not self.lines and not self.parking.in_use, _WIND_DOWN)
+        await self._until(lambda: not self.locks.held, deadline - time.monotonic())
+        await self.locks.close()
+        await self._until(lambda: not self.workers, max(_WIND_DOWN, deadline - time.monotonic()))
+        if self.copies:
+            await self.copies.close()
+        await self.runtime.join(_WIND_DOWN)
+        await self.client.close()
+
+    async def _until(self, condition: Callable[[], bool], timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while not condition() and time.monotonic() < deadline:
+            await self.runtime.sleep(0.005)

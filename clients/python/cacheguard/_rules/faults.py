@@ -1,0 +1,64 @@
+"""What an error from redis-py means."""
+
+import re
+
+import redis.exceptions as errors
+
+from ..errors import ModuleError
+
+_UNKNOWN_COMMAND = re.compile(r"^unknown command|command doesn't exist in Redis commands")
+_UNKNOWN_KEYWORD = re.compile(r"['\"](WITHVERSION|BATCH|PASS|TAGS|VERSION|HOLD)['\"]")
+_RELEASED_COMMANDS = re.compile(
+    r"CACHE\.(GET|GETLOCK|LOGICALGET|BLOOMGET|SETJITTER|LOGICALSET|SETNULL|INVALIDATE)"
+)
+
+
+def is_pool_full(error: object) -> bool:
+    """The command was not sent."""
+    return isinstance(error, errors.MaxConnectionsError) or (
+        isinstance(error, errors.ConnectionError) and str(error) == "Too many connections"
+    )
+
+
+def is_unreachable(error: object) -> bool:
+    """Redis did not answer, or cannot serve the key for now. Bad credentials are a mistake."""
+    if isinstance(error, errors.AuthenticationError | errors.AuthorizationError):
+        return False
+    return isinstance(
+        error,
+        errors.ConnectionError
+        | errors.TimeoutError
+        | errors.ClusterError
+        | errors.RedisClusterException
+        | errors.AskError
+        | errors.TryAgainError,
+    ) or _has_code(error, "BUSY ", "MASTERDOWN", "UNBLOCKED")
+
+
+def refuses_writes(error: object) -> bool:
+    if isinstance(error, errors.OutOfMemoryError):
+        return not str(error).startswith("invalidated")
+    return isinstance(error, errors.ReadOnlyError) or _has_code(error, "MISCONF", "NOREPLICAS")
+
+
+def is_outage(error: object) -> bool:
+    """Redis failed, and the same call may succeed later."""
+    return is_unreachable(error) or refuses_writes(error)
+
+
+def explained(error: Exception, command: object) -> Exception:
+    """Names the cause of an error that comes from a missing or an old module."""
+    if _UNKNOWN_COMMAND.search(str(error)):
+        state = "" if _RELEASED_COMMANDS.fullmatch(str(command)) else ", or is older than 0.2.0"
+        message = f"the server has no {command}: the Cacheguard module is not loaded{state}"
+    elif isinstance(error, errors.ResponseError) and (word := _UNKNOWN_KEYWORD.search(str(error))):
+        message = f"the Cacheguard module is too old for {word[1]}, which needs version 0.2.0"
+    else:
+        return error
+    clearer = ModuleError(message)
+    clearer.__cause__ = error
+    return clearer
+
+
+def _has_code(error: object, *codes: str) -> bool:
+    return isinstance(error, errors.ResponseError) and str(error).startswith(codes)

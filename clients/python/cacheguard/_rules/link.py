@@ -1,0 +1,112 @@
+"""Sends commands on the application's client."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from .._io.base import REDIS_ERRORS, Client, Command, Runtime
+from ..events import Key
+from .faults import explained, is_outage, is_pool_full
+from .pacing import Slots, pauses
+
+_PIPELINE = 1000
+_POOL_PATIENCE = 10.0
+_POOL_CONTENDERS = 8
+_UPGRADE_CHECK = 60.0
+
+
+class Link:
+    def __init__(self, client: Client, runtime: Runtime, prefix: Key) -> None:
+        self.client = client
+        self.prefix = client.encode(prefix)
+        self._runtime = runtime
+        self._contenders = Slots(runtime, _POOL_CONTENDERS)
+        self.lacking: dict[str, float] = {}
+
+    def name(self, key: Key) -> bytes:
+        """The name of a key, a tag, a filter or a queue in Redis."""
+        return self.prefix + self.client.encode(key)
+
+    def lacks(self, feature: str) -> bool:
+        """Whether the server lately refused a feature. It may have been upgraded since."""
+        return feature in self.lacking and time.monotonic() < self.lacking[feature]
+
+    def note_lack(self, feature: str) -> None:
+        self.lacking[feature] = time.monotonic() + _UPGRADE_CHECK
+
+    async def call(self, command: Command, *, resend: bool = True) -> Any:
+        send = self.client.call if resend else self.client.call_once
+        try:
+            return await send(command)
+        except REDIS_ERRORS as error:
+            failure = error
+        return await self.recover(failure, partial(send, command), command)
+
+    async def recover(
+        self, error: Exception, send: Callable[[], Awaitable[Any]], command: Command
+    ) -> Any:
+        """Queues a command that found the pool full, since a herd is larger than any pool."""
+        deadline = time.monotonic() + _POOL_PATIENCE
+        if is_pool_full(error) and await self._contenders.take(_POOL_PATIENCE):
+            try:
+                for pause in pauses(0.001, 0.02):
+                    try:
+                        return await send()
+                    except REDIS_ERRORS as again:
+                        error = again
+                    if not is_pool_full(error) or time.monotonic() > deadline:
+                        break
+                    await self._runtime.sleep(pause)
+            finally:
+                self._contenders.release()
+        raise explained(error, command[0])
+
+    async def send(self, commands: Sequence[Command]) -> list[Any]:
+        """Returns a reply or an exception for each command."""
+        replies: list[Any] = []
+        for start in range(0, len(commands), _PIPELINE):
+            part = commands[start : start + _PIPELINE]
+            try:
+                replies += await self._pipeline(part) if part[1:] else [await self.call(part[0])]
+            except REDIS_ERRORS as error:
+                return replies + [error] * (len(commands) - start)
+        return replies
+
+    async def insist(self, commands: Sequence[Command], patience: float) -> list[Any]:
+        """Repeats the commands that meet an outage, and raises if one does not succeed."""
+        deadline = time.monotonic() + patience
+        replies = await self.send(commands)
+        for pause in pauses(0.02, 0.5):
+            failed = [index for index, reply in enumerate(replies) if is_outage(reply)]
+            if not failed or time.monotonic() + pause > deadline:
+                break
+            await self._runtime.sleep(pause)
+            again = await self.send([commands[index] for index in failed])
+            for index, reply in zip(failed, again, strict=True):
+                replies[index] = reply
+        return checked(replies)
+
+    async def _pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        send = partial(self.client.pipeline, commands)
+        try:
+            replies = await send()
+        except REDIS_ERRORS as error:
+            replies = await self.recover(error, send, commands[0])
+        for index, reply in enumerate(replies):
+            if isinstance(reply, Exception):
+                command = commands[index]
+                try:
+                    replies[index] = await self.recover(
+                        reply, partial(self.client.call, command), command
+                    )
+                except REDIS_ERRORS as error:
+                    replies[index] = error
+        return replies
+
+
+def checked(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies

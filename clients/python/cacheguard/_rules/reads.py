@@ -1,0 +1,168 @@
+"""Locking reads: the commands, and what their answers say."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from redis import ResponseError
+
+from .._io.base import Command
+from ..errors import ClosedError, ModuleError
+from ..events import Key
+from ..options import Policy, as_argument
+from .engine import Engine
+from .faults import is_outage, refuses_writes
+from .locks import Lock
+from .pacing import pauses
+
+# What the 0.1.0 module lacks, and a read can do without.
+NEW_READ_OPTIONS = "WITHVERSION and BATCH"
+
+
+class Target(NamedTuple):
+    key: Key
+    name: bytes
+    item: bytes | None
+    """The key's item in the guard."""
+
+
+class Answer(NamedTuple):
+    status: bytes
+    data: bytes | None = None
+    lock: Lock | None = None
+    seconds: float = 0.0
+    error: Exception | None = None
+
+    @property
+    def serves(self) -> bool:
+        return self.status in (b"hit", b"stale", b"absent")
+
+
+def target_of(engine: Engine, key: Key, policy: Policy) -> Target:
+    item = engine.client.encode(policy.guard.item_for(key)) if policy.guard else None
+    return Target(key, engine.link.name(key), item)
+
+
+class Reader:
+    """The locking reads of one call. Each lock that they win is held until it is given back."""
+
+    def __init__(self, engine: Engine, policy: Policy) -> None:
+        self._engine = engine
+        self._policy = policy
+        self._filter = engine.link.name(policy.guard.filter) if policy.guard else None
+        self._pauses = pauses(0.01, 0.2)
+        self.batch: str | None = None
+
+    async def read(self, targets: Sequence[Target]) -> list[Answer]:
+        self._engine.check_open()
+        known = await self._ask_filter(targets) if self._filter is not None else {}
+        asked = [target for target in targets if target not in known]
+        link = self._engine.link
+        was_current = not link.lacks(NEW_READ_OPTIONS)
+        replies = await link.send([self._command(target) for target in asked])
+        known |= {it: self._answer(it, reply) for it, reply in zip(asked, replies, strict=True)}
+        too_new = [it for it in asked if _is_unknown_option(known[it].error)]
+        if too_new and was_current:
+            link.note_lack(NEW_READ_OPTIONS)
+            known |= zip(too_new, await self.read(too_new), strict=True)
+        if refused := [it for it in asked if refuses_writes(known[it].error)]:
+            known |= await self._read_without_lock(refused)
+        return await self._unless_closed([known[target] for target in targets])
+
+    async def wait(self, target: Target, until: float) -> Answer | None:
+        """Waits in the server. Returns None after a pause instead, if the caller must ask again."""
+        self._engine.check_open()
+        pause = min(next(self._pauses), until - time.monotonic())
+        resume_at = time.monotonic() + pause
+        seconds = max(0.001, until - time.monotonic())
+        reply = await self._engine.parking.wait(target.name, self._command(target), seconds)
+        if reply is not None and reply[0] != b"busy":
+            return (await self._unless_closed([self._answer(target, reply)]))[0]
+        # The server also answers at once when it has no memory for one more waiter.
+        await self._engine.runtime.sleep(max(0, resume_at - time.monotonic()))
+        return None
+
+    def _command(self, target: Target) -> Command:
+        policy = self._policy
+        command: list[str | bytes]
+        if self._filter is not None and self._engine.client.share_slot(self._filter, target.name):
+            command = ["CACHE.BLOOMGET", target.name, self._filter, target.item or b""]
+            command += ["LOGICAL"] if policy.stale else []
+        else:
+            command = ["CACHE.LOGICALGET" if policy.stale else "CACHE.GETLOCK", target.name]
+        command += ["WITHTTL"]
+        if policy.early:
+            command += ["EARLY", as_argument(policy.early)]
+        if not self._engine.link.lacks(NEW_READ_OPTIONS):
+            command += ["WITHVERSION", "BATCH", self.batch] if self.batch else ["WITHVERSION"]
+        return command
+
+    def _answer(self, target: Target, reply: Any) -> Answer:
+        if isinstance(reply, Exception):
+            return Answer(b"error", error=reply)
+        status, data, token, ms, *version = reply
+        lock = None
+        if token is not None:
+            floor = int(version[0]) if version and version[0] is not None else None
+            # With a value, WITHTTL gives that value's time and not the lock's.
+            lasts = ms / 1000 if status == b"miss" else None
+            lock = self._engine.locks.hold(
+                target.key, target.name, token, floor, lasts, self._policy.max_load
+            )
+        return Answer(status, data, lock, ms / 1000)
+
+    async def _ask_filter(self, targets: Sequence[Target]) -> dict[Target, Answer]:
+        """BLOOMGET cannot ask a filter in another slot. Like the server, this fails open."""
+        assert self._filter is not None
+        apart = [it for it in targets if not self._engine.client.share_slot(self._filter, it.name)]
+        if not apart:
+            return {}
+        check: Command = ("CACHE.BFCHECK", self._filter, *(target.item or b"" for target in apart))
+        [passed] = await self._engine.link.send([check])
+        if is_outage(passed):
+            self._engine.reporter.fault("the guard of %r was not asked", apart[0].key, passed)
+            return {}
+        if isinstance(passed, Exception):
+            return dict.fromkeys(apart, Answer(b"error", error=passed))
+        return {it: Answer(b"absent") for it, ok in zip(apart, passed, strict=True) if not ok}
+
+    async def _read_without_lock(self, targets: Sequence[Target]) -> dict[Target, Answer]:
+        """A server that refuses writes still has its null markers and stale values."""
+        replies = await self._engine.link.send([("CACHE.GET", it.name) for it in targets])
+        usable = (b"hit", b"absent", b"stale") if self._policy.stale else (b"hit", b"absent")
+        return {
+            target: Answer(reply[0], reply[1])
+            for target, reply in zip(targets, replies, strict=True)
+            if not isinstance(reply, Exception) and reply[0] in usable
+        }
+
+    async def _unless_closed(self, answers: list[Answer]) -> list[Answer]:
+        if self._engine.is_closed:
+            await self._engine.locks.unlock(locks_of(answers))
+            raise ClosedError
+        return answers
+
+
+def locks_of(answers: Sequence[Answer]) -> list[Lock]:
+    return [answer.lock for answer in answers if answer.lock]
+
+
+def fresh(name: bytes, policy: Policy) -> Command:
+    return (
+        ("CACHE.FRESH", name, as_argument(policy.early)) if policy.early else ("CACHE.FRESH", name)
+    )
+
+
+def can_do_without_fresh(engine: Engine, error: Exception, policy: Policy) -> bool:
+    """The 0.1.0 module has no FRESH, and an ACL rule from its time does not allow it."""
+    if isinstance(error, ModuleError):
+        if policy.tags or policy.version is not None:
+            return False
+    elif not (isinstance(error, ResponseError) and "'cache.fresh' command" in str(error).lower()):
+        return False
+    engine.link.note_lack("FRESH")
+    return True
+
+
+def _is_unknown_option(error: Exception | None) -> bool:
+    return isinstance(error, ModuleError) and "too old for" in str(error)

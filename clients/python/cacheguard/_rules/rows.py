@@ -1,0 +1,59 @@
+"""Turns a loader's or a writer's value into the command that stores it."""
+
+from typing import Any, NamedTuple
+
+from .._io.base import Command
+from ..errors import CodecError
+from ..loaders import Loaded
+from ..options import Policy, as_argument, check_tags, count, tag_names
+from .link import Link
+
+
+class Row(NamedTuple):
+    data: bytes | None
+    tags: list[bytes]
+    version: int | None
+
+
+def encode(policy: Policy, value: Any) -> bytes:
+    try:
+        data = policy.codec.encode(value)
+    except Exception as error:
+        raise CodecError(f"the codec cannot store this {type(value).__name__}: {error}") from error
+    if not isinstance(data, bytes):
+        raise CodecError(f"the codec must encode to bytes, not to {type(data).__name__}")
+    return data
+
+
+def row_of(link: Link, policy: Policy, result: Any) -> Row:
+    tags, version = policy.tags, policy.version
+    if isinstance(result, Loaded):
+        tags += tag_names("tags", result.tags)
+        version = version if result.version is None else count("version", result.version)
+        result = result.value
+    data = None if result is None else encode(policy, result)
+    return Row(data, check_tags(map(link.name, tags)), version)
+
+
+def storing(name: bytes, row: Row, policy: Policy, token: bytes | None = None) -> Command:
+    command: list[str | bytes | int]
+    jitter = [policy.jitter] if policy.jitter else []
+    if row.data is None:
+        command = ["CACHE.SETNULL", name]
+        if policy.null_ttl:
+            # A jitter of minutes that suits a value's ttl would swamp a marker's.
+            shares = [it for it in jitter if it.endswith("%") or it == "0ms"]
+            command += [as_argument(policy.null_ttl), *shares]
+    else:
+        assert policy.ttl is not None
+        verb = "CACHE.LOGICALSET" if policy.stale else "CACHE.SETJITTER"
+        command = [verb, name, row.data, as_argument(policy.ttl), *jitter]
+        if policy.stale:
+            command += ["STALE", as_argument(policy.stale)]
+    if token:
+        command += ["TOKEN", token]
+    if row.version is not None:
+        command += ["VERSION", row.version]
+    if row.tags:
+        command += ["TAGS", len(row.tags), *row.tags]
+    return command

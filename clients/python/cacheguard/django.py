@@ -1,0 +1,238 @@
+"""A Django cache backend that stores what `RedisCache` stores, and guards `get_or_set`."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, cast
+
+from asgiref.sync import async_to_sync, sync_to_async
+from django.core import exceptions
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from django.core.cache.backends.redis import RedisCache, RedisCacheClient
+from django.db import connections, transaction
+from django.http import Http404
+
+from ._io.threads import finish
+from ._rules.link import Link
+from ._rules.writes import insist
+from .codecs import Codec
+from .loaders import Loaded, Uncached, current_load
+from .options import TEN_YEARS, Duration
+from .threads import Cache
+
+_ENTRY = b"cache-ent"
+
+# These say something about one request, and nothing about the database's health.
+_REQUEST_ERRORS = (
+    Http404,
+    exceptions.BadRequest,
+    exceptions.ObjectDoesNotExist,
+    exceptions.PermissionDenied,
+    exceptions.SuspiciousOperation,
+    exceptions.ValidationError,
+)
+
+# SET NX, INCR and EXPIRE take an entry for a key of a foreign type. This leaves what Django should
+# see there: a string, or nothing. A tagged value goes, since a string would escape its tags.
+_FLATTEN = """
+if redis.call('TYPE', KEYS[1]).ok ~= 'cache-ent' then return end
+local answer = redis.call('CACHE.GET', KEYS[1], 'WITHTTL')
+local fields = redis.call('CACHE.INSPECT', KEYS[1]) or {}
+for index = 1, #fields, 2 do
+  if fields[index] == 'tags' then answer[1] = 'miss' end
+end
+if answer[1] ~= 'hit' then return redis.call('DEL', KEYS[1]) end
+if answer[4] < 0 then return redis.call('SET', KEYS[1], answer[2]) end
+return redis.call('SET', KEYS[1], answer[2], 'PX', string.format('%d', math.max(answer[4], 1)))
+"""
+
+
+class _Shared:
+    """Django makes a backend for each thread, but callers can share a load only in one Cache."""
+
+    _all: list[tuple[object, "_Shared"]] = []  # noqa: RUF012
+    _mutex = threading.Lock()
+
+    def __init__(self, servers: Any, options: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+        # The first server is the primary. A replica could serve a value after its invalidation.
+        self.django = cast("Any", RedisCacheClient(servers[:1], **options))
+        self.serializer = self.django._serializer
+        self.client: Any = self.django.get_client(write=True)
+        if unusable := ours.keys() & {"codec", "prefix", "ttl", "local_size"}:
+            raise exceptions.ImproperlyConfigured(f"CACHEGUARD cannot set {', '.join(unusable)}")
+        encode: Callable[[Any], bytes] = self.client.get_encoder().encode
+        # Django caches None like any value, so values are boxed on their way through the Cache.
+        codec = Codec(
+            lambda box: encode(self.serializer.dumps(box[0])),
+            lambda data: (self.serializer.loads(data),),
+        )
+        settings = {"jitter": 0, "uncached_errors": _REQUEST_ERRORS, **ours}
+        self.fallback = settings.pop("fallback", None)
+        self.cache = Cache(self.client, codec=codec, **settings)
+
+    @classmethod
+    def of(cls, *settings: Any) -> "_Shared":
+        for known, shared in cls._all:
+            if known == settings:
+                return shared
+        with cls._mutex:
+            if all(known != settings for known, _ in cls._all):
+                cls._all.append((settings, cls(*settings)))
+        return cls.of(*settings)
+
+
+class CacheguardCache(RedisCache):
+    """Takes the settings of `RedisCache`, and a dict of the library's options as `CACHEGUARD`."""
+
+    _servers: list[str]
+    _options: dict[str, Any]
+
+    def __init__(self, server: Any, params: dict[str, Any]) -> None:
+        super().__init__(server, params)
+        self._shared = _Shared.of(self._servers, self._options, params.get("CACHEGUARD", {}))
+
+    @cached_property
+    def _cache(self) -> Any:
+        return self._shared.django
+
+    def get_or_set(
+        self,
+        key: Any,
+        default: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """One caller computes `default`, and the others wait. `options` are those of a fetch."""
+        ttl = self.get_backend_timeout(timeout)
+        if ttl == 0:
+            found = self.get(key, self, version)
+            found = _result_of(default) if found is self else found
+            return found.value if isinstance(found, Loaded | Uncached) else found
+        name = self.make_and_validate_key(key, version=version)
+        if fallback := options.pop("fallback", self._shared.fallback):
+            options["fallback"] = lambda _, error: (fallback(key, error),)
+        load = partial(_load, default)
+        return self._shared.cache.fetch(name, ttl or TEN_YEARS, load, **options)[0]
+
+    async def aget_or_set(
+        self,
+        key: Any,
+        default: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: int | None = None,
+        **options: Any,
+    ) -> Any:
+        if inspect.iscoroutinefunction(default):
+            default = async_to_sync(default)
+        return await sync_to_async(self.get_or_set)(key, default, timeout, version, **options)
+
+    def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        data = self._call("CACHE.FRESH", self.make_and_validate_key(key, version=version))
+        return default if data is None else self._shared.serializer.loads(data)
+
+    def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
+        names = {self.make_and_validate_key(key, version=version): key for key in keys}
+        stored = dict(zip(names, self._call("MGET", *names) if names else (), strict=True))
+        # MGET is the fastest, but gives nil for an entry.
+        if rest := [name for name, data in stored.items() if data is None]:
+            answers = zip(rest, self._call("CACHE.MGET", *rest), strict=True)
+            stored |= {
+                name: it[1] for name, it in answers if isinstance(it, list) and it[0] == b"hit"
+            }
+        loads = self._shared.serializer.loads
+        return {names[name]: loads(data) for name, data in stored.items() if data is not None}
+
+    def has_key(self, key: Any, version: int | None = None) -> bool:
+        name = self.make_and_validate_key(key, version=version)
+        kind = self._call("TYPE", name)
+        return self._has_value(name) if kind == _ENTRY else bool(kind != b"none")
+
+    def add(
+        self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> bool:
+        if super().add(key, value, timeout, version):
+            return True
+        name = self.make_and_validate_key(key, version=version)
+        if self._call("TYPE", name) != _ENTRY or self._has_value(name):
+            return False
+        self._flatten(name)
+        return super().add(key, value, timeout, version)
+
+    def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
+        name = self.make_and_validate_key(key, version=version)
+        return self._holds_string(name) and super().touch(key, timeout, version)
+
+    def incr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
+        name = self.make_and_validate_key(key, version=version)
+        if not self._holds_string(name):
+            raise ValueError(f"Key '{name}' not found.")
+        return int(finish(self._link().call(("INCRBY", name, delta), resend=False)))
+
+    def delete(self, key: Any, version: int | None = None) -> bool:
+        name = self.make_and_validate_key(key, version=version)
+        return bool(_now_and_on_commit(partial(self._insist, "DEL", name)))
+
+    def delete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
+        if names := [self.make_and_validate_key(key, version=version) for key in keys]:
+            _now_and_on_commit(partial(self._insist, "DEL", *names))
+
+    def clear(self) -> Any:
+        return _now_and_on_commit(self._cache.clear)
+
+    def invalidate(self, key: Any, version: int | None = None, **options: Duration) -> bool:
+        """Like `delete`, with the options `stale` and `again`."""
+        name = self.make_and_validate_key(key, version=version)
+        invalidate = partial(self._shared.cache.invalidate_many, [name], **options)
+        return bool(_now_and_on_commit(invalidate))
+
+    def invalidate_tag(self, tag: str, **options: Duration) -> None:
+        """Invalidates every key that `get_or_set` stored with the tag."""
+        _now_and_on_commit(partial(self._shared.cache.invalidate_tag, tag, **options))
+
+    def _holds_string(self, name: str) -> bool:
+        kind = self._call("TYPE", name)
+        if kind == _ENTRY and self._has_value(name):
+            self._flatten(name)
+            kind = self._call("TYPE", name)
+        return kind not in (b"none", _ENTRY)
+
+    def _has_value(self, name: str) -> bool:
+        return self._call("CACHE.VALUE", name) is not None
+
+    def _flatten(self, name: str) -> None:
+        self._call("EVAL", _FLATTEN, 1, name)
+
+    def _link(self) -> Link:
+        return self._shared.cache._engine().link
+
+    def _call(self, *command: str | int) -> Any:
+        return finish(self._link().call(command))
+
+    def _insist(self, *command: str) -> Any:
+        return finish(insist(self._shared.cache._engine(), command[1], [command]))[0]
+
+
+def _result_of(default: Any) -> Any:
+    return default() if callable(default) else default
+
+
+def _load(default: Any) -> Any:
+    try:
+        result = _result_of(default)
+    finally:
+        if current_load().in_background:
+            connections.close_all()  # No request ends in this thread, so Django would not.
+    if isinstance(result, Loaded | Uncached):
+        return replace(result, value=(result.value,))
+    return (result,)
+
+
+def _now_and_on_commit(invalidate: Callable[[], Any]) -> Any:
+    """Until the commit, another request can still read the old row, and cache it again."""
+    for connection in connections.all(initialized_only=True):
+        if connection.in_atomic_block:
+            transaction.on_commit(invalidate, using=connection.alias)
+    return invalidate()

@@ -1,0 +1,262 @@
+"""The options of a cache and of a call, checked before anything is sent."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any, TypedDict
+
+from .codecs import BYTES, Codec
+from .errors import ShedError
+from .events import Event, Key
+
+Duration = float | timedelta
+"""Seconds, or a timedelta."""
+Item = str | bytes | int
+
+# The server's limits.
+HOUR = 3600
+TEN_YEARS = 3650 * 24 * HOUR
+_MOST_TAGS = 1000
+_LONGEST_TAG = 512
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A filter to ask before a load, and the item for a key.
+
+    `item` is the item itself, or a function of the key. By default it is what follows the key's
+    last colon.
+    """
+
+    filter: Key
+    item: Item | Callable[[Any], Item] | None = None
+
+    def item_for(self, key: Key) -> Item:
+        if self.item is None:
+            return key.rpartition(b":")[2] if isinstance(key, bytes) else key.rpartition(":")[2]
+        return self.item(key) if callable(self.item) else self.item
+
+
+class _Shared(TypedDict, total=False):
+    jitter: Duration | str | None
+    null_ttl: Duration | None
+    early: Duration | None
+    max_load: Duration
+    timeout: Duration | None
+    codec: Codec[Any]
+    guard: Guard | None
+    tags: Iterable[Key]
+    fallback: Callable[[Any, ShedError], Any] | None
+    uncached_errors: type[Exception] | tuple[type[Exception], ...]
+
+
+class Options(_Shared, total=False):
+    """What one call can override."""
+
+    stale: Duration | None
+    max_wait: Duration
+    version: int | None
+
+
+class CacheOptions(_Shared, total=False):
+    """The keywords of a cache's constructor."""
+
+    ttl: Duration | None
+    prefix: Key
+    background_refresh: int
+    direct_loads: int
+    wait_connections: int
+    local_size: int
+    local_max_age: Duration
+    max_retry: Duration
+    on_event: Callable[[Event], object] | None
+
+
+def seconds(name: str, value: object, *, zero: bool = False, most: float = TEN_YEARS) -> float:
+    if isinstance(value, timedelta):
+        number = value.total_seconds()
+    elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        number = float(value)
+    else:
+        raise TypeError(f"{name} must be a number of seconds or a timedelta, not {value!r}")
+    if not (number >= 0 if zero else number > 0):
+        raise ValueError(f"{name} must be {'zero or ' if zero else ''}positive, not {value}")
+    if number > most:
+        limit = "1 hour" if most == HOUR else "10 years"
+        raise ValueError(f"{name} must be at most {limit}, not {value}")
+    return number
+
+
+def as_argument(duration: float) -> str:
+    """Rounds up, as the server does, but not because of a float's last digits."""
+    return f"{max(math.ceil(duration * 1000 - 1e-6), duration > 0):d}ms"
+
+
+def count(name: str, value: object, least: int = 0, most: int = 2**63 - 1) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
+    return value
+
+
+def check_tags(tags: Iterable[bytes]) -> list[bytes]:
+    """Takes tags as the server will see them, with their prefix."""
+    distinct = list(dict.fromkeys(tags))
+    if len(distinct) > _MOST_TAGS:
+        raise ValueError(f"a key can have {_MOST_TAGS} tags, not {len(distinct)}")
+    for tag in distinct:
+        if len(tag) > _LONGEST_TAG:
+            raise ValueError(f"a tag can have {_LONGEST_TAG} bytes, not {len(tag)}: {tag[:40]!r}")
+    return distinct
+
+
+def tag_names(name: str, value: Iterable[Key]) -> tuple[Key, ...]:
+    if isinstance(value, str | bytes):
+        raise TypeError(f"{name} must be a list: write [{value!r}]")
+    tags = tuple(value)
+    for tag in tags:
+        if not isinstance(tag, str | bytes):
+            raise TypeError(f"a tag must be str or bytes, not {tag!r}")
+        if not tag:
+            raise ValueError("a tag cannot be empty")
+    return tags
+
+
+def _jitter(name: str, value: object) -> str:
+    if isinstance(value, str):
+        share = re.fullmatch(r"\s*([0-9]{1,3}(?:\.[0-9]{1,9})?)\s*%\s*", value)
+        if not share:
+            raise ValueError(f"{name} must be a duration or a share, such as '10%', not {value!r}")
+        return f"{share[1]}%"
+    if isinstance(value, float) and 0 < value < 1:
+        raise ValueError(
+            f"{name}={value} is ambiguous: write '{value * 100:g}%' or timedelta(seconds={value})"
+        )
+    return as_argument(seconds(name, value, zero=True))
+
+
+def _instance(kind: Any, description: str) -> Callable[[str, Any], Any]:
+    def check(name: str, value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be {description}, not {value!r}")
+        return value
+
+    return check
+
+
+def _errors(name: str, value: Any) -> tuple[type[Exception], ...]:
+    kinds = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+        raise TypeError(f"{name} must be exception classes, not {value!r}")
+    return kinds
+
+
+def _optional(check: Callable[[str, Any], Any], none: Any = None) -> Callable[[str, Any], Any]:
+    return lambda name, value: none if value is None else check(name, value)
+
+
+def _window(name: str, value: object) -> float:
+    return seconds(name, value, zero=True)
+
+
+def _patience(name: str, value: object) -> float:
+    return seconds(name, value, zero=True, most=math.inf)
+
+
+_function = _optional(_instance(Callable, "a function"))
+_OF_A_CALL: Mapping[str, Callable[[str, Any], Any]] = {
+    "ttl": _optional(seconds),
+    "jitter": _optional(_jitter),
+    "null_ttl": _optional(seconds),
+    "stale": _optional(_window, 0.0),
+    "early": _optional(_window, 0.0),
+    "max_wait": _patience,
+    "max_load": lambda name, value: seconds(name, value, most=math.inf),
+    "timeout": _optional(_patience),
+    "codec": _instance(Codec, "a Codec, such as JSON"),
+    "guard": _optional(_instance(Guard, "a Guard")),
+    "tags": tag_names,
+    "version": _optional(count),
+    "fallback": _function,
+    "uncached_errors": _errors,
+}
+_OF_A_CACHE: Mapping[str, Callable[[str, Any], Any]] = {
+    "prefix": _instance(str | bytes, "str or bytes"),
+    "background_refresh": count,
+    "direct_loads": count,
+    "wait_connections": count,
+    "local_size": count,
+    "local_max_age": seconds,
+    "max_retry": _patience,
+    "on_event": _function,
+}
+
+
+class Policy:
+    """The options in force for one call, with times in seconds."""
+
+    ttl: float | None = None
+    jitter: str | None = None
+    null_ttl: float | None = None
+    stale = 0.0
+    early = 0.0
+    max_wait = 10.0
+    max_load = 60.0
+    timeout: float | None = None
+    codec: Codec[Any] = BYTES
+    guard: Guard | None = None
+    tags: tuple[Key, ...] = ()
+    version: int | None = None
+    fallback: Callable[[Any, ShedError], Any] | None = None
+    uncached_errors: tuple[type[Exception], ...] = ()
+
+    def deadline(self) -> float | None:
+        return None if self.timeout is None else time.monotonic() + self.timeout
+
+    def changed(self, options: Mapping[str, Any]) -> Policy:
+        policy = Policy()
+        fields = policy.__dict__
+        fields.update(self.__dict__)
+        for name, value in options.items():
+            if name not in _OF_A_CALL:
+                scope = "is an option of the cache, not of a call" if name in _OF_A_CACHE else ""
+                raise TypeError(f"{name} {scope or 'is not an option'}")
+            fields[name] = _OF_A_CALL[name](name, value)
+        return policy
+
+
+class Settings:
+    """The options that belong to a whole cache, and the policy that its calls start from."""
+
+    prefix: Key = ""
+    background_refresh = 0
+    direct_loads = 0
+    wait_connections = 4
+    local_size = 0
+    local_max_age = 60.0
+    max_retry = 5.0
+    on_event: Callable[[Event], object] | None = None
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        for name in options.keys() & _OF_A_CACHE.keys():
+            setattr(self, name, _OF_A_CACHE[name](name, options[name]))
+        self.policy = Policy().changed({n: v for n, v in options.items() if n not in _OF_A_CACHE})
+        self._by_ttl: dict[object, Policy] = {}
+
+    def policy_for(self, ttl: Duration | None, options: Mapping[str, Any]) -> Policy:
+        """Most calls give only a ttl, and hits should not pay to have it checked again."""
+        if not options and (known := self._by_ttl.get(ttl)):
+            return known
+        policy = self.policy.changed(options if ttl is None else {"ttl": ttl, **options})
+        if policy.ttl is None:
+            raise ValueError("a ttl is needed: give one to the call or to the cache")
+        if not options and len(self._by_ttl) < 64:
+            self._by_ttl[ttl] = policy
+        return policy

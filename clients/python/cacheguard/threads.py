@@ -1,0 +1,271 @@
+"""The API for threads."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
+
+from ._decorator import Recipe
+from ._front import Front
+from ._io.threads import ThreadClient, Threads, finish
+from ._rules import filters, write_behind, writes
+from ._rules.batch import fetch_many
+from ._rules.fetch import fetch
+from .events import Key
+from .loaders import Loaded, Uncached, Write
+from .options import CacheOptions, Duration, Item, Options, seconds
+
+if TYPE_CHECKING:
+    from typing import Self
+
+    from redis import Redis, RedisCluster
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+K = TypeVar("K", bound=Key)
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+
+_caches: weakref.WeakSet[Cache] = weakref.WeakSet()
+
+
+class Cached(Protocol[P, T_co]):
+    """A function under `Cache.cached`."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    def key(self, *args: P.args, **kwargs: P.kwargs) -> Key: ...
+    def invalidate(self, *args: P.args, **kwargs: P.kwargs) -> bool: ...
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: Cached[Concatenate[Any, Q], T_co], instance: object, owner: type
+    ) -> Callable[Q, T_co]: ...
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Loaded[T]], /) -> Cached[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T | Loaded[T] | Uncached[T]], /) -> Cached[P, T]: ...
+
+
+class Cache(Front):
+    """Read-through caching on a `redis.Redis` or a `redis.RedisCluster`.
+
+    Make one for the process, and share it between threads. Times are seconds or timedeltas. With
+    `stale`, a value is served that long past its ttl while one caller refreshes it. `max_wait`
+    bounds the wait for another caller's load.
+    """
+
+    def __init__(
+        self,
+        client: Redis | RedisCluster,
+        stale: Duration | None = 0,
+        max_wait: Duration = 10,
+        **options: Unpack[CacheOptions],
+    ) -> None:
+        settings = {"stale": stale, "max_wait": max_wait, **options}
+        super().__init__(ThreadClient(client), Threads, settings)
+        _caches.add(self)
+
+    @overload
+    def fetch(
+        self,
+        key: Key,
+        loader: Callable[[], T | Loaded[T] | Uncached[T]],
+        *,
+        ttl: Duration | None = None,
+        **options: Unpack[Options],
+    ) -> T: ...
+    @overload
+    def fetch(
+        self,
+        key: Key,
+        ttl: Duration | None,
+        loader: Callable[[], T | Loaded[T] | Uncached[T]],
+        **options: Unpack[Options],
+    ) -> T: ...
+    def fetch(
+        self, key: Key, *args: Any, ttl: Any = None, loader: Any = None, **options: Any
+    ) -> Any:
+        """Returns the key's value. `loader` returns None if there is no such row."""
+        policy, loader, deadline = self._prepare(args, ttl, loader, options)
+        return finish(fetch(self._engine(), key, policy, loader, deadline))
+
+    @overload
+    def fetch_many(
+        self,
+        keys: Iterable[K],
+        loader: Callable[[list[K]], Mapping[K, T | Loaded[T] | Uncached[T]]],
+        *,
+        ttl: Duration | None = None,
+        **options: Unpack[Options],
+    ) -> dict[K, T | None]: ...
+    @overload
+    def fetch_many(
+        self,
+        keys: Iterable[K],
+        ttl: Duration | None,
+        loader: Callable[[list[K]], Mapping[K, T | Loaded[T] | Uncached[T]]],
+        **options: Unpack[Options],
+    ) -> dict[K, T | None]: ...
+    def fetch_many(
+        self, keys: Any, *args: Any, ttl: Any = None, loader: Any = None, **options: Any
+    ) -> Any:
+        """Returns each key's value. `loader` gets the misses, and returns those with a row."""
+        return finish(fetch_many(self._engine(), keys, *self._prepare(args, ttl, loader, options)))
+
+    def cached(
+        self, key: str | Callable[..., Key], ttl: Duration | None = None, **options: Unpack[Options]
+    ) -> _Decorator:
+        """Caches a function. `key` and `tags` are templates of its parameters: "product:{id}"."""
+
+        def decorate(function: Callable[..., Any]) -> Any:
+            if inspect.iscoroutinefunction(function):
+                raise TypeError(f"{function.__qualname__} is async: use AsyncCache.cached")
+            recipe = Recipe(function, key, ttl, options, self._settings)
+
+            @functools.wraps(function)
+            def cached(*args: Any, **kwargs: Any) -> Any:
+                name, policy, loader = recipe.call(args, kwargs)
+                return finish(fetch(self._engine(), name, policy, loader, policy.deadline()))
+
+            def invalidate(*args: Any, **kwargs: Any) -> bool:
+                return self.invalidate(recipe.key(*args, **kwargs))
+
+            vars(cached).update(key=recipe.key, invalidate=invalidate)
+            return cached
+
+        return cast("_Decorator", decorate)
+
+    def put(
+        self, key: Key, value: object, ttl: Duration | None = None, **options: Unpack[Options]
+    ) -> bool:
+        """Stores a value, or None for a missing row. Returns False if it is below the floor."""
+        return bool(self.put_many({key: value}, ttl, **options))
+
+    def put_many(
+        self, values: Mapping[K, object], ttl: Duration | None = None, **options: Unpack[Options]
+    ) -> int:
+        """Returns how many were stored. A `Loaded` gives one value its own tags and version."""
+        policy = self._settings.policy_for(ttl, options)
+        return finish(writes.put_many(self._engine(), values, policy))
+
+    def invalidate(
+        self,
+        key: Key,
+        *,
+        stale: Duration | None = None,
+        again: Duration | None = None,
+        version: int | None = None,
+        hold: Duration | None = None,
+    ) -> bool:
+        """Returns whether the key existed. It is retried for `max_retry`, and then raises."""
+        return bool(self.invalidate_many({key: version}, stale=stale, again=again, hold=hold))
+
+    def invalidate_many(
+        self,
+        keys: Iterable[K] | Mapping[K, int | None],
+        *,
+        stale: Duration | None = None,
+        again: Duration | None = None,
+        hold: Duration | None = None,
+    ) -> int:
+        """Takes keys, or a dict from keys to their versions. Returns how many existed."""
+        return finish(writes.invalidate_many(self._engine(), keys, stale, again, hold))
+
+    def invalidate_tag(
+        self, tag: Key, *, stale: Duration | None = None, again: Duration | None = None
+    ) -> None:
+        """Invalidates every key that carries the tag."""
+        finish(writes.invalidate_tag(self._engine(), tag, stale, again))
+
+    def add_to_filter(self, filter: Key, *items: Item) -> None:
+        """Call it before a new row's commit, and again after."""
+        finish(filters.add(self._engine(), filter, items))
+
+    def rebuild_filter(
+        self,
+        filter: Key,
+        scan: Callable[[], Iterable[Item]],
+        *,
+        capacity: int,
+        error_rate: float = 0.01,
+    ) -> int:
+        """Replaces the filter with the items that `scan` reads, and returns their number."""
+        return finish(filters.rebuild(self._engine(), filter, scan, capacity, error_rate))
+
+    def queue(self, name: Key, ttl: Duration | None = None, **options: Unpack[Options]) -> Queue:
+        """A write-behind queue. Its keys get `ttl` once they are flushed."""
+        policy = self._settings.policy_for(ttl, options)
+        return Queue(lambda: write_behind.Queue(self._engine(), name, policy))
+
+    def close(self, grace: Duration = 5) -> None:
+        """Waits `grace` for running loads, and gives back their tokens. The client stays open."""
+        finish(self._engine().close(seconds("grace", grace, zero=True)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Queue:
+    """Writes that reach the database later, through a worker. Get one from `Cache.queue`."""
+
+    def __init__(self, rules: Callable[[], write_behind.Queue]) -> None:
+        self._rules = rules
+
+    def set(self, key: Key, value: object) -> None:
+        finish(self._rules().set(key, value))
+
+    def delete(self, key: Key) -> None:
+        finish(self._rules().delete(key))
+
+    def increment(self, key: Key, by: int = 1, *, seed: Callable[[], int | None]) -> int:
+        """Returns the sum. `seed` reads the counter from the primary database, if Redis lacks it.
+
+        After a timeout or a broken connection this raises, and may or may not have counted.
+        """
+        return finish(self._rules().increment(key, by, seed))
+
+    def start_worker(
+        self,
+        flush: Callable[[list[Write]], object],
+        *,
+        count: int = 100,
+        claim: Duration | None = 30,
+    ) -> Worker:
+        """Calls `flush` in a thread with up to `count` writes, which it must commit in `claim`."""
+        flusher = write_behind.Flusher(self._rules(), flush, count, claim)
+        finish(flusher.start())
+        return Worker(flusher)
+
+
+class Worker:
+    def __init__(self, flusher: write_behind.Flusher) -> None:
+        self._flusher = flusher
+
+    def stop(self) -> None:
+        """Returns once what has been claimed is flushed and acknowledged."""
+        finish(self._flusher.stop())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+@atexit.register
+def _give_tokens_back() -> None:
+    """Background refreshes die with the process. The caches stay open for later exit handlers."""
+    for cache in list(_caches):
+        finish(cache._engine().locks.close())
