@@ -1,8 +1,7 @@
+"""`follow`, as programs written for 0.1.0 use it."""
+
 import contextlib
-import os
-import signal
-import subprocess
-import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg2
@@ -10,58 +9,32 @@ import pytest
 
 from cacheguard import Cache
 from change_log import follow
-from servers import HOST, free_port, listening, until
-
-
-@pytest.fixture(scope="module")
-def dsn():
-    programs = subprocess.check_output(["pg_config", "--bindir"], text=True).strip()
-    port = free_port()
-    with tempfile.TemporaryDirectory() as directory:
-        options = {"cwd": directory}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            options["user"] = "nobody"
-            subprocess.check_call(["chown", "nobody", directory])
-        create = [f"{programs}/initdb", "--no-sync", "-Atrust", "-Utest", "-EUTF8", "--no-locale"]
-        subprocess.check_output([*create, directory], **options)
-        serve = [f"{programs}/postgres", "-D.", f"-h{HOST}", f"-p{port}", "-k", "", "-F"]
-        with listening(port, [*serve, "--wal_level=logical"], signal.SIGQUIT, **options):
-            dsn = f"host={HOST} port={port} user=test dbname=postgres"
-            until(lambda: subprocess.call([f"{programs}/pg_isready", "-qd", dsn]) == 0)
-            yield dsn
+from servers import until
 
 
 @pytest.fixture
-def sql(dsn, server):
-    def sql(statement, *values):
-        cursor.execute(statement, values)
-        return cursor.fetchall() if cursor.description else None
-
-    with contextlib.closing(psycopg2.connect(dsn)) as connection:
-        connection.autocommit = True
-        cursor = connection.cursor()
-        server.flushall()
-        sql("CREATE TABLE products (note text, id text PRIMARY KEY, name text)")
-        sql("ALTER TABLE products ALTER note SET STORAGE EXTERNAL")
-        sql("INSERT INTO products VALUES (repeat('large', 9999), '1', 'old'), (NULL, '2', 'kept')")
-        sql("CREATE PUBLICATION cache FOR TABLE products")
-        sql("SELECT pg_create_logical_replication_slot('cache', 'pgoutput')")
-        yield sql
-        sql("SELECT pg_drop_replication_slot('cache')")
-        sql("DROP PUBLICATION cache; DROP TABLE products")
+def sql(postgresql):
+    sql = postgresql.sql
+    sql("CREATE TABLE products (note text, id text PRIMARY KEY, name text)")
+    sql("ALTER TABLE products ALTER note SET STORAGE EXTERNAL")
+    sql("INSERT INTO products VALUES (repeat('large', 9999), '1', 'old'), (NULL, '2', 'kept')")
+    sql("ALTER PUBLICATION cache ADD TABLE products")
+    return sql
 
 
 @pytest.fixture
-def following(dsn, sql, server):
+def following(postgresql, sql, server):
     def keys(table, row):
         assert table == "public.products"
         return server.scan_iter("product:*") if row is None else [f"product:{row['id']}"]
 
     @contextlib.contextmanager
-    def following(again="1h"):
+    def following(again="1h", keys=keys, more_dsn=""):
         active = "FROM pg_replication_slots WHERE active"
         with ThreadPoolExecutor() as threads:
-            listener = threads.submit(follow, dsn, "cache", server, keys, again)
+            listener = threads.submit(
+                follow, postgresql.dsn + more_dsn, "cache", server, keys, again
+            )
             try:
                 until(lambda: listener.done() or sql(f"SELECT 1 {active}"))
                 yield
@@ -132,3 +105,47 @@ def test_the_slot_advances_and_the_invalidation_is_repeated(following, sql, serv
         until(
             lambda: sql("SELECT 1 FROM pg_replication_slots WHERE confirmed_flush_lsn > %s", before)
         )
+
+
+def test_a_key_built_from_a_large_column_that_an_update_left_alone(following, sql, server):
+    sql("ALTER TABLE products REPLICA IDENTITY FULL")
+    server.set("note:large", "cached")
+    with following(keys=lambda table, row: [f"note:{row['note'][:5]}"]):
+        sql("UPDATE products SET name = 'new' WHERE id = '1'")
+        until(lambda: not server.exists("note:large"))
+
+
+@pytest.mark.parametrize("published", ["orders", "orders_eu"])
+def test_a_partition_comes_under_the_name_that_was_published(following, sql, published):
+    sql("CREATE TABLE orders (id int PRIMARY KEY) PARTITION BY RANGE (id)")
+    sql("CREATE TABLE orders_eu PARTITION OF orders DEFAULT PARTITION BY RANGE (id)")
+    sql("CREATE TABLE orders_eu_1 PARTITION OF orders_eu DEFAULT")
+    sql(f"ALTER PUBLICATION cache ADD TABLE {published}")
+    seen = []
+    with following(keys=lambda *change: seen.append(change) or []):
+        sql("INSERT INTO orders VALUES (1)")
+        until(lambda: seen)
+    assert seen == [(f"public.{published}", {"id": "1"})]
+
+
+def test_a_key_of_a_foreign_type_is_logged_and_passed(following, sql, server, caplog):
+    server.rpush("product:1", "item")
+    server.set("product:2", "cached")
+    with following():
+        sql("UPDATE products SET name = 'new'")
+        until(lambda: not server.exists("product:2") and "WRONGTYPE" in caplog.text)
+
+
+def test_a_truncate_may_outlast_the_timeout_of_the_database(following, sql, server):
+    def slow_keys(table, row):
+        time.sleep(3)
+        return ["product:1"]
+
+    server.set("product:1", "cached")
+    with following(keys=slow_keys, more_dsn=" options=-cwal_sender_timeout=2s"):
+        sql("TRUNCATE products")
+        [[after]] = sql("SELECT pg_current_wal_lsn()")
+        until(
+            lambda: sql("SELECT 1 FROM pg_replication_slots WHERE confirmed_flush_lsn >= %s", after)
+        )
+        assert not server.exists("product:1")

@@ -1,0 +1,138 @@
+"""Real databases on loopback, with their change logs on."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import psycopg2
+import pymysql
+
+from servers import HOST, free_port, listening, until
+
+
+class Database:
+    """A server that can be stopped and started, and a connection to it that commits at once."""
+
+    command: list[str]
+    stop_signal: int
+
+    def __init__(self, directory: str) -> None:
+        self.port = free_port()
+        self.options: dict[str, Any] = {"cwd": directory}
+        if os.geteuid() == 0:  # Neither server runs as root.
+            self.options["user"] = "nobody"
+            shutil.chown(directory, "nobody")
+        self._running = contextlib.ExitStack()
+
+    def connect(self) -> Any:
+        raise NotImplementedError
+
+    def start(self) -> None:
+        def connects() -> bool:
+            with contextlib.suppress(psycopg2.OperationalError, pymysql.OperationalError):
+                self._cursor = self._running.enter_context(
+                    contextlib.closing(self.connect())
+                ).cursor()
+                return True
+            return False
+
+        self._running.enter_context(
+            listening(self.port, self.command, self.stop_signal, **self.options)
+        )
+        until(connects)
+
+    def stop(self) -> None:
+        self._running.close()
+
+    def sql(self, statement: str, *values: object) -> list[Any]:
+        self._cursor.execute(statement, values or None)
+        return list(self._cursor.fetchall()) if self._cursor.description else []
+
+
+class Postgresql(Database):
+    stop_signal = signal.SIGINT
+
+    def __init__(self, directory: str) -> None:
+        super().__init__(directory)
+        programs = subprocess.check_output(["pg_config", "--bindir"], text=True).strip()
+        create = [f"{programs}/initdb", "--no-sync", "-Atrust", "-Utest", "-EUTF8", "--no-locale"]
+        subprocess.check_output([*create, directory], **self.options)
+        self.command = [
+            f"{programs}/postgres",
+            "-D.",
+            f"-h{HOST}",
+            f"-p{self.port}",
+            "-k",
+            "",
+            "-F",
+        ]
+        self.command += ["--wal_level=logical"]
+        self.dsn = f"host={HOST} port={self.port} user=test dbname=postgres"
+        self.section = f'[postgresql]\ndsn = "{self.dsn}"\n'
+
+    def connect(self) -> Any:
+        connection = psycopg2.connect(self.dsn)
+        connection.autocommit = True
+        return connection
+
+    def reset(self) -> None:
+        """Leaves an empty publication and a new slot, both called cache."""
+        until(lambda: not self.sql("SELECT 1 FROM pg_replication_slots WHERE active"))
+        self.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+        self.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        self.sql("DROP PUBLICATION IF EXISTS cache; CREATE PUBLICATION cache")
+        self.sql("SELECT pg_create_logical_replication_slot('cache', 'pgoutput')")
+
+    def create(self, table: str, columns: str) -> None:
+        self.sql(f"CREATE TABLE {table} ({columns})")
+        self.sql(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
+        self.sql(f"ALTER PUBLICATION cache ADD TABLE {table}")
+
+
+class Mariadb(Database):
+    stop_signal = signal.SIGTERM
+
+    def __init__(self, directory: str) -> None:
+        super().__init__(directory)
+        common = ["--no-defaults", f"--datadir={directory}", "--innodb-log-file-size=8M"]
+        create = ["mariadb-install-db", *common, "--auth-root-authentication-method=normal"]
+        subprocess.run(create, check=True, capture_output=True, **self.options)
+        server = shutil.which("mariadbd") or "/usr/sbin/mariadbd"
+        self.command = [server, *common, f"--bind-address={HOST}", f"--port={self.port}"]
+        self.command += ["--socket=socket", "--log-bin=log", "--server-id=1", "--binlog-format=ROW"]
+        self.command += ["--binlog-row-metadata=FULL", "--character-set-server=utf8mb4"]
+        self.command += ["--innodb-flush-log-at-trx-commit=0", "--skip-name-resolve"]
+        url = f"mysql://follower:p%40ss@{HOST}:{self.port}/test"
+        self.section = f'[mysql]\nurl = "{url}"\nserver_id = 2\nposition_file = "position.json"\n'
+
+    def connect(self) -> Any:
+        return pymysql.connect(
+            host=HOST, port=self.port, user="root", database="test", autocommit=True
+        )
+
+    def reset(self) -> None:
+        """Leaves an empty database, and a user with the rights that the manual asks for."""
+        self.sql("CREATE OR REPLACE DATABASE test")
+        self.sql("USE test")
+        self.sql(f"CREATE OR REPLACE USER follower@'{HOST}' IDENTIFIED BY 'p@ss'")
+        self.sql(f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO follower@'{HOST}'")
+        self.sql(f"GRANT SELECT ON test.* TO follower@'{HOST}'")
+
+    def create(self, table: str, columns: str) -> None:
+        self.sql(f"CREATE TABLE {table} ({columns})")
+
+
+@contextlib.contextmanager
+def running(kind: type[Database]) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as directory:
+        database = kind(directory)
+        try:
+            database.start()
+            yield database
+        finally:
+            database.stop()

@@ -1,0 +1,194 @@
+"""The configuration file. Every error names its place in the file."""
+
+import difflib
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .changes import SetupError
+from .mapping import Table, Template
+
+if sys.version_info >= (3, 11):  # noqa: UP036
+    import tomllib
+else:
+    import tomli as tomllib
+
+T = TypeVar("T")
+
+_KINDS = {str: "a string", int: "a whole number", bool: "true or false", dict: "a table"}
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+@dataclass
+class RedisSettings:
+    url: str
+    cluster: bool
+    sentinels: list[str]
+    master: str
+
+
+@dataclass
+class PostgresqlSettings:
+    dsn: str
+    slot: str
+    publication: str
+
+
+@dataclass
+class MysqlSettings:
+    url: str
+    server_id: int
+    position_file: Path
+    tls_ca: Path | None
+
+
+@dataclass
+class Config:
+    redis: RedisSettings
+    database: PostgresqlSettings | MysqlSettings
+    tables: list[Table]
+    again: float  # Times are seconds.
+    stale: float
+    hold: float
+    replay: float
+
+
+class _Section:
+    def __init__(self, place: str, fields: dict[str, Any], *known: str) -> None:
+        self.place, self.fields = place, fields
+        for name in fields:
+            if known and name not in known:
+                guess = difflib.get_close_matches(name.lower(), known, 1)
+                hint = f"did you mean {guess[0]}?" if guess else f"expected {', '.join(known)}"
+                raise self.error(name, f"no such setting; {hint}")
+
+    def place_of(self, name: str) -> str:
+        name = name if re.fullmatch(r"[\w-]+", name) else f'"{name}"'
+        return f"{self.place}.{name}" if self.place else name
+
+    def error(self, name: str, problem: str) -> SetupError:
+        return SetupError(f"{self.place_of(name)}: {problem}")
+
+    def get(self, name: str, kind: type[T], default: T | None = None) -> T:
+        value = self.fields.get(name, default)
+        if value is None:
+            raise self.error(name, "is missing")
+        if type(value) is not kind:
+            raise self.error(name, f"expected {_KINDS[kind]}")
+        return value
+
+    def section(self, name: str, *known: str) -> "_Section":
+        return _Section(self.place_of(name), self.get(name, dict), *known)
+
+    def address(self, name: str) -> str:
+        """These hold passwords, so they may come from the environment."""
+        text = self.get(name, str).strip()
+        variable = re.fullmatch(r"\$\{(\w+)\}", text)
+        if variable and variable[1] not in os.environ:
+            raise self.error(name, f"the environment has no variable {variable[1]}")
+        return os.environ[variable[1]] if variable else text
+
+    def each(self, name: str, make: Callable[[str], T]) -> list[T]:
+        texts = self.fields.get(name, [])
+        made = []
+        for text in texts if isinstance(texts, list) else [texts]:
+            if not isinstance(text, str) or not text.strip():
+                raise self.error(name, "expected a list of strings, none of them empty")
+            try:
+                made.append(make(text))
+            except ValueError as error:
+                raise self.error(name, f"{text!r}: {error}") from None
+        return made
+
+    def duration(self, name: str, default: str) -> float:
+        text = str(self.fields.get(name, default)).strip().lower()
+        match = re.fullmatch(r"(\d+(?:\.\d+)?) *(ms|s|m|h)", "0s" if text == "0" else text)
+        if not match or (seconds := float(match[1]) * _UNITS[match[2]]) > 3600:
+            raise self.error(name, 'expected up to an hour, with a unit: "250ms", "1s", "5m", "1h"')
+        return seconds
+
+
+def read(path: Path) -> Config:
+    try:
+        fields = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SetupError(error) from None
+    times = {"again": "1s", "stale": "0", "hold": "0", "replay": "5s"}
+    file = _Section("", fields, "redis", "postgresql", "mysql", "tables", *times)
+    if ("postgresql" in fields) == ("mysql" in fields):
+        raise SetupError("give either [postgresql] or [mysql]")
+    tables = file.section("tables")
+    if not tables.fields:
+        raise file.error("tables", "names no table")
+    return Config(
+        _redis(file),
+        _mysql(file, path.parent) if "mysql" in fields else _postgresql(file),
+        [_table(tables, name) for name in tables.fields],
+        **{name: file.duration(name, default) for name, default in times.items()},
+    )
+
+
+def _redis(file: _Section) -> RedisSettings:
+    section = file.section("redis", "url", "cluster", "sentinels", "master")
+    sentinels = section.each("sentinels", str)
+    cluster = section.get("cluster", bool, False)
+    if cluster and sentinels:
+        raise section.error("sentinels", "a cluster has none")
+    if "master" in section.fields and not sentinels:
+        raise section.error("sentinels", "is missing, and master needs it")
+    master = section.get("master", str, None if sentinels else "")
+    return RedisSettings(section.address("url"), cluster, sentinels, master)
+
+
+def _postgresql(file: _Section) -> PostgresqlSettings:
+    section = file.section("postgresql", "dsn", "slot", "publication")
+    slot, publication = (section.get(name, str, "cache") for name in ("slot", "publication"))
+    return PostgresqlSettings(section.address("dsn"), slot, publication)
+
+
+def _mysql(file: _Section, folder: Path) -> MysqlSettings:
+    section = file.section("mysql", "url", "server_id", "position_file", "tls_ca")
+    server_id = section.get("server_id", int)
+    if not 0 < server_id < 2**32:
+        raise section.error("server_id", f"expected 1 to {2**32 - 1}")
+    position_file = folder / section.get("position_file", str)
+    tls_ca = folder / section.get("tls_ca", str) if "tls_ca" in section.fields else None
+    return MysqlSettings(section.address("url"), server_id, position_file, tls_ca)
+
+
+def _table(tables: _Section, name: str) -> Table:
+    for inner, value in tables.get(name, dict).items():
+        if isinstance(value, dict):
+            raise tables.error(name, f'quote a name that has a dot: [tables."{name}.{inner}"]')
+    section = tables.section(name, "keys", "tags", "version", "sweep")
+    keys, tags = section.each("keys", _key), section.each("tags", _template)
+    if not keys and not tags:
+        raise tables.error(name, "has no keys and no tags")
+    version = section.get("version", str, "") or None
+    if version and not keys:
+        raise section.error("version", "applies to keys, and the table has none")
+    return Table(name, section.place, keys, tags, version, section.each("sweep", _with_fixed_text))
+
+
+def _template(text: str) -> Template:
+    if "${" in text:
+        raise ValueError("write a column as {name}, with no $")
+    return Template(text)
+
+
+def _key(text: str) -> Template:
+    template = _template(text)
+    _with_fixed_text(template.fixed_text)
+    if "*" in template.fixed_text:
+        raise ValueError("a key is no pattern; to invalidate a group of keys, give them a tag")
+    return template
+
+
+def _with_fixed_text(text: str) -> str:
+    if not re.search(r"\w", text):
+        raise ValueError("it needs some fixed text, or a TRUNCATE would invalidate every key")
+    return text
