@@ -99,6 +99,12 @@ def connect(new_cache, drivers):
     return connect
 
 
+@pytest.fixture(scope="session")
+def smallest_pool(pytestconfig):
+    """The size of a client's pool that has one connection left while a waiter is parked."""
+    return 2 if "own_connections" in registry.select(pytestconfig.option.driver)[0].lacks else 1
+
+
 @pytest.fixture
 def attach(stack):
     """Makes a Node of a port, and records its commands."""

@@ -9,7 +9,15 @@ from pathlib import Path
 
 SUITE = Path(__file__).resolve().parent.parent
 CLIENTS = SUITE.parent
-FEATURES = {"local_cache", "key_prefix", "deadline", "cancel_waiting", "resp2", "resp3"}
+FEATURES = {
+    "local_cache",
+    "key_prefix",
+    "deadline",
+    "cancel_waiting",
+    "resp2",
+    "resp3",
+    "own_connections",
+}
 
 
 @dataclass

@@ -51,8 +51,8 @@ def test_close_gives_tokens_back_and_ends_waits(connect, server):
     until(lambda: server.counter("waiters") == 0)
 
 
-def test_close_leaves_the_client_open_and_no_connection_of_its_own(connect, server):
-    cache = connect(server, {"pool_size": 1})
+def test_close_leaves_the_client_open_and_no_connection_of_its_own(connect, server, smallest_pool):
+    cache = connect(server, {"pool_size": smallest_pool})
     tokens = {key: server.lock(key) for key in products(3)}
     calls = [cache.fetch(key) for key in tokens]
     until(lambda: server.counter("waiters"))
@@ -62,7 +62,7 @@ def test_close_leaves_the_client_open_and_no_connection_of_its_own(connect, serv
     cache.do("wb_start", queue="queue", count=1, claim_ms=1000)
     cache.close()
     assert cache.do("get", key=KEY) == "Lamp"
-    until(lambda: len(server.connections(cache.name)) == 1)
+    until(lambda: 1 <= len(server.connections(cache.name)) <= smallest_pool)
     assert "closed" in cache.fetch("other").error()["message"].lower()
 
 

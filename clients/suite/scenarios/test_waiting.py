@@ -38,15 +38,17 @@ def test_a_waiter_is_shed_after_max_wait(connect, server):
     assert call.ended - call.began >= 0.29
 
 
-def test_waiters_leave_the_application_its_connection(connect, server):
-    cache = connect(server, {"pool_size": 1})
+def test_waiters_leave_the_application_its_connection(connect, server, smallest_pool):
+    cache = connect(server, {"pool_size": smallest_pool})
     token = server.lock(KEY)
     call = cache.fetch(KEY)
     server.await_waiter(KEY)
     assert cache.do("get", key="other") is None
     assert cache.fetch("product:2").loads("Desk") == "Desk"
     waits = {c.address for c in server.sent(*LOCKING_READS, key=KEY) if c.after("WAIT")}
-    assert waits and server.sent("GET", key="other")[0].address not in waits
+    assert waits
+    if smallest_pool == 1:  # In a larger pool, the connections take turns.
+        assert server.sent("GET", key="other")[0].address not in waits
     server.fill(KEY, "Lamp", token)
     assert call.without_load() == "Lamp"
 

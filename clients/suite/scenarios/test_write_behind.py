@@ -37,8 +37,8 @@ def test_a_worker_flushes_the_latest_writes_and_acknowledges_them(connect, deplo
     assert is_about(node.call("PTTL", "{posts}a"), HOUR, int(1.1 * HOUR))
 
 
-def test_an_idle_worker_waits_in_the_server_and_stops(connect, server):
-    cache = connect(server, {"pool_size": 1})
+def test_an_idle_worker_waits_in_the_server_and_stops(connect, server, smallest_pool):
+    cache = connect(server, {"pool_size": smallest_pool})
     work(cache)
     server.call("CACHE.WBSET", QUEUE, LIKES, 1)
     cache.asked().answer()
