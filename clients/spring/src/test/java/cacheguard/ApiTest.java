@@ -1,0 +1,127 @@
+package cacheguard;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.NoSuchElementException;
+import java.util.Optional;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+
+/** What Java's API has beyond the calls of the shared suite. */
+class ApiTest extends Servers {
+  record Product(long id, String name) {}
+
+  @Test
+  void aRecordIsStoredAsPlainJson() {
+    GuardedCache<Long, Product> products =
+        guard.<Long, Product>cache(name, JsonCodec.of(new ObjectMapper(), Product.class)).build();
+    products.put(7L, new Product(7, "灯"));
+    assertThat(redis.get(stored("7"))).isEqualTo("{\"id\":7,\"name\":\"灯\"}");
+    assertThat(products.peek(7L).value()).isEqualTo(new Product(7, "灯"));
+  }
+
+  @Test
+  void aKeyWithNoTextOfItsOwnIsRefused() {
+    GuardedCache<Object, String> any = guard.<Object, String>cache(name, Codec.text()).build();
+    assertThatThrownBy(() -> any.get(new long[] {7}, key -> "Lamp"))
+        .hasMessageContaining("toString()");
+  }
+
+  @Test
+  void getAllKeepsTheOrderOfItsKeys() {
+    cache.put("b", "cached");
+    assertThat(cache.getAll(List.of("z", "b", "none", "a"), keys -> Map.of("a", "1", "z", "2")))
+        .containsExactly(Map.entry("z", "2"), Map.entry("b", "cached"), Map.entry("a", "1"));
+  }
+
+  @Test
+  void anExceptionThatIsNoFailureStartsNoBackoff() {
+    GuardedCache<String, String> lenient =
+        cache.with(options -> options.failureIf(e -> !(e instanceof NoSuchElementException)));
+    assertThatThrownBy(() -> lenient.get("a", key -> Optional.<String>empty().orElseThrow()))
+        .isInstanceOf(NoSuchElementException.class);
+    assertThat(lenient.get("a", key -> "Lamp")).isEqualTo("Lamp");
+  }
+
+  @Test
+  void aLoadEndsOnce() {
+    Load<String> load = cache.acquire("a").load();
+    load.cancel().join();
+    load.fill("late").join();
+    load.fail(new IllegalStateException()).join();
+    assertThat(redis.exists(stored("a"))).isZero();
+  }
+
+  @Test
+  void aDeferredFillIsFencedEvenAfterAPass() {
+    for (String key : List.of("kept", "evicted")) {
+      Lookup<String> lookup = cache.acquire(key);
+      Load<String> load = lookup.load().defer();
+      assertThat(lookup.resolve(() -> "Lamp")).isEqualTo("Lamp");
+      load.pass().join();
+      assertThat(cache.peek(key).hasValue()).isFalse();
+      cache.evict("evicted");
+      load.commit().join();
+    }
+    assertThat(redis.mget(stored("kept"), stored("evicted")))
+        .extracting(value -> value.getValueOrElse(null))
+        .containsExactly("Lamp", null);
+  }
+
+  @Test
+  void aLoaderThatAsksForItsOwnKeyIsToldAtOnce() {
+    assertThatThrownBy(() -> cache.get("a", key -> cache.get(key, NEVER)))
+        .hasMessageContaining("its own key");
+  }
+
+  @Test
+  void aPrefixIsEvictedLiterallyOnEveryPrimary() {
+    Cacheguard onCluster = closing(Cacheguard.on(cluster()).build());
+    GuardedCache<String, String> spread = cacheOf(onCluster).build();
+    for (int number = 0; number < 30; number++) {
+      spread.putAll(Map.of("[a]*" + number, "goes", "ab" + number, "stays"));
+    }
+    assertThat(onCluster.checkModule()).isTrue();
+    assertThat(onCluster.evictPrefix(stored("[a]*"))).isEqualTo(30);
+    assertThat(spread.get("ab7", NEVER)).isEqualTo("stays");
+    assertThatThrownBy(() -> onCluster.evictPrefix("")).hasMessageContaining("empty Redis");
+  }
+
+  @Test
+  void aScheduledRebuildRunsOnOneInstanceAndAgainWhenItsFilterIsLost() {
+    AtomicInteger scans = new AtomicInteger();
+    CountDownLatch allStarted = new CountDownLatch(1);
+    Callable<Stream<?>> rows =
+        () -> {
+          scans.incrementAndGet();
+          allStarted.await();
+          return Stream.of("a");
+        };
+    Runnable startInstance =
+        () ->
+            closing(Cacheguard.on(client).build())
+                .filter(name)
+                .rebuildEvery(Duration.ofDays(1), 0.0001, 100, rows);
+    Stream.generate(() -> startInstance).limit(3).forEach(Runnable::run);
+    until(() -> redis.clientList().lines().filter(line -> line.contains(name)).count() == 4);
+    allStarted.countDown();
+    until(() -> redis.type(name + ":rebuilt").equals("string"));
+    assertThat(scans).hasValue(1);
+    GuardedCache<String, String> guarded = cache.withGuard(guard.filter(name), key -> key);
+    assertThat(guarded.get("a", key -> "Lamp")).isEqualTo("Lamp");
+    assertThat(guarded.get("b", NEVER)).isNull();
+
+    redis.del(name);
+    startInstance.run();
+    until(() -> scans.get() == 2 && redis.type(name + ":rebuilt").equals("string"));
+    assertThat(guarded.get("b", NEVER)).isNull();
+  }
+}

@@ -1,0 +1,163 @@
+package cacheguard.driver;
+
+import cacheguard.Cacheguard;
+import cacheguard.Codec;
+import cacheguard.GuardedCache;
+import cacheguard.Loader;
+import com.github.benmanes.caffeine.cache.Cache;
+import com.github.benmanes.caffeine.cache.Caffeine;
+import io.lettuce.core.RedisClient;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.stream.LongStream;
+
+/**
+ * A hit beside Lettuce's GET, and a local hit beside Caffeine. One thread reads 1,000 keys of 200
+ * bytes. The contenders take turns in short rounds, and each figure is a median over the rounds.
+ */
+public final class HitBenchmark {
+  private static final Long[] KEYS = LongStream.range(0, 1000).boxed().toArray(Long[]::new);
+  private static final String VALUE = "x".repeat(200);
+  private static final Loader<Long, String> NEVER =
+      key -> {
+        throw new AssertionError("A miss");
+      };
+
+  /** A round reads each key once, and gives the length of what it read. */
+  private record Contender(String name, Callable<Integer> round) {}
+
+  private HitBenchmark() {}
+
+  public static void main(String[] arguments) throws Exception {
+    RedisClient client = RedisClient.create("redis://127.0.0.1:" + System.getenv("STANDALONE_PORT"));
+    try (Cacheguard guard = Cacheguard.on(client).build()) {
+      GuardedCache<Long, String> cache = guard.<Long, String>cache("bench", Codec.text()).build();
+      Arrays.stream(KEYS).forEach(key -> cache.put(key, VALUE));
+      remote(client, cache);
+      local(guard.<Long, String>cache("bench", Codec.text()).local(10_000).build());
+    } finally {
+      client.shutdown();
+    }
+  }
+
+  // Each contender has a loop of its own, so that the compiler treats them alike.
+  private static void remote(RedisClient client, GuardedCache<Long, String> cache)
+      throws Exception {
+    var connection = client.connect();
+    compare(
+        60,
+        new Contender(
+            "GET, blocking",
+            () -> {
+              int length = 0;
+              for (Long key : KEYS) {
+                length += connection.sync().get("bench::" + key).length();
+              }
+              return length;
+            }),
+        new Contender(
+            "get",
+            () -> {
+              int length = 0;
+              for (Long key : KEYS) {
+                length += cache.get(key, NEVER).length();
+              }
+              return length;
+            }));
+    compare(
+        60,
+        new Contender(
+            "GET, asynchronous",
+            () -> {
+              int length = 0;
+              for (Long key : KEYS) {
+                length += connection.async().get("bench::" + key).get().length();
+              }
+              return length;
+            }),
+        new Contender(
+            "getAsync",
+            () -> {
+              int length = 0;
+              for (Long key : KEYS) {
+                length += cache.getAsync(key, same -> null).get().length();
+              }
+              return length;
+            }));
+  }
+
+  private static void local(GuardedCache<Long, String> cache) throws Exception {
+    Cache<Long, String> bounded = Caffeine.newBuilder().maximumSize(10_000).build();
+    Cache<Long, String> expiring =
+        Caffeine.newBuilder().maximumSize(10_000).expireAfterWrite(Duration.ofMinutes(1)).build();
+    compare(
+        20_000,
+        new Contender(
+            "Caffeine, no expiry",
+            () -> {
+              int length = 0;
+              for (Long key : KEYS) {
+                length += bounded.get(key, same -> VALUE).length();
+              }
+              return length;
+            }),
+        new Contender(
+            "Caffeine, expiring",
+            () -> {
+              int length = 0;
+              for (Long key : KEYS) {
+                length += expiring.get(key, same -> VALUE).length();
+              }
+              return length;
+            }),
+        new Contender(
+            "get, local",
+            () -> {
+              int length = 0;
+              for (Long key : KEYS) {
+                length += cache.get(key, NEVER).length();
+              }
+              return length;
+            }));
+  }
+
+  /** Prints each one's time, and the ratio of the last one's to it. As many rounds warm up. */
+  private static void compare(int rounds, Contender... contenders) throws Exception {
+    int last = contenders.length - 1;
+    List<double[]> times = new ArrayList<>();
+    List<Integer> order = new ArrayList<>();
+    for (int each = 0; each <= last; each++) {
+      order.add(each);
+    }
+    for (int round = -rounds; round < rounds; round++) {
+      double[] time = new double[contenders.length];
+      Collections.shuffle(order);
+      for (int each : order) {
+        long start = System.nanoTime();
+        if (contenders[each].round().call() != KEYS.length * VALUE.length()) {
+          throw new AssertionError("A wrong value");
+        }
+        time[each] = (double) (System.nanoTime() - start) / KEYS.length;
+      }
+      if (round >= 0) {
+        times.add(time);
+      }
+    }
+    for (int each = 0; each <= last; each++) {
+      int index = each;
+      double nanos = median(times.stream().mapToDouble(time -> time[index]).toArray());
+      double ratio = median(times.stream().mapToDouble(time -> time[last] / time[index]).toArray());
+      System.out.printf("  %-20s %8.0f ns", contenders[each].name(), nanos);
+      System.out.printf(each == last ? "%n%n" : "    the library takes %.2fx%n", ratio);
+    }
+  }
+
+  private static double median(double[] values) {
+    Arrays.sort(values);
+    return values[values.length / 2];
+  }
+}
