@@ -19,6 +19,7 @@ final class Acquisition<V> {
   private final long deadline;
   private final Supplier<V> fallback;
   private final Executor thread;
+  private final boolean isReentrant;
   private String batch;
   private int undecodable;
 
@@ -33,7 +34,8 @@ final class Acquisition<V> {
     this.store = store;
     this.options = options;
     this.read = read;
-    this.deadline = deadline;
+    this.isReentrant = thread != null && RunningLoads.include(store.guard, read.key().array());
+    this.deadline = isReentrant ? System.nanoTime() : deadline;
     this.fallback = fallback;
     this.thread = thread;
   }
@@ -98,6 +100,10 @@ final class Acquisition<V> {
   /** Says whether the caller was given the outcome. */
   private boolean answered(Caller.Result outcome) {
     Answer answer = outcome.answer();
+    if (isReentrant && answer.status() == Status.BUSY) {
+      throw new IllegalStateException(
+          "A loader of cache '" + store.name + "' asks for its own key, and would wait for itself");
+    }
     if (answer.isRefusal()) {
       store.events.shed();
       if (fallback == null) {

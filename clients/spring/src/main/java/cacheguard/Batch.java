@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import cacheguard.Answer.Status;
 import cacheguard.internal.Errors;
 import cacheguard.internal.Futures;
+import cacheguard.internal.Threads;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
@@ -38,6 +39,10 @@ final class Batch<K, V> {
   private final Options options;
   private final Function<? super K, ? extends V> fallback;
   private final Query<K, V> query;
+
+  /** That of a blocked caller, or null for an asynchronous one. */
+  private final Executor thread;
+
   private final Executor steps;
   private final Set<K> order = new LinkedHashSet<>();
   private final Map<K, V> found = new HashMap<>();
@@ -63,12 +68,15 @@ final class Batch<K, V> {
       Options options,
       Function<? super K, ? extends V> fallback,
       Query<K, V> query,
-      Executor steps) {
+      Executor thread) {
     this.store = store;
     this.options = options;
     this.fallback = fallback;
     this.query = query;
-    this.steps = steps;
+    this.thread = thread;
+    Threads threads = store.guard.threads;
+    // A fallback may block, as a loader may.
+    this.steps = thread != null ? thread : fallback != null ? threads::load : threads::reply;
   }
 
   @SuppressWarnings("unchecked")
@@ -87,8 +95,16 @@ final class Batch<K, V> {
     Map<K, CompletableFuture<Answer>> answers = new LinkedHashMap<>();
     missing.forEach(
         (key, read) -> answers.put(key, store.readFresh(key, read.key().array(), options.early)));
-    collect(answers, this::takeFresh, () -> lockAndLoad(newId()));
+    collect(answers, this::takeFresh, this::afterHits);
     return this;
+  }
+
+  private void afterHits() {
+    if (missing.isEmpty() || error != null) {
+      goOn();
+    } else {
+      lockAndLoad(newId());
+    }
   }
 
   private void takeFresh(K key, Answer answer) {
@@ -155,8 +171,14 @@ final class Batch<K, V> {
     order.stream().filter(held::containsKey).forEach(key -> group.put(key, held.get(key)));
     if (group.isEmpty() || refreshInBackground(group)) {
       goOn();
-      return;
+    } else if (thread == null) {
+      store.guard.threads.load(() -> step(() -> load(group)));
+    } else {
+      load(group);
     }
+  }
+
+  private void load(Map<K, Lookup<V>> group) {
     long start = System.nanoTime();
     collect(
         run(group, true),
@@ -243,7 +265,7 @@ final class Batch<K, V> {
             missing.get(key),
             deadline,
             fallback == null ? null : () -> fallback.apply(key),
-            steps);
+            thread);
     CompletableFuture<Lookup<V>> taken =
         waiting.result.thenApply(
             lookup -> {
@@ -296,19 +318,23 @@ final class Batch<K, V> {
    * When all of these have ended, takes each one's result or error, and then does the next step.
    */
   private <T> void collect(Map<K, CompletableFuture<T>> all, BiConsumer<K, T> take, Runnable next) {
-    Runnable step =
+    Runnable both =
         () -> {
-          try {
-            if (!result.isDone()) {
-              all.forEach((key, future) -> takeOne(key, future, take));
-              next.run();
-            }
-          } catch (RuntimeException | Error e) {
-            result.completeExceptionally(e);
-          }
+          all.forEach((key, future) -> takeOne(key, future, take));
+          next.run();
         };
     CompletableFuture.allOf(all.values().toArray(CompletableFuture<?>[]::new))
-        .whenComplete((done, cause) -> steps.execute(step));
+        .whenComplete((done, cause) -> steps.execute(() -> step(both)));
+  }
+
+  private void step(Runnable step) {
+    try {
+      if (!result.isDone()) {
+        step.run();
+      }
+    } catch (RuntimeException | Error e) {
+      result.completeExceptionally(e);
+    }
   }
 
   private <T> void takeOne(K key, CompletableFuture<T> future, BiConsumer<K, T> take) {

@@ -110,7 +110,7 @@ public final class Filter {
         guard,
         job -> {
           try {
-            rebuildIfDue(schedule, () -> rebuild(begin, rows, job::isStopping));
+            rebuildIfDue(job, schedule, () -> rebuild(begin, rows, job::isStopping));
           } catch (ShedException e) {
             // Another instance is at it.
           } catch (RuntimeException e) {
@@ -124,9 +124,9 @@ public final class Filter {
   }
 
   /** A rebuild is a load of the schedule's key, whose value lasts for the period. */
-  private void rebuildIfDue(GuardedCache<String, String> schedule, Runnable rebuild) {
-    if (schedule.peek(name).hasValue()) {
-      var state = Futures.await(guard.commands.inspect(key));
+  private void rebuildIfDue(Job job, GuardedCache<String, String> schedule, Runnable rebuild) {
+    if (job.await(schedule.peekAsync(name)).hasValue()) {
+      var state = job.await(guard.commands.inspect(key));
       if (Long.valueOf(1).equals(state.get("guards")) || !schedule.peek(name).hasValue()) {
         return;
       }

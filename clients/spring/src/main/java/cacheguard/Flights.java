@@ -11,6 +11,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 
 /**
  * Keeps to one locking read in flight for a key. Callers that arrive meanwhile share the next one:
@@ -53,15 +54,15 @@ final class Flights implements Caller.Arbiter {
 
   @Override
   public void joinAlone(Caller caller) {
-    readAlone(caller, () -> join(List.of(caller)));
+    readAlone(caller, busy -> join(List.of(caller)));
   }
 
   /** Sends a read for this caller only, which does not wait. */
   void askOnce(Caller caller) {
-    readAlone(caller, () -> caller.answer(Answer.of(Status.BUSY, null)));
+    readAlone(caller, caller::answer);
   }
 
-  private void readAlone(Caller caller, Runnable ifBusy) {
+  private void readAlone(Caller caller, Consumer<Answer> ifBusy) {
     locks.beforeClose(
         lock(caller)
             .whenComplete(
@@ -69,7 +70,7 @@ final class Flights implements Caller.Arbiter {
                   if (error != null) {
                     caller.completeExceptionally(Errors.unwrap(error));
                   } else if (answer.status() == Status.BUSY) {
-                    ifBusy.run();
+                    ifBusy.accept(answer);
                   } else {
                     deliver(List.of(caller), answer);
                   }

@@ -275,12 +275,12 @@ public final class GuardedCache<K, V> {
               Function<K, LoadContext>,
               ? extends CompletionStage<? extends Map<K, ? extends V>>>
           loader) {
-    return batch(keys, loader::load, store.guard.threads::load);
+    return batch(keys, loader::load, null);
   }
 
   private CompletableFuture<Map<K, V>> batch(
-      Iterable<? extends K> keys, Batch.Query<K, V> query, Executor steps) {
-    return new Batch<>(store, options, fallback, query, steps)
+      Iterable<? extends K> keys, Batch.Query<K, V> query, Executor thread) {
+    return new Batch<>(store, options, fallback, query, thread)
         .start(keys, key -> read(key, store.key(key)))
         .result;
   }

@@ -1,14 +1,19 @@
 package cacheguard;
 
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
+import static java.util.concurrent.TimeUnit.SECONDS;
 
+import cacheguard.internal.Futures;
 import java.time.Duration;
+import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.function.Consumer;
 
 /** Work that repeats on a thread of its own until it is closed: a worker, or scheduled rebuilds. */
 public final class Job implements AutoCloseable {
+  private static final long PATIENCE_SECONDS = 5;
+
   private final CountDownLatch stopping = new CountDownLatch(1);
   private final CompletableFuture<Void> stopped = new CompletableFuture<>();
   private volatile Thread thread;
@@ -48,6 +53,17 @@ public final class Job implements AutoCloseable {
       // The thread is the library's own, so only the application's callback can have left this.
       return;
     }
+  }
+
+  /** Waits for a reply. Once the job is stopped, a silent server holds it up only briefly. */
+  <T> T await(CompletableFuture<T> reply) {
+    CompletableFuture<Boolean> answered = reply.handle((result, error) -> true);
+    while (!answered.copy().completeOnTimeout(false, PATIENCE_SECONDS, SECONDS).join()) {
+      if (isStopping()) {
+        throw new CancellationException("Stopped while Redis was not answering");
+      }
+    }
+    return Futures.await(reply);
   }
 
   void stop() {

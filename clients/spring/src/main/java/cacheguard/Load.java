@@ -24,8 +24,8 @@ import java.util.function.Supplier;
  * logged: once the loader has run, its outcome matters more to the caller.
  */
 public final class Load<V> implements LoadContext {
+  final byte[] key;
   private final Store<?, V> store;
-  private final byte[] key;
   private final Lock lock;
   private final Long floor;
   private final long start = System.nanoTime();

@@ -63,7 +63,8 @@ public final class Lookup<V> {
     if (load == null) {
       return value;
     }
-    Callable<CompletionStage<V>> now = () -> completedFuture(loader.call());
+    Callable<CompletionStage<V>> now =
+        () -> completedFuture(RunningLoads.call(store.guard, load.key, loader));
     if (refreshInBackground(now)) {
       return value;
     }

@@ -4,7 +4,6 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import cacheguard.WriteBehind.Flusher;
 import cacheguard.WriteBehind.Write;
-import cacheguard.internal.Futures;
 import cacheguard.internal.Link;
 import cacheguard.internal.Request;
 import cacheguard.internal.Verb;
@@ -49,12 +48,11 @@ final class Worker<V> {
       Request request = new Request(Verb.WBCLAIM, queue).add(count).add(claim);
       List<?> claimed =
           (List<?>)
-              Futures.await(
-                  guard.commands.explained(guard.server.sendWaiting(link, request, WAIT)));
+              job.await(guard.commands.explained(guard.server.sendWaiting(link, request, WAIT)));
       if (claimed.isEmpty()) {
         job.pause(AFTER_NOTHING); // A server that is short of memory does not wait.
       } else {
-        flush(claimed);
+        flush(job, claimed);
       }
     } catch (Exception | Error e) {
       store.events.error("could not flush its queue, and will try again", e);
@@ -62,7 +60,7 @@ final class Worker<V> {
     }
   }
 
-  private void flush(List<?> claimed) throws Exception {
+  private void flush(Job job, List<?> claimed) throws Exception {
     List<Write<V>> writes = new ArrayList<>();
     Request ack = new Request(Verb.WBACK, queue).add(options.ttl);
     for (Object each : claimed) {
@@ -76,7 +74,7 @@ final class Worker<V> {
     }
     if (!writes.isEmpty()) {
       flusher.flush(writes);
-      Futures.await(guard.commands.sendRetrying(ack, options.retryFor));
+      job.await(guard.commands.sendRetrying(ack, options.retryFor));
     }
   }
 

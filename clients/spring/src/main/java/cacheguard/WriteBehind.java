@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNullElse;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
+import cacheguard.internal.Errors;
 import cacheguard.internal.Futures;
 import cacheguard.internal.Request;
 import cacheguard.internal.Verb;
@@ -137,7 +138,12 @@ public final class WriteBehind<K, V> {
     Options.require(
         guard.server.canCombine(queue, name),
         "In a cluster a queue and its keys must share a slot: give them the same hash tag");
-    return cache.changing(
-        name, guard.commands.send(new Request(verb, queue).add(name).add(argument)));
+    // While their slot moves, the server refuses a command whose two keys are on different nodes.
+    CompletableFuture<Object> reply =
+        guard.server.sendRetrying(
+            new Request(verb, queue).add(name).add(argument),
+            cache.options.retryFor,
+            error -> Errors.isReply(error, "TRYAGAIN"));
+    return cache.changing(name, guard.commands.explained(reply));
   }
 }

@@ -135,7 +135,8 @@ class LettuceTest extends Servers {
   private LettuceConnectionFactory factory(RedisConfiguration where, ReadFrom readFrom) {
     var how = LettuceClientConfiguration.builder().clientResources(RESOURCES).clientName(name);
     var factory =
-        new LettuceConnectionFactory(where, (readFrom == null ? how : how.readFrom(readFrom)).build());
+        new LettuceConnectionFactory(
+            where, (readFrom == null ? how : how.readFrom(readFrom)).build());
     factory.start();
     AutoCloseable destroy = factory::destroy;
     closing(destroy);

@@ -59,7 +59,8 @@ abstract class Servers {
   }
 
   void awaitWaiter() {
-    until(() -> redis.clientList().lines().anyMatch(c -> c.contains(name) && c.contains("flags=b")));
+    until(
+        () -> redis.clientList().lines().anyMatch(c -> c.contains(name) && c.contains("flags=b")));
   }
 
   static void until(Callable<Boolean> condition) {

@@ -32,9 +32,11 @@ public final class Errors {
     return isReply(error, "ERR unknown command");
   }
 
-  /** No reply came: the connection failed, or the command timed out. */
+  /** No reply came: the connection failed, or the command timed out. A refused login is a reply. */
   public static boolean isUnanswered(Throwable error) {
-    return unwrap(error) instanceof RedisException && !isReply(error, "");
+    return unwrap(error) instanceof RedisException failure
+        && !isReply(failure, "")
+        && !isReply(failure.getCause(), "WRONGPASS", "NOAUTH", "NOPERM", "ERR DB index");
   }
 
   /** The server refuses writes, but may still be read. */

@@ -5,7 +5,6 @@ import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisConnectionException;
-import io.lettuce.core.RedisException;
 import io.lettuce.core.api.StatefulConnection;
 import io.lettuce.core.cluster.SlotHash;
 import io.lettuce.core.cluster.api.StatefulRedisClusterConnection;
@@ -63,7 +62,7 @@ public final class Link {
     CompletableFuture<StatefulConnection<byte[], byte[]>> started;
     synchronized (this) {
       if (closed) {
-        return failedFuture(new RedisException("Cacheguard is closed"));
+        return failedFuture(new IllegalStateException("Cacheguard is closed"));
       }
       if (current != null && isUsable(current)) {
         return completedFuture(current);

@@ -12,6 +12,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
+import java.util.function.Predicate;
 
 /** The primaries, reached over the one connection that all commands share but those that wait. */
 public final class Server {
@@ -60,16 +61,22 @@ public final class Server {
 
   /** Sends a command that is safe to repeat, and repeats it for a time while Redis fails. */
   public CompletableFuture<Object> sendRetrying(Request request, Duration time) {
-    return retry(request, System.nanoTime() + time.toNanos(), 0);
+    return sendRetrying(request, time, Errors::isRedisFailure);
   }
 
-  private CompletableFuture<Object> retry(Request request, long deadline, int attempt) {
+  public CompletableFuture<Object> sendRetrying(
+      Request request, Duration time, Predicate<Throwable> after) {
+    return retry(request, System.nanoTime() + time.toNanos(), after, 0);
+  }
+
+  private CompletableFuture<Object> retry(
+      Request request, long deadline, Predicate<Throwable> after, int attempt) {
     return send(request)
         .exceptionallyCompose(
             error ->
-                Errors.isRedisFailure(error) && System.nanoTime() - deadline < 0
+                after.test(error) && System.nanoTime() - deadline < 0
                     ? Threads.backoff(attempt)
-                        .thenCompose(paused -> retry(request, deadline, attempt + 1))
+                        .thenCompose(paused -> retry(request, deadline, after, attempt + 1))
                     : failedFuture(error));
   }
 
@@ -138,7 +145,7 @@ public final class Server {
     } else if (!Errors.isReply(error, "")) {
       refreshTopology();
     }
-    // A connection factory that has not been started is a mistake, and no fault of Redis.
+    // Being closed, or a connection factory that has not been started, is no fault of Redis.
     return error.getClass() == IllegalStateException.class ? error : Errors.ofRedis(error);
   }
 

@@ -14,6 +14,7 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicReference;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -97,7 +98,7 @@ public final class Tracking {
     private final Throttle attempts = new Throttle(Duration.ofMillis(100));
 
     /** One spell of tracking, from its start until it is lost. Null between spells. */
-    private volatile CompletableFuture<Node> spell;
+    private final AtomicReference<CompletableFuture<Node>> spell = new AtomicReference<>();
 
     @SuppressWarnings("unchecked")
     Node(StatefulConnection<?, ?> opened) {
@@ -107,15 +108,13 @@ public final class Tracking {
     }
 
     CompletableFuture<Node> track() {
-      CompletableFuture<Node> started;
-      synchronized (this) {
-        if (spell != null) {
-          return spell;
-        }
-        if (!connection.isOpen() || !attempts.allows()) {
-          return completedFuture(null);
-        }
-        started = spell = new CompletableFuture<>();
+      CompletableFuture<Node> current = spell.get();
+      if (current != null) {
+        return current;
+      }
+      CompletableFuture<Node> started = new CompletableFuture<>();
+      if (!connection.isOpen() || !attempts.allows() || !spell.compareAndSet(null, started)) {
+        return completedFuture(null);
       }
       nodes.keySet().removeIf(Link::isClosed);
       // RESP2 would need a second connection for the messages, with no order between the two.
@@ -126,15 +125,15 @@ public final class Tracking {
                 if (error == null) {
                   beat(started);
                 } else {
-                  spell = null; // No copy was made under it.
+                  spell.compareAndSet(started, null); // No copy was made under it.
                 }
-                Futures.complete(started, spell == started ? this : null, error);
+                Futures.complete(started, spell.get() == started ? this : null, error);
               });
       return started;
     }
 
     CompletableFuture<Object> read(Request request) {
-      CompletableFuture<Node> current = spell;
+      CompletableFuture<Node> current = spell.get();
       if (current == null || !current.isDone()) {
         return completedFuture(null);
       }
@@ -157,13 +156,13 @@ public final class Tracking {
       threads.after(
           HEARTBEAT.toNanos(),
           () -> {
-            if (spell == of) {
+            if (spell.get() == of) {
               send(new Request(Verb.PING, null))
                   .whenComplete(
                       (reply, error) -> {
                         if (error == null || Errors.isReply(error, "")) {
                           beat(of);
-                        } else if (spell == of) {
+                        } else if (spell.get() == of) {
                           lose();
                         }
                       });
@@ -185,14 +184,14 @@ public final class Tracking {
 
     @Override
     public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) {
-      if (spell != null) {
+      if (spell.get() != null) {
         lose();
       }
     }
 
     private void lose() {
       troubled = true;
-      spell = null;
+      spell.set(null);
       dropAll();
     }
   }

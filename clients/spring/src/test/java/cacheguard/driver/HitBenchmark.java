@@ -33,7 +33,8 @@ public final class HitBenchmark {
   private HitBenchmark() {}
 
   public static void main(String[] arguments) throws Exception {
-    RedisClient client = RedisClient.create("redis://127.0.0.1:" + System.getenv("STANDALONE_PORT"));
+    RedisClient client =
+        RedisClient.create("redis://127.0.0.1:" + System.getenv("STANDALONE_PORT"));
     try (Cacheguard guard = Cacheguard.on(client).build()) {
       GuardedCache<Long, String> cache = guard.<Long, String>cache("bench", Codec.text()).build();
       Arrays.stream(KEYS).forEach(key -> cache.put(key, VALUE));
