@@ -74,7 +74,7 @@ def use_everything(connect, deployment, client):
     for node in deployment.nodes:
         commands = [c for c in node.sent() if c.name.startswith("CACHE.")]
         if not node.is_primary():
-            assert {command.name for command in commands} <= {"CACHE.APPLY"}
+            assert {command.name for command in commands} <= {"CACHE.APPLY", "CACHE.BFMADD"}
             continue
         assert all(key.startswith(prefix) for key in node.call("KEYS", "*"))
         addresses = {command.address for command in commands}

@@ -10,7 +10,7 @@ from harness.stories import KEY
 from servers import until
 
 
-def refusal(new_cache, node, options, op="fetch", client=None, **fields):
+def refusal(new_cache, node, options, op="fetch", /, client=None, **fields):
     """The message of the error from opening a cache or, failing that, from its first call."""
     cache = new_cache()
     cache.answer_all(lambda ask: ask.answer("Lamp"))

@@ -169,7 +169,9 @@ def test_sentinel_replaces_a_primary_under_load(connect, deploy, stack):
         stop(deployment, old)
         with contextlib.closing(Node(sentinel)) as watcher:
             watcher.call("SENTINEL", "SET", "shop", "down-after-milliseconds", 1000)
-        until(new.is_primary)
+            # Sentinel disconnects the clients of the server that it promotes, so ask Sentinel.
+            address = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "shop")
+            until(lambda: int(watcher.call(*address)[1]) == new.port)
     # The connections for waiting have followed too.
     token = new.lock(KEY, "10m")
     waiter = load.cache.fetch(KEY)
