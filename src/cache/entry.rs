@@ -21,8 +21,8 @@ pub struct Entry {
 #[derive(Clone, Debug)]
 enum Extra {
     Loading(Loading),
-    Marks(Marks),
-    Both(Box<(Loading, Marks)>),
+    Rare(Rare),
+    Both(Box<(Loading, Rare)>),
 }
 
 const _: () = assert!(size_of::<Entry>() <= 24 && size_of::<Extra>() <= 56);
@@ -38,8 +38,9 @@ struct Loading {
     backoff_until: Millis,
 }
 
+/// What few entries have: tags, a floor or a pass.
 #[derive(Clone, Debug)]
-struct Marks {
+struct Rare {
     tags: TagSet,
     floor: [i64; 2],
     pass_until: Millis,
@@ -76,16 +77,16 @@ impl Entry {
             backoff_until,
         });
         let tags = tags.filter(|tags| !tags.is_empty() && content != Content::Nothing);
-        let marks = (tags.is_some() || floor.is_some() || pass_until != 0).then(|| Marks {
+        let rare = (tags.is_some() || floor.is_some() || pass_until != 0).then(|| Rare {
             tags: tags.unwrap_or_default(),
             floor: Floor::to_words(floor),
             pass_until,
         });
-        let extra = match (loading, marks) {
+        let extra = match (loading, rare) {
             (None, None) => None,
             (Some(loading), None) => Some(Box::new(Extra::Loading(loading))),
-            (None, Some(marks)) => Some(Box::new(Extra::Marks(marks))),
-            (Some(loading), Some(marks)) => Some(Box::new(Extra::Both(Box::new((loading, marks))))),
+            (None, Some(rare)) => Some(Box::new(Extra::Rare(rare))),
+            (Some(loading), Some(rare)) => Some(Box::new(Extra::Both(Box::new((loading, rare))))),
         };
         let [fresh_until, gone_at] = content.to_times();
         Self { fresh_until, gone_at, extra }
@@ -94,28 +95,28 @@ impl Entry {
     fn loading(&self) -> Option<&Loading> {
         match self.extra.as_deref()? {
             Extra::Loading(loading) => Some(loading),
-            Extra::Marks(_) => None,
+            Extra::Rare(_) => None,
             Extra::Both(both) => Some(&both.0),
         }
     }
 
     #[inline]
-    fn marks(&self) -> Option<&Marks> {
+    fn rare(&self) -> Option<&Rare> {
         match self.extra.as_deref()? {
             Extra::Loading(_) => None,
-            Extra::Marks(marks) => Some(marks),
+            Extra::Rare(rare) => Some(rare),
             Extra::Both(both) => Some(&both.1),
         }
     }
 
     pub fn tags(&self) -> Option<&TagSet> {
-        self.marks().map(|marks| &marks.tags).filter(|tags| !tags.is_empty())
+        self.rare().map(|rare| &rare.tags).filter(|tags| !tags.is_empty())
     }
 
     /// Whether a tag has been invalidated since the entry was stored.
     #[inline]
     pub fn awaits_sweep(&self) -> bool {
-        self.marks().is_some_and(|marks| marks.tags.is_invalidated())
+        self.rare().is_some_and(|rare| rare.tags.is_invalidated())
     }
 
     /// Not positive unless there is a value that has not been invalidated.
@@ -138,7 +139,7 @@ impl Entry {
     pub fn round(&self) -> Option<Round> {
         let &Loading { id, holder, lock_until, closes_at, outdated_until, .. } = self.loading()?;
         let outdated_until = (outdated_until != 0).then_some(outdated_until);
-        let pass_until = self.marks().map_or(0, |marks| marks.pass_until);
+        let pass_until = self.rare().map_or(0, |rare| rare.pass_until);
         (closes_at != 0).then_some(Round {
             id,
             holder,
@@ -152,13 +153,23 @@ impl Entry {
     /// With the invalidations of its tags applied, whether or not the sweep has come by.
     #[inline]
     pub fn state(&self) -> State {
-        let stored = State {
+        let stored = self.stored_state();
+        self.tags().and_then(TagSet::invalidation).map_or(stored, |by| stored.invalidate_by_tag(by))
+    }
+
+    /// Whether the sweep has anything to store. An entry that is stale already may stay as it is.
+    pub fn is_changed_by_tags(&self) -> bool {
+        self.awaits_sweep() && self.state() != self.stored_state()
+    }
+
+    #[inline]
+    fn stored_state(&self) -> State {
+        State {
             content: Content::from_times([self.fresh_until, self.gone_at]),
             round: self.round(),
             backoff_until: self.loading().map_or(0, |loading| loading.backoff_until),
-            floor: self.marks().and_then(|marks| Floor::from_words(marks.floor)),
-        };
-        self.tags().and_then(TagSet::invalidation).map_or(stored, |by| stored.invalidate_by_tag(by))
+            floor: self.rare().and_then(|rare| Floor::from_words(rare.floor)),
+        }
     }
 
     /// What it owns beyond itself, before the allocator's rounding. The tags themselves are shared.
@@ -174,14 +185,14 @@ impl Entry {
     pub fn relocate(&mut self, to: &mut impl Relocate) {
         let Some(extra) = &mut self.extra else { return };
         to.one(extra);
-        let marks = match &mut **extra {
+        let rare = match &mut **extra {
             Extra::Loading(_) => return,
-            Extra::Marks(marks) => marks,
+            Extra::Rare(rare) => rare,
             Extra::Both(both) => {
                 to.one(both);
                 &mut both.1
             }
         };
-        marks.tags.list().into_iter().for_each(|list| to.slice(list));
+        rare.tags.list().into_iter().for_each(|list| to.slice(list));
     }
 }

@@ -1,7 +1,7 @@
 //! The reading commands.
 
 use crate::cache::{Answer, Status, Version};
-use crate::engine::entries::read::{self, Caller, Lookup, Outcome};
+use crate::engine::entries::read::{self, Caller, Lookup, OwnedAnswer};
 use crate::engine::entries::wait;
 use crate::engine::filters::guard::Guard;
 use crate::engine::stats;
@@ -121,7 +121,7 @@ fn each_key(out: Reply, argv: Argv, mut answer: impl FnMut(&Str) -> Result) -> R
 
 /// As [`each_key`], but has all the answers before it begins the reply.
 #[cold]
-fn gather(out: Reply, argv: Argv, answer: impl FnMut(&Str) -> Result<Outcome>) -> Result {
+fn gather(out: Reply, argv: Argv, answer: impl FnMut(&Str) -> Result<OwnedAnswer>) -> Result {
     let outcomes: Vec<_> = argv[1..].iter().copied().map(answer).collect();
     out.array(outcomes.len());
     for outcome in outcomes {
@@ -133,7 +133,7 @@ fn gather(out: Reply, argv: Argv, answer: impl FnMut(&Str) -> Result<Outcome>) -
     Ok(())
 }
 
-fn read_or_lock_copy(call: &mut Call, name: &Str, options: &ReadOptions) -> Result<Outcome> {
+fn read_or_lock_copy(call: &mut Call, name: &Str, options: &ReadOptions) -> Result<OwnedAnswer> {
     let seen = match read::look(&call.read(name), options, Caller::Client)? {
         Lookup::Answered(answer, value) => return Ok(copy((answer, value))),
         Lookup::WantsLoad(seen) => seen,
@@ -141,8 +141,8 @@ fn read_or_lock_copy(call: &mut Call, name: &Str, options: &ReadOptions) -> Resu
     read::lock(call, name, options, seen, None, Caller::Client)
 }
 
-fn copy((answer, value): (Answer, Option<&[u8]>)) -> Outcome {
-    Outcome { value: value.map(Into::into), ..answer.into() }
+fn copy((answer, value): (Answer, Option<&[u8]>)) -> OwnedAnswer {
+    OwnedAnswer { value: value.map(Into::into), ..answer.into() }
 }
 
 #[inline(always)]

@@ -47,6 +47,11 @@ pub fn next_turn(gate: GateId, wall_clock: Millis) -> Millis {
     wall_clock.saturating_add(left.flatten().unwrap_or(0))
 }
 
+/// How long a caller for this key would have to wait for its gate.
+pub fn retry_in(key: &[u8]) -> Millis {
+    with(|gates, now| Some(gates.for_key(key)?.open_at(now) - now)).flatten().unwrap_or(0)
+}
+
 pub fn tripped() -> usize {
     GATES.with(|(gates, _)| gates.iter().filter(|gate| gate.is_tripped()).count())
 }

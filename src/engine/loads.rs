@@ -2,7 +2,7 @@
 //! and only here are the gate, the waiters and the statistics told of it.
 
 use super::{gates, settings, stats, waiters};
-use crate::cache::{Fill, Round, Token, Version};
+use crate::cache::{Fill, Round, State, Token, Version};
 use crate::gate::{Outcome, Refusal, Request};
 use crate::host::{self, Flags, Str};
 use crate::time::Millis;
@@ -19,13 +19,20 @@ pub struct Load<'a> {
 pub fn grant(
     load: Load,
     mut request: Request,
-    floor: Option<Version>,
+    state: &State,
     is_waiter: bool,
 ) -> Result<(), Refusal> {
     let Load { db, name, token } = load;
     let admitted = gates::with(|gates, now| {
         request.out_of_memory = !settings::MAXMEMORY_GATES.allows(gates.memory());
         let gate = gates.for_key(name.bytes())?;
+        // A gate's `timeout` keeps a load in flight after its lock has run out.
+        let holder = state.round.and_then(|round| round.holder);
+        let is_running = |token: Token| gate.is_in_flight(token.holder.get());
+        request.awaits_load = holder.is_some_and(|holder| gate.is_in_flight(holder.get()))
+            || is_waiter && waiters::awaits_load(db, name, is_running);
+        // The loads of a pass are not expected to fill.
+        request.awaits_load &= !token.is_shared();
         Some(gate.admit(
             request,
             waiters::queue_view(gate.id, is_waiter.then_some((db, name))),
@@ -33,7 +40,11 @@ pub fn grant(
         ))
     });
     admitted.flatten().unwrap_or(Ok(()))?;
-    waiters::note_grant(db, name, token, floor);
+    waiters::note_grant(db, name, token, state.floor_version());
+    if is_waiter && request.batch.is_some() {
+        // It may be of the same batch, and so need no slot of its own.
+        waiters::wake_next_in_queue(db, name);
+    }
     stats::LOCKS_GRANTED.add(1);
     Ok(())
 }
@@ -41,7 +52,10 @@ pub fn grant(
 /// Even if its key no longer honours the token, the query is still running.
 pub fn renewed(load: Load, lock_ttl: Millis, holds_lock: bool) {
     gates::with(|gates, now| {
-        let revives = holds_lock && settings::MAXMEMORY_GATES.allows(gates.memory());
+        // A round honours the token of a pass even after it has come back.
+        let revives = holds_lock
+            && !load.token.is_shared()
+            && settings::MAXMEMORY_GATES.allows(gates.memory());
         gates.renew(revives.then(|| load.name.bytes()), load.token.holder.get(), lock_ttl, now);
     });
 }

@@ -1,6 +1,6 @@
 //! A gate's loads in flight. A load is one query: one token, or all the tokens of a batch.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::breaker::{Epoch, Outcome};
 use crate::cache::BatchId;
@@ -9,16 +9,19 @@ use crate::time::Millis;
 /// The most locks in one load. The next with the same id begins another.
 pub const LARGEST_BATCH: usize = 1000;
 
+/// How many tokens of silent batches are remembered, in case they renew after all.
+const MOST_SILENT: usize = 2 * LARGEST_BATCH;
+
 /// Names one lock: the holder's half of its token. A load goes by the id of its first.
 pub type LockId = u64;
 
-pub(super) struct Load {
+pub(super) struct InFlight {
     pub ends_at: Millis,
     pub epoch: Epoch,
     /// Its outcome has been counted already.
     pub judged: bool,
     /// A gate on trial would have refused it, so it takes no slot and has no say in the breaker.
-    pub unwanted: bool,
+    pub would_shed: bool,
     /// The gate's `timeout` keeps it in flight after its lock, or one of its locks, has run out.
     pub outlives_lock: bool,
     batch: Option<Box<Batch>>,
@@ -33,14 +36,14 @@ struct Batch {
     outcome: Outcome,
 }
 
-impl Load {
+impl InFlight {
     pub fn new(ends_at: Millis, epoch: Epoch) -> Self {
-        Self { ends_at, epoch, judged: false, unwanted: false, outlives_lock: false, batch: None }
+        Self { ends_at, epoch, judged: false, would_shed: false, outlives_lock: false, batch: None }
     }
 
     /// The epoch in which the breaker should hear of it, if at all.
-    pub fn vote(&self) -> Option<Epoch> {
-        (!self.judged && !self.unwanted).then_some(self.epoch)
+    pub fn breaker_epoch(&self) -> Option<Epoch> {
+        (!self.judged && !self.would_shed).then_some(self.epoch)
     }
 
     pub fn tokens(&self) -> usize {
@@ -51,17 +54,19 @@ impl Load {
 /// What a load has come to, told once for each.
 pub(super) struct Verdict {
     pub outcome: Outcome,
-    pub vote: Option<Epoch>,
+    pub breaker_epoch: Option<Epoch>,
 }
 
 #[derive(Default)]
 pub(super) struct Loads {
-    loads: BTreeMap<LockId, Load>,
+    loads: BTreeMap<LockId, InFlight>,
     endings: BTreeSet<(Millis, LockId)>,
     batches: BTreeMap<BatchId, LockId>,
     /// The load of each token that is out for a batch.
     riders: BTreeMap<LockId, LockId>,
-    unwanted: usize,
+    /// The tokens that were out when their batch fell silent, oldest first.
+    silent: VecDeque<(LockId, BatchId)>,
+    would_shed: usize,
 }
 
 impl Loads {
@@ -69,8 +74,8 @@ impl Loads {
         self.loads.len()
     }
 
-    pub fn wanted(&self) -> usize {
-        self.loads.len() - self.unwanted
+    pub fn taking_a_slot(&self) -> usize {
+        self.loads.len() - self.would_shed
     }
 
     /// As measured, with trees at their usual fill.
@@ -79,7 +84,7 @@ impl Loads {
     }
 
     /// By the time at which each will count as silent.
-    pub fn by_end(&self) -> impl Iterator<Item = (LockId, &Load)> {
+    pub fn by_end(&self) -> impl Iterator<Item = (LockId, &InFlight)> {
         self.endings.iter().map(|(_, id)| (*id, &self.loads[id]))
     }
 
@@ -88,7 +93,7 @@ impl Loads {
     }
 
     /// The load that a token is out for.
-    pub fn of(&self, lock: LockId) -> Option<(LockId, &Load)> {
+    pub fn of(&self, lock: LockId) -> Option<(LockId, &InFlight)> {
         match self.riders.get(&lock) {
             Some(id) => Some((*id, &self.loads[id])),
             None => {
@@ -102,20 +107,20 @@ impl Loads {
         self.loads.contains_key(&id)
     }
 
-    pub fn begin(&mut self, lock: LockId, mut load: Load, batch: Option<BatchId>) {
+    pub fn begin(&mut self, lock: LockId, mut load: InFlight, batch: Option<BatchId>) {
         if let Some(id) = batch {
             let out = BTreeSet::from([lock]);
             load.batch = Some(Box::new(Batch { id, out, joined: 1, outcome: Outcome::Cancelled }));
             self.batches.insert(id, lock);
             self.riders.insert(lock, lock);
         }
-        self.unwanted += usize::from(load.unwanted);
+        self.would_shed += usize::from(load.would_shed);
         self.endings.insert((load.ends_at, lock));
         self.loads.insert(lock, load);
     }
 
     /// Adds a lock to its batch's load, if that is in flight and has room.
-    pub fn join(&mut self, lock: LockId, batch: BatchId) -> Option<&Load> {
+    pub fn join(&mut self, lock: LockId, batch: BatchId) -> Option<&InFlight> {
         let id = *self.batches.get(&batch)?;
         let load = self.loads.get_mut(&id)?;
         let batch = load.batch.as_mut().filter(|batch| batch.joined < LARGEST_BATCH)?;
@@ -126,7 +131,12 @@ impl Loads {
     }
 
     /// Moves the end of a token's load. One token never cuts a batch short.
-    pub fn extend(&mut self, lock: LockId, ends_at: Millis, outlives_lock: bool) -> Option<&Load> {
+    pub fn extend(
+        &mut self,
+        lock: LockId,
+        ends_at: Millis,
+        outlives_lock: bool,
+    ) -> Option<&InFlight> {
         let (id, _) = self.of(lock)?;
         let load = self.loads.get_mut(&id)?;
         let alone = load.tokens() == 1;
@@ -156,11 +166,24 @@ impl Loads {
         (outcome == Outcome::Failed).then(|| judge(load, outcome)).flatten()
     }
 
+    /// For a load that is about to end in silence, so that late renewals bring it back as one load.
+    pub fn remember_batch(&mut self, id: LockId) {
+        if let Some(batch) = self.loads.get(&id).and_then(|load| load.batch.as_ref()) {
+            self.silent.drain(..(self.silent.len() + batch.out.len()).saturating_sub(MOST_SILENT));
+            self.silent.extend(batch.out.iter().map(|&lock| (lock, batch.id)));
+        }
+    }
+
+    pub fn take_remembered_batch(&mut self, lock: LockId) -> Option<BatchId> {
+        let position = self.silent.iter().rposition(|(silent, _)| *silent == lock)?;
+        self.silent.remove(position).map(|(_, batch)| batch)
+    }
+
     /// Ends a load, whatever tokens are still out.
     pub fn end(&mut self, id: LockId, outcome: Outcome) -> Option<Verdict> {
         let mut load = self.loads.remove(&id)?;
         self.endings.remove(&(load.ends_at, id));
-        self.unwanted -= usize::from(load.unwanted);
+        self.would_shed -= usize::from(load.would_shed);
         if let Some(batch) = &load.batch {
             batch.out.iter().for_each(|lock| _ = self.riders.remove(lock));
             if self.batches.get(&batch.id) == Some(&id) {
@@ -171,7 +194,7 @@ impl Loads {
     }
 }
 
-fn judge(load: &mut Load, outcome: Outcome) -> Option<Verdict> {
-    let vote = load.vote();
-    (!std::mem::replace(&mut load.judged, true)).then_some(Verdict { outcome, vote })
+fn judge(load: &mut InFlight, outcome: Outcome) -> Option<Verdict> {
+    let breaker_epoch = load.breaker_epoch();
+    (!std::mem::replace(&mut load.judged, true)).then_some(Verdict { outcome, breaker_epoch })
 }

@@ -1,7 +1,7 @@
 //! One gate: whom it admits, and what it makes of the tokens that come back.
 
 use super::breaker::{Breaker, Outcome};
-use super::loads::{Load, Loads, LockId, Verdict};
+use super::loads::{InFlight, Loads, LockId, Verdict};
 use super::rate::Bucket;
 use super::spec::Spec;
 use crate::cache::{Answer, BatchId, Status};
@@ -30,11 +30,20 @@ pub struct Request {
     pub refresh: bool,
     /// There is no memory in which to keep track of another lock.
     pub out_of_memory: bool,
+    /// A load that is still in flight can serve it, so it need not be shed for want of a slot.
+    pub awaits_load: bool,
 }
 
 impl Request {
     pub fn new(lock: LockId, lock_ttl: Millis) -> Self {
-        Self { lock, lock_ttl, batch: None, refresh: false, out_of_memory: false }
+        Self {
+            lock,
+            lock_ttl,
+            batch: None,
+            refresh: false,
+            out_of_memory: false,
+            awaits_load: false,
+        }
     }
 }
 
@@ -51,13 +60,14 @@ pub struct QueueView {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub retry_in: Millis,
-    /// The gate at which the caller may queue. Otherwise it is shed.
+    pub is_shed: bool,
+    /// The gate at which the caller may queue.
     pub queue: Option<GateId>,
 }
 
 impl Refusal {
     pub fn answer(self) -> Answer {
-        (if self.queue.is_some() { Status::Busy } else { Status::Shed }).answer(self.retry_in)
+        (if self.is_shed { Status::Shed } else { Status::Busy }).answer(self.retry_in)
     }
 }
 
@@ -92,6 +102,10 @@ impl Gate {
         self.loads.len()
     }
 
+    pub fn is_in_flight(&self, lock: LockId) -> bool {
+        self.loads.of(lock).is_some()
+    }
+
     pub fn breaker_state(&self, now: Millis) -> &'static str {
         if self.spec.limits.trip.is_some() { self.breaker.state(now) } else { "off" }
     }
@@ -109,6 +123,7 @@ impl Gate {
             let (id, load) = self.loads.by_end().next().expect("a load that has ended");
             let ends_at = load.ends_at;
             swept += load.tokens();
+            self.loads.remember_batch(id);
             let verdict = self.loads.end(id, Outcome::Failed);
             self.record(verdict, ends_at);
         }
@@ -129,7 +144,7 @@ impl Gate {
         if request.out_of_memory {
             self.shed += 1;
             let retry_in = self.loads.next_end().map_or(request.lock_ttl, |ends_at| ends_at - now);
-            return Err(Refusal { retry_in: retry_in.max(1), queue: None });
+            return Err(Refusal { retry_in: retry_in.max(1), is_shed: true, queue: None });
         }
         if request.batch.and_then(|batch| self.loads.join(lock, batch)).is_some() {
             self.granted += 1;
@@ -140,19 +155,20 @@ impl Gate {
         let refused = open_at > now || (queue.others_first && limits.queue.is_some());
         if refused && limits.enforce {
             let has_room = |most: i64| queue.joined || queue.callers < most as usize;
-            let queues = limits.queue.is_some_and(has_room)
-                && !request.refresh
-                && self.breaker.admits_at(&limits) <= now;
-            self.shed += u64::from(!queues);
+            let may_wait = !request.refresh && self.breaker.admits_at(&limits) <= now;
+            let queues = may_wait && limits.queue.is_some_and(has_room);
+            let is_shed = !(queues || may_wait && request.awaits_load);
+            self.shed += u64::from(is_shed);
             return Err(Refusal {
                 retry_in: (open_at - now).max(1),
+                is_shed,
                 queue: queues.then_some(self.id),
             });
         }
         let mut load = self.new_load(request.lock_ttl, now);
         if refused {
             self.would_shed += 1;
-            load.unwanted = true;
+            load.would_shed = true;
         } else {
             limits.rate.into_iter().for_each(|rate| self.bucket.take(rate, now));
             load.epoch = self.breaker.admit(load.ends_at);
@@ -162,9 +178,9 @@ impl Gate {
         Ok(())
     }
 
-    fn new_load(&self, lock_ttl: Millis, now: Millis) -> Load {
+    fn new_load(&self, lock_ttl: Millis, now: Millis) -> InFlight {
         let timeout = self.spec.limits.timeout.unwrap_or(0);
-        let mut load = Load::new(now + lock_ttl.max(timeout), 0);
+        let mut load = InFlight::new(now + lock_ttl.max(timeout), 0);
         load.outlives_lock = timeout > lock_ttl;
         load
     }
@@ -188,7 +204,7 @@ impl Gate {
 
     fn slot_free_at(&self, now: Millis) -> Millis {
         let limits = &self.spec.limits;
-        let taken = if limits.enforce { self.loads.len() } else { self.loads.wanted() };
+        let taken = if limits.enforce { self.loads.len() } else { self.loads.taking_a_slot() };
         let surplus = limits.concurrency.and_then(|limit| taken.checked_sub(limit as usize));
         surplus
             .and_then(|surplus| self.loads.by_end().nth(surplus.min(LOOK_AHEAD)))
@@ -196,7 +212,7 @@ impl Gate {
     }
 
     /// When a caller will be admitted if nobody else comes, and no load reports back, before then.
-    fn open_at(&self, now: Millis) -> Millis {
+    pub fn open_at(&self, now: Millis) -> Millis {
         let limits = &self.spec.limits;
         let earliest = self.rate_allows_at(now).max(self.slot_free_at(now));
         if limits.trip.is_none() {
@@ -209,27 +225,31 @@ impl Gate {
             if !breaker.is_closed() {
                 break;
             }
-            breaker.record(load.vote(), Outcome::Failed, limits, load.ends_at);
+            breaker.record(load.breaker_epoch(), Outcome::Failed, limits, load.ends_at);
         }
         earliest.max(breaker.admits_at(limits))
     }
 
     /// Restarts the time of a token's load. Returns false if that is not in flight.
     pub(super) fn extend(&mut self, lock: LockId, lock_ttl: Millis, now: Millis) -> bool {
-        let Load { ends_at, outlives_lock, .. } = self.new_load(lock_ttl, now);
+        let InFlight { ends_at, outlives_lock, .. } = self.new_load(lock_ttl, now);
         let load = self.loads.extend(lock, ends_at, outlives_lock);
-        load.map(|load| self.breaker.renew(load.vote(), load.ends_at)).is_some()
+        load.map(|load| self.breaker.renew(load.breaker_epoch(), load.ends_at)).is_some()
     }
 
-    /// A load that had been given up for dead takes a slot again, unless the batch that it began
-    /// still has one.
+    /// A load that had been given up for dead takes a slot again, unless its batch has one.
     pub(super) fn revive(&mut self, lock: LockId, lock_ttl: Millis, now: Millis) {
         if self.loads.contains(lock) {
             return;
         }
+        let batch = self.loads.take_remembered_batch(lock);
+        if batch.and_then(|batch| self.loads.join(lock, batch)).is_some() {
+            self.extend(lock, lock_ttl, now);
+            return;
+        }
         let mut load = self.new_load(lock_ttl, now);
         load.judged = true;
-        self.loads.begin(lock, load, None);
+        self.loads.begin(lock, load, batch);
     }
 
     pub(super) fn give_back(&mut self, lock: LockId, outcome: Outcome, now: Millis) {
@@ -247,9 +267,9 @@ impl Gate {
     }
 
     fn record(&mut self, verdict: Option<Verdict>, now: Millis) {
-        if let Some(Verdict { outcome, vote }) = verdict {
+        if let Some(Verdict { outcome, breaker_epoch }) = verdict {
             self.failed += u64::from(outcome == Outcome::Failed);
-            self.breaker.record(vote, outcome, &self.spec.limits, now);
+            self.breaker.record(breaker_epoch, outcome, &self.spec.limits, now);
         }
     }
 }

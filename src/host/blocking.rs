@@ -64,6 +64,7 @@ impl Call<'_> {
     pub fn block<B: BlockedClients>(&mut self) -> Blocked {
         let Reply { ctx, progress } = self.reply();
         assert!(self.flags().may_block() && progress.missing() == 1, "the caller can be blocked");
+        assert!(!std::mem::replace(&mut self.has_blocked, true), "a caller is blocked once");
         progress.note(0);
         let deliver: raw::RedisModuleCmdFunc = Some(deliver::<B>);
         // SAFETY: the context is that of a command, which has not blocked its caller before.

@@ -21,6 +21,7 @@ pub struct Call<'call> {
     ctx: Ctx<'call>,
     reply: Reply<'call>,
     pub(super) argv: Argv<'call>,
+    pub(super) has_blocked: bool,
 }
 
 impl<'call> Call<'call> {
@@ -98,7 +99,9 @@ unsafe extern "C" fn enter<F: Fn(&mut Call, Argv) -> Result + Copy>(
     let result = unsafe {
         let (handler, argv) =
             (mem::zeroed::<F>(), std::slice::from_raw_parts(argv.cast(), argc as usize));
-        under_lock(|| handler(&mut Call { ctx: Ctx::from_raw(ctx), reply, argv }, argv))
+        under_lock(|| {
+            handler(&mut Call { ctx: Ctx::from_raw(ctx), reply, argv, has_blocked: false }, argv)
+        })
     };
     match result {
         Some(Ok(())) => {}

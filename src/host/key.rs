@@ -1,7 +1,8 @@
 //! Open keys. Reading and writing handles are different types, and close when dropped.
 //!
 //! A handle borrows its context mutably. So no second handle can free the value under the first,
-//! and no lookup, notification or call can run another module's code while one is open.
+//! and no lookup, notification or call can run another module's code while one is open. The exception
+//! is the server's own `new` event, whose handlers must leave the key alone, as under `SET`.
 
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;

@@ -65,6 +65,7 @@ impl AuxData {
 
 impl Setup<'_> {
     pub fn native<T: Native>(&mut self) -> Result {
+        const { assert!(align_of::<T>() <= 8, "the server allocates, measures and moves its values") };
         let mut methods = raw::RedisModuleTypeMethods {
             version: raw::REDISMODULE_TYPE_METHOD_VERSION.into(),
             rdb_load: Some(load::<T>),

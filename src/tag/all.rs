@@ -128,6 +128,15 @@ impl Tags {
         self.registry.next_to_sweep()
     }
 
+    /// As [`Self::next_to_sweep`], for a tag that may list keys which have gone.
+    pub fn next_to_prune(&self) -> Option<(Arc<Tag>, Keys)> {
+        self.registry.next_to_prune()
+    }
+
+    pub fn has_pruning(&self) -> bool {
+        self.registry.has_pruning()
+    }
+
     pub fn count(&self) -> usize {
         self.registry.len()
     }

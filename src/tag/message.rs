@@ -18,8 +18,8 @@ pub enum Message<'a> {
         tag: &'a [u8],
         stale: Millis,
         again: Option<Millis>,
-        /// A hash of each node that the sender knows of.
-        known_nodes: Vec<u64>,
+        /// A hash of each primary to which this is sent.
+        told: Vec<u64>,
     },
     Confirm {
         id: u64,
@@ -41,10 +41,9 @@ pub enum Confirmation {
 impl<'a> Message<'a> {
     pub fn encode(&self) -> Vec<u8> {
         match *self {
-            Self::Invalidate { id, tag, stale, again, ref known_nodes } => {
-                let head =
-                    [1, id.cast_signed(), stale, again.unwrap_or(0), known_nodes.len() as i64];
-                let nodes = known_nodes.iter().flat_map(|node| node.to_le_bytes());
+            Self::Invalidate { id, tag, stale, again, ref told } => {
+                let head = [1, id.cast_signed(), stale, again.unwrap_or(0), told.len() as i64];
+                let nodes = told.iter().flat_map(|node| node.to_le_bytes());
                 words::encode(&head).into_iter().chain(nodes).chain(tag.iter().copied()).collect()
             }
             Self::Confirm { id, confirmation } => {
@@ -70,7 +69,7 @@ impl<'a> Message<'a> {
             tag,
             stale,
             again: (again != 0).then_some(again),
-            known_nodes: nodes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect(),
+            told: nodes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect(),
         })
     }
 }

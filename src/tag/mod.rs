@@ -26,8 +26,8 @@ mod tests;
 
 pub use all::Tags;
 pub use invalidations::TagInvalidation;
-pub use key_set::KeySet;
+pub use key_set::{KeySet, Keys};
 pub use message::{Confirmation, Message};
-pub use registry::{LONGEST_TAG, MOST_TAGS, Tag};
+pub use registry::{LONGEST_TAG, MOST_NAME_BYTES, MOST_TAGS, Tag};
 pub use set::TagSet;
 pub use stamp::Stamp;

@@ -15,6 +15,8 @@ use crate::time::Millis;
 pub const LONGEST_TAG: usize = 512;
 /// On one key.
 pub const MOST_TAGS: usize = 1000;
+/// Each tag keeps a copy of its keys' names. This is the most that one key's copies may take.
+pub const MOST_NAME_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 struct Table {
@@ -22,6 +24,8 @@ struct Table {
     /// The tags that await a sweep, in the order of their turns.
     to_sweep: BTreeMap<u64, Weak<Tag>>,
     last_turn: u64,
+    /// The tags that list far more names than they have entries, as after a flush.
+    to_prune: Vec<Weak<Tag>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +46,7 @@ struct Details {
     held_until: Millis,
     keys: KeySet,
     sweep: Option<Sweep>,
+    prune_cursor: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -87,11 +92,27 @@ impl Registry {
             .find_map(|(_, tag)| tag.upgrade())?;
         let mut details = lock(&tag.details);
         let Sweep { cursor, again, .. } = details.sweep.take()?;
-        let (mut keys, next) = details.keys.scan(cursor);
+        let (keys, next) = details.keys.scan(cursor);
         details.sweep = match next {
             Some(cursor) => Some(Sweep { turn: self.take_turn(&tag), cursor, again }),
             None => again.then(|| Sweep { turn: self.take_turn(&tag), cursor: 0, again: false }),
         };
+        drop(details);
+        Some((tag, keys))
+    }
+
+    pub fn has_pruning(&self) -> bool {
+        !lock(&self.0).to_prune.is_empty()
+    }
+
+    /// A tag that may list keys which have gone, and the next few of those to check.
+    pub fn next_to_prune(&self) -> Option<(Arc<Tag>, Keys)> {
+        let tag =
+            std::iter::from_fn(|| lock(&self.0).to_prune.pop()).find_map(|tag| tag.upgrade())?;
+        let mut details = lock(&tag.details);
+        let (mut keys, next) = details.keys.scan(details.prune_cursor?);
+        details.prune_cursor = next;
+        lock(&self.0).to_prune.extend(next.map(|_| Arc::downgrade(&tag)));
         // A flush takes keys away without a word, and those that came back since are in twice.
         keys.sort_unstable();
         keys.dedup_by(|key, other| {
@@ -132,23 +153,21 @@ impl Tag {
         details.held_until = details.held_until.max(invalidation.held_until);
         match &mut details.sweep {
             Some(sweep) => sweep.again |= sweep.cursor != 0,
-            None => self.begin_sweep(&mut details),
+            idle => {
+                *idle = Some(Sweep { turn: self.registry.take_turn(self), cursor: 0, again: false })
+            }
         }
     }
 
-    fn begin_sweep(self: &Arc<Self>, details: &mut Details) {
-        details.sweep =
-            Some(Sweep { turn: self.registry.take_turn(self), cursor: 0, again: false });
-    }
-
-    /// Returns whether that has begun a sweep, for names that a flush has left behind.
+    /// Returns whether that calls for pruning the names that a flush has left behind.
     pub(super) fn add_key(self: &Arc<Self>, db: i32, name: &[u8]) -> bool {
         let mut details = lock(&self.details);
         details.keys.insert(db, name);
         let bloated =
-            details.sweep.is_none() && details.keys.len() > 2 * Arc::strong_count(self) + 64;
+            details.prune_cursor.is_none() && details.keys.len() > 2 * Arc::strong_count(self) + 64;
         if bloated {
-            self.begin_sweep(&mut details);
+            details.prune_cursor = Some(0);
+            lock(&self.registry.0).to_prune.push(Arc::downgrade(self));
         }
         bloated
     }

@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::invalidations::TagInvalidation;
-use super::registry::Tag;
+use super::registry::{MOST_NAME_BYTES, Tag};
 use super::stamp::Stamp;
 
 #[derive(Clone, Debug)]
@@ -68,8 +68,12 @@ impl TagSet {
         each.reduce(TagInvalidation::and)
     }
 
-    /// Tells each tag where to find the entry. Returns whether that has begun a sweep.
+    /// Tells each tag where to find the entry. Returns whether that calls for pruning.
     pub fn add_key(&self, db: i32, name: &[u8]) -> bool {
+        // A write is refused past this, but `COPY` and `RESTORE` can give the entry a longer name.
+        if name.len() * self.tags().len() > MOST_NAME_BYTES {
+            return false;
+        }
         self.tags().iter().fold(false, |begun, tag| tag.add_key(db, name) | begun)
     }
 

@@ -74,9 +74,9 @@ fn a_sweep_finds_every_key_once_and_a_tag_goes_with_its_last_entry() {
 
 #[test]
 fn a_message_is_read_as_it_was_written_and_not_when_cut_short() {
-    let known_nodes = vec![7, u64::MAX];
+    let told = vec![7, u64::MAX];
     for message in [
-        Message::Invalidate { id: u64::MAX, tag: b"t", stale: 5, again: Some(9), known_nodes },
+        Message::Invalidate { id: u64::MAX, tag: b"t", stale: 5, again: Some(9), told },
         Message::Confirm { id: 3, confirmation: Confirmation::UnknownPrimary },
     ] {
         let bytes = message.encode();
@@ -88,13 +88,8 @@ fn a_message_is_read_as_it_was_written_and_not_when_cut_short() {
 /// Nodes of different releases share a cluster during an upgrade, so these bytes never change.
 #[test]
 fn the_messages_of_0_2_0_keep_their_bytes() {
-    let invalidate = Message::Invalidate {
-        id: 7,
-        tag: b"lamps",
-        stale: 16,
-        again: Some(32),
-        known_nodes: vec![9],
-    };
+    let invalidate =
+        Message::Invalidate { id: 7, tag: b"lamps", stale: 16, again: Some(32), told: vec![9] };
     let confirm = Message::Confirm { id: 7, confirmation: Confirmation::CannotWrite };
     for (message, hex) in [
         (

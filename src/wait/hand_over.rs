@@ -50,6 +50,11 @@ impl HandOvers {
         }
     }
 
+    /// The tokens whose fill would serve this waiter, newest first.
+    pub fn grants_for(&self, id: WaiterId) -> impl Iterator<Item = Token> {
+        self.grants.iter().rev().take_while(move |grant| grant.last >= id).map(|grant| grant.token)
+    }
+
     pub fn forget_grant(&mut self, token: Token) {
         self.take_grant(token);
     }

@@ -178,6 +178,16 @@ impl<W> WaitList<W> {
         turns.min_by_key(|(turn, _)| *turn).map(|(turn, key)| (turn, key.clone()))
     }
 
+    /// Makes the line behind this one in its gate's queue due.
+    pub fn wake_next_in_queue(&mut self, key: &DbKey) {
+        let queued = self.lines.get(key).and_then(|line| line.queued);
+        let next = queued
+            .and_then(|(gate, place)| self.queues.get(&gate)?.lines.range(place + 1..).next());
+        if let Some(key) = next.map(|(_, key)| key.clone()) {
+            self.wake_by(&key, 0);
+        }
+    }
+
     /// Each gate that has a queue, with the line at its head.
     pub fn queue_heads(&self) -> impl Iterator<Item = (GateId, &DbKey)> {
         self.queues.iter().filter_map(|(gate, queue)| Some((*gate, queue.lines.values().next()?)))
@@ -205,11 +215,20 @@ impl<W> WaitList<W> {
         }
     }
 
-    /// A token has come back with nothing to hand over.
-    pub fn forget_grant(&mut self, key: &DbKey, token: Token) {
+    /// Whether the line's oldest waiter is owed the fill of a token that `is_running`.
+    pub fn awaits_load(&self, key: &DbKey, is_running: impl FnMut(Token) -> bool) -> bool {
+        let Some(line) = self.lines.get(key) else { return false };
+        let oldest = line.oldest(&Lane::READERS);
+        oldest.is_some_and(|(id, _)| line.hand_overs.grants_for(id).any(is_running))
+    }
+
+    /// A token has come back with nothing to hand over. Returns whether the key has a line, which is
+    /// then due, as it may have been waiting for that load.
+    pub fn forget_grant(&mut self, key: &DbKey, token: Token) -> bool {
         if let Some(line) = self.lines.get_mut(key) {
             line.hand_overs.forget_grant(token);
         }
+        self.wake_by(key, 0)
     }
 
     /// Keeps a fill's value, or `None` for no row, for the waiters that were parked before its token
@@ -255,6 +274,10 @@ impl<W> WaitList<W> {
         let (_, key) = self.wakes.pop_first()?;
         self.lines.get_mut(&key)?.wake_at = NEVER;
         Some(key)
+    }
+
+    pub fn newest(&self) -> Option<WaiterId> {
+        self.parked.last_key_value().map(|(id, _)| *id)
     }
 
     /// A waiter whose time is up.

@@ -220,5 +220,16 @@ fn the_timeout_covers_a_short_lock_in_a_batch_with_a_longer_one() {
     lock_all(&mut c, 1..2, "1ms BATCH q");
     unlock_all(&mut c, &long, "");
     let_pass(&mut c, 5);
-    c.expect("CACHE.GETLOCK k1", "[shed nil nil]");
+    c.expect("CACHE.GETLOCK k1", "[busy nil nil]");
+    assert_gate(&mut c, "in-flight 1, granted 2");
+}
+
+#[test]
+fn members_that_are_queued_on_several_connections_ride_along() {
+    let (server, mut c) = gated("* concurrency=1 queue=10");
+    let running = lock_all(&mut c, 0..1, "1h");
+    let queued: Vec<_> = reads(1..4, "1h WAIT 1h BATCH q").map(|read| server.park(&read)).collect();
+    unlock_all(&mut c, &running, "");
+    queued.into_iter().for_each(|mut member| _ = member.receive_lock());
+    assert_gate(&mut c, "in-flight 1, queued 0");
 }

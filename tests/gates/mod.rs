@@ -3,6 +3,7 @@
 mod admission;
 mod batches;
 mod failed_fills;
+mod late;
 mod parked;
 mod queue;
 mod setting;

@@ -7,9 +7,9 @@ use crate::support::scenes::let_pass;
 fn loads_that_outlast_their_locks_keep_their_slots_and_the_breaker_stays_closed() {
     let (_server, mut c) = gated("* concurrency=2 trip=50% min-loads=2 timeout=1h");
     let tokens = ["a", "b"].map(|key| (key, c.lock(&format!("CACHE.GETLOCK {key} 1ms"))));
-    for key in ["a", "b", "c", "d"].repeat(3) {
+    for (key, status) in [("a", "busy"), ("b", "busy"), ("c", "shed"), ("d", "shed")].repeat(3) {
         let_pass(&mut c, 10);
-        c.expect(&format!("CACHE.GETLOCK {key} 1ms"), "[shed nil nil]");
+        c.expect(&format!("CACHE.GETLOCK {key} 1ms"), &format!("[{status} nil nil]"));
     }
     assert!(c.expect("CACHE.GETLOCK c WITHTTL", "[shed nil nil *]")[3].int() > 3_500_000);
     assert_gate(&mut c, "in-flight 2, granted 2, failed 0");

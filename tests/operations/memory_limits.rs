@@ -132,6 +132,21 @@ fn waiters_are_not_limited_while_they_displace_nothing() {
 }
 
 #[test]
+fn waiters_that_were_parked_in_an_empty_cache_make_way_as_it_fills() {
+    let server = Server::with("maxmemory 40mb\nmaxmemory-policy volatile-ttl");
+    let mut c = server.client();
+    c.lock("CACHE.GETLOCK hot 1h");
+    let mut waiters = [(); 100].map(|()| server.park("CACHE.GETLOCK hot WAIT 1h"));
+    wait_until("the waiters are within their limit", || {
+        fill_up(&mut c);
+        c.stat("cache_waiters_bytes") <= 2 * MB
+    });
+    waiters[99].expect_reply("[busy nil nil]");
+    c.expect("SET hot v", "OK");
+    waiters[0].expect_reply("[hit v nil]");
+}
+
+#[test]
 fn past_their_limit_gates_shed_new_loads_until_old_ones_end() {
     let server = Server::with("cache.gates \"row:* concurrency=1000000\"");
     let mut c = server.client();

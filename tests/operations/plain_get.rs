@@ -42,7 +42,7 @@ fn at_start_up_whether_the_users_are_in_the_configuration_or_in_an_acl_file() {
 #[test]
 fn when_it_is_turned_on_until_the_rule_is_added() {
     let server = Server::with(USERS);
-    let mut c = server.client();
+    let (mut c, is_valkey) = (server.client(), server.is_valkey());
     assert_named(&server, &mut c, &[]);
     c.expect("CONFIG RESETSTAT", "OK");
     c.configure("cache.plain-get", "yes");
@@ -50,7 +50,7 @@ fn when_it_is_turned_on_until_the_rule_is_added() {
 
     c.configure("cache.plain-get", "no");
     c.pipeline(NAMED[1..].iter().map(|user| format!("ACL SETUSER {user} ~* +cache.value")));
-    if server.is_valkey() {
+    if is_valkey {
         // From 9.1 the user can be kept out of the first database.
         c.call("ACL SETUSER a-narrow resetdbs db=3");
     }

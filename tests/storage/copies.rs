@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::support::copies::{from_aof, from_rdb};
-use crate::support::scenes::{atomically, let_pass};
+use crate::support::scenes::let_pass;
 use crate::support::{Client, Reply, Server, wait_until};
 
 /// Every deadline is either over before the copies are compared, or an hour away.
@@ -150,8 +150,9 @@ fn show_renamed_entries_to_the_sweep(c: &mut Client) {
     for db in [1, 0] {
         c.expect(&format!("SELECT {db}"), "OK");
         for key in c.call("SCAN 0 COUNT 100000 TYPE cache-ent")[1].items() {
-            let lines = [format!("RENAME {key} aside"), format!("COPY aside {key}")];
-            atomically(c, lines.into_iter().chain(["DEL aside".into()]));
+            // It may expire meanwhile, so errors are of no account.
+            let steps = ["MULTI", "RENAME @ aside", "COPY aside @", "DEL aside", "EXEC"];
+            c.pipeline(steps.map(|step| step.replace('@', &key.text())));
         }
     }
 }

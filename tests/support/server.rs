@@ -172,9 +172,9 @@ impl Server {
     /// lends to modules for waiters and timers, and of which it keeps eight for good.
     pub fn memory_at_rest(&self) -> i64 {
         let mut client = self.client();
-        client.lock("CACHE.GETLOCK warm-up 1h");
+        let token = client.lock("CACHE.GETLOCK warm-up 1h");
         let waiters = [(); 4].map(|()| self.park("CACHE.GETLOCK warm-up WAIT 1h"));
-        client.expect("SET warm-up v", "OK");
+        client.call(&format!("CACHE.SETJITTER warm-up v 1h TOKEN {token}"));
         waiters.into_iter().for_each(|mut waiter| _ = waiter.expect_reply("[hit v nil]"));
         client.expect("DEL warm-up", "1");
         client.wait_for_stat("connected_clients", 1);

@@ -3,7 +3,7 @@
 use super::wait_for_the_sweep;
 use crate::support::cluster::{Cluster, routed};
 use crate::support::scenes::{assert_in_step, let_pass};
-use crate::support::{Client, Server};
+use crate::support::{Client, Server, wait_until};
 
 const HIT: &str = "[hit v nil]";
 const MISS: &str = "[miss nil nil]";
@@ -179,4 +179,26 @@ fn a_cluster_of_one_primary_needs_no_wait() {
     c.all(["MULTI", "CACHE.INVALIDATETAG t"]);
     c.expect("EXEC", "[OK]");
     c.expect("CACHE.GET k", MISS);
+}
+
+#[test]
+fn a_node_that_has_missed_a_failover_does_not_reply_ok() {
+    /// The type of the bus's packets that carry news of a promotion.
+    const PONG: u8 = 1;
+    let pages = Pages::start();
+    let (mut sender, mut promoted) = (pages.client(0), pages.cluster.replica(2).client());
+    pages.cluster.primary(2).sync(pages.cluster.replica(2));
+    for deaf in [&mut sender, &mut pages.client(2)] {
+        deaf.expect(&format!("DEBUG DROP-CLUSTER-PACKET-FILTER {PONG}"), "OK");
+    }
+    promoted.expect("CLUSTER FAILOVER TAKEOVER", "OK");
+    let id = promoted.call("CLUSTER MYID");
+    wait_until("the second primary has heard of it", || {
+        let nodes = pages.client(1).call("CLUSTER NODES").text();
+        nodes.lines().any(|line| line.starts_with(&id.text()) && line.contains(" master"))
+    });
+    // The news may reach the sender by another kind of packet, and then it is right to reply OK.
+    let reply = sender.call(&pages.invalidate());
+    let is_fresh = promoted.call(&format!("CACHE.GET {}", pages.keys[2])).matches(HIT);
+    assert!(reply.matches("-TRYAGAIN *") || reply.matches("OK") && !is_fresh, "{reply}");
 }

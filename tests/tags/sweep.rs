@@ -178,3 +178,44 @@ fn active_defrag_moves_tagged_keys_and_they_are_still_invalidated() {
     c.eventually("DBSIZE", "1");
     c.expect("CACHE.GET versioned WITHVERSION", "[miss nil nil 5]");
 }
+
+#[test]
+fn invalidating_stale_keys_again_replicates_none_of_them() {
+    let server = Server::start();
+    let mut c = server.client();
+    c.pipeline((0..100).map(|n| format!("CACHE.SETJITTER k{n} v 1h TAGS 1 t")));
+    for window in ["10m", "10m", "20m"] {
+        c.expect(&format!("CACHE.INVALIDATETAG t STALE {window}"), "OK");
+        wait_for_the_sweep(&mut c);
+        assert_eq!(c.stat("cache_tag_swept"), 100);
+    }
+    c.expect("CACHE.INVALIDATETAG t", "OK");
+    c.eventually("DBSIZE", "0");
+}
+
+#[test]
+fn a_replica_drops_the_names_that_a_flush_leaves() {
+    let primary = Server::with("repl-backlog-size 16kb");
+    let (replica, mut c) = (primary.replica(), primary.client());
+    c.all(["CACHE.SETJITTER keeper v 1h TAGS 1 t", "SELECT 1"]);
+    let (before, padding) = (replica.memory(), "k".repeat(1000));
+    for cycle in 0..12 {
+        c.pipeline(
+            (0..1000).map(|n| format!("CACHE.SETJITTER {cycle}:{n}{padding} v 1h TAGS 1 t")),
+        );
+        c.expect("FLUSHDB SYNC", "OK");
+        primary.sync(&replica);
+    }
+    wait_until("most of the 12 MB of names are gone", || replica.memory() < before + 5_000_000);
+}
+
+#[test]
+fn a_name_that_its_tags_would_copy_too_often_is_refused() {
+    let server = Server::start();
+    let mut c = server.client();
+    let tags: String = (0..1000).map(|n| format!(" t{n}")).collect();
+    let write = |length| format!("CACHE.SETJITTER {} v 1h 0 TAGS 1000{tags}", "k".repeat(length));
+    c.expect(&write(1049), "-ERR *name is too long for so many tags*");
+    assert_eq!((c.call("DBSIZE").int(), c.stat("cache_tags")), (0, 0));
+    c.expect(&write(1048), "3600000");
+}

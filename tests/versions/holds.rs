@@ -144,3 +144,14 @@ fn full_memory_invalidates_and_says_when_it_kept_no_floor() {
     let floor = if kept { "2" } else { "nil" };
     c.expect("CACHE.GET plain WITHVERSION", &format!("[miss nil nil {floor}]"));
 }
+
+#[test]
+fn a_write_behind_acknowledgement_leaves_a_held_floor() {
+    let server = Server::start();
+    let mut c = server.client();
+    c.expect("CACHE.WBDEL q k", "OK");
+    let sequence = c.call("CACHE.WBCLAIM q 1")[0][2].int();
+    c.call("CACHE.INVALIDATE k VERSION 8 HOLD 1h");
+    c.expect(&format!("CACHE.WBACK q 1h k {sequence}"), "1");
+    c.expect("CACHE.SETJITTER k old 1h VERSION 7", "nil");
+}

@@ -42,7 +42,7 @@ pub(super) fn entry(
     let invalidated =
         matches!(state.content, Content::Nothing | Content::Value { fresh_until: 0, .. });
     if let Some((db, name)) = key.filter(|_| missed.is_some() || (route.is_copy && invalidated)) {
-        index::add_leftover(db, name);
+        index::add_invalid_arrival(db, name);
     }
     Entry::new(&state, Some(tags))
 }

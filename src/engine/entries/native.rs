@@ -80,7 +80,7 @@ impl Native for Entry {
         }
         // The sweep may have passed this name already.
         if self.awaits_sweep() {
-            index::add_leftover(db, key.bytes());
+            index::add_invalid_arrival(db, key.bytes());
         }
     }
 

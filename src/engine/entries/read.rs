@@ -10,7 +10,7 @@ use crate::engine::loads::{self, Load};
 use crate::engine::tags::index;
 use crate::engine::timer::PAUSE_RETRY;
 use crate::engine::waiters::{self, Visit};
-use crate::engine::{memory, settings};
+use crate::engine::{gates, memory, settings};
 use crate::error::{Error, Result};
 use crate::gate::{GateId, Refusal, Request};
 use crate::host::{self, Ctx, Key, Str};
@@ -100,7 +100,7 @@ fn value_of<'k>(key: &'k Key, answer: Answer) -> Option<&'k [u8]> {
     if answer.status.has_value() { store::value(key) } else { None }
 }
 
-pub struct Outcome {
+pub struct OwnedAnswer {
     pub answer: Answer,
     /// A copy, as the key has to be closed before its lock is published.
     pub value: Option<Rc<[u8]>>,
@@ -108,13 +108,13 @@ pub struct Outcome {
     pub queue_at: Option<GateId>,
 }
 
-impl From<Answer> for Outcome {
+impl From<Answer> for OwnedAnswer {
     fn from(answer: Answer) -> Self {
         Self { answer, value: None, queue_at: None }
     }
 }
 
-impl From<Refusal> for Outcome {
+impl From<Refusal> for OwnedAnswer {
     fn from(refusal: Refusal) -> Self {
         Self { queue_at: refusal.queue, ..refusal.answer().into() }
     }
@@ -128,7 +128,7 @@ pub fn lock(
     seen: Reading,
     guard: Option<Guard>,
     caller: Caller,
-) -> Result<Outcome> {
+) -> Result<OwnedAnswer> {
     match (seen, guard) {
         (_, Some(guard)) if !seen.serves() && guard.rejects(ctx)? => {
             return Ok(Status::Absent.answer(0).into());
@@ -141,7 +141,7 @@ pub fn lock(
     let (key, now) = (ctx.write(name), caller.now());
     let state = store::state(&key, now)?;
     let with_value =
-        |answer| Outcome { value: value_of(&key, answer).map(Rc::from), ..answer.into() };
+        |answer| OwnedAnswer { value: value_of(&key, answer).map(Rc::from), ..answer.into() };
     let served = match state.read(options.logical, options.early, now) {
         Reading::Settled(answer) => return Ok(with_value(answer)),
         Reading::Lockable { served } => served,
@@ -158,16 +158,11 @@ pub fn lock(
             refresh,
             ..Request::new(token.holder.get(), lease.ttl)
         };
-        loads::grant(
-            Load { db, name, token },
-            request,
-            state.floor_version(),
-            matches!(caller, Caller::Waiter(_)),
-        )
-        .err()
+        loads::grant(Load { db, name, token }, request, &state, matches!(caller, Caller::Waiter(_)))
+            .err()
     };
     let refusal = match obstacle {
-        Some(obstacle) => Some(obstacle.map(Outcome::from)),
+        Some(obstacle) => Some(obstacle.map(OwnedAnswer::from)),
         None => ask_gate().map(|refusal| Ok(refusal.into())),
     };
     if let Some(refusal) = refusal {
@@ -184,6 +179,10 @@ fn obstacle(ctx: &mut Ctx, name: &Str, caller: Caller) -> Option<Result<Answer>>
     match caller {
         Caller::Waiter(visit) => match visit.may_write() {
             Err(error) => return Some(Err(error)),
+            Ok(false) if visit.timed_out => {
+                let retry_in = gates::retry_in(name.bytes()).max(PAUSE_RETRY);
+                return Some(Ok(Status::Busy.answer(retry_in)));
+            }
             Ok(false) => return Some(Ok(Status::Busy.answer(PAUSE_RETRY))),
             // Redis updates its OOM flag only when it runs a command, so a timer must check memory
             // itself.

@@ -1,7 +1,7 @@
 //! A reader that waits: each time that its key may have changed, it reads again.
 
 use super::lock::note_undelivered;
-use super::read::{self, Caller, Lookup, Outcome};
+use super::read::{self, Caller, Lookup, OwnedAnswer};
 use crate::cache::{Answer, DbKey, Reading, Status, Version};
 use crate::engine::stats;
 use crate::engine::waiters::{self, Attempt, Job, Visit};
@@ -13,7 +13,7 @@ use crate::time::NEVER;
 use crate::wait::{HandOver, Lane};
 
 /// Parks a client that is to be told `busy`, if it has asked to wait and can. Returns whether it has.
-pub fn park(call: &mut Call, name: &Str, options: &ReadOptions, outcome: &Outcome) -> bool {
+pub fn park(call: &mut Call, name: &Str, options: &ReadOptions, outcome: &OwnedAnswer) -> bool {
     let retry_in = if outcome.queue_at.is_some() { NEVER } else { outcome.answer.ttl };
     let parked = outcome.answer.status == Status::Busy
         && waiters::park(call, name, *options, options.wait, retry_in);
@@ -52,9 +52,9 @@ impl Job for ReadOptions {
             return Ok(Attempt::Done { reply: reply(answer, value, floor, self), undo: None });
         }
         drop(key);
-        let Outcome { answer, value, queue_at } =
+        let OwnedAnswer { answer, value, queue_at } =
             read::lock(ctx, name, self, reading, None, caller)?;
-        if answer.status == Status::Busy && !visit.last {
+        if answer.status == Status::Busy && !visit.timed_out {
             visit.queue_at.set(queue_at);
             // A gate's queue is woken from its head.
             return Ok(Attempt::WaitUntil(if queue_at.is_some() {

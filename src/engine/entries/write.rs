@@ -5,9 +5,10 @@ use crate::cache::{Condition, Content, Fill, Jitter, State, Write};
 use crate::engine::loads::{self, Load};
 use crate::engine::tags::index;
 use crate::engine::{settings, stats};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::{self, Ctx, Key, Kind, Str};
 use crate::syntax::WriteOptions;
+use crate::tag::MOST_NAME_BYTES;
 use crate::time::{Millis, NEVER};
 
 pub fn draw_ttl(ttl: Millis, jitter: Option<Jitter>) -> Millis {
@@ -28,6 +29,11 @@ pub fn write(
 ) -> Result<Option<Millis>> {
     let (now, ttl) = (host::now(), draw_ttl(options.ttl, options.jitter));
     let &WriteOptions { condition, version, tags, .. } = options;
+    if name.bytes().len() * tags.len() > MOST_NAME_BYTES {
+        return Err(Error::new(
+            "ERR the key's name is too long for so many tags: their product may be up to 1 MiB",
+        ));
+    }
     let tag_names = || tags.iter().map(|tag| tag.bytes());
     let fenced = match condition {
         Condition::Fill(Some(token)) if !tags.is_empty() => {

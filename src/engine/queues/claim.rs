@@ -3,7 +3,6 @@
 use super::effects::Operation;
 use super::limits;
 use super::stored::StoredQueue;
-use crate::cache::State;
 use crate::engine::entries::store::{self, Change, KeyspaceEvent};
 use crate::engine::entries::write;
 use crate::engine::timer::PAUSE_RETRY;
@@ -24,7 +23,7 @@ impl Job for ClaimOptions {
 
     fn attempt(&self, ctx: &mut Ctx, name: &Str, visit: &Visit) -> Result<Attempt> {
         failpoint::panic_at_waiter(self.wait);
-        if visit.last {
+        if visit.timed_out {
             return Ok(Attempt::Done { reply: Value::Array(vec![]), undo: None });
         }
         claim(ctx, name, self, visit.may_write()?, visit.now)
@@ -102,8 +101,11 @@ fn settle(ctx: &mut Ctx, name: &Str, acknowledged: Option<&[u8]>, expiry: Millis
         ctx.changed(name, EventClass::Generic, c"expire");
     } else {
         drop(key);
-        let delete = Change::keeping_value(State::default(), KeyspaceEvent::Invalidate);
+        let now = host::now();
         // A key of a foreign type is left alone, and must not wedge the queue either.
-        let _ = store::update(ctx, name, |key| store::entry(key).map(|_| Some(delete)));
+        let _ = store::update(ctx, name, |key| {
+            let invalidated = store::state(key, now)?.invalidate(0, now);
+            Ok(Some(Change::keeping_value(invalidated, KeyspaceEvent::Invalidate)))
+        });
     }
 }

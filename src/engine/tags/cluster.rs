@@ -84,8 +84,8 @@ pub fn invalidate_everywhere(
     let id = CALLERS.with(|Callers { last_id, .. }| {
         *last_id.insert(last_id.unwrap_or_else(|| rand::random::<u64>() >> 1) + 1)
     });
-    let known_nodes = nodes.iter().map(|node| xxh3_64(node.id.bytes())).collect();
-    let message = Message::Invalidate { id, tag: tag.bytes(), stale, again, known_nodes }.encode();
+    let told = primaries.iter().map(|node| xxh3_64(node.id.bytes())).collect();
+    let message = Message::Invalidate { id, tag: tag.bytes(), stale, again, told }.encode();
     // All that can be reached are told, whatever the reply will be.
     let unreached: Vec<_> = primaries
         .iter()
@@ -151,11 +151,12 @@ fn owns_no_slots(ctx: &mut Ctx, node: &NodeId) -> bool {
 
 pub fn on_message(ctx: &mut Ctx, sender: NodeId, message: &[u8]) {
     match Message::decode(message) {
-        Some(Message::Invalidate { id, tag, stale, again, known_nodes }) => {
+        Some(Message::Invalidate { id, tag, stale, again, told }) => {
             let is_unknown = |node: &Node| {
                 node.is_other_primary()
                     && !node.has_failed()
-                    && !known_nodes.contains(&xxh3_64(node.id.bytes()))
+                    && node.id != sender
+                    && !told.contains(&xxh3_64(node.id.bytes()))
             };
             // Like a timer, this has to check for itself that it may write.
             let confirmation =

@@ -16,7 +16,7 @@ static TAGS: Global<Option<Tags>> = Global::new(None);
 
 /// Entries that were invalidated before they came here, from a file or another node. No tag knows
 /// of that, and their keys may still have the old expiry.
-static LEFTOVERS: Global<Option<KeySet>> = Global::new(None);
+static INVALID_ARRIVALS: Global<Option<KeySet>> = Global::new(None);
 
 pub fn with<T>(body: impl FnOnce(&mut Tags) -> T) -> T {
     TAGS.with(|tags| body(tags.get_or_insert_with(|| Tags::new(rand::random()))))
@@ -54,10 +54,10 @@ pub fn remove_key(tags: &TagSet, db: i32, name: &[u8]) {
 
 /// A replica keeps them for its promotion, which may never come, and so only up to a limit. Beyond
 /// that their memory comes back when they expire, or are written.
-pub fn add_leftover(db: i32, name: &[u8]) {
+pub fn add_invalid_arrival(db: i32, name: &[u8]) {
     const MOST_ON_A_REPLICA: usize = 100_000;
     let db = databases::identity(db);
-    LEFTOVERS.with(|keys| {
+    INVALID_ARRIVALS.with(|keys| {
         let keys = keys.get_or_insert_default();
         if keys.len() < MOST_ON_A_REPLICA || !Flags::of_server().replica() {
             keys.remove(db, name);
@@ -67,13 +67,13 @@ pub fn add_leftover(db: i32, name: &[u8]) {
     host::run_timer_by(0);
 }
 
-pub fn has_leftovers() -> bool {
-    LEFTOVERS.with(|keys| keys.as_ref().is_some_and(|keys| !keys.is_empty()))
+pub fn has_invalid_arrivals() -> bool {
+    INVALID_ARRIVALS.with(|keys| keys.as_ref().is_some_and(|keys| !keys.is_empty()))
 }
 
 /// Takes a few, each with the identity of its database.
-pub fn take_leftovers() -> Vec<(i32, Box<[u8]>)> {
-    LEFTOVERS.with(|all| {
+pub fn take_invalid_arrivals() -> Vec<(i32, Box<[u8]>)> {
+    INVALID_ARRIVALS.with(|all| {
         let Some(keys) = all else { return Vec::new() };
         let some = match keys.scan(0) {
             (first, Some(next)) if first.is_empty() => keys.scan(next).0,

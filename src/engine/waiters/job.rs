@@ -13,7 +13,7 @@ use crate::wait::{HandOver, Lane};
 
 pub trait Job {
     fn lane(&self) -> Lane;
-    /// Must be done if `visit.last`.
+    /// Must be done if `visit.timed_out`.
     fn attempt(&self, ctx: &mut Ctx, name: &Str, visit: &Visit) -> Result<Attempt>;
 }
 
@@ -29,8 +29,7 @@ pub enum Attempt {
 /// The circumstances of one visit to a line.
 pub struct Visit {
     pub now: Millis,
-    /// The waiter's time is up.
-    pub last: bool,
+    pub timed_out: bool,
     /// A fill that the waiter may have, whatever its key holds.
     pub handed: Option<HandOver>,
     /// Set by a job that a gate has told to queue.
@@ -43,15 +42,15 @@ pub struct Visit {
 impl Visit {
     pub(super) fn new(access: WriteAccess, slot_moved: bool, now: Millis) -> Self {
         let (queue_at, value) = Default::default();
-        Self { now, last: false, handed: None, queue_at, access, slot_moved, value }
+        Self { now, timed_out: false, handed: None, queue_at, access, slot_moved, value }
     }
 
-    /// A last attempt never writes: its waiter need not be the oldest.
+    /// A waiter that has timed out never writes, as it need not be the oldest.
     pub fn may_write(&self) -> Result<bool> {
         if self.slot_moved {
             return Err(Error::new("TRYAGAIN this node no longer serves the key's slot"));
         }
-        Ok(self.access == WriteAccess::Allowed && !self.last)
+        Ok(self.access == WriteAccess::Allowed && !self.timed_out)
     }
 
     /// The key's value, copied once for the whole line. No waiter's job changes it.
@@ -60,14 +59,14 @@ impl Visit {
     }
 }
 
-pub(super) struct Request<J: ?Sized = dyn Job> {
+pub(super) struct WaitingCall<J: ?Sized = dyn Job> {
     pub name: OwnedStr,
     /// Checked at each attempt, as the rules may change during the wait.
     pub permission: Option<Permission>,
     pub job: J,
 }
 
-impl Request {
+impl WaitingCall {
     /// A job that panics ends in an error, so that it cannot hold up its line.
     pub fn attempt(&self, ctx: &mut Ctx, visit: &Visit) -> Attempt {
         host::catch(|| self.try_attempt(ctx, visit))
@@ -87,7 +86,7 @@ impl Request {
         }
         let attempt = self.job.attempt(ctx, &self.name, visit)?;
         if let Attempt::WaitUntil(_) = attempt {
-            assert!(!visit.last, "a last attempt is done");
+            assert!(!visit.timed_out, "a waiter that has timed out is done");
             // No fill can come to a node that has stopped serving the slot, so nobody waits there.
             visit.may_write()?;
         }
@@ -103,7 +102,9 @@ impl Request {
         now: Millis,
     ) -> Value {
         stats::WAIT_TIMEOUTS.add(1);
-        match self.attempt(ctx, &Visit { last: true, handed, ..Visit::new(access, false, now) }) {
+        match self
+            .attempt(ctx, &Visit { timed_out: true, handed, ..Visit::new(access, false, now) })
+        {
             Attempt::Done { reply, .. } => reply,
             Attempt::WaitUntil(_) => unreachable!("checked in the attempt"),
         }

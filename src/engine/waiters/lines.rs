@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::job::{Job, Request};
+use super::job::{Job, WaitingCall};
 use crate::cache::{DbKey, Token, Version};
 use crate::engine::timer::WriteAccess;
 use crate::engine::{settings, stats};
@@ -20,7 +20,7 @@ const WAITER_BYTES: usize = 44 << 10;
 
 pub(super) struct Waiter {
     pub client: Blocked,
-    pub request: Rc<Request>,
+    pub request: Rc<WaitingCall>,
     bytes: usize,
 }
 
@@ -81,7 +81,8 @@ pub fn park(
     }
     stats::WAITS.add(1);
     let (key, lane, now) = (DbKey::new(call.db(), name.bytes()), job.lane(), host::precise_now());
-    let request = Request { name: OwnedStr::new(name.bytes()), permission: call.permission(), job };
+    let request =
+        WaitingCall { name: OwnedStr::new(name.bytes()), permission: call.permission(), job };
     let waiter = Waiter {
         request: Rc::new(request),
         client: call.block::<Waiters>(),
@@ -101,6 +102,12 @@ pub fn park(
 pub fn has_room_for(clients: usize, argument_bytes: usize, flags: Flags) -> bool {
     !flags.nearly_full()
         || settings::MAXMEMORY_WAITERS.allows(memory() + clients * WAITER_BYTES + argument_bytes)
+}
+
+/// Waiters that were parked while there was room have to make way once the cache needs it.
+pub(super) fn are_displacing_keys() -> bool {
+    const FULL: f64 = 0.95;
+    !settings::MAXMEMORY_WAITERS.allows(memory()) && host::used_memory_ratio() >= FULL
 }
 
 /// Runs `body` on a key's line, unless nobody waits for anything, which costs next to nothing.
@@ -156,7 +163,18 @@ pub fn note_grant(db: i32, name: &Str, token: Token, floor: Option<Version>) {
 }
 
 pub fn forget_grant(db: i32, name: &Str, token: Token) {
-    with_line(db, name, |list, key| list.forget_grant(key, token));
+    if with_line(db, name, |list, key| list.forget_grant(key, token)) {
+        host::run_timer_by(0);
+    }
+}
+
+pub fn awaits_load(db: i32, name: &Str, is_running: impl FnMut(Token) -> bool) -> bool {
+    with_line(db, name, |list, key| list.awaits_load(key, is_running))
+}
+
+/// For the timer, which goes on to visit that line.
+pub fn wake_next_in_queue(db: i32, name: &Str) {
+    with_line(db, name, |list, key| list.wake_next_in_queue(key));
 }
 
 pub fn hand_over(db: i32, name: &Str, token: Token, value: Option<&Str>, version: Option<Version>) {

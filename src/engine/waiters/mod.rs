@@ -7,7 +7,7 @@ mod serve;
 
 pub use job::{Attempt, Job, Visit};
 pub use lines::{
-    count, forget_grant, hand_over, has_room_for, is_lock_owed, memory, note_grant, park, queue_at,
-    queue_view, total, wake, wake_all, wake_queues,
+    awaits_load, count, forget_grant, hand_over, has_room_for, is_lock_owed, memory, note_grant,
+    park, queue_at, queue_view, total, wake, wake_all, wake_next_in_queue, wake_queues,
 };
 pub use serve::serve;

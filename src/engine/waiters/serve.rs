@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::job::{Attempt, Request, Visit};
-use super::lines::{WAITERS, Waiter};
+use super::job::{Attempt, Visit, WaitingCall};
+use super::lines::{WAITERS, Waiter, are_displacing_keys};
 use crate::cache::DbKey;
 use crate::engine::gates;
 use crate::engine::timer::{PAUSE_RETRY, TimeSlice, WriteAccess};
@@ -20,6 +20,13 @@ const BYTES_PER_WAITER: usize = 4096;
 /// Returns when it is next needed.
 pub fn serve(ctx: &mut Ctx, access: WriteAccess, now: Millis) -> Millis {
     let mut run = Run { ctx, access, now, budget: BUDGET, time: TimeSlice::begin() };
+    while let Some(id) = run.with_list(|list| list.newest())
+        && !run.is_over()
+        && are_displacing_keys()
+    {
+        let handed = run.with_list(|list| list.handed_to(id));
+        run.time_out(id, handed);
+    }
     wait::serve(&mut run, (access == WriteAccess::Paused).then_some(now + PAUSE_RETRY), now)
 }
 
@@ -86,7 +93,7 @@ impl Server for Run<'_, '_> {
 }
 
 impl Run<'_, '_> {
-    fn request(&mut self, id: WaiterId) -> Rc<Request> {
+    fn request(&mut self, id: WaiterId) -> Rc<WaitingCall> {
         self.with_list(|list| list.get(id).expect("a parked waiter").1.request.clone())
     }
 

@@ -9,13 +9,8 @@ use super::{Bytes, Parser};
 pub const PARSER: Parser = Parser { valid, check };
 
 fn valid() -> Vec<Vec<Bytes>> {
-    let invalidate = |stale, again, known_nodes| Message::Invalidate {
-        id: 1,
-        tag: b"product:42",
-        stale,
-        again,
-        known_nodes,
-    };
+    let invalidate =
+        |stale, again, told| Message::Invalidate { id: 1, tag: b"product:42", stale, again, told };
     let messages = [
         invalidate(0, None, vec![]),
         invalidate(5000, Some(500), vec![7, 8, 9]),
