@@ -26,18 +26,9 @@ pub fn grant(
     let admitted = gates::with(|gates, now| {
         request.out_of_memory = !settings::MAXMEMORY_GATES.allows(gates.memory());
         let gate = gates.for_key(name.bytes())?;
-        // A gate's `timeout` keeps a load in flight after its lock has run out.
-        let holder = state.round.and_then(|round| round.holder);
-        let is_running = |token: Token| gate.is_in_flight(token.holder.get());
-        request.awaits_load = holder.is_some_and(|holder| gate.is_in_flight(holder.get()))
-            || is_waiter && waiters::awaits_load(db, name, is_running);
-        // The loads of a pass are not expected to fill.
-        request.awaits_load &= !token.is_shared();
-        Some(gate.admit(
-            request,
-            waiters::queue_view(gate.id, is_waiter.then_some((db, name))),
-            now,
-        ))
+        let line = is_waiter.then_some((db, name));
+        request.awaits_load = waiters::awaits_load(gate, token, state.round, line);
+        Some(gate.admit(request, waiters::queue_view(gate.id, line), now))
     });
     admitted.flatten().unwrap_or(Ok(()))?;
     waiters::note_grant(db, name, token, state.floor_version());

@@ -4,7 +4,7 @@ use super::breaker::{Breaker, Outcome};
 use super::loads::{InFlight, Loads, LockId, Verdict};
 use super::rate::Bucket;
 use super::spec::Spec;
-use crate::cache::{Answer, BatchId, Status};
+use crate::cache::{Answer, BatchId, Round, Status, Token};
 use crate::time::{Millis, NEVER};
 
 /// The most loads to consider for a refused caller's retry time. Beyond that, as when a limit has
@@ -104,6 +104,21 @@ impl Gate {
 
     pub fn is_in_flight(&self, lock: LockId) -> bool {
         self.loads.of(lock).is_some()
+    }
+
+    /// Whether a caller who would get `token` is served by a load in flight: that of its key's last
+    /// lock, which `timeout` keeps after the lock has run out, or one whose fill it is `owed`. The
+    /// loads of a pass are not expected to fill.
+    pub fn is_loading_for(
+        &self,
+        token: Token,
+        round: Option<Round>,
+        mut owed: impl Iterator<Item = Token>,
+    ) -> bool {
+        let holder = round.and_then(|round| round.holder);
+        !token.is_shared()
+            && (holder.is_some_and(|holder| self.is_in_flight(holder.get()))
+                || owed.any(|token| self.is_in_flight(token.holder.get())))
     }
 
     pub fn breaker_state(&self, now: Millis) -> &'static str {

@@ -215,11 +215,11 @@ impl<W> WaitList<W> {
         }
     }
 
-    /// Whether the line's oldest waiter is owed the fill of a token that `is_running`.
-    pub fn awaits_load(&self, key: &DbKey, is_running: impl FnMut(Token) -> bool) -> bool {
-        let Some(line) = self.lines.get(key) else { return false };
-        let oldest = line.oldest(&Lane::READERS);
-        oldest.is_some_and(|(id, _)| line.hand_overs.grants_for(id).any(is_running))
+    /// The tokens whose fill would serve the oldest waiter of a `line`.
+    pub fn owed_to(&self, line: Option<&DbKey>) -> impl Iterator<Item = Token> {
+        let line = line.and_then(|key| self.lines.get(key));
+        let oldest = line.and_then(|line| line.oldest(&Lane::READERS));
+        line.zip(oldest).into_iter().flat_map(|(line, (id, _))| line.hand_overs.grants_for(id))
     }
 
     /// A token has come back with nothing to hand over. Returns whether the key has a line, which is

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::job::{Job, WaitingCall};
-use crate::cache::{DbKey, Token, Version};
+use crate::cache::{DbKey, Round, Token, Version};
 use crate::engine::timer::WriteAccess;
 use crate::engine::{settings, stats};
-use crate::gate::{GateId, QueueView};
+use crate::gate::{Gate, GateId, QueueView};
 use crate::host::{
     self, Blocked, BlockedClients, BlockedId, Call, Ctx, Flags, Global, OwnedStr, Str, Value,
 };
@@ -168,8 +168,15 @@ pub fn forget_grant(db: i32, name: &Str, token: Token) {
     }
 }
 
-pub fn awaits_load(db: i32, name: &Str, is_running: impl FnMut(Token) -> bool) -> bool {
-    with_line(db, name, |list, key| list.awaits_load(key, is_running))
+/// [`Gate::is_loading_for`] the oldest waiter of a key, or a newcomer.
+pub fn awaits_load(
+    gate: &Gate,
+    token: Token,
+    round: Option<Round>,
+    line: Option<(i32, &Str)>,
+) -> bool {
+    let line = line.map(|(db, name)| DbKey::new(db, name.bytes()));
+    WAITERS.with(|waiters| gate.is_loading_for(token, round, waiters.list.owed_to(line.as_ref())))
 }
 
 /// For the timer, which goes on to visit that line.

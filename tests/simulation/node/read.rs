@@ -104,7 +104,8 @@ impl Node {
             let Some(gate) = gates.for_key(&name.name) else { return Ok(()) };
             let jumps = line.is_none() && scenario.has(Defect::NewcomersJumpQueue);
             let view = if jumps { QueueView::default() } else { waiters.queue_view(gate.id, line) };
-            gate.admit(request, view, now)
+            let awaits_load = gate.is_loading_for(token, state.round, waiters.owed_to(line));
+            gate.admit(Request { awaits_load, ..request }, view, now)
         })
         .map_err(|refusal: Refusal| (refusal.answer(), refusal.queue))?;
         self.waiters.note_grant(&name, token, floor);

@@ -58,7 +58,12 @@ impl Node {
         renewed.inspect(|&state| self.put(key, state, Change::KeepValue));
         let (name, held) = (self.name(key).name, renewed.is_some());
         self.with_gates(|gates, _, now| {
-            gates.renew(held.then_some(&name), token.holder.get(), lock_ttl, now);
+            gates.renew(
+                (held && !token.is_shared()).then_some(&name),
+                token.holder.get(),
+                lock_ttl,
+                now,
+            );
         });
         self.note(Event::Renewed { key, token, lock_ttl, held });
     }
