@@ -9,7 +9,10 @@ need_python() {
 }
 
 need_node() {
-  cmp -s node/package-lock.json node/node_modules/.installed && return
-  npm --prefix node ci --silent
-  cp node/package-lock.json node/node_modules/.installed
+  if ! cmp -s node/package-lock.json node/node_modules/.installed; then
+    npm --prefix node ci --silent
+    cp node/package-lock.json node/node_modules/.installed
+  fi
+  [ -f node/dist/index.js ] && [ -z "$(find node/src -newer node/dist/index.js)" ] && return
+  npm --prefix node --silent run build
 }

@@ -1,49 +1,35 @@
+// What a program written for 0.1.0 does. It also runs against the 0.1.0 module.
+
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { after, describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createClient, createCluster } from "redis";
-import { Cache, ShedError } from "./fetch.js";
+import { Cache, ShedError } from "cacheguard";
+import { noQuery, slowQuery, until, url } from "./support.mjs";
 
-const url = (port?: string) => `redis://127.0.0.1:${port ?? assert.fail("run clients/test node")}`;
 const standalone = await createClient({ url: url(process.env.STANDALONE_PORT) }).connect();
 const cluster = createCluster({ rootNodes: [{ url: url(process.env.CLUSTER_PORT) }] });
 await cluster.connect();
 after(() => Promise.all([standalone.close(), cluster.close()]));
 
-const noQuery = async () => assert.fail("the database was queried");
 const down = () => Promise.reject(new Error("the database is down"));
-
-async function until(condition: () => Promise<boolean>) {
-  while (!(await condition())) await sleep(2);
-}
-
-/** A query that runs until the test gives it its result. */
-function slowQuery() {
-  const query = { calls: 0, finish: (row: string): void => assert.fail(row), run };
-  const result = new Promise<string>((resolve) => (query.finish = resolve));
-  function run(): Promise<string> {
-    query.calls++;
-    return result;
-  }
-  return query;
-}
 
 for (const [name, client, nodes] of [
   ["standalone", standalone, [standalone]],
   ["cluster", cluster, await Promise.all(cluster.masters.map((node) => cluster.nodeClient(node)))],
-] as const) {
+]) {
   const cache = new Cache(client);
-  const stat = async (prefix: string) => {
+  const stat = async (prefix) => {
     const reports = await Promise.all(nodes.map((node) => node.info("everything")));
     return reports.reduce((sum, info) => sum + parseInt(String(info).split(prefix)[1] ?? "0"), 0);
   };
 
   describe(name, () => {
     it("loads once for a crowd on one connection", async () => {
-      const [key, query, busy] = [randomUUID(), slowQuery(), await stat("cache_busy:")];
+      const [key, query] = [randomUUID(), slowQuery()];
       const crowd = Array.from({ length: 100 }, () => cache.fetch(key, 60, query.run));
-      await until(async () => (await stat("cache_busy:")) >= busy + 99);
+      await until(() => query.calls > 0);
       query.finish("row");
       assert.deepEqual(new Set(await Promise.all(crowd)), new Set(["row"]));
       assert.equal(query.calls, 1);
@@ -83,8 +69,7 @@ for (const [name, client, nodes] of [
 
     it("returns the row and unlocks when the fill fails", async (t) => {
       const warn = t.mock.method(console, "warn", () => undefined);
-      const limit = (bytes: string) =>
-        Promise.all(nodes.map((node) => node.configSet("maxmemory", bytes)));
+      const limit = (bytes) => Promise.all(nodes.map((node) => node.configSet("maxmemory", bytes)));
       const key = randomUUID();
       const row = await cache.fetch(key, 60, () => limit("1").then(() => "row"));
       await limit("0");

@@ -1,4 +1,0 @@
-import js from "@eslint/js";
-import typescript from "typescript-eslint";
-
-export default [js.configs.recommended, ...typescript.configs.strict];

@@ -1,0 +1,200 @@
+import type { Socket } from "node:net";
+import slotOf from "cluster-key-slot";
+import { NotConfirmedError, replyCode } from "../errors.js";
+import type { Key } from "../key.js";
+import { ignore } from "./adapter.js";
+import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapter.js";
+
+interface IoCommand {
+  reject(error: Error): void;
+  getKeys(): Key[];
+  toWritable(socket: unknown): string | Buffer;
+  transformReply(reply: unknown): unknown;
+}
+
+type IoCommandClass = new (name: string, args: Key[], options: object) => IoCommand;
+
+interface Common {
+  status: string;
+  options: {
+    keyPrefix?: Key;
+    enableAutoPipelining?: boolean;
+    showFriendlyErrorStack?: boolean;
+    commandTimeout?: number;
+    socketTimeout?: number;
+    host?: string;
+    port?: number;
+    role?: string;
+    sentinels?: unknown;
+  };
+  callBuffer(this: unknown, name: string): unknown;
+  sendCommand(command: IoCommand): Promise<unknown>;
+}
+
+interface Redis extends Common {
+  isCluster: false;
+  stream?: Socket;
+  condition?: { select: number } | null;
+  duplicate(overrides: object): Redis;
+  on(event: "error" | "connect" | "end", listener: () => void): unknown;
+  connect(): Promise<void>;
+  disconnect(): void;
+}
+
+interface Cluster extends Common {
+  isCluster: true;
+  /** The addresses of each slot's nodes, the primary's first. */
+  slots: (string[] | undefined)[];
+  nodes(role: "master"): Redis[];
+}
+
+const PING = "*1\r\n$4\r\nPING\r\n";
+
+export function isIoredis(client: RedisClient): boolean {
+  return "callBuffer" in client;
+}
+
+export class IoredisAdapter implements Adapter {
+  readonly prefix: Key;
+  readonly isCluster: boolean;
+  readonly #client: Redis | Cluster;
+  readonly #Command: IoCommandClass;
+  /** Stands in for a client that asks its sentinels for a replica. */
+  #ownPrimary: Redis | undefined;
+  #corked = false;
+
+  constructor(given: RedisClient) {
+    const client = given as Redis | Cluster;
+    this.#client = client;
+    this.prefix = client.options.keyPrefix ?? "";
+    this.isCluster = client.isCluster;
+    // Importing ioredis could find another copy of it, or none. So have it build a command.
+    const catcher = { options: {}, sendCommand: (command: object) => command.constructor };
+    this.#Command = client.callBuffer.call(catcher, "PING") as IoCommandClass;
+    if (!client.isCluster && wantsReplica(client)) client.on("end", () => this.release());
+  }
+
+  get isReconnecting(): boolean {
+    return this.#target.status === "reconnecting";
+  }
+
+  send(command: Command): Promise<unknown> {
+    return this.#send(this.#build(command));
+  }
+
+  // ioredis writes a command again after a reconnection, and has no switch for one command. So the
+  // second write is a PING, unless the first was refused with a reply such as MOVED.
+  sendOnce(command: Command): Promise<unknown> {
+    const built = this.#build(command);
+    const serialize = built.toWritable.bind(built);
+    let unanswered = false;
+    built.toWritable = (socket) => {
+      if (unanswered) {
+        built.transformReply = () => {
+          throw new NotConfirmedError("the reply was lost");
+        };
+        return PING;
+      }
+      unanswered = true;
+      return serialize(socket);
+    };
+    const reply = this.#send(built);
+    const redirectOrReject = built.reject.bind(built); // A cluster has just replaced this method.
+    built.reject = (error) => {
+      if (replyCode(error)) unanswered = false;
+      redirectOrReject(error);
+    };
+    return reply;
+  }
+
+  // ioredis's own pipelines would send a module's commands to a random node of a cluster.
+  pipeline(): void {
+    if (this.#corked) return;
+    const target = this.#target;
+    const sockets = (target.isCluster ? target.nodes("master") : [target]).map((n) => n.stream);
+    this.#corked = true;
+    for (const socket of sockets) socket?.cork();
+    setImmediate(() => {
+      this.#corked = false;
+      for (const socket of sockets) socket?.uncork();
+    });
+  }
+
+  nodeOf(key: Key): string {
+    return (this.#client.isCluster && this.#client.slots[slotOf(key)]?.[0]) || "";
+  }
+
+  async primaryOf(key: Key): Promise<Primary | undefined> {
+    const target = this.#target;
+    const address = this.nodeOf(key);
+    const node = target.isCluster
+      ? target.nodes("master").find(({ options }) => `${options.host}:${options.port}` === address)
+      : target;
+    if (!node) return undefined;
+    const { commandTimeout, socketTimeout } = node.options;
+    return {
+      id: `${address} ${node.condition?.select ?? 0}`,
+      timeout: Math.min(commandTimeout || Infinity, socketTimeout || Infinity),
+      connect: () => this.#connectLike(node),
+    };
+  }
+
+  release(): void {
+    if (this.#ownPrimary) disconnect(this.#ownPrimary);
+    this.#ownPrimary = undefined;
+  }
+
+  get #target(): Redis | Cluster {
+    const client = this.#client;
+    if (client.isCluster || !wantsReplica(client) || client.status === "end") return client;
+    if (!this.#ownPrimary) {
+      this.#ownPrimary = client.duplicate({ role: "master", enableOfflineQueue: true });
+      this.#ownPrimary.on("error", ignore);
+    }
+    return this.#ownPrimary;
+  }
+
+  #send(command: IoCommand): Promise<unknown> {
+    if (this.#client.options.enableAutoPipelining) this.pipeline();
+    return this.#target.sendCommand(command);
+  }
+
+  #build(command: Command): IoCommand {
+    const errorStack = this.#client.options.showFriendlyErrorStack ? new Error() : undefined;
+    const built = new this.#Command(command[0], command.slice(1), { errorStack });
+    // ioredis finds keys in a table of Redis's own commands.
+    if (this.isCluster) built.getKeys = () => [command[1]];
+    return built;
+  }
+
+  #connectLike(node: Redis): Connection {
+    const client = node.duplicate({
+      ...(node.condition && { db: node.condition.select }),
+      lazyConnect: true,
+      retryStrategy: null,
+      sentinelRetryStrategy: null,
+      reconnectOnError: null,
+      failoverDetector: false,
+      disconnectTimeout: 0,
+    });
+    client.on("error", ignore);
+    client.on("connect", () => client.stream?.unref());
+    const connected = client.connect();
+    return {
+      get isOpen() {
+        return client.status !== "end";
+      },
+      send: (command) => connected.then(() => client.sendCommand(this.#build(command))),
+      destroy: () => disconnect(client),
+    };
+  }
+}
+
+function wantsReplica({ options }: Redis): boolean {
+  return options.role === "slave" && Boolean(options.sentinels);
+}
+
+/** On a connection that has ended, `disconnect` would start a timer that nothing clears. */
+function disconnect(client: Redis): void {
+  if (client.status !== "end") client.disconnect();
+}

@@ -1,0 +1,219 @@
+import slotOf from "cluster-key-slot";
+import { NotConfirmedError, replyCode } from "../errors.js";
+import type { Key } from "../key.js";
+import { ignore } from "./adapter.js";
+import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapter.js";
+
+interface CommandOptions {
+  typeMapping?: Record<number, unknown>;
+  timeout?: number;
+  rejectInFlight?: boolean;
+}
+
+interface Common {
+  /** The one place where every kind of client shows its prefix. */
+  _keyPrefix?: Key;
+  _commandOptions?: CommandOptions;
+  commandOptions?: CommandOptions;
+}
+
+interface Client extends Common {
+  _self?: unknown;
+  isOpen: boolean;
+  isReady: boolean;
+  socketEpoch: number;
+  options?: {
+    database?: number;
+    socket?: { host?: string; port?: number; path?: string; socketTimeout?: number };
+  };
+  sendCommand(args: Key[], options: CommandOptions): Promise<unknown>;
+  duplicate(overrides: object): Client;
+  on(event: "error", listener: () => void): unknown;
+  connect(): Promise<unknown>;
+  unref(): void;
+  destroy(): void;
+}
+
+interface Pool extends Common {
+  execute<T>(task: (client: Client) => T): Promise<T>;
+  sendCommand: Client["sendCommand"];
+}
+
+interface ClusterNode {
+  address: string;
+}
+
+interface Cluster extends Common {
+  masters: unknown;
+  slots?: ({ master: ClusterNode } | undefined)[];
+  nodeClient(node: ClusterNode): Client | Promise<Client>;
+  sendCommand(key: Key, readonly: false, args: Key[], options: CommandOptions): Promise<unknown>;
+}
+
+interface Sentinel extends Common {
+  /** Runs a task on the primary's connection, and runs it again if that connection breaks. */
+  _execute<T>(readonly: false, task: (client: Client) => T | Promise<T>): Promise<T>;
+  sendCommand(readonly: false, args: Key[], options: CommandOptions): Promise<unknown>;
+}
+
+// These replace the client's own type mapping, and leave its other command options in force.
+const BLOB_STRING = "$".charCodeAt(0);
+const NUMBER = ":".charCodeAt(0);
+const REPLIES: CommandOptions = { typeMapping: { [BLOB_STRING]: Buffer, [NUMBER]: String } };
+
+export function adaptNodeRedis(client: RedisClient): Adapter {
+  if ("masters" in client) return new ClusterAdapter(client as Cluster);
+  if ("_execute" in client) return new SentinelAdapter(client as Sentinel);
+  if ("execute" in client) return new PoolAdapter(client as Pool);
+  return new ClientAdapter(client as Client);
+}
+
+abstract class NodeRedisAdapter<C extends Common> implements Adapter {
+  protected readonly client: C;
+  readonly prefix: Key;
+  readonly isCluster: boolean = false;
+
+  constructor(client: C) {
+    this.client = client;
+    this.prefix = client._keyPrefix ?? "";
+  }
+
+  get isReconnecting(): boolean {
+    return false;
+  }
+
+  abstract send(command: Command): Promise<unknown>;
+  abstract primaryOf(key: Key): Promise<Primary | undefined>;
+
+  sendOnce(command: Command): Promise<unknown> {
+    return this.send(command);
+  }
+
+  nodeOf: Adapter["nodeOf"] = () => "";
+
+  // node-redis pipelines by itself, and the adapter has no connection of its own.
+  pipeline = ignore;
+  release = ignore;
+
+  protected get commandOptions(): CommandOptions | undefined {
+    return this.client.commandOptions ?? this.client._commandOptions;
+  }
+
+  protected primary(node: Client, database = node.options?.database): Primary {
+    const { host, port, path, socketTimeout } = node.options?.socket ?? {};
+    const { timeout, rejectInFlight } = this.commandOptions ?? {};
+    return {
+      id: [host, port, path, database].join(" "),
+      timeout: Math.min(socketTimeout || Infinity, (rejectInFlight && timeout) || Infinity),
+      connect: () => connectLike(node, database),
+    };
+  }
+}
+
+class ClientAdapter extends NodeRedisAdapter<Client> {
+  #mayAskDatabase = true;
+
+  override get isReconnecting(): boolean {
+    return !this.client.isReady && this.client.socketEpoch > 0;
+  }
+
+  send(command: Command): Promise<unknown> {
+    return this.client.sendCommand(command, REPLIES);
+  }
+
+  async primaryOf(): Promise<Primary | undefined> {
+    // A wrapper, such as a multi-database client, has no one connection to copy.
+    if (!this.client._self) return undefined;
+    return this.primary(this.client, await this.#selectedDatabase());
+  }
+
+  /** `duplicate` knows nothing of a later `select`, and the client does not show it. */
+  async #selectedDatabase(): Promise<number | undefined> {
+    if (!this.#mayAskDatabase) return undefined;
+    try {
+      const info = String(await this.send(["CLIENT", "INFO"]));
+      return Number(/ db=(\d+)/.exec(info)?.[1] ?? 0);
+    } catch (error) {
+      if (!["NOPERM", "ERR"].includes(replyCode(error) ?? "")) throw error;
+      this.#mayAskDatabase = false;
+      return undefined;
+    }
+  }
+}
+
+class PoolAdapter extends NodeRedisAdapter<Pool> {
+  send(command: Command): Promise<unknown> {
+    return this.client.sendCommand(command, REPLIES);
+  }
+
+  primaryOf(): Promise<Primary> {
+    return this.client.execute((node) => this.primary(node));
+  }
+}
+
+class ClusterAdapter extends NodeRedisAdapter<Cluster> {
+  override readonly isCluster = true;
+
+  send(command: Command): Promise<unknown> {
+    return this.client.sendCommand(command[1], false, command, REPLIES);
+  }
+
+  override nodeOf = (key: Key): string => this.#owner(key)?.address ?? "";
+
+  async primaryOf(key: Key): Promise<Primary | undefined> {
+    const owner = this.#owner(key);
+    return owner && this.primary(await this.client.nodeClient(owner));
+  }
+
+  #owner(key: Key): ClusterNode | undefined {
+    return this.client.slots?.[slotOf(key)]?.master;
+  }
+}
+
+class SentinelAdapter extends NodeRedisAdapter<Sentinel> {
+  send(command: Command): Promise<unknown> {
+    return this.client.sendCommand(false, command, REPLIES);
+  }
+
+  override sendOnce(command: Command): Promise<unknown> {
+    let lost: Error | undefined;
+    return this.client._execute(false, async (node) => {
+      if (lost) throw lost;
+      try {
+        return await node.sendCommand(command, { ...this.commandOptions, ...REPLIES });
+      } catch (cause) {
+        if (!replyCode(cause)) lost = new NotConfirmedError("the reply was lost", { cause });
+        throw cause;
+      }
+    });
+  }
+
+  primaryOf(): Promise<Primary> {
+    return this.client._execute(false, (node) => this.primary(node));
+  }
+}
+
+function connectLike(node: Client, database: number | undefined): Connection {
+  const client = node.duplicate({
+    // The URL has been parsed into the other options, and would override the database.
+    url: undefined,
+    database,
+    socket: { ...node.options?.socket, reconnectStrategy: false },
+    // The application's client-side cache is cleared when a connection that shares it closes.
+    clientSideCache: undefined,
+    emitInvalidate: false,
+    pingInterval: undefined,
+  });
+  client.on("error", ignore);
+  client.unref();
+  const connected = client.connect();
+  return {
+    get isOpen() {
+      return client.isOpen;
+    },
+    send: (command) => connected.then(() => client.sendCommand(command, REPLIES)),
+    destroy() {
+      if (client.isOpen) client.destroy();
+    },
+  };
+}

@@ -1,0 +1,14 @@
+import type { Reporter } from "../events.js";
+import type { Lifetime } from "../lifetime.js";
+import type { Server } from "../server/server.js";
+import type { Slots } from "./slots.js";
+
+/** The parts of a cache that its calls work with. */
+export interface Context {
+  readonly server: Server;
+  readonly reporter: Reporter;
+  readonly lifetime: Lifetime;
+  readonly backgroundSlots: Slots;
+  readonly directSlots: Slots;
+  readonly maxWaitConnections: number;
+}

@@ -1,0 +1,99 @@
+import type { Key } from "../key.js";
+import type { Loader, ManyLoader } from "../loader.js";
+import type { Policy } from "../options.js";
+import { abortable } from "../signals.js";
+import type { Context } from "./context.js";
+import { Fetch } from "./fetch.js";
+import { now } from "./line.js";
+import { queryMany, queryOne } from "./queries.js";
+import type { Job } from "./run-loader.js";
+
+/** A key that `CACHE.FRESH` did not serve, with the command's error if it had one. */
+type Unserved = [key: Key, failure: unknown];
+
+/** A hit is one command and a decode. Nothing else is set up until the key has missed. */
+export async function fetchOne(
+  context: Context,
+  policy: Policy,
+  key: Key,
+  loader: Loader<unknown>,
+  signal: AbortSignal | undefined,
+): Promise<unknown> {
+  const began = now();
+  let failure;
+  try {
+    const value = useFresh(
+      context,
+      policy,
+      key,
+      await abortable(fresh(context, policy, key), signal),
+    );
+    if (value !== undefined) return value;
+  } catch (error) {
+    failure = error;
+  }
+  const job = { context, policy, query: queryOne(loader) };
+  return (await fetchUnserved(job, [[key, failure]], began, signal)).get(key);
+}
+
+export async function fetchMany(
+  context: Context,
+  policy: Policy,
+  keys: ReadonlySet<string>,
+  loader: ManyLoader<unknown>,
+  signal: AbortSignal | undefined,
+): Promise<Map<Key, unknown>> {
+  const began = now();
+  const results = new Map<Key, unknown>();
+  const unserved: Unserved[] = [];
+  context.server.adapter.pipeline();
+  const reads = [...keys].map(async (key) => {
+    results.set(key, null); // Keeps the order of the keys.
+    try {
+      const value = useFresh(context, policy, key, await fresh(context, policy, key));
+      if (value === undefined) unserved.push([key, undefined]);
+      else results.set(key, value);
+    } catch (error) {
+      unserved.push([key, error]);
+    }
+  });
+  await abortable(Promise.all(reads), signal);
+  if (unserved.length === 0) return results;
+  const job = { context, policy, query: queryMany(loader, keys) };
+  for (const [key, value] of await fetchUnserved(job, unserved, began, signal)) {
+    results.set(key, value);
+  }
+  return results;
+}
+
+function fresh({ server }: Context, policy: Policy, key: Key): Promise<Buffer | null> {
+  const name = server.name(key);
+  const outage = policy.whenRedisFails === "load" && server.outages.check(name);
+  return outage ? Promise.reject(outage) : server.fresh(name, policy.early);
+}
+
+/** Gives undefined unless there is a value to return. */
+function useFresh(context: Context, policy: Policy, key: Key, bytes: Buffer | null): unknown {
+  if (bytes === null) return undefined;
+  let value;
+  try {
+    value = policy.codec.decode(bytes) ?? null;
+  } catch {
+    return undefined; // The locking read finds the same bytes, and replaces them once for all.
+  }
+  context.reporter.emit({ type: "hit", key, status: "fresh" });
+  return value;
+}
+
+function fetchUnserved(
+  job: Job,
+  unserved: Unserved[],
+  began: number,
+  callersSignal: AbortSignal | undefined,
+): Promise<Map<Key, unknown>> {
+  return job.context.lifetime.run(callersSignal, (signal) => {
+    const fetch = new Fetch(job, began, signal);
+    for (const [key, failure] of unserved) fetch.add(key, failure);
+    return fetch.run();
+  });
+}

@@ -1,0 +1,89 @@
+import { decodeShared } from "../codec.js";
+import { Uncached } from "../loader.js";
+import type { Policy } from "../options.js";
+import { prepareRow } from "../server/writes.js";
+import { abortable } from "../signals.js";
+import type { Context } from "./context.js";
+import { ABANDONED, type Load, type Outcome } from "./load.js";
+import type { Unlock } from "./lock.js";
+
+/** The application's loader, for one key or many. */
+export interface Query {
+  /** Whether it takes many keys, so that their locks are one batch. */
+  readonly isBatch: boolean;
+  run(loads: Load[], signal: AbortSignal): unknown;
+  /** Gives a result for each load. It throws if what `run` returned has the wrong shape. */
+  split(result: unknown, loads: Load[]): unknown[];
+}
+
+export interface Job {
+  readonly context: Context;
+  readonly policy: Policy;
+  readonly query: Query;
+}
+
+/**
+ * Runs the loader once, and ends each load as its result demands. It rejects only if `signal`
+ * aborts. `onEnd` is called when the loader really ends, which may be later than that.
+ */
+export async function runLoader(
+  job: Job,
+  loads: Load[],
+  signal: AbortSignal,
+  onEnd?: () => void,
+): Promise<void> {
+  const { lifetime, reporter, server } = job.context;
+  const started = performance.now();
+  const running = (async () => job.query.run(loads, signal))().finally(onEnd);
+  const [settled] = await Promise.allSettled([abortable(running, signal)]);
+  const durationMs = performance.now() - started;
+  const failed = settled.status === "rejected";
+  reporter.emit({ type: "load", keys: loads.map((load) => load.key), durationMs, failed });
+
+  if (loads.length > 1) server.adapter.pipeline();
+  let endings;
+  try {
+    endings = failed
+      ? endFailed(job, loads, settled.reason, signal)
+      : endLoaded(job, loads, settled.value);
+  } catch (error) {
+    // The database did its work, so neither the gate nor a backoff is told of a failure.
+    endings = unlockAll(loads, "unused", { kind: "mistake", error });
+  }
+  await abortable(lifetime.track(Promise.all(endings)), signal);
+}
+
+function endFailed(job: Job, loads: Load[], error: unknown, signal: AbortSignal): Ending[] {
+  if (signal.aborted) {
+    const timedOut = (signal.reason as Error | null)?.name === "TimeoutError";
+    return unlockAll(loads, timedOut ? "timedOut" : "unused", ABANDONED);
+  }
+  if (!job.policy.passError(error)) return unlockAll(loads, "failed", { kind: "failed", error });
+  const result = (): never => {
+    throw error;
+  };
+  return unlockAll(loads, "pass", { kind: "uncached", result });
+}
+
+function endLoaded({ context, policy, query }: Job, loads: Load[], result: unknown): Ending[] {
+  const { server } = context;
+  const results = query.split(result, loads);
+  // Every row is checked before any is stored.
+  const endings = loads.map((load, index): (() => Ending) => {
+    const given = results[index];
+    if (given instanceof Uncached) {
+      return () => load.unlock("pass", { kind: "uncached", result: () => given.value ?? null });
+    }
+    const row = prepareRow(server, server.name(load.key), given, policy);
+    if (row.needsCurrent && !load.isDirect) server.requireCurrent("tags and versions");
+    decodeShared(policy.codec, row.bytes); // What the codec cannot read back would never be a hit.
+    return () => load.fill(row);
+  });
+  return endings.map((end) => end());
+}
+
+type Ending = Promise<Outcome>;
+
+function unlockAll(loads: Load[], why: Unlock, outcome: Outcome): Ending[] {
+  return loads.map((load) => load.unlock(why, outcome));
+}

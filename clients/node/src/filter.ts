@@ -1,0 +1,93 @@
+import { ignore, type Command } from "./clients/adapter.js";
+import type { Context } from "./fetch/context.js";
+import { checkKey, type Key } from "./key.js";
+import { count, isFunction, refuse, type RetryOptions } from "./options.js";
+import { sendUntilConfirmed } from "./server/retry.js";
+import { abortable } from "./signals.js";
+
+const ITEMS_PER_COMMAND = 1000;
+
+/** What a filter holds for a row: usually its id. `42`, `42n` and `"42"` are the same item. */
+export type Item = string | number | bigint | Buffer;
+
+type Items = Iterable<Item> | AsyncIterable<Item>;
+
+export interface RebuildOptions {
+  /** How many items to expect. */
+  capacity: number;
+  /** The share of missing rows that may pass. Default: 0.01. */
+  errorRate?: number | undefined;
+  signal?: AbortSignal | undefined;
+}
+
+/** A Bloom filter of the rows that exist, for the `guard` option. */
+export class Filter {
+  readonly #context: Context;
+  readonly #name: Key;
+
+  /** @internal */
+  constructor(context: Context, name: Key) {
+    checkKey(name, "a filter's name");
+    this.#context = context;
+    this.#name = context.server.name(name);
+  }
+
+  /**
+   * Adds an item, or an array of them. Call it after the row's transaction commits. If it rejects,
+   * call it again or delete the filter, or the row will be reported absent.
+   */
+  async add(items: Item | readonly Item[], options: RetryOptions = {}): Promise<void> {
+    const { lifetime } = this.#context;
+    lifetime.check(options.signal);
+    const all = (Array.isArray(items) ? items : [items]).map(itemArgument);
+    await lifetime.track(this.#addAll(all, options));
+  }
+
+  /**
+   * Replaces the filter with one of the items that `scan` gives. The old one guards until then.
+   * `scan` is a function because the query must start after the rebuild has: it then misses no row.
+   */
+  async rebuild(scan: () => Items | PromiseLike<Items>, options: RebuildOptions): Promise<void> {
+    if (!isFunction(scan)) refuse("scan", "a function that starts the query", scan);
+    const { server, lifetime } = this.#context;
+    const capacity = count("capacity", options?.capacity, 1);
+    const step = (...words: Key[]): Promise<unknown> =>
+      server.send(["CACHE.BFREBUILD", this.#name, ...words]);
+
+    await lifetime.run(options.signal, async (signal) => {
+      const token = (await step("BEGIN", `${options.errorRate ?? 0.01}`, `${capacity}`)) as Buffer;
+      try {
+        const copy = async (): Promise<void> => this.#addAll(await scan(), { signal });
+        await abortable(copy(), signal);
+        await step("COMMIT", token);
+      } catch (error) {
+        await step("ABORT", token).catch(ignore);
+        throw error;
+      }
+    });
+  }
+
+  async #addAll(items: Items, options: RetryOptions): Promise<void> {
+    let chunk: Key[] = [];
+    for await (const item of items) {
+      options.signal?.throwIfAborted();
+      if (chunk.push(itemArgument(item)) < ITEMS_PER_COMMAND) continue;
+      await this.#addChunk(chunk, options);
+      chunk = [];
+    }
+    if (chunk.length > 0) await this.#addChunk(chunk, options);
+  }
+
+  async #addChunk(items: Key[], options: RetryOptions): Promise<void> {
+    const command: Command = ["CACHE.BFMADD", this.#name, ...items];
+    const flags = (await sendUntilConfirmed(this.#context.server, command, options)) as unknown[];
+    const refusal = flags.find((flag) => flag instanceof Error);
+    if (refusal) throw refusal;
+  }
+}
+
+export function itemArgument(item: unknown): Key {
+  if (typeof item === "string" || Buffer.isBuffer(item)) return item;
+  if (typeof item === "bigint" || Number.isSafeInteger(item)) return String(item);
+  return refuse("a filter's item", "a string, a Buffer or an exact integer", item);
+}

@@ -1,0 +1,30 @@
+export { Cache } from "./cache.js";
+export type { RedisClient } from "./clients/adapter.js";
+export { bytes, json, text, type Codec } from "./codec.js";
+export type { Duration } from "./duration.js";
+export { ClosedError, ModuleError, NotConfirmedError, ShedError } from "./errors.js";
+export type { CacheEvent, Logger } from "./events.js";
+export type { Filter, Item, RebuildOptions } from "./filter.js";
+export type { Key } from "./key.js";
+export {
+  entry,
+  uncached,
+  type EntryOptions,
+  type LoadContext,
+  type Loaded,
+  type Loader,
+  type ManyLoadContext,
+  type ManyLoader,
+} from "./loader.js";
+export type {
+  CacheOptions,
+  FetchOptions,
+  Guard,
+  InvalidateOptions,
+  InvalidateTagOptions,
+  PutOptions,
+  RetryOptions,
+  Version,
+} from "./options.js";
+export type { Queue, QueueOptions, Seed } from "./queue.js";
+export type { Flush, Worker, WorkerOptions, Write } from "./worker.js";

@@ -1,0 +1,113 @@
+import type { Adapter, Command, RedisClient } from "../clients/adapter.js";
+import { IoredisAdapter, isIoredis } from "../clients/ioredis.js";
+import { adaptNodeRedis } from "../clients/node-redis.js";
+import { ms } from "../duration.js";
+import { messageOf, ModuleError } from "../errors.js";
+import { withPrefix, type Key } from "../key.js";
+import { isFunction, refuse } from "../options.js";
+import { Outages } from "./outages.js";
+import { WaitPool } from "./wait-pool.js";
+
+/** How long to do without `CACHE.FRESH` once it is refused, before looking for an upgrade. */
+const RECHECK_MS = 10_000;
+const UNKNOWN_COMMAND = /^ERR unknown command/;
+const FRESH_FORBIDDEN = /^NOPERM .*'cache\.fresh'/i;
+
+/** Redis as seen through one client. All caches on that client share it. */
+export class Server {
+  static readonly #byClient = new WeakMap<RedisClient, Server>();
+
+  readonly adapter: Adapter;
+  readonly waitPool: WaitPool;
+  readonly outages: Outages;
+  /** Set while the module is 0.1.0, or missing: the next command tells which. */
+  #isOld = false;
+  #skipFreshUntil = 0;
+  /** The time of a lock, in ms, as the last miss reported it. */
+  lockTime: number | undefined;
+
+  static of(client: RedisClient): Server {
+    if (!isFunction(client?.sendCommand)) {
+      refuse("client", "a node-redis or ioredis client", client);
+    }
+    const server = this.#byClient.get(client) ?? new Server(client);
+    this.#byClient.set(client, server);
+    return server;
+  }
+
+  private constructor(client: RedisClient) {
+    this.adapter = isIoredis(client) ? new IoredisAdapter(client) : adaptNodeRedis(client);
+    this.waitPool = new WaitPool(this.adapter);
+    this.outages = new Outages(this.adapter);
+  }
+
+  get isOld(): boolean {
+    return this.#isOld;
+  }
+
+  /** The name that the server knows a key, a tag, a filter or a queue by. */
+  name(key: Key): Key {
+    return withPrefix(this.adapter.prefix, key);
+  }
+
+  /** Gives the value if it is fresh for longer than `margin`. Null leaves it to a locking read. */
+  async fresh(name: Key, margin: number): Promise<Buffer | null> {
+    if (this.#skipFreshUntil && performance.now() < this.#skipFreshUntil) return null;
+    try {
+      const reply = await this.adapter.send(
+        margin ? ["CACHE.FRESH", name, ms(margin)] : ["CACHE.FRESH", name],
+      );
+      this.#isOld = false;
+      this.#skipFreshUntil = 0;
+      return toBytes(reply);
+    } catch (error) {
+      // A user whose ACL lists the commands of 0.1.0 is served as 0.1.0 served it.
+      const isUnknown = UNKNOWN_COMMAND.test(messageOf(error));
+      if (!isUnknown && !FRESH_FORBIDDEN.test(messageOf(error))) throw error;
+      this.#isOld = isUnknown;
+      this.#skipFreshUntil = performance.now() + RECHECK_MS;
+      return null;
+    }
+  }
+
+  /** Sends a command. If the server cannot understand it, the error says what to install. */
+  async send(command: Command, once = false): Promise<unknown> {
+    try {
+      return await (once ? this.adapter.sendOnce(command) : this.adapter.send(command));
+    } catch (error) {
+      const isUnknown = UNKNOWN_COMMAND.test(messageOf(error));
+      if (isUnknown)
+        this.#skipFreshUntil = 0; // The module may be loaded at any moment.
+      else if (!/^ERR .*\b(VERSION|HOLD|TAGS|BATCH)\b/.test(messageOf(error))) throw error;
+      throw (await this.#diagnose(command, error)) ?? error;
+    }
+  }
+
+  /** Refuses a feature that the module, as last seen, does not have. */
+  requireCurrent(feature: string): void {
+    if (this.#isOld) throw tooOld(feature);
+  }
+
+  async #diagnose([name, key]: Command, cause: unknown): Promise<ModuleError | undefined> {
+    const lacks = (probe: string): Promise<boolean> =>
+      this.adapter.send([probe, key]).then(
+        () => false,
+        (error) => UNKNOWN_COMMAND.test(messageOf(error)),
+      );
+    if (await lacks("CACHE.VALUE")) {
+      const message = "the server has not loaded the Cacheguard module: see its loadmodule line";
+      return new ModuleError(message, { cause });
+    }
+    return (await lacks("CACHE.FRESH")) ? tooOld(`this ${name}`, cause) : undefined;
+  }
+}
+
+function tooOld(feature: string, cause?: unknown): ModuleError {
+  const message = `the server's Cacheguard module is too old for ${feature}: it needs 0.2.0 or later`;
+  return new ModuleError(message, { cause });
+}
+
+/** A hand-written wrapper of a client may drop the option that asks for Buffers. */
+export function toBytes(reply: unknown): Buffer | null {
+  return typeof reply === "string" ? Buffer.from(reply) : (reply as Buffer | null);
+}

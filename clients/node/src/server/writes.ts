@@ -1,0 +1,47 @@
+import type { Command } from "../clients/adapter.js";
+import { encode } from "../codec.js";
+import { ms } from "../duration.js";
+import type { Key } from "../key.js";
+import { Entry } from "../loader.js";
+import { override, requireTtl, type Policy } from "../options.js";
+import type { Server } from "./server.js";
+
+/** A row that is ready to be stored. */
+export interface Row {
+  /** Null for "no such row". */
+  readonly bytes: Buffer | null;
+  readonly command: Command;
+  /** Whether the command has options that 0.1.0 lacks. */
+  readonly needsCurrent: boolean;
+}
+
+/** Encodes a value or an `entry`. It throws on anything that could not be stored. */
+export function prepareRow(server: Server, name: Key, given: unknown, base: Policy): Row {
+  const isEntry = given instanceof Entry;
+  const policy = isEntry ? override(base, given.options, server.adapter.prefix) : base;
+  const bytes = encode(policy.codec, isEntry ? given.value : given);
+  const command = bytes === null ? nullCommand(name, policy) : valueCommand(name, bytes, policy);
+  const { version, tags } = policy;
+  if (version !== undefined) command.push("VERSION", version);
+  if (tags.length > 0) command.push("TAGS", `${tags.length}`, ...tags.map((t) => server.name(t)));
+  return { bytes, command, needsCurrent: version !== undefined || tags.length > 0 };
+}
+
+function valueCommand(name: Key, bytes: Buffer, policy: Policy): Command {
+  const args = [bytes, ms(requireTtl(policy)), ...jitterArgument(policy.jitter, 1)];
+  return policy.stale
+    ? ["CACHE.LOGICALSET", name, ...args, "STALE", ms(policy.stale)]
+    : ["CACHE.SETJITTER", name, ...args];
+}
+
+function nullCommand(name: Key, { nullTtl, ttl, jitter }: Policy): Command {
+  if (nullTtl === undefined) return ["CACHE.SETNULL", name];
+  // A jitter that suits a value's hour would swamp a null marker's few seconds.
+  const scale = Math.min(1, nullTtl / (ttl ?? nullTtl));
+  return ["CACHE.SETNULL", name, ms(nullTtl), ...jitterArgument(jitter, scale)];
+}
+
+function jitterArgument(jitter: Policy["jitter"], scale: number): string[] {
+  if (jitter === undefined) return [];
+  return [typeof jitter === "string" ? jitter : ms(jitter * scale)];
+}

@@ -1,0 +1,201 @@
+// What is particular to JavaScript. The shared suite has the behaviour common to all libraries.
+
+import assert from "node:assert/strict";
+import { AsyncLocalStorage } from "node:async_hooks";
+import { randomUUID } from "node:crypto";
+import { getEventListeners } from "node:events";
+import { it } from "node:test";
+import { bytes, Cache, ClosedError, entry, json, ShedError } from "cacheguard";
+import { Redis } from "ioredis";
+import { createClient } from "redis";
+import { noQuery, plainClient, slowQuery, STANDALONE, strictLogger, until } from "./support.mjs";
+
+async function setUp(t, options, clientOptions) {
+  const plain = await plainClient();
+  const client = await createClient({ url: STANDALONE, ...clientOptions }).connect();
+  const cache = new Cache(client, { ttl: "1h", logger: strictLogger(t), ...options });
+  t.after(() => cache.close().then(() => client.destroy()));
+  return { cache, client, plain, key: randomUUID() };
+}
+
+it("takes a duration as seconds, with a unit, or from Temporal", async (t) => {
+  const { cache, plain, key } = await setUp(t, { jitter: 0 });
+  for (const ttl of [7200, "7200", " 2 H ", "120m", "7200000ms", { total: () => 7_200_000 }]) {
+    await cache.put(key, "row", { ttl });
+    assert.ok(Math.abs((await plain.client.ttl(key)) - 7140) <= 60, `${ttl}`);
+  }
+  for (const ttl of [NaN, Infinity, -1, "", "1,5s", "5 parsecs", new Date(), true]) {
+    await assert.rejects(cache.fetch(key, ttl, noQuery), { name: "RangeError", message: /^ttl/ });
+  }
+  await assert.rejects(cache.put(key, "row", { jitter: 0.1 }), /ambiguous/);
+});
+
+it("rejects, and never throws, on arguments in the wrong place", async (t) => {
+  const { cache, client, key } = await setUp(t);
+  await assert.rejects(cache.fetch(42, noQuery), /key must be a string/);
+  await assert.rejects(cache.fetch(key, noQuery, 60), /such as { ttl }/);
+  await assert.rejects(cache.fetch(key, 60, Promise.resolve("row")), /loader must be a function/);
+  await assert.rejects(cache.fetchMany(key, noQuery), /keys must be an array/);
+  await assert.rejects(cache.put(key, "row", { tags: "lamps" }), /tags must be an array/);
+  await assert.rejects(cache.filter(key).rebuild([1], { capacity: 1 }), /scan must be a function/);
+  await assert.rejects(new Cache(client).fetch(key, noQuery), /ttl is needed/);
+  assert.throws(() => new Cache(Promise.resolve(client)), /node-redis or ioredis client/);
+  assert.throws(() => new Cache(client, { codec: "json" }), /codec must be/);
+  assert.equal(await client.exists(key), 0);
+});
+
+it("keeps versions above 2^53 exact, and refuses a number that cannot be", async (t) => {
+  const { cache, key } = await setUp(t);
+  await assert.rejects(cache.invalidate(key, { version: 2 ** 53 }), /a bigint or a string/);
+  await assert.rejects(cache.invalidate(key, { version: 2n ** 63n }), /2\^63 - 1/);
+  await cache.invalidate(key, { version: "9007199254740993", hold: "1h" });
+  assert.equal(await cache.put(key, "old", { version: 9007199254740992n }), false);
+  assert.equal(
+    await cache.fetch(key, ({ floor }) => typeof floor + floor),
+    "bigint9007199254740993",
+  );
+});
+
+it("never gives a rounded sum", async (t) => {
+  const { cache, key } = await setUp(t);
+  const queue = cache.queue(randomUUID());
+  assert.equal(await queue.increment(key, 1n, () => 2n ** 53n), 2n ** 53n + 1n);
+  await assert.rejects(queue.increment(key, 1, noQuery), /was counted/);
+  for (const stringNumbers of [true, false]) {
+    const client = new Redis(STANDALONE, { stringNumbers });
+    t.after(() => client.disconnect());
+    const sum = new Cache(client, { ttl: 60 }).queue(randomUUID()).increment(key, 1n, noQuery);
+    if (stringNumbers) assert.equal(await sum, 2n ** 53n + 3n);
+    else await assert.rejects(sum, /stringNumbers/);
+  }
+});
+
+it("gives a miss what a hit will give", async (t) => {
+  const { cache, key } = await setUp(t, { codec: json });
+  const expected = { at: "1970-01-01T00:00:00.000Z" };
+  assert.deepEqual(await cache.fetch(key, () => ({ at: new Date(0), gone: undefined })), expected);
+  assert.deepEqual(await cache.fetch(key, noQuery), expected);
+  for (const value of [0, false, ""]) {
+    const other = randomUUID();
+    assert.equal(await cache.fetch(other, () => value), value);
+    assert.equal(await cache.fetch(other, noQuery), value);
+  }
+  for (const value of [1n, () => {}]) {
+    await assert.rejects(
+      cache.fetch(randomUUID(), () => value),
+      TypeError,
+    );
+  }
+});
+
+it("gives each caller a Buffer of its own, under a key that is one", async (t) => {
+  const { cache } = await setUp(t, { codec: bytes });
+  const [key, row] = [Buffer.from(`\xff${randomUUID()}`, "latin1"), new Uint8Array([1, 2])];
+  const [first, second] = await Promise.all([1, 2].map(() => cache.fetch(key, () => row)));
+  first.fill(0);
+  assert.deepEqual([second, row], [Buffer.from([1, 2]), new Uint8Array([1, 2])]);
+});
+
+it("takes a batch's rows as a Map, pairs or an object, but only under their keys", async (t) => {
+  const { cache, client } = await setUp(t);
+  for (const shape of [(pairs) => new Map(pairs), (pairs) => pairs, Object.fromEntries]) {
+    const [a, b] = [randomUUID(), randomUUID()];
+    const rows = await cache.fetchMany([b, a, b], () => shape([[a, entry("A", { ttl: "1d" })]]));
+    assert.deepEqual(
+      [...rows],
+      [
+        [b, null],
+        [a, "A"],
+      ],
+    );
+    assert.ok((await client.ttl(a)) > 80_000);
+  }
+  const key = randomUUID();
+  await assert.rejects(
+    cache.fetchMany([key], () => new Map([[42, "row"]])),
+    /not one of the keys/,
+  );
+  await assert.rejects(
+    cache.fetchMany([key], () => ["row"]),
+    /must be a Map/,
+  );
+  assert.equal(await client.exists(key), 0);
+});
+
+it("runs a loader in its own caller's async context, after a takeover too", async (t) => {
+  const { cache, key } = await setUp(t);
+  const [storage, controller, first] = [
+    new AsyncLocalStorage(),
+    new AbortController(),
+    slowQuery(),
+  ];
+  const leader = storage.run("first", () => cache.fetch(key, first.run, controller));
+  const follower = storage.run("second", () =>
+    cache.fetch(key, () => storage.getStore(), new AbortController()),
+  );
+  await until(() => first.calls === 1);
+  const reason = new Error("the request was closed");
+  controller.abort(reason);
+  await assert.rejects(leader, (error) => error === reason); // Though its loader ignores the signal.
+  assert.equal(await follower, "second");
+});
+
+it("sends nothing under a signal that has aborted", async (t) => {
+  const { cache, client, key } = await setUp(t);
+  const signal = AbortSignal.abort();
+  await assert.rejects(cache.fetch(key, noQuery, { signal }), { name: "AbortError" });
+  await assert.rejects(cache.put(key, "row", { signal }), { name: "AbortError" });
+  assert.equal(await client.exists(key), 0);
+});
+
+it("adds one listener to a signal, however many calls share it", async (t) => {
+  const { cache } = await setUp(t);
+  const [{ signal }, query] = [new AbortController(), slowQuery()];
+  const calls = Array.from({ length: 50 }, () => cache.fetch(randomUUID(), query.run, { signal }));
+  await until(() => query.calls === 50);
+  assert.equal(getEventListeners(signal, "abort").length, 1);
+  query.finish("row");
+  await Promise.all(calls);
+});
+
+it("shares a load between caches on one client, and closes each by itself", async (t) => {
+  const { cache, client, plain, key } = await setUp(t, { maxWait: Infinity });
+  const token = await plain.lock(key);
+  const other = new Cache(client, { maxWait: "1h" });
+  const closed = assert.rejects(other.fetch(key, 60, noQuery), ClosedError);
+  const waiter = cache.fetch(key, noQuery);
+  await plain.awaitWaiter(key);
+  await other.close();
+  await closed;
+  assert.equal((await plain.call("CACHE.INSPECT", key)).waiters, 1);
+  await plain.call("CACHE.SETJITTER", key, "row", "1h", "TOKEN", token);
+  assert.equal(await waiter, "row");
+});
+
+it("asks once with a maxWait of 0", async (t) => {
+  const { cache, plain, key } = await setUp(t, { maxWait: 0 });
+  assert.equal(await cache.fetch(randomUUID(), () => "row"), "row");
+  await plain.lock(key);
+  await assert.rejects(cache.fetch(key, noQuery), ShedError);
+});
+
+it("logs a faulty onEvent, and goes on", async (t) => {
+  const warnings = [];
+  const onEvent = ({ type }) => (type === "miss" ? assert.fail() : Promise.reject(new Error()));
+  const { cache, key } = await setUp(t, { onEvent, logger: { warn: (e) => warnings.push(e) } });
+  assert.equal(await cache.fetch(key, () => "row"), "row");
+  assert.equal(warnings.length, 2);
+});
+
+it("serves an ACL user that is allowed only the commands that 0.1.0 sent", async (t) => {
+  const [admin, username] = [await plainClient(), randomUUID()];
+  const commands = ["getlock", "setjitter", "setnull", "unlock"].map((name) => `+cache.${name}`);
+  await admin.call("ACL", "SETUSER", username, "on", ">secret", "~*", ...commands);
+  const { cache, plain, key } = await setUp(t, {}, { username, password: "secret" });
+  const token = await plain.lock(key);
+  const waiter = cache.fetch(key, () => "row");
+  await plain.awaitWaiter(key);
+  await plain.call("CACHE.UNLOCK", key, token);
+  assert.equal(await waiter, "row");
+  assert.equal(await cache.fetch(key, noQuery), "row");
+});
