@@ -40,8 +40,11 @@ class Runtime(Protocol):
     def iterate(self, items: Any) -> AsyncIterator[Any]:
         """Iterates over something of the application's."""
 
-    def spawn(self, work: Work[None], name: str) -> None:
-        """Runs `work` in the background, in a copy of the caller's context."""
+    def spawn(self, work: Work[None], name: str) -> bool:
+        """Runs `work` in the background, in a copy of the caller's context, if it can."""
+
+    def cancel(self, name: str) -> None:
+        """Cancels the background work of this name. A thread cannot be cancelled, and runs on."""
 
     async def shield(
         self, work: Work[T], abandoned: Callable[[T | None], Work[None]] | None = None

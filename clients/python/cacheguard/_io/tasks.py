@@ -67,8 +67,14 @@ class Tasks:
             for item in items:
                 yield item
 
-    def spawn(self, work: Work[None], name: str) -> None:
+    def spawn(self, work: Work[None], name: str) -> bool:
         self._start(work, name)
+        return True
+
+    def cancel(self, name: str) -> None:
+        for task in self._tasks:
+            if task.get_name() == name and task is not asyncio.current_task():
+                task.cancel()
 
     async def shield(
         self, work: Work[T], abandoned: Callable[[T | None], Work[None]] | None = None

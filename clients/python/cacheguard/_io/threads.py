@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import logging
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -10,6 +11,8 @@ from typing import Any, cast
 import redis
 
 from .base import AsyncCallbackError, Client, Command, T, Work, borrow, connection_like
+
+log = logging.getLogger("cacheguard")
 
 _INTERRUPT_CHECK = 0.1
 
@@ -67,13 +70,22 @@ class Threads:
         for item in items:
             yield item
 
-    def spawn(self, work: Work[None], name: str) -> None:
+    def spawn(self, work: Work[None], name: str) -> bool:
         run = contextvars.copy_context().run
         # A daemon, because a program need not close its cache in order to end.
         thread = threading.Thread(target=run, args=(finish, work), name=name, daemon=True)
         with self._mutex:
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError as error:  # The process is ending, or has too many threads.
+                log.warning("%s did not start: %s", name, error)
+                work.close()
+                return False
             self._threads = [thread, *(other for other in self._threads if other.is_alive())]
+        return True
+
+    def cancel(self, name: str) -> None:
+        pass
 
     async def shield(
         self, work: Work[T], abandoned: Callable[[T | None], Work[None]] | None = None

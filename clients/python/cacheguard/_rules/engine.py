@@ -15,6 +15,8 @@ from .pacing import Slots
 from .parking import Parking
 from .reporter import Reporter
 
+REFRESH = "cacheguard-refresh"
+
 _POLL_COPIES = 0.001
 _WIND_DOWN = 2.0  # How long closing waits for a command that is under way.
 
@@ -54,6 +56,7 @@ class Engine:
         await self._until(lambda: not self.lines and not self.parking.in_use, _WIND_DOWN)
         await self._until(lambda: not self.locks.held, deadline - time.monotonic())
         await self.locks.close()
+        self.runtime.cancel(REFRESH)
         await self._until(lambda: not self.workers, max(_WIND_DOWN, deadline - time.monotonic()))
         if self.copies:
             await self.copies.close()

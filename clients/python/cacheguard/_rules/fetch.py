@@ -108,7 +108,8 @@ class Fetch(Call):
     async def through_redis(self) -> Any:
         policy, target = self.policy, self._target
         # Callers share a read only if it is the one that each would have sent.
-        kind = (target.name, bool(policy.stale), policy.early, target.item)
+        guard = policy.guard and (policy.guard.filter, target.item)
+        kind = (target.name, bool(policy.stale), policy.early, guard)
         step = Step.REJOIN
         while True:
             turn: Line | Outcome | Step = Line()

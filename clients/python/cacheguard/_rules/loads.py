@@ -9,7 +9,7 @@ from .._io.base import AsyncCallbackError
 from ..events import Key
 from ..loaders import Load, Uncached, running
 from ..options import Policy
-from .engine import Engine
+from .engine import REFRESH, Engine
 from .locks import FAILED, OUTLASTED_CALLER, PASS, Lock, unlocking
 from .outcomes import LoadFailed, Private, Raised, Refused, Served
 from .rows import row_of, storing
@@ -74,9 +74,10 @@ class Loading:
                 engine.refreshes.release()
 
         if await engine.refreshes.take():
-            engine.runtime.spawn(refresh(), "cacheguard-refresh")
-        else:
-            await engine.locks.unlock(locks)
+            if engine.runtime.spawn(refresh(), REFRESH):
+                return
+            engine.refreshes.release()
+        await engine.locks.unlock(locks)
 
     async def _load(self, locks: Sequence[Lock], load: Load) -> Results | Raised:
         held = self._engine.locks

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._io.base import Command, Runtime
 from ..errors import ModuleError
@@ -32,7 +32,8 @@ class Lock:
     interval: float
     renew_at: float
     give_up_at: float
-    on_give_up: Callable[[], None] | None = None
+    on_give_up: Callable[[], None] = field(default=lambda: None)
+    """Frees the callers who share the load, once nobody should wait for it any longer."""
 
 
 class Locks:
@@ -64,8 +65,7 @@ class Locks:
         with self._mutex:
             self.held.add(lock)
             if not self._is_renewing:
-                self._runtime.spawn(self._renew(), "cacheguard-renewer")
-                self._is_renewing = True
+                self._is_renewing = self._runtime.spawn(self._renew(), "cacheguard-renewer")
             elif interval < _LINGER:
                 self._changed.set()
         return lock
@@ -82,7 +82,10 @@ class Locks:
             await self._runtime.shield(self._send(endings))
 
     async def close(self) -> None:
-        await self.unlock(self.held.copy())
+        locks = self.held.copy()
+        await self.unlock(locks)
+        for lock in locks:
+            lock.on_give_up()
         self._changed.set()
 
     async def _send(self, endings: Sequence[tuple[Lock, Command]]) -> None:
@@ -145,8 +148,7 @@ class Locks:
     def _give_up(self, lock: Lock) -> None:
         lock.renew_at = lock.give_up_at = float("inf")
         log.warning("the load of %r has outlasted max_load, so its lock will run out", lock.key)
-        if lock.on_give_up:
-            lock.on_give_up()
+        lock.on_give_up()
 
 
 def unlocking(lock: Lock, how: Sequence[str] = ()) -> Command:

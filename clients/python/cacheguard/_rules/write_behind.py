@@ -101,7 +101,9 @@ class Flusher:
                 raise
             claimed = []
         self._engine.workers.add(self._ask_to_stop)
-        self._engine.runtime.spawn(self._work(claimed), "cacheguard-worker")
+        if not self._engine.runtime.spawn(self._work(claimed), "cacheguard-worker"):
+            self._engine.workers.discard(self._ask_to_stop)
+            raise RuntimeError("the worker's thread did not start")
         if self._engine.is_closed:
             self._ask_to_stop()
 

@@ -1,0 +1,47 @@
+"""A task can be cancelled at any await, and again while it cleans up."""
+
+import asyncio
+import itertools
+
+import pytest
+import redis.asyncio
+
+from cacheguard import AsyncCache
+from servers import HOST, PATIENCE
+
+
+async def turns(count):
+    for _ in range(count):
+        await asyncio.sleep(0)
+
+
+async def load(keys=None):
+    await turns(2)
+    return dict.fromkeys(keys, b"row") if keys else b"row"
+
+
+@pytest.mark.parametrize("is_batch", [False, True])
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_a_call_that_is_cancelled_at_any_step_leaves_no_lock(port, key, is_batch, is_repeated):
+    """Locks last ten minutes here, so the other caller would be shed behind a lost one."""
+
+    async def cancel_after(cache, steps):
+        name = f"{key}:{steps}"
+        call = cache.fetch_many([name, name + "+"], load) if is_batch else cache.fetch(name, load)
+        first, other = asyncio.create_task(call), asyncio.create_task(cache.fetch(name, load))
+        await turns(steps)
+        while first.cancel() and is_repeated:
+            await turns(1)
+        await asyncio.wait([first])
+        assert await other == await cache.fetch(name + "+", load) == b"row"
+        return first.cancelled()
+
+    async def main():
+        async with redis.asyncio.Redis(host=HOST, port=port) as client:
+            async with AsyncCache(client, ttl=60, max_wait=PATIENCE) as cache:
+                for steps in itertools.count(1):
+                    if not await cancel_after(cache, steps) and steps > 50:
+                        break
+            assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(main())
