@@ -16,7 +16,13 @@ class Front:
         self._client = client
         self._new_runtime = runtime
         self._settings = Settings(options)
-        self._engines: dict[int, Engine] = {}
+        self._latest = Engine(client, runtime(), self._settings)
+        self._engines = {os.getpid(): self._latest}
+        # What the shortcut for hits needs. After a fork, redis-py's pool keeps it safe.
+        self._by_ttl = self._settings.by_ttl
+        self._execute = client.execute
+        self._name = self._latest.link.name if self._settings.prefix else None
+        self._on_hit = self._latest.reporter.emit if self._settings.on_event else None
 
     def _engine(self) -> Engine:
         """A forked child starts afresh, with none of its parent's connections, locks or copies.
@@ -27,23 +33,19 @@ class Front:
         if engine := self._engines.get(pid):
             return engine
         engine = Engine(self._client, self._new_runtime(), self._settings)
-        engine = self._engines.setdefault(pid, engine)
+        engine = self._latest = self._engines.setdefault(pid, engine)
         self._engines = {pid: engine}
         return engine
 
     def _prepare(
-        self, args: tuple[Any, ...], ttl: Any, loader: Any, options: Mapping[str, Any]
-    ) -> tuple[Policy, Callable[..., Any], float | None]:
-        """Returns a fetch's policy, loader and deadline. Its `args` are `[ttl], [loader]`."""
-        if len(args) == 2 and ttl is None and loader is None:
-            ttl, loader = args
-        elif len(args) == 1 and loader is None:
-            loader = args[0]
-        elif len(args) == 1 and ttl is None:
-            ttl = args[0]
-        elif args:
-            raise TypeError("a fetch takes one ttl and one loader, and its options by name")
+        self, first: Any, second: Any, options: dict[str, Any]
+    ) -> tuple[Policy, Callable[..., Any]]:
+        """Finds a fetch's policy and loader. Its ttl may be left out, and either may be named."""
+        if second is None and "loader" not in options:
+            first, second = None, first
+        if (first is not None and "ttl" in options) or (second is not None and "loader" in options):
+            raise TypeError("a fetch takes one ttl and one loader")
+        ttl, loader = options.pop("ttl", first), options.pop("loader", second)
         if not callable(loader):
             raise TypeError(f"the loader must be a function, such as a lambda, not {loader!r}")
-        policy = self._settings.policy_for(ttl, options)
-        return policy, loader, policy.deadline()
+        return self._settings.policy_for(ttl, options), loader

@@ -33,8 +33,9 @@ def _encode_text(value: object) -> bytes:
 
 
 _to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_from_json = json.JSONDecoder().decode
 
 BYTES: Codec[bytes] = Codec(_encode_bytes, bytes)
 TEXT: Codec[str] = Codec(_encode_text, bytes.decode)
-JSON: Codec[Any] = Codec(lambda it: _to_json(it).encode(), lambda data: json.loads(data.decode()))
+JSON: Codec[Any] = Codec(lambda it: _to_json(it).encode(), lambda data: _from_json(data.decode()))
 PICKLE: Codec[Any] = Codec(pickle.dumps, pickle.loads)

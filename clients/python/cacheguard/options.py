@@ -199,6 +199,10 @@ _OF_A_CACHE: Mapping[str, Callable[[str, Any], Any]] = {
 }
 
 
+def _as_bytes(name: Key) -> bytes:
+    return name if isinstance(name, bytes) else name.encode()
+
+
 class Policy:
     """The options in force for one call, with times in seconds."""
 
@@ -207,6 +211,8 @@ class Policy:
     null_ttl: float | None = None
     stale = 0.0
     early = 0.0
+    margin = ""
+    """`early`, as an argument."""
     max_wait = 10.0
     max_load = 60.0
     timeout: float | None = None
@@ -229,6 +235,8 @@ class Policy:
                 scope = "is an option of the cache, not of a call" if name in _OF_A_CACHE else ""
                 raise TypeError(f"{name} {scope or 'is not an option'}")
             fields[name] = _OF_A_CALL[name](name, value)
+        if "early" in options:
+            policy.margin = as_argument(policy.early) if policy.early else ""
         return policy
 
 
@@ -248,15 +256,17 @@ class Settings:
         for name in options.keys() & _OF_A_CACHE.keys():
             setattr(self, name, _OF_A_CACHE[name](name, options[name]))
         self.policy = Policy().changed({n: v for n, v in options.items() if n not in _OF_A_CACHE})
-        self._by_ttl: dict[object, Policy] = {}
+        self.by_ttl: dict[object, Policy] = {}
 
     def policy_for(self, ttl: Duration | None, options: Mapping[str, Any]) -> Policy:
         """Most calls give only a ttl, and hits should not pay to have it checked again."""
-        if not options and (known := self._by_ttl.get(ttl)):
+        if not options and (known := self.by_ttl.get(ttl)):
             return known
         policy = self.policy.changed(options if ttl is None else {"ttl": ttl, **options})
         if policy.ttl is None:
             raise ValueError("a ttl is needed: give one to the call or to the cache")
-        if not options and len(self._by_ttl) < 64:
-            self._by_ttl[ttl] = policy
+        if policy.tags:
+            check_tags(_as_bytes(self.prefix) + _as_bytes(tag) for tag in policy.tags)
+        if not options and len(self.by_ttl) < 64:
+            self.by_ttl[ttl] = policy
         return policy

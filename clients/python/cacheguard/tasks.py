@@ -14,10 +14,10 @@ from ._io.base import Work
 from ._io.tasks import TaskClient, Tasks
 from ._rules import filters, write_behind, writes
 from ._rules.batch import fetch_many
-from ._rules.fetch import fetch
+from ._rules.fetch import NOT_SENT, fetch
 from .events import Key
 from .loaders import Loaded, Uncached, Write
-from .options import CacheOptions, Duration, Item, Options, seconds
+from .options import CacheOptions, Duration, Item, Options, Policy, seconds
 
 if TYPE_CHECKING:
     from typing import Self
@@ -88,13 +88,14 @@ class AsyncCache(Front):
         loader: Callable[[], Awaitable[T | Loaded[T] | Uncached[T]]],
         **options: Unpack[Options],
     ) -> T: ...
-    async def fetch(
-        self, key: Key, *args: Any, ttl: Any = None, loader: Any = None, **options: Any
+    async def fetch(  # type: ignore[misc]
+        self, key: Key, first: Any = None, second: Any = None, **options: Any
     ) -> Any:
         """Returns the key's value. `loader` returns None if there is no such row."""
-        policy, loader, deadline = self._prepare(args, ttl, loader, options)
-        work = fetch(self._engine(), key, policy, loader, deadline)
-        return await (work if deadline is None else asyncio.wait_for(work, policy.timeout))
+        ttl, loader = (None, first) if second is None else (first, second)
+        if options or not callable(loader) or not (policy := self._by_ttl.get(ttl)):
+            policy, loader = self._prepare(first, second, options)
+        return await self._fetch(key, policy, loader)
 
     @overload
     async def fetch_many(
@@ -113,11 +114,12 @@ class AsyncCache(Front):
         loader: Callable[[list[K]], Awaitable[Mapping[K, T | Loaded[T] | Uncached[T]]]],
         **options: Unpack[Options],
     ) -> dict[K, T | None]: ...
-    async def fetch_many(
-        self, keys: Any, *args: Any, ttl: Any = None, loader: Any = None, **options: Any
+    async def fetch_many(  # type: ignore[misc]
+        self, keys: Any, first: Any = None, second: Any = None, **options: Any
     ) -> Any:
         """Returns each key's value. `loader` gets the misses, and returns those with a row."""
-        policy, loader, deadline = self._prepare(args, ttl, loader, options)
+        policy, loader = self._prepare(first, second, options)
+        deadline = policy.deadline()
         work = fetch_many(self._engine(), keys, policy, loader, deadline)
         return await (work if deadline is None else asyncio.wait_for(work, policy.timeout))
 
@@ -130,13 +132,11 @@ class AsyncCache(Front):
             if not inspect.iscoroutinefunction(function):
                 raise TypeError(f"{function.__qualname__} is not async: use Cache.cached")
             recipe = Recipe(function, key, ttl, options, self._settings)
+            key_of, policy = recipe.key_of, recipe.policy
 
             @functools.wraps(function)
             async def cached(*args: Any, **kwargs: Any) -> Any:
-                name, policy, loader = recipe.call(args, kwargs)
-                deadline = policy.deadline()
-                work = fetch(self._engine(), name, policy, loader, deadline)
-                return await (work if deadline is None else asyncio.wait_for(work, policy.timeout))
+                return await self._fetch(key_of(args, kwargs), policy, recipe, (args, kwargs))
 
             async def invalidate(*args: Any, **kwargs: Any) -> bool:
                 return await self.invalidate(recipe.key(*args, **kwargs))
@@ -219,6 +219,34 @@ class AsyncCache(Front):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    async def _fetch(self, key: Key, policy: Policy, loader: Any, call: Any = None) -> Any:
+        """Takes a plain hit itself, since entering the rules would cost a tenth of its time.
+
+        For a decorated function, `loader` is its recipe and `call` its arguments.
+        """
+        deadline = None if policy.timeout is None else policy.deadline()
+        reply: Any = NOT_SENT
+        if self._latest.has_shortcut and deadline is None:
+            name = self._name(key) if self._name else key
+            try:
+                if policy.margin:
+                    reply = await self._execute(
+                        "CACHE.FRESH", name, policy.margin, NEVER_DECODE=True
+                    )
+                else:
+                    reply = await self._execute("CACHE.FRESH", name, NEVER_DECODE=True)
+                if reply is not None:
+                    value = policy.codec.decode(reply)
+                    if self._on_hit:
+                        self._on_hit("hit", key)
+                    return value
+            except Exception as error:
+                reply = error if reply is NOT_SENT else None
+        if call:
+            policy, loader = loader.for_a_miss(*call)
+        work = fetch(self._engine(), key, policy, loader, deadline, reply)
+        return await (work if deadline is None else asyncio.wait_for(work, policy.timeout))
 
 
 class AsyncQueue:

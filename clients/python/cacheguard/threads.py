@@ -14,10 +14,10 @@ from ._front import Front
 from ._io.threads import ThreadClient, Threads, finish
 from ._rules import filters, write_behind, writes
 from ._rules.batch import fetch_many
-from ._rules.fetch import fetch
+from ._rules.fetch import NOT_SENT, fetch
 from .events import Key
 from .loaders import Loaded, Uncached, Write
-from .options import CacheOptions, Duration, Item, Options, seconds
+from .options import CacheOptions, Duration, Item, Options, Policy, seconds
 
 if TYPE_CHECKING:
     from typing import Self
@@ -91,12 +91,14 @@ class Cache(Front):
         loader: Callable[[], T | Loaded[T] | Uncached[T]],
         **options: Unpack[Options],
     ) -> T: ...
-    def fetch(
-        self, key: Key, *args: Any, ttl: Any = None, loader: Any = None, **options: Any
+    def fetch(  # type: ignore[misc]
+        self, key: Key, first: Any = None, second: Any = None, **options: Any
     ) -> Any:
         """Returns the key's value. `loader` returns None if there is no such row."""
-        policy, loader, deadline = self._prepare(args, ttl, loader, options)
-        return finish(fetch(self._engine(), key, policy, loader, deadline))
+        ttl, loader = (None, first) if second is None else (first, second)
+        if options or not callable(loader) or not (policy := self._by_ttl.get(ttl)):
+            policy, loader = self._prepare(first, second, options)
+        return self._fetch(key, policy, loader)
 
     @overload
     def fetch_many(
@@ -115,11 +117,12 @@ class Cache(Front):
         loader: Callable[[list[K]], Mapping[K, T | Loaded[T] | Uncached[T]]],
         **options: Unpack[Options],
     ) -> dict[K, T | None]: ...
-    def fetch_many(
-        self, keys: Any, *args: Any, ttl: Any = None, loader: Any = None, **options: Any
+    def fetch_many(  # type: ignore[misc]
+        self, keys: Any, first: Any = None, second: Any = None, **options: Any
     ) -> Any:
         """Returns each key's value. `loader` gets the misses, and returns those with a row."""
-        return finish(fetch_many(self._engine(), keys, *self._prepare(args, ttl, loader, options)))
+        policy, loader = self._prepare(first, second, options)
+        return finish(fetch_many(self._engine(), keys, policy, loader, policy.deadline()))
 
     def cached(
         self, key: str | Callable[..., Key], ttl: Duration | None = None, **options: Unpack[Options]
@@ -130,11 +133,11 @@ class Cache(Front):
             if inspect.iscoroutinefunction(function):
                 raise TypeError(f"{function.__qualname__} is async: use AsyncCache.cached")
             recipe = Recipe(function, key, ttl, options, self._settings)
+            key_of, policy = recipe.key_of, recipe.policy
 
             @functools.wraps(function)
             def cached(*args: Any, **kwargs: Any) -> Any:
-                name, policy, loader = recipe.call(args, kwargs)
-                return finish(fetch(self._engine(), name, policy, loader, policy.deadline()))
+                return self._fetch(key_of(args, kwargs), policy, recipe, (args, kwargs))
 
             def invalidate(*args: Any, **kwargs: Any) -> bool:
                 return self.invalidate(recipe.key(*args, **kwargs))
@@ -215,6 +218,31 @@ class Cache(Front):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _fetch(self, key: Key, policy: Policy, loader: Any, call: Any = None) -> Any:
+        """Takes a plain hit itself, since entering the rules would cost a tenth of its time.
+
+        For a decorated function, `loader` is its recipe and `call` its arguments.
+        """
+        deadline = None if policy.timeout is None else policy.deadline()
+        reply: Any = NOT_SENT
+        if self._latest.has_shortcut:
+            name = self._name(key) if self._name else key
+            try:
+                if policy.margin:
+                    reply = self._execute("CACHE.FRESH", name, policy.margin, NEVER_DECODE=True)
+                else:
+                    reply = self._execute("CACHE.FRESH", name, NEVER_DECODE=True)
+                if reply is not None:
+                    value = policy.codec.decode(reply)
+                    if self._on_hit:
+                        self._on_hit("hit", key)
+                    return value
+            except Exception as error:
+                reply = error if reply is NOT_SENT else None
+        if call:
+            policy, loader = loader.for_a_miss(*call)
+        return finish(fetch(self._engine(), key, policy, loader, deadline, reply))
 
 
 class Queue:

@@ -84,6 +84,7 @@ class Client(ABC):
         self.is_cluster = is_cluster
         self._owns_pool = not is_cluster and not getattr(client.connection_pool, "is_master", True)
         self._client = _for_the_primary(client) if self._owns_pool else client
+        self.execute: Callable[..., Any] = self._client.execute_command
         self.encode: Callable[[Any], bytes] = client.get_encoder().encode
         self.prefers_replicas = is_cluster and bool(
             client.read_from_replicas or getattr(client, "load_balancing_strategy", None)

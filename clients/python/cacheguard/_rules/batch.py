@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..events import Key
-from ..options import Policy, check_tags
+from ..options import Policy
 from .calls import UNREADABLE, Call
 from .engine import Engine
-from .faults import is_unreachable
 from .loads import Results, log_failed_refresh
 from .outcomes import LoadFailed, Private, Raised, Shed
 from .reads import Answer, Target, can_do_without_fresh, fresh, locks_of, target_of
@@ -27,7 +26,6 @@ async def fetch_many(
     if isinstance(keys, str | bytes):
         raise TypeError(f"keys must be a list: write [{keys!r}]")
     engine.check_open()
-    check_tags(map(engine.link.name, policy.tags))
     targets = [target_of(engine, key, policy) for key in dict.fromkeys(keys)]
     return await Batch(engine, policy, loader, deadline).fetch(targets)
 
@@ -77,13 +75,12 @@ class Batch(Call):
         pending = []
         for target, reply in zip(targets, replies, strict=True):
             if isinstance(reply, Exception):
-                is_unretried = engine.client.prefers_replicas and is_unreachable(reply)
-                if is_unretried or can_do_without_fresh(engine, reply, policy):
+                if can_do_without_fresh(engine, reply, policy):
                     pending.append(target)
                 else:
                     self._fail_over(target, reply)
                 continue
-            if engine.outages.down:
+            if reply is not None:
                 engine.outages.note_up(target.name)
             if reply is None or not self._take(target.key, reply):
                 pending.append(target)

@@ -81,6 +81,7 @@ class Call:
         # A server that only refuses writes answers at once, and still has hits to give.
         if is_unreachable(error) and engine.outages.note_down(name, time.monotonic() - since):
             log.warning("loading directly, since Redis failed: %s", error)
+        engine.review_shortcut()
 
     async def load_directly(
         self, keys: Sequence[Key], starting: Callable[[], None] = lambda: None

@@ -41,6 +41,17 @@ class Engine:
         self.workers: set[Callable[[], None]] = set()
         """For each running worker, the function that asks it to stop."""
         self.is_closed = False
+        self.review_shortcut()
+
+    def review_shortcut(self) -> None:
+        """Decides whether a fetch begins with a plain FRESH, which its caller can then send."""
+        self.has_shortcut = not (
+            self.is_closed
+            or self.copies
+            or self.outages.down
+            or self.client.prefers_replicas
+            or self.link.lacks("FRESH")
+        )
 
     def check_open(self) -> None:
         if self.is_closed:
@@ -48,6 +59,7 @@ class Engine:
 
     async def close(self, grace: float) -> None:
         self.is_closed = True
+        self.review_shortcut()
         deadline = time.monotonic() + grace
         for stop in self.workers.copy():
             stop()

@@ -1,5 +1,6 @@
 """Read-through for one key."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
@@ -9,61 +10,64 @@ from redis import ResponseError
 
 from .._io.base import REDIS_ERRORS
 from ..events import Key
-from ..options import Policy, check_tags
+from ..options import Policy
 from .calls import UNREADABLE, Call
 from .copies import Copies, Copy
 from .engine import Engine
-from .faults import is_unreachable
 from .lines import Caller, Line
 from .loads import log_failed_refresh
 from .outcomes import LoadFailed, Outcome, Private, Raised, RedisFailed, Served, Shed, Step
 from .reads import Answer, can_do_without_fresh, fresh, locks_of, target_of
 
+NOT_SENT = object()
 _TRACKING_PAUSE = 1.0
 
 
 async def fetch(
-    engine: Engine, key: Key, policy: Policy, loader: Callable[[], Any], deadline: float | None
+    engine: Engine,
+    key: Key,
+    policy: Policy,
+    loader: Callable[[], Any],
+    deadline: float | None,
+    reply: object = NOT_SENT,
 ) -> Any:
-    """A hit ends here, before anything is prepared for a miss."""
+    """`reply` is what FRESH gave or raised, if the caller has sent it."""
+    engine.check_open()
+    engine.review_shortcut()
     link = engine.link
     name = link.name(key)
-    began = time.monotonic()
-    engine.check_open()
-    if policy.tags:
-        check_tags(map(link.name, policy.tags))
-    if engine.outages.down and engine.outages.should_skip(name):
+    if reply is NOT_SENT and engine.outages.down and engine.outages.should_skip(name):
         return await Fetch(engine, key, policy, loader, deadline).without_redis()
-    data, is_hit = None, False
+    began = time.monotonic()
     try:
-        copy = engine.copies and await _copy(engine, engine.copies, key, name, policy)
-        if isinstance(copy, Copy):
-            data, is_hit = copy.data, True
-        elif not copy and not (link.lacking and link.lacks("FRESH")):
-            data = await link.call(fresh(name, policy))
-            is_hit = data is not None
+        if isinstance(reply, Exception):
+            command = fresh(name, policy)
+            reply = await link.recover(reply, partial(engine.client.call, command), command)
+        elif reply is NOT_SENT:
+            reply = await _read_fresh(engine, key, name, policy)
     except REDIS_ERRORS as error:
-        failure = error
-    else:
-        if engine.outages.down:
-            engine.outages.note_up(name)
-        if is_hit:
-            try:
-                value = None if data is None else policy.codec.decode(data)
-            except Exception:
-                pass  # The locking read meets the same bytes, and reports them.
-            else:
-                if engine.reporter.listener:
-                    engine.reporter.emit("hit", key)
-                return value
-        return await Fetch(engine, key, policy, loader, deadline).through_redis()
+        reply = error
+    if isinstance(reply, bytes | Copy):
+        data = reply.data if isinstance(reply, Copy) else reply
+        # The locking read meets bytes that cannot be decoded again, and reports them.
+        with contextlib.suppress(Exception):
+            value = None if data is None else policy.codec.decode(data)
+            engine.reporter.emit("hit", key)
+            return value
     call = Fetch(engine, key, policy, loader, deadline)
-    # Pinned to its primary, the read was not retried as the client retries a locking one.
-    is_unretried = engine.client.prefers_replicas and is_unreachable(failure)
-    if is_unretried or can_do_without_fresh(engine, failure, policy):
-        return await call.through_redis()
-    call.survive(key, name, failure, began)
-    return await call.without_redis()
+    if isinstance(reply, Exception) and not can_do_without_fresh(engine, reply, policy):
+        call.survive(key, name, reply, began)
+        return await call.without_redis()
+    return await call.through_redis()
+
+
+async def _read_fresh(engine: Engine, key: Key, name: bytes, policy: Policy) -> bytes | Copy | None:
+    copy = engine.copies and await _copy(engine, engine.copies, key, name, policy)
+    if copy or engine.link.lacks("FRESH"):
+        return copy if isinstance(copy, Copy) else None
+    data: bytes | None = await engine.link.call(fresh(name, policy))
+    engine.outages.note_up(name)
+    return data
 
 
 async def _copy(

@@ -22,7 +22,7 @@ class Link:
         self.prefix = client.encode(prefix)
         self._runtime = runtime
         self._contenders = Slots(runtime, _POOL_CONTENDERS)
-        self.lacking: dict[str, float] = {}
+        self._lacking: dict[str, float] = {}
 
     def name(self, key: Key) -> bytes:
         """The name of a key, a tag, a filter or a queue in Redis."""
@@ -30,10 +30,10 @@ class Link:
 
     def lacks(self, feature: str) -> bool:
         """Whether the server lately refused a feature. It may have been upgraded since."""
-        return feature in self.lacking and time.monotonic() < self.lacking[feature]
+        return feature in self._lacking and time.monotonic() < self._lacking[feature]
 
     def note_lack(self, feature: str) -> None:
-        self.lacking[feature] = time.monotonic() + _UPGRADE_CHECK
+        self._lacking[feature] = time.monotonic() + _UPGRADE_CHECK
 
     async def call(self, command: Command, *, resend: bool = True) -> Any:
         send = self.client.call if resend else self.client.call_once

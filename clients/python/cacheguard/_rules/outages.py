@@ -36,6 +36,7 @@ class Outages:
         return is_news
 
     def note_up(self, name: bytes) -> None:
-        address = self._client.address(name)
-        with self._mutex:
-            self.down.pop(address, None)
+        if self.down:
+            address = self._client.address(name)
+            with self._mutex:
+                self.down.pop(address, None)

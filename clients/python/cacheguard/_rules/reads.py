@@ -9,9 +9,9 @@ from redis import ResponseError
 from .._io.base import Command
 from ..errors import ClosedError, ModuleError
 from ..events import Key
-from ..options import Policy, as_argument
+from ..options import Policy
 from .engine import Engine
-from .faults import is_outage, refuses_writes
+from .faults import is_outage, is_unreachable, refuses_writes
 from .locks import Lock
 from .pacing import pauses
 
@@ -91,8 +91,8 @@ class Reader:
         else:
             command = ["CACHE.LOGICALGET" if policy.stale else "CACHE.GETLOCK", target.name]
         command += ["WITHTTL"]
-        if policy.early:
-            command += ["EARLY", as_argument(policy.early)]
+        if policy.margin:
+            command += ["EARLY", policy.margin]
         if not self._engine.link.lacks(NEW_READ_OPTIONS):
             command += ["WITHVERSION", "BATCH", self.batch] if self.batch else ["WITHVERSION"]
         return command
@@ -100,6 +100,7 @@ class Reader:
     def _answer(self, target: Target, reply: Any) -> Answer:
         if isinstance(reply, Exception):
             return Answer(b"error", error=reply)
+        self._engine.outages.note_up(target.name)
         status, data, token, ms, *version = reply
         lock = None
         if token is not None:
@@ -148,19 +149,20 @@ def locks_of(answers: Sequence[Answer]) -> list[Lock]:
 
 
 def fresh(name: bytes, policy: Policy) -> Command:
-    return (
-        ("CACHE.FRESH", name, as_argument(policy.early)) if policy.early else ("CACHE.FRESH", name)
-    )
+    return ("CACHE.FRESH", name, policy.margin) if policy.margin else ("CACHE.FRESH", name)
 
 
 def can_do_without_fresh(engine: Engine, error: Exception, policy: Policy) -> bool:
     """The 0.1.0 module has no FRESH, and an ACL rule from its time does not allow it."""
+    if engine.client.prefers_replicas and is_unreachable(error):
+        return True  # Pinned to its primary, it was not retried as a locking read will be.
     if isinstance(error, ModuleError):
         if policy.tags or policy.version is not None:
             return False
     elif not (isinstance(error, ResponseError) and "'cache.fresh' command" in str(error).lower()):
         return False
     engine.link.note_lack("FRESH")
+    engine.review_shortcut()
     return True
 
 
