@@ -178,6 +178,7 @@ class Driver:
         self.calls: dict[int, asyncio.Task[None]] = {}
         self.answers: dict[int, asyncio.Future[Message]] = {}
         self.asks_of_call: dict[int, int] = {}
+        self.plain_commands = asyncio.Semaphore(50)  # redis-py raises when its pool is full.
         self.ask_ids = itertools.count(1)
 
     async def serve(self) -> None:
@@ -246,8 +247,11 @@ class Driver:
             for client in self.applications.pop(message["cache"]).clients:
                 await self.run(disconnect, client)
             return None
-        result = await self.run(self.simple_call(app, message))
-        return result.decode() if op == "get" and isinstance(result, bytes) else result
+        if op not in ("get", "setex", "del"):
+            return await self.run(self.simple_call(app, message))
+        async with self.plain_commands:
+            result = await self.run(self.simple_call(app, message))
+        return result.decode() if isinstance(result, bytes) else result
 
     def simple_call(self, app: Application, it: Message) -> Callable[[], Any]:
         cache, client, options = app.cache, app.clients[-1], app.options(it.get("options"))

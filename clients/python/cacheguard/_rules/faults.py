@@ -6,6 +6,7 @@ import redis.exceptions as errors
 
 from ..errors import ModuleError
 
+_DENIED = (errors.AuthenticationError, errors.AuthorizationError, errors.NoPermissionError)
 _UNKNOWN_COMMAND = re.compile(r"^unknown command|command doesn't exist in Redis commands")
 _UNKNOWN_KEYWORD = re.compile(r"['\"](WITHVERSION|BATCH|PASS|TAGS|VERSION|HOLD)['\"]")
 _RELEASED_COMMANDS = re.compile(
@@ -13,8 +14,13 @@ _RELEASED_COMMANDS = re.compile(
 )
 
 
-def is_pool_full(error: object) -> bool:
-    """The command was not sent."""
+def was_turned_away(error: object, command: object) -> bool:
+    """The command did not run: the client's pool was full, or its redirections did not end.
+
+    Older cluster clients of redis.asyncio can send ASKING on the wrong connection.
+    """
+    if isinstance(error, errors.ClusterError) and str(error) == "TTL exhausted.":
+        return command != "CACHE.INVALIDATETAG"  # Its TRYAGAIN is an outage, with its own retries.
     return isinstance(error, errors.MaxConnectionsError) or (
         isinstance(error, errors.ConnectionError) and str(error) == "Too many connections"
     )
@@ -22,7 +28,8 @@ def is_pool_full(error: object) -> bool:
 
 def is_unreachable(error: object) -> bool:
     """Redis did not answer, or cannot serve the key for now. Bad credentials are a mistake."""
-    if isinstance(error, errors.AuthenticationError | errors.AuthorizationError):
+    # A cluster client that cannot read the topology wraps the reason.
+    if isinstance(error, _DENIED) or isinstance(getattr(error, "__cause__", None), _DENIED):
         return False
     return isinstance(
         error,

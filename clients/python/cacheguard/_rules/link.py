@@ -7,7 +7,7 @@ from typing import Any
 
 from .._io.base import REDIS_ERRORS, Client, Command, Runtime
 from ..events import Key
-from .faults import explained, is_outage, is_pool_full
+from .faults import explained, is_outage, was_turned_away
 from .pacing import Slots, pauses
 
 _PIPELINE = 1000
@@ -46,16 +46,16 @@ class Link:
     async def recover(
         self, error: Exception, send: Callable[[], Awaitable[Any]], command: Command
     ) -> Any:
-        """Queues a command that found the pool full, since a herd is larger than any pool."""
+        """Queues a command that was turned away, since a herd is larger than any pool."""
         deadline = time.monotonic() + _POOL_PATIENCE
-        if is_pool_full(error) and await self._contenders.take(_POOL_PATIENCE):
+        if was_turned_away(error, command[0]) and await self._contenders.take(_POOL_PATIENCE):
             try:
                 for pause in pauses(0.001, 0.02):
                     try:
                         return await send()
                     except REDIS_ERRORS as again:
                         error = again
-                    if not is_pool_full(error) or time.monotonic() > deadline:
+                    if not was_turned_away(error, command[0]) or time.monotonic() > deadline:
                         break
                     await self._runtime.sleep(pause)
             finally:
