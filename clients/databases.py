@@ -105,7 +105,7 @@ class Mariadb(Database):
         server = shutil.which("mariadbd") or "/usr/sbin/mariadbd"
         self.command = [server, *common, f"--bind-address={HOST}", f"--port={self.port}"]
         self.command += ["--socket=socket", "--log-bin=log", "--server-id=1", "--binlog-format=ROW"]
-        self.command += ["--binlog-row-metadata=FULL", "--character-set-server=utf8mb4"]
+        self.command += ["--binlog-row-metadata=FULL"]
         self.command += ["--innodb-flush-log-at-trx-commit=0", "--skip-name-resolve"]
         url = f"mysql://follower:p%40ss@{HOST}:{self.port}/test"
         self.section = f'[mysql]\nurl = "{url}"\nserver_id = 2\nposition_file = "position.json"\n'
@@ -117,7 +117,7 @@ class Mariadb(Database):
 
     def reset(self) -> None:
         """Leaves an empty database, and a user with the rights that the manual asks for."""
-        self.sql("CREATE OR REPLACE DATABASE test")
+        self.sql("CREATE OR REPLACE DATABASE test CHARACTER SET utf8mb4")
         self.sql("USE test")
         self.sql(f"CREATE OR REPLACE USER follower@'{HOST}' IDENTIFIED BY 'p@ss'")
         self.sql(f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO follower@'{HOST}'")
