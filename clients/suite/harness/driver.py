@@ -14,6 +14,7 @@ from servers import PATIENCE
 
 Message = dict[str, Any]
 HOUR = 3_600_000
+_cache_numbers = itertools.count(1)
 
 
 class Ask:
@@ -87,7 +88,7 @@ class Cache:
 
     def __init__(self, driver: "Driver") -> None:
         self.driver = driver
-        self.name = f"suite-{next(driver.numbers)}"
+        self.name = f"suite-{next(_cache_numbers)}"
         self.asks: list[Ask] = []  # Those that no scenario has taken yet.
         self.unanswered: set[Ask] = set()
         self.ask_count = 0

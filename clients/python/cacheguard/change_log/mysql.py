@@ -10,7 +10,7 @@ from typing import Any
 
 import pymysql
 from pymysqlreplication import BinLogStreamReader
-from pymysqlreplication.event import HeartbeatLogEvent, QueryEvent, XidEvent
+from pymysqlreplication.event import HeartbeatLogEvent, QueryEvent, RotateEvent, XidEvent
 from pymysqlreplication.row_event import DeleteRowsEvent, UpdateRowsEvent, WriteRowsEvent
 
 from .changes import Change, Position, Row, SetupError
@@ -85,9 +85,10 @@ class MysqlLog:
             log_pos=start.value[1],
             blocking=True,
             slave_heartbeat=_HEARTBEAT,
-            only_events=[*rows, QueryEvent, XidEvent, HeartbeatLogEvent],
+            only_events=[*rows, QueryEvent, RotateEvent, XidEvent, HeartbeatLogEvent],
             only_schemas={schema for schema, _ in tables},
             only_tables={table for _, table in tables},
+            freeze_schema=True,  # Describes a table once for each id. ALTER TABLE gives a new id.
             ignore_decode_errors=True,
             enable_logging=False,
             pymysql_wrapper=self._connect,
@@ -105,7 +106,10 @@ class MysqlLog:
     def read(self) -> Iterator[Change | Position | None]:
         try:
             for event in self._stream:
-                if isinstance(event, QueryEvent) and event.query != "COMMIT":
+                if isinstance(event, RotateEvent):
+                    # The reader keeps table ids across a restart of the server, which reuses them.
+                    self._stream.table_map.clear()
+                elif isinstance(event, QueryEvent) and event.query != "COMMIT":
                     yield from self._truncation(event)
                 elif isinstance(event, WriteRowsEvent | UpdateRowsEvent | DeleteRowsEvent):
                     yield from self._changes(event)

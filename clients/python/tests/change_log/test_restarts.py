@@ -125,3 +125,23 @@ def test_a_binary_log_that_was_purged_is_an_error(mariadb, command):
         )
     )
     assert "mysql.position_file: changes may have been missed" in command.refusal()
+
+
+def test_a_table_id_of_the_binary_log_is_reused_after_a_restart(mariadb, command, server):
+    mariadb.create("products", "id int PRIMARY KEY")
+    mariadb.create("notes", "number int, id int")
+    command.configure(mariadb, PRODUCTS + '[tables.notes]\nkeys = ["note:{id}"]')
+    with command.following():
+        pass
+    server.mset({f"product:{id}": "cached" for id in (1, 2, 3, 4)})
+    writes = ["INSERT INTO products (id) VALUES (%s)", "INSERT INTO notes VALUES (4, %s)"]
+    for id in (1, 2):
+        mariadb.stop()
+        mariadb.start()
+        for write in writes:
+            mariadb.sql(write, id)
+        writes.reverse()
+    mariadb.sql("ALTER TABLE products ADD stock int DEFAULT 4 FIRST")
+    mariadb.sql(writes[0], 3)
+    with command.following():
+        until(lambda: server.keys() == [b"product:4"])
