@@ -3,6 +3,7 @@ package cacheguard;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import cacheguard.internal.Bytes;
+import cacheguard.internal.Threads;
 import cacheguard.internal.Tracking;
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
@@ -16,6 +17,9 @@ import java.util.concurrent.ConcurrentHashMap;
  * A copy is only ever made from a tracked read, never from a load or a hand-over.
  */
 final class LocalLevel implements Tracking.Copies {
+  private static final long TICK = Duration.ofSeconds(1).toNanos();
+  private static final long AHEAD = Duration.ofSeconds(5).toNanos();
+
   /** Takes its place in the index before its read is sent, so that no change can slip past it. */
   static final class Copy {
     private final Object key;
@@ -45,20 +49,36 @@ final class LocalLevel implements Tracking.Copies {
   /** By the name in Redis, which is how changes are reported. */
   private final Map<Bytes, Copy> index = new ConcurrentHashMap<>();
 
-  LocalLevel(Tracking tracking, long size, Duration maxAge) {
+  /**
+   * A time a few seconds ahead. A copy that is fresh until after it needs no look at the clock,
+   * which would be most of a hit's cost. After a stall of the whole process it is as late as the
+   * server's messages are.
+   */
+  private volatile long horizon;
+
+  LocalLevel(Tracking tracking, Threads threads, long size, Duration maxAge) {
     this.tracking = tracking;
     this.maxAge = maxAge.toNanos();
     this.copies =
         Caffeine.newBuilder()
             .maximumSize(size)
-            .executor(Runnable::run)
+            .executor(threads::reply)
             .<Object, Copy>evictionListener((key, copy, cause) -> unlist(copy))
             .build();
+    advance(threads);
+  }
+
+  private void advance(Threads threads) {
+    horizon = System.nanoTime() + AHEAD;
+    threads.after(TICK, () -> advance(threads));
   }
 
   Copy get(Object key) {
     Copy copy = copies.getIfPresent(comparable(key));
-    return copy != null && !copy.dropped && copy.freshUntil - System.nanoTime() > 0 ? copy : null;
+    if (copy == null || copy.dropped) {
+      return null;
+    }
+    return copy.freshUntil - horizon > 0 || copy.freshUntil - System.nanoTime() > 0 ? copy : null;
   }
 
   /**

@@ -45,7 +45,8 @@ final class Store<K, V> {
     local =
         settings.localSize == 0
             ? null
-            : new LocalLevel(guard.tracking, settings.localSize, settings.localMaxAge);
+            : new LocalLevel(
+                guard.tracking, guard.threads, settings.localSize, settings.localMaxAge);
     if (local != null) {
       guard.tracking.register(local);
     }

@@ -7,6 +7,8 @@ import cacheguard.Loader;
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
 import io.lettuce.core.RedisClient;
+import io.lettuce.core.resource.ClientResources;
+import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -16,11 +18,11 @@ import java.util.concurrent.Callable;
 import java.util.stream.LongStream;
 
 /**
- * A hit beside Lettuce's GET, and a local hit beside Caffeine. One thread reads 1,000 keys of 200
+ * A hit beside Lettuce's GET, and a local hit beside Caffeine. One thread reads 200 keys of 200
  * bytes. The contenders take turns in short rounds, and each figure is a median over the rounds.
  */
 public final class HitBenchmark {
-  private static final Long[] KEYS = LongStream.range(0, 1000).boxed().toArray(Long[]::new);
+  private static final Long[] KEYS = LongStream.range(0, 200).boxed().toArray(Long[]::new);
   private static final String VALUE = "x".repeat(200);
   private static final Loader<Long, String> NEVER =
       key -> {
@@ -33,8 +35,13 @@ public final class HitBenchmark {
   private HitBenchmark() {}
 
   public static void main(String[] arguments) throws Exception {
+    // With one event loop, no contender's connection is on a luckier core than another's.
+    ClientResources resources =
+        ClientResources.builder()
+            .eventLoopGroupProvider(new DefaultEventLoopGroupProvider(1))
+            .build();
     RedisClient client =
-        RedisClient.create("redis://127.0.0.1:" + System.getenv("STANDALONE_PORT"));
+        RedisClient.create(resources, "redis://127.0.0.1:" + System.getenv("STANDALONE_PORT"));
     try (Cacheguard guard = Cacheguard.on(client).build()) {
       GuardedCache<Long, String> cache = guard.<Long, String>cache("bench", Codec.text()).build();
       Arrays.stream(KEYS).forEach(key -> cache.put(key, VALUE));
@@ -42,6 +49,7 @@ public final class HitBenchmark {
       local(guard.<Long, String>cache("bench", Codec.text()).local(10_000).build());
     } finally {
       client.shutdown();
+      resources.shutdown();
     }
   }
 
@@ -50,7 +58,7 @@ public final class HitBenchmark {
       throws Exception {
     var connection = client.connect();
     compare(
-        60,
+        150,
         new Contender(
             "GET, blocking",
             () -> {
@@ -70,7 +78,7 @@ public final class HitBenchmark {
               return length;
             }));
     compare(
-        60,
+        150,
         new Contender(
             "GET, asynchronous",
             () -> {
@@ -96,7 +104,7 @@ public final class HitBenchmark {
     Cache<Long, String> expiring =
         Caffeine.newBuilder().maximumSize(10_000).expireAfterWrite(Duration.ofMinutes(1)).build();
     compare(
-        20_000,
+        50_000,
         new Contender(
             "Caffeine, no expiry",
             () -> {
