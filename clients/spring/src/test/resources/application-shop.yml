@@ -1,19 +1,34 @@
+spring.config.import: classpath:application-released.yml
 cacheguard:
-  defaults:
-    ttl: 1h
-    lock-ttl: 10m
-    max-wait: 2m
-    ignored-exceptions: java.util.NoSuchElementException
   caches:
-    products:
-      jitter: 50%
-      null-ttl: 5m
-    hotItems:
-      ttl: 1ms
+    strict:
+      when-shed: fail
+    selective:
+      failure-exceptions: java.sql.SQLException
+    product:detail:
+      ttl: 7h
+    renewed:
+      lock-ttl: 1s
+    early:
+      early: 2h
+    tagged:
+      tags:
+        - "'id:' + #id"
+        - "#result.![ 'word:' + #this ]"
+    words:
+      evict-tags: "'word:' + #key"
+    versioned:
+      version: "#result"
+      evict-version: "#row"
+    softened:
       stale: 1h
-    feeds:
-      ttl: 1ms
-      stale: 1h
-      background-refresh: true
-    impatient:
-      max-wait: 20ms
+      evict-stale: 1h
+    repeated:
+      evict-again: 50ms
+    bulk:
+      clear-by: tag
+    guarded:
+      guard: known-ids
+      guard-item: "'item:' + #id"
+    near:
+      local-size: 100

@@ -101,6 +101,11 @@ public final class Cacheguard implements AutoCloseable {
     return threads::reply;
   }
 
+  /** The threads on which a loader is started, where it may block. */
+  public Executor loaders() {
+    return threads::load;
+  }
+
   public Filter filter(String name) {
     return new Filter(this, name);
   }

@@ -1,8 +1,11 @@
 package cacheguard.spring;
 
+import cacheguard.Cacheguard;
 import java.time.Duration;
 import org.springframework.beans.factory.ObjectProvider;
+import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
+import org.springframework.boot.autoconfigure.condition.ConditionalOnBean;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnMissingBean;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 import org.springframework.boot.context.properties.EnableConfigurationProperties;
@@ -11,33 +14,78 @@ import org.springframework.boot.context.properties.bind.DefaultValue;
 import org.springframework.cache.CacheManager;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.Import;
+import org.springframework.context.annotation.Lazy;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
+import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
-import org.springframework.util.Assert;
 
-/** Takes the place of Spring Boot's Redis {@link CacheManager}, in Boot 3 and Boot 4. */
+/** Guards Spring Boot's Redis caches, and offers the typed API, in Boot 3 and Boot 4. */
 @AutoConfiguration(
-    beforeName = {
+    afterName = {
       "org.springframework.boot.autoconfigure.cache.CacheAutoConfiguration",
       "org.springframework.boot.cache.autoconfigure.CacheAutoConfiguration"
     })
-@ConditionalOnMissingBean(CacheManager.class)
-@ConditionalOnProperty(name = "spring.cache.type", havingValue = "redis", matchIfMissing = true)
 @EnableConfigurationProperties(CacheguardProperties.class)
 public final class CacheguardAutoConfiguration {
 
   @Bean
-  CacheManager cacheManager(
-      RedisConnectionFactory factory,
-      ObjectProvider<RedisCacheConfiguration> configuration,
-      CacheguardProperties properties,
-      ApplicationContext context) {
-    Assert.isInstanceOf(LettuceConnectionFactory.class, factory, "Cacheguard needs Lettuce");
-    return new CacheguardCacheManager(
-        (LettuceConnectionFactory) factory,
-        configuration.getIfAvailable(() -> bootConfiguration(context)),
-        properties);
+  Clients cacheguardClients(ApplicationContext context) {
+    return new Clients(context);
+  }
+
+  @Bean
+  CacheguardCaches cacheguardCaches(
+      CacheguardProperties properties, Clients clients, ApplicationContext context) {
+    return new CacheguardCaches(properties, clients, context);
+  }
+
+  /** Lazy, so that only an application that uses the typed API must have Lettuce. */
+  @Bean
+  @Lazy
+  @ConditionalOnMissingBean
+  Cacheguard cacheguardClient(Clients clients, RedisConnectionFactory factory) {
+    if (factory instanceof LettuceConnectionFactory lettuce) {
+      return clients.on(lettuce);
+    }
+    throw new IllegalStateException(Clients.needsLettuce(factory));
+  }
+
+  @Configuration(proxyBeanMethods = false)
+  @ConditionalOnProperty(name = "cacheguard.enabled", matchIfMissing = true)
+  @Import(ModuleHealth.Registrar.class)
+  static class Enabled {
+    @Bean
+    static Takeover cacheguardTakeover(ConfigurableListableBeanFactory beans) {
+      return new Takeover(beans);
+    }
+
+    @Bean
+    StartUp cacheguardStartUp(
+        CacheguardCaches caches,
+        Clients clients,
+        CacheguardProperties properties,
+        ApplicationContext context) {
+      return new StartUp(caches, clients, properties, context);
+    }
+
+    /** Boot makes no manager without {@code @EnableCaching}, but code may use one directly. */
+    @Bean
+    @ConditionalOnBean(RedisConnectionFactory.class)
+    @ConditionalOnMissingBean(CacheManager.class)
+    @ConditionalOnProperty(name = "spring.cache.type", havingValue = "redis", matchIfMissing = true)
+    CacheManager cacheManager(
+        RedisConnectionFactory factory,
+        ObjectProvider<RedisCacheConfiguration> configuration,
+        CacheguardCaches caches,
+        ApplicationContext context) {
+      return caches.wrap(
+          RedisCacheManager.builder(factory)
+              .cacheDefaults(configuration.getIfAvailable(() -> bootConfiguration(context)))
+              .build());
+    }
   }
 
   /** Boot's own class for these properties has a different name in each major version. */

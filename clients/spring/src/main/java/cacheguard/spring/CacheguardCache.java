@@ -1,265 +1,186 @@
 package cacheguard.spring;
 
-import static cacheguard.spring.Redis.await;
-import static java.util.concurrent.CompletableFuture.completedFuture;
-import static java.util.concurrent.CompletableFuture.failedFuture;
-
-import cacheguard.spring.Answer.Status;
-import cacheguard.spring.Format.Key;
+import cacheguard.GuardedCache;
+import cacheguard.spring.Formula.Input;
+import cacheguard.spring.Read.Target;
+import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.Executor;
-import java.util.function.IntConsumer;
 import java.util.function.Supplier;
-import org.apache.commons.logging.Log;
-import org.apache.commons.logging.LogFactory;
 import org.springframework.cache.Cache;
-import org.springframework.cache.support.SimpleValueWrapper;
-import org.springframework.transaction.support.TransactionSynchronization;
-import org.springframework.transaction.support.TransactionSynchronizationManager;
+import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrapper;
+import org.springframework.cache.support.NullValue;
+import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.data.redis.cache.CacheStatistics;
+import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.util.Assert;
 
 /**
- * Spring's cache contract. Only the two methods that are handed the loader can lock and fence, and
- * Spring calls those for {@code sync = true}.
+ * Spring's cache contract, for code that uses a cache directly. As a {@link RedisCache} it writes
+ * keys and values exactly as Spring does, so adopting or leaving the library keeps the cache warm,
+ * and Actuator knows how to measure it.
  */
-final class CacheguardCache implements Cache {
-  private static final Log LOG = LogFactory.getLog(CacheguardCache.class);
+final class CacheguardCache extends RedisCache {
+  final Store store;
+  private final Writes writes;
 
-  private final Store store;
-  private final Executor executor;
+  CacheguardCache(RedisCache spring, CacheguardCacheManager manager, Policy policy) {
+    super(spring.getName(), spring.getNativeCache(), spring.getCacheConfiguration());
+    this.store = new Store(this, manager, policy);
+    this.writes = new Writes(store);
+  }
 
-  CacheguardCache(Store store) {
-    this.store = store;
-    this.executor = store.executor();
+  /** The guarded cache that this one is, or null. */
+  static CacheguardCache in(Cache cache) {
+    Cache plain = cache instanceof TransactionAwareCacheDecorator d ? d.getTargetCache() : cache;
+    return plain instanceof CacheguardCache ours ? ours : null;
+  }
+
+  Writes writes() {
+    return writes;
+  }
+
+  Entry entry(Input input) {
+    return new Entry(createCacheKey(input.key()), cacheTag(), input);
+  }
+
+  private Entry entry(Object key) {
+    return entry(new Input(null, key));
+  }
+
+  private String cacheTag() {
+    if (!store.policy.clearsByTag) {
+      return null;
+    }
+    return getCacheConfiguration().usePrefix() ? createCacheKey("") : getName();
+  }
+
+  byte[] serializeKey(String name) {
+    return serializeCacheKey(name);
+  }
+
+  byte[] encode(Object value) {
+    return serializeCacheValue(value);
+  }
+
+  Object decode(byte[] bytes) {
+    Object value = deserializeCacheValue(bytes);
+    return value instanceof NullValue ? null : value;
+  }
+
+  <K> GuardedCache<K, Object> typed() {
+    return store.typed(this::createCacheKey);
   }
 
   @Override
-  public String getName() {
-    return store.format().getName();
+  protected Object lookup(Object key) {
+    ValueWrapper found = store.peek(entry(key), true);
+    return found == null ? null : Objects.requireNonNullElse(found.get(), NullValue.INSTANCE);
   }
 
   @Override
-  public Object getNativeCache() {
-    return this;
-  }
-
-  @Override
-  public <T> T get(Object source, Callable<T> loader) {
-    Key key = key(source);
-    CompletableFuture<Answer> reading = store.read(key);
-    Answer answer;
-    try {
-      answer = await(reading);
-    } catch (RuntimeException e) {
-      // After an interrupt the read goes on, and may yet win a lock that nobody would use.
-      reading.thenAcceptAsync(late -> release(key, late, false), executor);
-      throw e;
-    }
-    try {
-      return serve(key, answer, () -> callNow(loader)).get();
-    } catch (ExecutionException e) {
-      // Spring rethrows this one's cause. It would offer any other to the CacheErrorHandler, and
-      // a lenient handler answers a shed by running the loader.
-      throw new ValueRetrievalException(source, loader, e.getCause());
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-      throw new ValueRetrievalException(source, loader, e);
-    }
-  }
-
-  @Override
-  public <T> CompletableFuture<T> retrieve(Object source, Supplier<CompletableFuture<T>> loader) {
-    Key key = key(source);
-    // A copy, so that a caller who cancels does not leave a lock unused.
-    return store.read(key).thenComposeAsync(answer -> serve(key, answer, loader), executor).copy();
-  }
-
-  private <T> CompletableFuture<T> serve(
-      Key key, Answer answer, Supplier<CompletableFuture<T>> loader) {
-    if (answer.status() == Status.BUSY || answer.status() == Status.SHED) {
-      String reason = answer.status() == Status.BUSY ? "is still loading" : "is shedding loads";
-      return failedFuture(
-          new CacheShedException("Cache '" + getName() + "' " + reason, answer.ttl()));
-    }
-    if (answer.token() == null) {
-      return completedFuture(decode(answer));
-    }
-    if (answer.status() == Status.MISS) {
-      return load(key, answer, loader);
-    }
-    if (store.policy().backgroundRefresh()) {
-      executor.execute(() -> refresh(key, answer, loader));
-      return completedFuture(decode(answer));
-    }
-    return refresh(key, answer, loader);
-  }
-
-  /** Falls back on the stale value if the database fails. */
-  private <T> CompletableFuture<T> refresh(
-      Key key, Answer stale, Supplier<CompletableFuture<T>> loader) {
-    return load(key, stale, loader)
-        .exceptionallyCompose(
-            error -> {
-              if (!store.policy().isFailure(error)) {
-                return failedFuture(error);
-              }
-              LOG.warn("Cache '" + getName() + "' serves a stale value: its refresh failed", error);
-              return completedFuture(decode(stale));
-            });
-  }
-
-  /** Starts the loader on this thread, and gives the token back however that ends. */
-  private <T> CompletableFuture<T> load(
-      Key key, Answer lock, Supplier<CompletableFuture<T>> loader) {
-    return completedFuture(loader)
-        .thenCompose(Supplier::get)
-        .thenCompose(value -> fill(key, lock, value).thenApply(done -> value))
-        .exceptionallyComposeAsync(
-            error -> {
-              Throwable cause = error instanceof CompletionException ? error.getCause() : error;
-              return release(key, lock, store.policy().isFailure(cause))
-                  .thenCompose(done -> failedFuture(cause));
-            },
-            executor);
-  }
-
-  /** After an error such as OOM, the lock and its place in a gate are still held. */
-  private CompletableFuture<?> fill(Key key, Answer lock, Object value) {
-    return store
-        .write(key, value, "TOKEN", lock.token())
-        .exceptionallyComposeAsync(
-            error -> {
-              LOG.warn("Cache '" + getName() + "' could not store a value", error);
-              return release(key, lock, false).thenApply(done -> false);
-            },
-            executor);
-  }
-
-  private CompletableFuture<?> release(Key key, Answer lock, boolean failed) {
-    return lock.token() == null
-        ? completedFuture(null)
-        : quietly(store.unlock(key, lock.token(), failed));
-  }
-
-  /** Once the loader has run, its outcome matters more to the caller than a fault in Redis. */
-  private CompletableFuture<?> quietly(CompletableFuture<?> command) {
-    return command.handleAsync(
-        (reply, error) -> {
-          if (error != null) {
-            LOG.warn("Cache '" + getName() + "' could not give a token back", error);
-          }
-          return null;
-        },
-        executor);
-  }
-
-  private static <T> CompletableFuture<T> callNow(Callable<T> loader) {
-    try {
-      return completedFuture(loader.call());
-    } catch (Exception e) {
-      return failedFuture(e);
-    }
-  }
-
-  @Override
-  public ValueWrapper get(Object key) {
-    return fresh(await(store.peek(key(key))));
-  }
-
-  @Override
-  public <T> T get(Object key, Class<T> type) {
-    Answer answer = await(store.peek(key(key)));
-    T value = answer.status() == Status.HIT ? decode(answer) : null;
-    Assert.state(
-        value == null || type == null || type.isInstance(value),
-        () -> "Cached value is not of required type " + type.getName());
-    return value;
+  protected Object fromStoreValue(Object stored) {
+    return stored instanceof NullValue ? null : stored;
   }
 
   @Override
   public CompletableFuture<ValueWrapper> retrieve(Object key) {
-    return store.peek(key(key)).thenApplyAsync(this::fresh, executor);
+    return store.peekAsync(entry(key), true);
   }
 
-  /** Without a lock nobody is chosen to refresh a stale value, so it counts as a miss. */
-  private ValueWrapper fresh(Answer answer) {
-    boolean fresh = answer.status() == Status.HIT || answer.status() == Status.ABSENT;
-    return fresh ? new SimpleValueWrapper(decode(answer)) : null;
+  private Read read(Object key) {
+    return new Read(List.of(new Target(store, entry(key), value -> true)), true);
   }
 
+  @Override
   @SuppressWarnings("unchecked")
-  private <T> T decode(Answer answer) {
-    return (T) store.format().decode(answer.value());
+  public <T> T get(Object key, Callable<T> loader) {
+    Supplier<Object> method =
+        () -> {
+          try {
+            return loader.call();
+          } catch (Exception e) {
+            throw new ThrowableWrapper(e);
+          }
+        };
+    try {
+      return (T) read(key).fetch(method).value();
+    } catch (ThrowableWrapper e) {
+      throw new ValueRetrievalException(key, loader, e.getOriginal());
+    } catch (CacheShedException e) {
+      // Spring offers any other exception to the error handler, and a lenient one runs the loader.
+      throw new ValueRetrievalException(key, loader, e);
+    }
   }
 
   @Override
-  public void put(Object source, Object value) {
-    Key key = key(source);
-    await(store.write(key, value));
-    undoOnRollback(key);
+  @SuppressWarnings("unchecked")
+  public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
+    return read(key)
+        .fetchAsync(() -> (CompletableFuture<Object>) loader.get())
+        .thenApply(result -> (T) result.value())
+        .exceptionallyCompose(
+            error ->
+                CompletableFuture.failedFuture(
+                    Futures.unwrap(error) instanceof ThrowableWrapper e ? e.getOriginal() : error));
   }
 
   @Override
-  public ValueWrapper putIfAbsent(Object source, Object value) {
-    Key key = key(source);
-    if (await(store.write(key, value, "NX"))) {
-      undoOnRollback(key);
+  public void put(Object key, Object value) {
+    Futures.awaitIfAllowed(writes.put(entry(key), value));
+  }
+
+  @Override
+  public ValueWrapper putIfAbsent(Object key, Object value) {
+    if (writes.putIfAbsent(entry(key), value)) {
       return null;
     }
     // The key exists, but may hold only a lock or a stale value.
-    return Cache.super.putIfAbsent(source, value);
+    ValueWrapper existing = get(key);
+    if (existing == null) {
+      put(key, value);
+    }
+    return existing;
   }
 
   @Override
   public void evict(Object key) {
-    evictIfPresent(key);
+    Futures.awaitIfAllowed(writes.evict(entry(key), null, false));
   }
 
-  /** Repeated when the transaction ends: until then, other loaders still read the old row. */
   @Override
-  public boolean evictIfPresent(Object source) {
-    Key key = key(source);
-    afterTransaction(status -> store.invalidate(key));
-    return store.invalidate(key);
+  public boolean evictIfPresent(Object key) {
+    return Futures.awaitIfAllowed(writes.evict(entry(key), null, true), false);
   }
 
   @Override
   public void clear() {
-    invalidate();
+    Futures.awaitIfAllowed(removeAll(false));
   }
 
   @Override
   public boolean invalidate() {
-    String prefix = store.format().prefix();
-    afterTransaction(status -> store.redis().removeAll(prefix));
-    return store.redis().removeAll(prefix);
+    return Futures.awaitIfAllowed(removeAll(true), false);
   }
 
-  private Key key(Object source) {
-    return store.format().key(source);
-  }
-
-  private void undoOnRollback(Key key) {
-    afterTransaction(
-        status -> {
-          if (status != TransactionSynchronization.STATUS_COMMITTED) {
-            store.invalidate(key);
-          }
-        });
-  }
-
-  private static void afterTransaction(IntConsumer action) {
-    if (TransactionSynchronizationManager.isSynchronizationActive()) {
-      TransactionSynchronizationManager.registerSynchronization(
-          new TransactionSynchronization() {
-            @Override
-            public void afterCompletion(int status) {
-              action.accept(status);
-            }
-          });
+  CompletableFuture<Boolean> removeAll(boolean immediate) {
+    if (store.policy.clearsByTag) {
+      return writes.clearTag(cacheTag(), immediate);
     }
+    Assert.state(
+        getCacheConfiguration().usePrefix(),
+        "Clearing a cache with no key prefix would empty Redis: set clear-by to tag");
+    return writes.clearPrefix(serializeCacheKey(createCacheKey("")), immediate);
+  }
+
+  @Override
+  public CacheStatistics getStatistics() {
+    return store.statistics.getCacheStatistics(getName());
+  }
+
+  @Override
+  public void clearStatistics() {
+    store.statistics.reset(getName());
   }
 }

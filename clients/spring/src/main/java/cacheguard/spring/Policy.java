@@ -2,84 +2,163 @@ package cacheguard.spring;
 
 import static java.util.Objects.requireNonNullElse;
 
+import cacheguard.spring.CacheguardProperties.ClearBy;
+import cacheguard.spring.CacheguardProperties.Reaction;
 import cacheguard.spring.CacheguardProperties.Settings;
 import java.time.Duration;
 import java.util.List;
+import java.util.function.Function;
 import org.springframework.boot.convert.DurationStyle;
+import org.springframework.expression.ParseException;
+import org.springframework.util.Assert;
+import org.springframework.util.ClassUtils;
+import org.springframework.util.StringUtils;
 
-/** One cache's settings, checked at startup. A null leaves the choice to the server. */
-record Policy(
-    Duration ttl,
-    String jitter,
-    Duration nullTtl,
-    Duration stale,
-    boolean backgroundRefresh,
-    Duration lockTtl,
-    Duration maxWait,
-    List<Class<? extends Throwable>> ignoredExceptions) {
+/** One cache's settings, checked at start-up. A null leaves the choice to the client or server. */
+final class Policy {
+  static final Duration SHORTEST = Duration.ofMillis(1);
+  static final Duration LONGEST = Duration.ofDays(3650);
+  private static final Duration HOUR = Duration.ofHours(1);
 
-  private static final Duration SHORTEST = Duration.ofMillis(1);
-  private static final Duration LONGEST = Duration.ofDays(3650);
-  private static final Duration LONGEST_LOCK = Duration.ofHours(1);
+  private final CacheguardProperties properties;
+  private final String key;
 
-  static Policy of(CacheguardProperties properties, String cache) {
-    String maxWait = requireNonNullElse(properties.get(cache, Settings::maxWait), "10s");
-    String stale = requireNonNullElse(properties.get(cache, Settings::stale), "0");
-    return new Policy(
-        duration("ttl", properties.get(cache, Settings::ttl), SHORTEST, LONGEST),
-        jitter(properties.get(cache, Settings::jitter)),
-        duration("null-ttl", properties.get(cache, Settings::nullTtl), SHORTEST, LONGEST),
-        duration("stale", stale, Duration.ZERO, LONGEST),
-        Boolean.TRUE.equals(properties.get(cache, Settings::backgroundRefresh)),
-        duration("lock-ttl", properties.get(cache, Settings::lockTtl), SHORTEST, LONGEST_LOCK),
-        duration("max-wait", maxWait, Duration.ZERO, LONGEST_LOCK),
-        requireNonNullElse(properties.get(cache, Settings::ignoredExceptions), List.of()));
-  }
+  final Duration ttl;
+  final Double jitterPercent;
+  final Duration jitter;
+  final Duration nullTtl;
+  final Duration stale;
+  final Duration early;
+  final boolean backgroundRefresh;
+  final Duration lockTtl;
+  final Duration maxWait;
+  final Duration maxLoad;
+  final List<Class<? extends Throwable>> ignoredExceptions;
+  final List<Class<? extends Throwable>> failureExceptions;
+  final Reaction whenShed;
+  final boolean loadsWithoutRedis;
+  final String guard;
+  final Formula guardItem;
+  final List<Formula> tags;
+  final Formula version;
+  final Duration evictStale;
+  final Duration evictAgain;
+  final Formula evictVersion;
+  final List<Formula> evictTags;
+  final boolean clearsByTag;
+  final long localSize;
 
-  boolean servesStale() {
-    return !stale.isZero();
-  }
+  /** The settings under this key of {@code cacheguard.caches}; the defaults for a null key. */
+  Policy(CacheguardProperties properties, String key) {
+    this.properties = properties;
+    this.key = key;
 
-  /** Whether the loader's exception says that the database is in trouble. */
-  boolean isFailure(Throwable thrown) {
-    for (Throwable cause = thrown; cause != null; cause = cause.getCause()) {
-      for (Class<? extends Throwable> ignored : ignoredExceptions) {
-        if (ignored.isInstance(cause)) {
-          return false;
-        }
-      }
+    ttl = duration("ttl", get(Settings::ttl), SHORTEST, LONGEST);
+    String spread = get(Settings::jitter);
+    boolean share = spread != null && spread.strip().matches("(100|\\d{1,2}(\\.\\d+)?) ?%");
+    jitterPercent = share ? Double.valueOf(spread.replace("%", "")) : null;
+    jitter = share ? null : duration("jitter (or 0% to 100%)", spread, Duration.ZERO, LONGEST);
+    nullTtl = duration("null-ttl", get(Settings::nullTtl), SHORTEST, LONGEST);
+    stale = optional("stale", get(Settings::stale), LONGEST);
+    early = optional("early", get(Settings::early), LONGEST);
+    backgroundRefresh = Boolean.TRUE.equals(get(Settings::backgroundRefresh));
+
+    lockTtl = duration("lock-ttl", get(Settings::lockTtl), SHORTEST, HOUR);
+    String wait = requireNonNullElse(get(Settings::maxWait), "10s");
+    maxWait = duration("max-wait", wait, Duration.ZERO, HOUR);
+    maxLoad = duration("max-load", get(Settings::maxLoad), SHORTEST, HOUR);
+
+    ignoredExceptions = requireNonNullElse(get(Settings::ignoredExceptions), List.of());
+    failureExceptions = requireNonNullElse(get(Settings::failureExceptions), List.of());
+    whenShed = get(Settings::whenShed);
+    loadsWithoutRedis = get(Settings::whenRedisFails) == Reaction.LOAD;
+
+    guard = StringUtils.hasText(get(Settings::guard)) ? get(Settings::guard).strip() : null;
+    guardItem = formula("guard-item", get(Settings::guardItem));
+    tags = formulas("tags", get(Settings::tags));
+    version = formula("version", get(Settings::version));
+
+    evictStale = optional("evict-stale", get(Settings::evictStale), LONGEST);
+    evictAgain = optional("evict-again", get(Settings::evictAgain), HOUR);
+    evictVersion = formula("evict-version", get(Settings::evictVersion));
+    evictTags = formulas("evict-tags", get(Settings::evictTags));
+    clearsByTag = get(Settings::clearBy) == ClearBy.TAG;
+
+    localSize = requireNonNullElse(get(Settings::localSize), 0L);
+    require(localSize >= 0, "local-size must not be negative");
+    require(
+        localSize == 0 || ClassUtils.isPresent("com.github.benmanes.caffeine.cache.Caffeine", null),
+        "local-size needs the dependency com.github.ben-manes.caffeine:caffeine");
+    require(guardItem == null || !guardItem.usesResult(), "guard-item cannot use #result");
+    if (key != null) {
+      require(guardItem == null || guard != null, "guard-item needs a guard");
+      require(evictStale == null || stale != null, "evict-stale has no effect without stale");
     }
-    return true;
   }
 
-  private static String jitter(String text) {
-    if (text == null) {
-      return null;
-    }
-    if (text.strip().matches("(100|\\d{1,2}(\\.\\d+)?) ?%")) {
-      return text.replace(" ", "");
-    }
-    return duration("jitter (or 0% to 100%)", text, Duration.ZERO, LONGEST).toMillis() + "ms";
+  boolean storesTagsOrVersions() {
+    return clearsByTag || !tags.isEmpty() || version != null;
   }
 
-  private static Duration duration(String name, String text, Duration least, Duration most) {
+  /** Whether a setting asks for something that release 0.1.0 of the module cannot do. */
+  boolean usesTagsOrVersions() {
+    return storesTagsOrVersions() || !evictTags.isEmpty() || evictVersion != null;
+  }
+
+  boolean allowsTimeToIdle() {
+    return stale == null && early == null && !storesTagsOrVersions() && localSize == 0;
+  }
+
+  private <T> T get(Function<Settings, T> setting) {
+    return properties.get(key, setting);
+  }
+
+  private String where() {
+    return key == null ? "cacheguard.defaults: " : "cacheguard.caches." + key + ": ";
+  }
+
+  void require(boolean condition, String message) {
+    Assert.isTrue(condition, () -> where() + message);
+  }
+
+  private List<Formula> formulas(String name, List<String> texts) {
+    return texts == null
+        ? List.of()
+        : texts.stream().filter(StringUtils::hasText).map(text -> formula(name, text)).toList();
+  }
+
+  private Formula formula(String name, String text) {
+    try {
+      return StringUtils.hasText(text) ? new Formula(where() + name, text) : null;
+    } catch (ParseException e) {
+      throw new IllegalArgumentException(
+          where() + name + " must be SpEL, such as \"'user:' + #id\". " + e.getMessage());
+    }
+  }
+
+  /** Zero turns the setting off, so that a cache can undo a default. */
+  private Duration optional(String name, String text, Duration most) {
+    Duration duration = duration(name, text, Duration.ZERO, most);
+    return duration == null || duration.isZero() ? null : duration;
+  }
+
+  private Duration duration(String name, String text, Duration least, Duration most) {
     if (text == null) {
       return null;
     }
     String refusal =
-        "cacheguard %s must be a duration with a unit, from %dms to %s, not '%s'"
-            .formatted(name, least.toMillis(), most == LONGEST ? "3650d" : "1h", text);
+        "%s%s must be a duration with a unit, from %dms to %s, not '%s'"
+            .formatted(where(), name, least.toMillis(), most == HOUR ? "1h" : "3650d", text);
     Duration duration;
     try {
       duration = DurationStyle.detectAndParse(text.strip());
     } catch (IllegalArgumentException e) {
-      throw new IllegalArgumentException(refusal, e);
+      throw new IllegalArgumentException(refusal);
     }
     // Spring reads a bare number as milliseconds and Redis as seconds.
     boolean ambiguous = text.strip().matches("\\+?\\d+") && !duration.isZero();
-    if (ambiguous || duration.compareTo(least) < 0 || duration.compareTo(most) > 0) {
-      throw new IllegalArgumentException(refusal);
-    }
+    Assert.isTrue(
+        !ambiguous && duration.compareTo(least) >= 0 && duration.compareTo(most) <= 0, refusal);
     return duration;
   }
 }

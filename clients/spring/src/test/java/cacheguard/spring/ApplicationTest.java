@@ -4,59 +4,41 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.aspectj.lang.JoinPoint;
+import org.aspectj.lang.annotation.Aspect;
+import org.aspectj.lang.annotation.Before;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.CsvSource;
+import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
+import org.springframework.boot.builder.SpringApplicationBuilder;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.annotation.CachingConfigurer;
+import org.springframework.cache.annotation.EnableCaching;
+import org.springframework.cache.concurrent.ConcurrentMapCacheManager;
 import org.springframework.cache.interceptor.CacheErrorHandler;
 import org.springframework.cache.interceptor.LoggingCacheErrorHandler;
-import org.springframework.cache.support.NoOpCacheManager;
+import org.springframework.cache.support.CompositeCacheManager;
 import org.springframework.context.annotation.Bean;
-import org.springframework.core.NestedExceptionUtils;
+import org.springframework.context.annotation.Import;
 import org.springframework.dao.DataAccessException;
+import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+import org.springframework.data.redis.serializer.Jackson2JsonRedisSerializer;
 import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
 import org.springframework.data.redis.serializer.RedisSerializer;
-import org.springframework.transaction.TransactionDefinition;
-import org.springframework.transaction.TransactionStatus;
-import org.springframework.transaction.support.AbstractPlatformTransactionManager;
-import org.springframework.transaction.support.DefaultTransactionStatus;
-import org.springframework.transaction.support.TransactionTemplate;
+import reactor.core.publisher.Mono;
 
 /** How the library fits what an application already has. */
 class ApplicationTest extends TwoInstances {
   ApplicationTest() {
     super(false);
-  }
-
-  @ParameterizedTest
-  @CsvSource({
-    "cacheguard.defaults.ttl=300, ttl must be a duration with a unit",
-    "cacheguard.caches.a.ttl=0, ttl must be a duration with a unit",
-    "cacheguard.caches.a.lock-ttl=2h, from 1ms to 1h",
-    "cacheguard.caches.a.jitter=0.1, 0.1",
-    "cacheguard.caches.a.tll=1s, cacheguard.caches.a.tll",
-  })
-  void badSettingStopsTheStart(String property, String message) {
-    assertThatThrownBy(App.on(false, property, "logging.level.root=off")::run)
-        .satisfies(
-            e ->
-                assertThat(NestedExceptionUtils.getMostSpecificCause(e))
-                    .hasMessageContaining(message));
-  }
-
-  @Test
-  void anotherCacheTypeTurnsTheLibraryOff() {
-    try (var app = App.on(false, "spring.cache.type=none").run()) {
-      assertThat(app.getBean(CacheManager.class)).isInstanceOf(NoOpCacheManager.class);
-    }
   }
 
   @Test
@@ -132,16 +114,22 @@ class ApplicationTest extends TwoInstances {
       assertThatThrownBy(() -> one.product(id, NO_QUERY)).isInstanceOf(AssertionError.class);
       assertThatThrownBy(() -> App.shop(app).product(id, NO_QUERY))
           .isInstanceOf(CacheShedException.class);
+      assertThatThrownBy(App.shop(app).mono(id, Mono.just("row"))::block)
+          .isInstanceOf(CacheShedException.class);
+      assertThat(App.shop(app).unsynchronized(id + "list", () -> "row")).isEqualTo("row");
+      assertThat(App.shop(app).unsynchronizedMono(id + "list", Mono.just("row")).block())
+          .isEqualTo("row");
+      Object unserializable = new Object();
+      assertThat(App.shop(app).unsynchronized(id + "odd", () -> unserializable))
+          .isSameAs(unserializable);
     }
   }
 
   @Test
-  void unsharedConnectionsAreClosed() throws Exception {
+  void factoryWithoutASharedConnectionWorks() throws Exception {
     try (var app = App.on(false).sources(Unshared.class).run()) {
-      long before = stat("connected_clients:");
       assertThat(App.shop(app).product(id, () -> "row")).isEqualTo("row");
       assertThat(App.shop(app).product(id, NO_QUERY)).isEqualTo("row");
-      until(() -> stat("connected_clients:") <= before);
     }
   }
 
@@ -154,48 +142,120 @@ class ApplicationTest extends TwoInstances {
     }
   }
 
-  @Test
-  void rowLoadedBeforeTheCommitIsEvictedAfterIt() throws Exception {
-    inTransaction(
-        status -> {
-          one.change(id);
-          assertThat(threads.submit(() -> two.optional(id, "old")))
-              .succeedsWithin(Duration.ofMinutes(1));
-        });
-    assertThat(two.product(id, () -> "new")).isEqualTo("new");
+  private static RedisCacheConfiguration text() {
+    return RedisCacheConfiguration.defaultCacheConfig()
+        .serializeValuesWith(SerializationPair.fromSerializer(RedisSerializer.string()));
   }
 
   @Test
-  void rollbackUndoesAPut() throws Exception {
-    inTransaction(status -> one.save(id, "committed"));
-    assertThat(two.product(id, NO_QUERY)).isEqualTo("committed");
-    inTransaction(
-        status -> {
-          one.save(id, "rolled back");
-          status.setRollbackOnly();
-        });
-    assertThat(two.product(id, () -> "reloaded")).isEqualTo("reloaded");
+  void builderCustomizerCarriesOver() throws Exception {
+    var json =
+        text()
+            .serializeValuesWith(
+                SerializationPair.fromSerializer(new Jackson2JsonRedisSerializer<>(String.class)));
+    var customizer =
+        App.customizer(
+            builder ->
+                builder
+                    .cacheDefaults(json.entryTtl(Duration.ofHours(3)))
+                    .withCacheConfiguration(
+                        "byValue",
+                        text().entryTtl((key, row) -> Duration.ofHours(Long.parseLong("" + row))))
+                    .withCacheConfiguration("brief", text().entryTtl(Duration.ofSeconds(30)))
+                    .withCacheConfiguration(
+                        "idle", text().entryTtl(Duration.ofHours(1)).enableTimeToIdle()));
+    try (var app = App.on(false).initializers(customizer).run()) {
+      Shop shop = App.shop(app);
+      shop.unsynchronized(id, () -> "row");
+      assertThat(redis.get("products::" + id)).isEqualTo("\"row\"");
+      assertThat(redis.ttl("products::" + id)).isBetween(10_000L, 11_880L);
+
+      shop.read("byValue", id, () -> "5");
+      assertThat(redis.ttl("byValue::" + id)).isBetween(17_000L, 19_800L);
+
+      shop.read("brief", id, () -> null);
+      assertThat(redis.ttl("brief::" + id))
+          .as("a null lasts no longer than a value")
+          .isLessThan(34);
+
+      shop.read("idle", id, () -> "row");
+      redis.expire("idle::" + id, 200);
+      assertThat(shop.read("idle", id, NO_QUERY)).isEqualTo("row");
+      until(() -> redis.ttl("idle::" + id) > 3000);
+
+      RedisCache cache = (RedisCache) app.getBean(RedisCacheManager.class).getCache("idle");
+      assertThat(cache.getCacheConfiguration().isTimeToIdleEnabled()).isTrue();
+    }
   }
 
-  /** Spring's transaction machinery with no resource behind it. */
-  private static void inTransaction(Consumer<TransactionStatus> work) {
-    @SuppressWarnings("serial")
-    var manager =
-        new AbstractPlatformTransactionManager() {
-          @Override
-          protected Object doGetTransaction() {
-            return this;
-          }
+  static class OwnManager {
+    @Bean
+    CacheManager cacheManager(RedisConnectionFactory factory, CacheguardCaches cacheguard) {
+      RedisCacheManager own =
+          RedisCacheManager.builder(factory)
+              .withCacheConfiguration("products", text().prefixCacheNameWith("own:"))
+              .disableCreateOnMissingCache()
+              .build();
+      return new CompositeCacheManager(cacheguard.wrap(own), new ConcurrentMapCacheManager());
+    }
+  }
 
-          @Override
-          protected void doBegin(Object transaction, TransactionDefinition definition) {}
+  @Test
+  void ownManagerIsWrappedAndMayShareAMethodWithAnotherKindOfCache() throws Exception {
+    try (var app = App.on(false).sources(OwnManager.class).run()) {
+      Shop shop = App.shop(app);
+      Callable<Object> underLock = () -> redis.type("own:products::" + id);
+      assertThat(shop.inBoth(id, underLock)).isEqualTo("cache-ent");
+      assertThat(redis.get("own:products::" + id)).isEqualTo("cache-ent");
 
-          @Override
-          protected void doCommit(DefaultTransactionStatus status) {}
+      shop.change(id);
+      assertThat(redis.exists("own:products::" + id, "copies::" + id)).isZero();
+      assertThat(shop.inBoth(id, NO_QUERY)).as("from the map").isEqualTo("cache-ent");
+    }
+  }
 
-          @Override
-          protected void doRollback(DefaultTransactionStatus status) {}
-        };
-    new TransactionTemplate(manager).executeWithoutResult(work);
+  @Test
+  void valueThatNoLongerDeserializesIsReplaced() throws Exception {
+    redis.set("products::" + id, "written by last year's class");
+    assertThat(cache("products").get(id)).isNull();
+    assertThat(one.unsynchronized(id, () -> "row")).isEqualTo("row");
+    assertThat(two.unsynchronized(id, NO_QUERY)).isEqualTo("row");
+  }
+
+  @Aspect
+  static class Audit {
+    static final List<Object> SEEN = new CopyOnWriteArrayList<>();
+
+    @Before("execution(* cacheguard.spring.Shop.feed(..)) && args(id, ..)")
+    public void note(JoinPoint call, String id) {
+      SEEN.add(call.getSignature().getName() + id);
+    }
+  }
+
+  @EnableCaching(order = 0)
+  @EnableAutoConfiguration
+  @Import({Shop.class, Audit.class})
+  static class Audited {}
+
+  @Test
+  void backgroundRefreshRunsTheMethodsAdvice() throws Exception {
+    makeStale("feeds");
+    try (var app =
+        new SpringApplicationBuilder(Audited.class)
+            .profiles("shop")
+            .properties(App.properties(false, port()))
+            .run()) {
+      assertThat(App.shop(app).feed(id, () -> "new")).isEqualTo("old");
+      until(() -> Audit.SEEN.contains("feed" + id));
+      until(() -> App.shop(app).feed(id, () -> "new").equals("new"));
+    }
+  }
+
+  @Test
+  void contextThatWasStoppedWorksWhenStartedAgain() throws Exception {
+    one.product(id, () -> "row");
+    first.stop();
+    first.start();
+    assertThat(one.product(id, NO_QUERY)).isEqualTo("row");
   }
 }

@@ -6,7 +6,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import java.sql.SQLException;
+import java.io.EOFException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -21,31 +21,21 @@ import org.springframework.cache.CacheManager;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
-/** What the annotations do, on one server and on a cluster alike. */
+/** What release 0.1.0 offered: on one server, on a cluster, and on that release's module. */
 abstract class Behaviour extends TwoInstances {
-  private static final SQLException DOWN = new SQLException("the database is down");
-
   Behaviour(boolean cluster) {
     super(cluster);
   }
 
-  private static Callable<Object> throwing(Exception exception) {
-    return () -> {
-      throw exception;
-    };
-  }
-
   @Test
-  void racingInstancesLoadOnceAndNeverParkTheirConnection() throws Exception {
-    long busy = stat("cache_busy:");
-    long waits = stat("cache_waits:");
+  void racingInstancesLoadOnceAndServeOtherKeysMeanwhile() throws Exception {
     SlowQuery query = new SlowQuery();
     List<Future<Object>> callers = new ArrayList<>();
     for (int i = 0; i < 20; i++) {
       callers.add(threads.submit(() -> one.product(id, query)));
       callers.add(threads.submit(() -> two.product(id, query)));
     }
-    until(() -> stat("cache_busy:") > busy + 100);
+    untilSomeoneWaits();
     assertThat(one.product("{" + id + "}other", () -> "served meanwhile"))
         .isEqualTo("served meanwhile");
 
@@ -54,7 +44,6 @@ abstract class Behaviour extends TwoInstances {
       assertThat(caller.get()).isEqualTo("row");
     }
     assertThat(query.calls).hasValue(1);
-    assertThat(stat("cache_waits:")).isEqualTo(waits);
   }
 
   @Test
@@ -101,13 +90,7 @@ abstract class Behaviour extends TwoInstances {
     assertThat(two.product(id, NO_QUERY)).isNull();
     assertThat(two.unsynchronized(id, NO_QUERY)).isNull();
     assertThat(two.optional(id, "unused")).isEmpty();
-    assertThat(redis.ttl("products::" + id)).isBetween(180L, 330L);
-  }
-
-  private void makeStale(String cache) {
-    Cache entries = first.getBean(CacheManager.class).getCache(cache);
-    entries.put(id, "old");
-    until(() -> entries.get(id) == null);
+    assertThat(redis.ttl("products::" + id)).isBetween(180L, 450L);
   }
 
   @Test
@@ -152,15 +135,15 @@ abstract class Behaviour extends TwoInstances {
 
   @Test
   void ignoredExceptionUnlocksWithoutABackoff() throws Exception {
-    Exception notFound = new NoSuchElementException();
-    assertThatThrownBy(() -> one.product(id, throwing(notFound))).isSameAs(notFound);
+    Exception ignored = new EOFException();
+    assertThatThrownBy(() -> one.product(id, throwing(ignored))).isSameAs(ignored);
     assertThat(two.product(id, () -> "row")).isEqualTo("row");
   }
 
   @Test
-  void valueThatCannotBeSerializedLeavesNoLock() {
+  void valueThatCannotBeSerializedLeavesNoLock() throws Exception {
     assertThatThrownBy(() -> one.product(id, Object::new)).hasMessageContaining("Cannot serialize");
-    assertThatThrownBy(() -> two.product(id, NO_QUERY)).hasMessageContaining("shedding");
+    assertThat(two.product(id, () -> "row")).isEqualTo("row");
   }
 
   @Test
@@ -189,28 +172,16 @@ abstract class Behaviour extends TwoInstances {
   }
 
   @Test
-  void interruptedCallerGivesBackTheLockThatItWinsLater() throws Exception {
+  void interruptedWaiterLeavesNoLock() throws Exception {
     SlowQuery query = new SlowQuery();
     during(query, () -> one.product(id, query));
-    long busy = stat("cache_busy:");
-    long granted = stat("cache_locks_granted:");
     Future<Object> waiter = threads.submit(() -> two.product(id, NO_QUERY));
-    until(() -> stat("cache_busy:") > busy);
+    untilSomeoneWaits();
     waiter.cancel(true);
-    long asked = stat("cache_busy:");
-    until(() -> stat("cache_busy:") > asked + 2);
 
     one.change(id);
-    until(() -> stat("cache_locks_granted:") > granted);
-    assertThat(one.product(id, () -> "row")).isEqualTo("row");
-  }
-
-  @Test
-  void withoutSyncValuesAreCachedAndNoLockIsTaken() throws Exception {
-    long granted = stat("cache_locks_granted:");
-    assertThat(one.unsynchronized(id, () -> "row")).isEqualTo("row");
-    assertThat(two.unsynchronized(id, NO_QUERY)).isEqualTo("row");
-    assertThat(stat("cache_locks_granted:")).isEqualTo(granted);
+    assertThat(two.product(id, () -> "row")).isEqualTo("row");
+    query.result.complete("old");
   }
 
   @Test

@@ -1,6 +1,6 @@
 package cacheguard.spring;
 
-class ClusterTest extends Behaviour {
+class ClusterTest extends SettingsBehaviour {
   ClusterTest() {
     super(true);
   }

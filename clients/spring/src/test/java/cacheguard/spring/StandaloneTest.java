@@ -1,6 +1,6 @@
 package cacheguard.spring;
 
-class StandaloneTest extends Behaviour {
+class StandaloneTest extends SettingsBehaviour {
   StandaloneTest() {
     super(false);
   }

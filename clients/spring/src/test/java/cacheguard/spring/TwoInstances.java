@@ -8,6 +8,7 @@ import io.lettuce.core.RedisURI;
 import io.lettuce.core.api.sync.RedisCommands;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.api.sync.RedisClusterCommands;
+import java.sql.SQLException;
 import java.time.Duration;
 import java.util.List;
 import java.util.UUID;
@@ -17,13 +18,18 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import org.awaitility.Awaitility;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.TestInstance;
 import org.junit.jupiter.api.Timeout;
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.core.task.VirtualThreadTaskExecutor;
 
 /** Two application contexts that share nothing but Redis, and a third client to look with. */
 @Timeout(120)
@@ -34,8 +40,10 @@ abstract class TwoInstances {
         throw new AssertionError("the database was queried");
       };
 
+  static final SQLException DOWN = new SQLException("the database is down");
+
   final boolean cluster;
-  final ExecutorService threads = Executors.newCachedThreadPool();
+  final ExecutorService threads = newThreads();
   ConfigurableApplicationContext first;
   ConfigurableApplicationContext second;
   Shop one;
@@ -49,13 +57,28 @@ abstract class TwoInstances {
     this.cluster = cluster;
   }
 
+  /** Virtual threads, where the JDK has them. */
+  private static ExecutorService newThreads() {
+    return Runtime.version().feature() < 21
+        ? Executors.newCachedThreadPool()
+        : Executors.newCachedThreadPool(new VirtualThreadTaskExecutor().getVirtualThreadFactory());
+  }
+
+  int port() {
+    return App.port(cluster);
+  }
+
+  ConfigurableApplicationContext instance() {
+    return App.on(cluster, port(), "spring.profiles.active=shop").run();
+  }
+
   @BeforeAll
   void start() {
-    first = App.on(cluster, "spring.profiles.active=shop").run();
-    second = App.on(cluster, "spring.profiles.active=shop").run();
+    first = instance();
+    second = instance();
     one = App.shop(first);
     two = App.shop(second);
-    RedisURI uri = RedisURI.create("127.0.0.1", App.port(cluster));
+    RedisURI uri = RedisURI.create("127.0.0.1", port());
     if (cluster) {
       RedisClusterClient clusterClient = RedisClusterClient.create(uri);
       var connection = clusterClient.connect();
@@ -93,6 +116,37 @@ abstract class TwoInstances {
         .filter(line -> line.startsWith(prefix))
         .mapToLong(line -> Long.parseLong(line.substring(prefix.length())))
         .sum();
+  }
+
+  /** How often the nodes have run a command. */
+  long calls(String command) {
+    return nodes.stream().mapToLong(node -> calls(node, command)).sum();
+  }
+
+  static long calls(RedisCommands<String, String> node, String command) {
+    Matcher count =
+        Pattern.compile("(?i)cmdstat_" + command + ":calls=(\\d+)")
+            .matcher(node.info("commandstats"));
+    return count.find() ? Long.parseLong(count.group(1)) : 0;
+  }
+
+  void untilSomeoneWaits() {
+    until(() -> stat("blocked_clients:") > 0);
+  }
+
+  Cache cache(String name) {
+    return first.getBean(CacheManager.class).getCache(name);
+  }
+
+  void makeStale(String cache) {
+    cache(cache).put(id, "old");
+    until(() -> cache(cache).get(id) == null);
+  }
+
+  static Callable<Object> throwing(Exception exception) {
+    return () -> {
+      throw exception;
+    };
   }
 
   static void until(Callable<Boolean> condition) {

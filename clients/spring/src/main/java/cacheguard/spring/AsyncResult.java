@@ -1,0 +1,119 @@
+package cacheguard.spring;
+
+import java.lang.reflect.Method;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Consumer;
+import org.reactivestreams.Publisher;
+import org.springframework.core.ReactiveAdapter;
+import org.springframework.core.ReactiveAdapterRegistry;
+import org.springframework.util.Assert;
+import reactor.core.Disposable;
+import reactor.core.publisher.ConnectableFlux;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.util.context.Context;
+import reactor.util.context.ContextView;
+
+/** The result of one call of a method that returns a future or a reactive type. */
+final class AsyncResult {
+  /** In a subscriber's context, the keys that the calls around it are loading. */
+  private static final Object HELD = new Object();
+
+  /** Null for a {@link CompletableFuture}. */
+  private final ReactiveAdapter adapter;
+
+  private final CompletableFuture<ContextView> subscribed = new CompletableFuture<>();
+  private final AtomicReference<CompletableFuture<?>> work =
+      new AtomicReference<>(CompletableFuture.completedFuture(null));
+
+  private AsyncResult(ReactiveAdapter adapter) {
+    this.adapter = adapter;
+    if (adapter == null) {
+      subscribed.complete(Context.empty());
+    }
+  }
+
+  /** Null for a method that blocks. */
+  static AsyncResult of(Method method) {
+    if (CompletableFuture.class.isAssignableFrom(method.getReturnType())) {
+      return new AsyncResult(null);
+    }
+    var adapter = ReactiveAdapterRegistry.getSharedInstance().getAdapter(method.getReturnType());
+    return adapter == null ? null : new AsyncResult(adapter);
+  }
+
+  static boolean isOne(Object returned) {
+    return returned instanceof CompletionStage || returned instanceof Publisher;
+  }
+
+  boolean streams() {
+    return adapter != null && adapter.isMultiValue();
+  }
+
+  /** Completes once somebody wants the result, and evictions before the method are done. */
+  CompletableFuture<?> ready() {
+    return CompletableFuture.allOf(subscribed, work.get());
+  }
+
+  Set<String> keysHeld() {
+    return subscribed.join().getOrDefault(HELD, Set.of());
+  }
+
+  /**
+   * Gives the value to be cached. First it hands over a result in the method's return type, which
+   * can be subscribed to without running the query again.
+   */
+  @SuppressWarnings("unchecked")
+  CompletableFuture<Object> start(
+      Object returned, Set<String> keysHeld, Consumer<Object> onReplay) {
+    Assert.state(
+        returned != null, "A cached method returned null instead of a future or publisher");
+    if (adapter == null) {
+      onReplay.accept(returned);
+      return ((CompletableFuture<Object>) returned).copy();
+    }
+    Context context = Context.of(subscribed.join()).put(HELD, keysHeld);
+    ConnectableFlux<Object> items =
+        Flux.from(adapter.toPublisher(returned)).contextWrite(context).replay();
+    Mono<Object> whole = streams() ? items.collectList().cast(Object.class) : items.singleOrEmpty();
+    CompletableFuture<Object> value = whole.toFuture();
+    onReplay.accept(adapter.fromPublisher(streams() ? items : whole));
+    Disposable query = items.connect();
+    value.whenComplete(
+        (row, error) -> {
+          if (value.isCancelled()) {
+            query.dispose();
+          }
+        });
+    return value;
+  }
+
+  Object failed(Throwable error) {
+    return adapter == null
+        ? CompletableFuture.failedFuture(error)
+        : adapter.fromPublisher(Mono.error(error));
+  }
+
+  void endAfter(CompletableFuture<?> more) {
+    work.updateAndGet(sofar -> CompletableFuture.allOf(sofar, more));
+  }
+
+  Object finish(Object result) {
+    if (adapter == null) {
+      return ((CompletableFuture<?>) result)
+          .thenCompose(value -> work.get().thenApply(done -> value));
+    }
+    Mono<Object> done = Mono.fromFuture(work::get, true).then(Mono.empty());
+    Flux<Object> items =
+        Flux.deferContextual(
+            context -> {
+              subscribed.complete(context);
+              return adapter.toPublisher(result);
+            });
+    return adapter.fromPublisher(
+        streams() ? items.concatWith(done) : items.concatWith(done).singleOrEmpty());
+  }
+}

@@ -1,0 +1,227 @@
+package cacheguard.spring;
+
+import cacheguard.Cacheguard;
+import java.lang.reflect.Method;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.TreeSet;
+import java.util.function.Predicate;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
+import org.springframework.aop.framework.AopProxyUtils;
+import org.springframework.beans.factory.SmartInitializingSingleton;
+import org.springframework.beans.factory.annotation.BeanFactoryAnnotationUtils;
+import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
+import org.springframework.cache.CacheManager;
+import org.springframework.cache.interceptor.CacheAspectSupport;
+import org.springframework.cache.interceptor.CacheEvictOperation;
+import org.springframework.cache.interceptor.CacheOperation;
+import org.springframework.cache.interceptor.CacheOperationSource;
+import org.springframework.cache.interceptor.CacheableOperation;
+import org.springframework.context.ApplicationContext;
+import org.springframework.core.KotlinDetector;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+import org.springframework.util.Assert;
+import org.springframework.util.ClassUtils;
+import org.springframework.util.ReflectionUtils;
+
+/** Names, before the first request, whatever is not going to work as the application expects. */
+final class StartUp implements SmartInitializingSingleton {
+  private static final Log LOG = LogFactory.getLog(StartUp.class);
+
+  private final CacheguardCaches caches;
+  private final Clients clients;
+  private final CacheguardProperties properties;
+  private final ApplicationContext context;
+  private final ConfigurableListableBeanFactory beans;
+
+  StartUp(
+      CacheguardCaches caches,
+      Clients clients,
+      CacheguardProperties properties,
+      ApplicationContext context) {
+    this.caches = caches;
+    this.clients = clients;
+    this.properties = properties;
+    this.context = context;
+    this.beans = (ConfigurableListableBeanFactory) context.getAutowireCapableBeanFactory();
+  }
+
+  @Override
+  public void afterSingletonsInstantiated() {
+    Collection<CacheManager> managers = beans.getBeansOfType(CacheManager.class).values();
+    if (caches.managers.isEmpty()) {
+      explainNoManager(managers);
+    } else {
+      beans.getBeansOfType(CacheAspectSupport.class).values().forEach(this::checkAnnotations);
+      checkSettings();
+      checkOpenInView();
+    }
+    clients.all().forEach(this::checkServer);
+    if (clients.metrics != null) {
+      clients.metrics.publish(beans);
+    }
+  }
+
+  private void explainNoManager(Collection<CacheManager> managers) {
+    String type = context.getEnvironment().getProperty("spring.cache.type", "redis");
+    if (managers.isEmpty() || !type.equalsIgnoreCase("redis") || caches.hasExplained) {
+      return;
+    }
+    var factory = beans.getBeanProvider(RedisConnectionFactory.class).getIfUnique();
+    LOG.warn(
+        "Caches are not guarded: "
+            + (factory != null && !(factory instanceof LettuceConnectionFactory)
+                ? Clients.needsLettuce(factory)
+                : ("the cache manager is a %s. Pass a RedisCacheManager of your own through"
+                        + " CacheguardCaches.wrap, or set spring.cache.type=redis for Boot's.")
+                    .formatted(managers.iterator().next().getClass().getSimpleName())));
+  }
+
+  private void checkAnnotations(CacheAspectSupport aspect) {
+    if (!(aspect instanceof GuardingInterceptor)) {
+      LOG.warn(
+          "Only methods with sync = true are guarded: annotations are handled by a %s, not by Spring's own CacheInterceptor"
+              .formatted(aspect.getClass().getName()));
+    }
+    CacheOperationSource source = aspect.getCacheOperationSource();
+    for (Class<?> type : beanClasses()) {
+      if (source.isCandidateClass(type)) {
+        for (Method method : ReflectionUtils.getUniqueDeclaredMethods(type)) {
+          Collection<CacheOperation> operations = source.getCacheOperations(method, type);
+          if (operations != null) {
+            operations.forEach(operation -> check(operation, method));
+          }
+        }
+      }
+    }
+  }
+
+  private Set<Class<?>> beanClasses() {
+    Set<Class<?>> types = new HashSet<>();
+    for (String name : beans.getBeanDefinitionNames()) {
+      Object bean = beans.getSingleton(name);
+      Class<?> type = beans.getType(name, false);
+      if (bean != null) {
+        types.add(ClassUtils.getUserClass(AopProxyUtils.ultimateTargetClass(bean)));
+      }
+      if (type != null) {
+        types.add(ClassUtils.getUserClass(type));
+      }
+    }
+    types.removeIf(type -> type.getName().startsWith("org.springframework."));
+    return types;
+  }
+
+  /** Also makes the operation's caches, so that they are checked and measured from the start. */
+  private void check(CacheOperation operation, Method method) {
+    String named = operation.getCacheManager();
+    CacheManager manager =
+        named.isEmpty()
+            ? beans.getBeanProvider(CacheManager.class).getIfUnique()
+            : BeanFactoryAnnotationUtils.qualifiedBeansOfType(beans, CacheManager.class, named)
+                .values()
+                .stream()
+                .findFirst()
+                .orElse(null);
+    if (manager == null || !operation.getCacheResolver().isEmpty()) {
+      return;
+    }
+    for (String name : operation.getCacheNames()) {
+      CacheguardCache cache = CacheguardCache.in(manager.getCache(name));
+      if (cache != null) {
+        check(operation, method, cache.store.policy);
+      }
+    }
+  }
+
+  private static void check(CacheOperation operation, Method method, Policy policy) {
+    List<Formula> formulas = new ArrayList<>();
+    if (operation instanceof CacheEvictOperation evict) {
+      if (!evict.isCacheWide()) {
+        formulas.addAll(policy.evictTags);
+        formulas.add(policy.evictVersion);
+      }
+    } else {
+      formulas.addAll(policy.tags);
+      formulas.add(policy.version);
+    }
+    if (operation instanceof CacheableOperation read) {
+      formulas.add(policy.guardItem);
+      if (!read.isSync() && KotlinDetector.isSuspendingFunction(method)) {
+        LOG.warn(method + " is not guarded: a suspending function needs sync = true");
+      }
+    }
+    formulas.stream().filter(formula -> formula != null).forEach(formula -> formula.check(method));
+  }
+
+  private void checkSettings() {
+    Set<String> names = names(store -> true);
+    for (String key : properties.caches().keySet()) {
+      List<String> users =
+          names.stream().filter(name -> key.equals(properties.keyFor(name))).toList();
+      Assert.state(
+          users.size() <= 1,
+          () ->
+              "cacheguard.caches.%s could mean any of %s: give each its own settings, with its name in brackets"
+                  .formatted(key, users));
+      if (names.stream().flatMap(CacheguardProperties::spellings).noneMatch(key::equals)) {
+        LOG.warn(
+            "cacheguard.caches.%s is for a cache that no annotation or configuration names. The caches are %s."
+                .formatted(key, names));
+      }
+    }
+    Set<String> endless = names(Store::lacksTtl);
+    if (!endless.isEmpty()) {
+      LOG.warn(
+          "Caches %s have no ttl, so their values last %d minutes. Set cacheguard.defaults.ttl, up to 3650d."
+              .formatted(endless, Store.DEFAULT_TTL.toMinutes()));
+    }
+  }
+
+  private void checkOpenInView() {
+    if (!OpenInView.HAS_REMEDY && beans.containsBean("openEntityManagerInViewInterceptor")) {
+      LOG.warn(
+          "With open-in-view and a JPA provider other than Hibernate, an entity that a request has"
+              + " loaded can be cached after its eviction. Set spring.jpa.open-in-view=false.");
+    }
+  }
+
+  private void checkServer(Cacheguard client) {
+    ModuleHealth health = ModuleHealth.of(client);
+    switch (health.state()) {
+      case MISSING ->
+          throw new IllegalStateException(
+              health.detail() + ", or set cacheguard.enabled=false to use Spring's own cache");
+      case UNREACHABLE ->
+          LOG.warn("Could not check that Redis has the Cacheguard module: " + health.detail());
+      case RELEASED -> {
+        Set<String> demanding =
+            names(store -> store.client == client && store.policy.usesTagsOrVersions());
+        Assert.state(
+            demanding.isEmpty(),
+            () ->
+                "Caches %s use tags or versions, which need Cacheguard 0.2.0, but Redis has 0.1.0"
+                    .formatted(demanding));
+      }
+      default -> LOG.info("Cacheguard guards the caches " + names(store -> store.client == client));
+    }
+  }
+
+  private Set<String> names(Predicate<Store> which) {
+    Set<String> names = new TreeSet<>();
+    for (CacheManager manager : caches.managers) {
+      for (String name : manager.getCacheNames()) {
+        CacheguardCache cache = CacheguardCache.in(manager.getCache(name));
+        if (cache != null && which.test(cache.store)) {
+          names.add(cache.getName());
+        }
+      }
+    }
+    return names;
+  }
+}
