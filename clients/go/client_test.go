@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -157,6 +158,17 @@ func TestIncrementIsNotResentByTheClientsRetries(t *testing.T) {
 			t.Errorf("the counter is %s", stored)
 		}
 	})
+}
+
+func TestIncrementThatFoundNoServerIsKnownNotToCount(t *testing.T) {
+	refusing := func(context.Context, string, string) (net.Conn, error) {
+		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+	}
+	queue := open[int64](t, closing(t, standalone(redis.UniversalOptions{Dialer: refusing}))).Queue("queue")
+	_, err := queue.Increment(ctx, newKey(), 1, seeding(0))
+	if wantError(t, err, cacheguard.ErrUnavailable); errors.Is(err, cacheguard.ErrOutcomeUnknown) {
+		t.Error(err)
+	}
 }
 
 func TestIncrementFollowsARedirection(t *testing.T) {

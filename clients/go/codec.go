@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"unicode/utf8"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // A Codec turns values into the bytes that Redis stores, and back. Its functions have the
@@ -26,14 +28,6 @@ var (
 )
 
 var errNotText = errors.New("the value is not valid UTF-8")
-
-func defaultCodec[T any]() Codec {
-	switch any((*T)(nil)).(type) {
-	case *string, *[]byte:
-		return Bytes
-	}
-	return JSON
-}
 
 func marshalBytes(value any) ([]byte, error) {
 	switch value := value.(type) {
@@ -79,6 +73,21 @@ func decode[T any](codec Codec, key string, data []byte) (T, error) {
 		return none, fmt.Errorf("%w to decode %q: %w", ErrCodec, key, err)
 	}
 	return value, nil
+}
+
+// decodeReply is decode for a value that only its caller has, which therefore needs no copy.
+func decodeReply[T any](p *policy, key string, reply *redis.StringCmd) (value T, err error) {
+	data, _ := reply.Bytes()
+	if p.raw {
+		switch pointer := any(&value).(type) {
+		case *string:
+			*pointer = reply.Val()
+		case *[]byte:
+			*pointer = data
+		}
+		return value, nil
+	}
+	return decode[T](p.codec, key, data)
 }
 
 func encode(codec Codec, key string, value any) (string, error) {

@@ -79,10 +79,8 @@ func replied(err error, prefixes ...string) bool {
 
 func unknownCommand(err error) bool { return replied(err, "ERR unknown command") }
 
-// refusesWrites reports whether the server that sent err still serves reads.
-func refusesWrites(err error) bool {
-	return replied(err, "OOM", "MISCONF", "NOREPLICAS", "READONLY")
-}
+// refusesWrites reports whether err came from a primary that still serves reads.
+func refusesWrites(err error) bool { return replied(err, "OOM", "MISCONF", "NOREPLICAS") }
 
 // interrupted reports whether a slot's move or a failover ended the command, which can be repeated.
 func interrupted(err error) bool { return replied(err, "TRYAGAIN", "UNBLOCKED") }

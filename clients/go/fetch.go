@@ -63,8 +63,7 @@ func (c *Typed[T]) fresh(ctx context.Context, key string, options []Option) (val
 	}
 	cmd := freshCmd(ctx, p, key)
 	if err = e.client.Process(ctx, e.onPrimary(cmd)); err == nil {
-		data, _ := cmd.Bytes()
-		if value, err = decode[T](p.codec, key, data); err == nil {
+		if value, err = decodeReply[T](p, key, cmd); err == nil {
 			p.emit(ctx, Event{Kind: EventHit, Key: key})
 			return value, nil, nil
 		}

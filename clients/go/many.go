@@ -90,10 +90,10 @@ func (b *batch[T]) readFresh(keys []string) {
 	}
 	e.send(ctx, cmds...)
 	for _, key := range asked {
-		data, err := reads[key].Bytes()
+		err := reads[key].Err()
 		if err == nil {
 			var value T
-			if value, err = decode[T](p.codec, key, data); err == nil {
+			if value, err = decodeReply[T](p, key, reads[key]); err == nil {
 				b.values[key] = value
 				p.emit(ctx, Event{Kind: EventHit, Key: key})
 				continue

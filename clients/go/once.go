@@ -3,6 +3,7 @@ package cacheguard
 import (
 	"context"
 	"errors"
+	"net"
 	"strconv"
 
 	"github.com/redis/go-redis/v9"
@@ -11,16 +12,22 @@ import (
 var errNotResent = errors.New("the connection failed, and the command was not sent again")
 
 // sendOnce sends a command that ends in a number, and keeps the client from sending it again after
-// a timeout or a broken connection. A cluster's redirections are still followed.
-func (s *server) sendOnce(ctx context.Context, command, queue, key string, number int64) *redis.Cmd {
-	cmd := redis.NewCmd(ctx, command, queue, key, number)
+// a timeout or a broken connection. A cluster's redirections are still followed. If it cannot tell
+// whether the server ran the command, unknown is true.
+func (s *server) sendOnce(ctx context.Context, command, queue, key string, number int64) (cmd *redis.Cmd, unknown bool) {
+	cmd = redis.NewCmd(ctx, command, queue, key, number)
+	var sent bool
 	if _, ok := any(cmd).(interface{ NoRetry() bool }); ok {
 		s.send(ctx, noRetryCmd{cmd})
+		var failed *net.OpError
+		sent = !errors.As(cmd.Err(), &failed) || failed.Op != "dial"
 	} else {
-		cmd.Args()[3] = &onceArg{cmd: cmd, number: number}
+		arg := &onceArg{cmd: cmd, number: number}
+		cmd.Args()[3] = arg
 		s.send(ctx, cmd)
+		sent = arg.sent
 	}
-	return cmd
+	return cmd, sent && cmd.Err() != nil && replyOf(cmd.Err()) == ""
 }
 
 // noRetryCmd is how go-redis is told so from 9.19 on.
@@ -46,9 +53,4 @@ func (a *onceArg) MarshalBinary() ([]byte, error) {
 	a.sent = true
 	a.cmd.SetErr(nil)
 	return []byte(a.String()), nil
-}
-
-// mayHaveRun reports whether a command that got err may have reached the server and been run.
-func mayHaveRun(err error) bool {
-	return err != nil && replyOf(err) == "" && !errors.Is(err, redis.ErrClosed)
 }

@@ -29,6 +29,7 @@ type policy struct {
 	nullJitter                 string
 	refreshes, directLoads     int
 	codec                      Codec
+	raw                        bool // The codec is Bytes, by default.
 	guard                      *Filter
 	item                       func(key string) string
 	tags                       []string
@@ -39,7 +40,12 @@ type policy struct {
 }
 
 func defaultPolicy[T any]() policy {
-	return policy{maxWait: 10 * time.Second, maxLoad: time.Minute, codec: defaultCodec[T](), version: noVersion}
+	p := policy{maxWait: 10 * time.Second, maxLoad: time.Minute, codec: JSON, version: noVersion}
+	switch any((*T)(nil)).(type) {
+	case *string, *[]byte:
+		p.codec, p.raw = Bytes, true
+	}
+	return p
 }
 
 // override returns a copy of base with the options applied.
@@ -167,7 +173,7 @@ func WithCodec(codec Codec) Option {
 		if codec.Marshal == nil || codec.Unmarshal == nil {
 			return invalid("a codec needs both Marshal and Unmarshal")
 		}
-		p.codec = codec
+		p.codec, p.raw = codec, false
 		return nil
 	}
 }

@@ -61,10 +61,11 @@ func (q *Queue[T]) Increment(ctx context.Context, key string, by int64, seed fun
 		if err := ended(ctx); err != nil {
 			return 0, err
 		}
-		sum, err := e.sendOnce(ctx, "cache.wbincrby", q.name, key, by).Int64()
+		cmd, unknown := e.sendOnce(ctx, "cache.wbincrby", q.name, key, by)
+		sum, err := cmd.Int64()
 		if !errors.Is(err, redis.Nil) {
 			explained := e.explain(ctx, key, err)
-			if mayHaveRun(err) {
+			if unknown {
 				explained = &clientError{ErrOutcomeUnknown, explained}
 			}
 			return sum, p.failed(ctx, key, explained)
@@ -84,7 +85,8 @@ func (q *Queue[T]) Increment(ctx context.Context, key string, by int64, seed fun
 // seed fetches the counter, with none of the options that could give a value that is not stored.
 func (q *Queue[T]) seed(ctx context.Context, key string, seed func(context.Context) (int64, error)) error {
 	e, p := q.cache.engine, *q.cache.policy
-	p.codec, p.stale, p.early, p.directLoads, p.guard, p.fallback = JSON, 0, 0, 0, nil, nil
+	p.codec, p.raw = JSON, false
+	p.stale, p.early, p.directLoads, p.guard, p.fallback = 0, 0, 0, nil, nil
 	_, err := newFetch[int64](ctx, e, &p, key).run(oneKey(func(ctx context.Context, _ *Load) (int64, error) {
 		count, err := seed(ctx)
 		if errors.Is(err, ErrNotFound) {

@@ -93,7 +93,7 @@ func (s *server) explain(ctx context.Context, key string, err error) error {
 		return err
 	case replied(err, "OOM invalidated"):
 		return &clientError{ErrIncomplete, err}
-	case unreachable(err) || refusesWrites(err) || interrupted(err):
+	case unreachable(err) || refusesWrites(err) || interrupted(err) || replied(err, "READONLY"):
 		return &clientError{ErrUnavailable, err}
 	case replied(err, "ERR") && s.lacks(ctx, "cache.fresh", key):
 		// Unlike MODULE LIST and INFO, this needs no permission: an ACL never hides a command's absence.

@@ -48,6 +48,10 @@ func main() {
 	fmt.Printf("go-redis %s; the median of %d rounds\n", redis.Version(), rounds)
 	compare("a string", 1, get, fetch)
 	compare("a string, 20 callers", 20, get, fetch)
+	check(texts.Put(ctx, "text:2", strings.Repeat("x", 50_000)))
+	compare("a string of 50 kB", 1,
+		func() error { _, err := client.Get(ctx, "text:2").Result(); return err },
+		func() error { _, err := texts.Fetch(ctx, "text:2", miss[string]); return err })
 	compare("a string, from a Cache", 1, get, func() error {
 		_, err := cacheguard.Cache{Client: client}.Fetch(ctx, "text:1", time.Hour, miss[string])
 		return err
