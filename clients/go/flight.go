@@ -217,7 +217,7 @@ func (e *engine) deliver(q question, f *flight, group []*caller, a answer, after
 	var leader *caller
 	if a.status == statusMiss || a.token != "" {
 		owner := group[0]
-		if i := slices.IndexFunc(group, func(c *caller) bool { return !c.settled }); i >= 0 {
+		if i := slices.IndexFunc(group, func(c *caller) bool { return !c.settled }); i >= 0 && !e.closed.Load() {
 			owner, leader = group[i], group[i]
 		}
 		f.loads++

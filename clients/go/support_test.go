@@ -5,8 +5,11 @@ package cacheguard_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
+	"io"
 	"log"
+	"log/slog"
 	"os"
 	"strconv"
 	"sync"
@@ -36,6 +39,10 @@ func TestMain(m *testing.M) {
 	client := standalone(redis.UniversalOptions{})
 	if err := errors.Join(client.FlushAll(ctx).Err(), client.Close()); err != nil {
 		log.Fatal(err)
+	}
+	if flag.Parse(); !testing.Verbose() {
+		slog.SetDefault(slog.New(slog.NewTextHandler(io.Discard, nil)))
+		log.SetOutput(os.Stderr)
 	}
 	keys.Store(time.Now().UnixNano())
 	m.Run()
