@@ -101,7 +101,7 @@ func TestWaitIsShorterThanTheReadTimeout(t *testing.T) {
 // go-redis can fail a pipeline without failing its commands, whose values are then empty.
 func TestFailedPipelineIsNotReadAsEmptyValues(t *testing.T) {
 	refusing := func(context.Context, string, string) (net.Conn, error) { return nil, io.EOF }
-	for _, o := range []redis.UniversalOptions{{Username: "nobody", Password: "wrong"}, {Dialer: refusing}} {
+	for _, o := range []redis.UniversalOptions{{Username: "nobody", Password: "wrong"}, {Dialer: refusing, MaxRetries: -1}} {
 		cache := open[string](t, closing(t, standalone(o)))
 		values, err := cache.FetchMany(ctx, []string{newKey(), newKey()}, nil)
 		if err == nil || len(values) > 0 {
@@ -128,6 +128,7 @@ func (c *lossy) Write(data []byte) (int, error) {
 func (c *lossy) Read(data []byte) (int, error) {
 	n, err := c.Conn.Read(data)
 	if c.broken {
+		c.Conn.Close()
 		return 0, io.EOF
 	}
 	return n, err
@@ -164,7 +165,7 @@ func TestIncrementThatFoundNoServerIsKnownNotToCount(t *testing.T) {
 	refusing := func(context.Context, string, string) (net.Conn, error) {
 		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	}
-	queue := open[int64](t, closing(t, standalone(redis.UniversalOptions{Dialer: refusing}))).Queue("queue")
+	queue := open[int64](t, closing(t, standalone(redis.UniversalOptions{Dialer: refusing, MaxRetries: -1}))).Queue("queue")
 	_, err := queue.Increment(ctx, newKey(), 1, seeding(0))
 	if wantError(t, err, cacheguard.ErrUnavailable); errors.Is(err, cacheguard.ErrOutcomeUnknown) {
 		t.Error(err)
