@@ -99,10 +99,10 @@ demo: build server ## Compare the defences on SQLite (RUN=name for one run, TRAC
 	"$(BUILT)/examples/demo" $(RUN)
 
 lint: ## Run rustfmt, clippy, the check of imports and shellcheck
-	@scripts/need cc c++ libclang shellcheck
+	@scripts/need cc libclang shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --package cacheguard-fuzz -- -D warnings
+	cargo clippy --locked --package cacheguard-fuzz --no-default-features -- -D warnings
 	cargo test --locked --test imports
 	shellcheck -x -P SCRIPTDIR .ci/run scripts/* clients/test clients/lint clients/setup.sh \
 		clients/bench clients/suite/run clients/suite/build-released clients/python/test clients/python/tools/drive

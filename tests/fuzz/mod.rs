@@ -28,17 +28,34 @@ fn start(config: &str) -> Server {
     Server::with(&format!("rdbcompression no\ncache.bloom-max-bytes {LARGEST_FILTER}\n{config}"))
 }
 
-const KEYS: [&str; 9] =
-    ["string", "locked", "logical", "null", "backoff", "queue", "filter", "rebuilding", "loading"];
+const KEYS: [&str; 12] = [
+    "string",
+    "locked",
+    "logical",
+    "null",
+    "backoff",
+    "passing",
+    "floor",
+    "tagged",
+    "queue",
+    "filter",
+    "rebuilding",
+    "loading",
+];
 
 /// Fills [`KEYS`] with every native type in each of its states, none of which lapses by itself.
 /// Returns the tokens of `locked` and `rebuilding`.
 fn populate(client: &mut Client) -> (String, String) {
     client.expect("FLUSHALL", "OK");
     let failed = client.lock("CACHE.GETLOCK backoff 1h");
+    let passed = client.lock("CACHE.GETLOCK passing 1h");
     let items: String = (0..40).map(|n| format!(" item{n}")).collect();
     let setup = format!(
         "CACHE.UNLOCK backoff {failed} FAILED 1h
+         CACHE.UNLOCK passing {passed} PASS 1h
+         CACHE.INVALIDATE floor VERSION 7 HOLD 1h
+         CACHE.INVALIDATETAG other STALE 1h AGAIN 1h
+         CACHE.LOGICALSET tagged value 1h STALE 1h VERSION 7 TAGS 2 page list
          CACHE.SETJITTER string value 1h
          CACHE.LOGICALSET logical value 1h STALE 1h
          CACHE.LOGICALGET logical 1h EARLY 1d
@@ -68,15 +85,18 @@ fn is_error(reply: &Reply) -> bool {
 /// Whatever was let into `key` can be stored and loaded again, and used by every command.
 fn exercise(client: &mut Client, key: &str) {
     let reloads = |client: &mut Client| {
+        // The copy of a tagged entry says when it was made, so no two are alike.
+        let tagged = client.call(&format!("CACHE.INSPECT {key}")).to_string().contains(" tags ");
         let Reply::Bytes(payload) = client.call(&format!("DUMP {key}")) else { return };
         let restore = [split("RESTORE again 0"), vec![payload.clone()], split("REPLACE")].concat();
         assert_eq!(client.call_args(restore).to_string(), "OK");
-        assert!(client.call("DUMP again").bytes() == payload, "it changed on being reloaded");
+        assert!(tagged || client.call("DUMP again").bytes() == payload, "a reload changed it");
     };
     reloads(client);
     let uses = "CACHE.INSPECT @; MEMORY USAGE @; DEBUG DIGEST-VALUE @; COPY @ copy REPLACE;
         CACHE.GET @ WITHTTL; CACHE.LOGICALGET @ EARLY 1d WITHTTL; CACHE.INVALIDATE @ STALE 1h;
-        CACHE.GETLOCK @ WITHTTL; CACHE.WB.SET @ a five; CACHE.BF.INFO @; CACHE.BF.CHECK @ x;
+        CACHE.GETLOCK @ WITHTTL WITHVERSION;
+        CACHE.WB.SET @ a five; CACHE.BF.INFO @; CACHE.BF.CHECK @ x;
         CACHE.BF.MADD @ a b c d e f g h i j k l; CACHE.BF.SCANDUMP @ 0; CACHE.BF.SCANDUMP @ 1";
     client.pipeline(uses.replace('@', key).split(';').map(String::from));
     reloads(client);

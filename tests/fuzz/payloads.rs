@@ -137,7 +137,8 @@ fn stored_repeats_are_refused_or_usable() {
         [Field::Number(db), Field::String(key.into()), Field::String(record)]
     };
     let (due, later) = (repeat(0, "due", &[1, 0]), repeat(1, "later", &[1, 500, 1 << 42, 500]));
-    let valid = [&[Field::Number(2)][..], &due, &later].concat();
+    let of_tag = repeat(u64::MAX, "tag", &[1, 500]);
+    let valid = [&[Field::Number(3)][..], &due, &later, &of_tag].concat();
     cases("stored repeats", 300, |mutator| {
         let body = mutated(mutator, &valid);
         let rdb = [

@@ -68,7 +68,7 @@ impl RowTags {
         Self(1 << row)
     }
 
-    pub fn name(row: usize) -> &'static [u8] {
+    pub fn name<'a>(row: usize) -> &'a [u8] {
         &b"t0t1t2t3t4t5t6t7"[2 * row..][..2]
     }
 
@@ -81,7 +81,7 @@ impl RowTags {
     }
 
     pub fn names<'a>(self) -> impl Iterator<Item = &'a [u8]> {
-        self.rows().map(|row| Self::name(row))
+        self.rows().map(Self::name)
     }
 }
 
