@@ -1,5 +1,8 @@
 //! A gate admits no more than its limits, and counts no load that is over.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
 use cacheguard::cache::Token;
 use cacheguard::gate::{self, Gate, HEARTBEAT, Limits, Spec};
 use cacheguard::time::{Millis, SECOND};
@@ -23,7 +26,10 @@ struct Out {
 #[derive(Default)]
 struct Account {
     limits: Limits,
+    was_limited: bool,
     out: Vec<Out>,
+    /// The batch of each lock that has had one, which it rejoins if it is revived.
+    batches: BTreeMap<NonZeroU64, u32>,
     /// How much of the rate's burst is used, in thousandths of a load, and since when.
     used: (i64, Millis),
 }
@@ -43,6 +49,11 @@ impl Gates {
     pub fn queues(&self, family: Family) -> bool {
         let limits = self.0[family as usize].limits;
         limits.enforce && limits.queue.is_some()
+    }
+
+    /// Whether the family has, or has had, a limit that can turn a waiter away.
+    pub fn may_have_refused(&self, family: Family) -> bool {
+        self.0[family as usize].was_limited
     }
 
     /// The timer may notice the end of a silent load one heartbeat late.
@@ -73,6 +84,7 @@ impl Gates {
                 for (account, family) in self.0.iter_mut().zip(Family::ALL) {
                     let spec = specs.iter().find(|spec| covers(spec, family));
                     account.limits = spec.map(|spec| spec.limits).unwrap_or_default();
+                    account.was_limited |= account.limits != Limits::default();
                     // The new limits are not answerable for the loads that the old ones let in.
                     account.used = (0, now);
                     account.out.iter_mut().for_each(|out| out.surely_until = 0);
@@ -103,6 +115,7 @@ impl Account {
         let Read { key, batch, lock_ttl, .. } = read;
         let rides = batch.is_some() && self.out.iter().any(|out| out.batch == batch);
         self.out.push(Out { token, batch, surely_until: now + 1, at_most_until: 0 });
+        self.batches.extend(batch.map(|batch| (token.holder, batch)));
         self.renew(token, lock_ttl, true, now);
         if rides || !self.limits.enforce {
             return Ok(());
@@ -127,10 +140,11 @@ impl Account {
     /// A loader that has been silent for too long may get a slot back, beyond the limit.
     fn renew(&mut self, token: Token, lock_ttl: Millis, held: bool, now: Millis) {
         let until = now + lock_ttl.max(self.limits.timeout.unwrap_or(0));
-        let Some(own) = self.out.iter_mut().find(|out| out.token == token) else {
-            let revived = Out { token, batch: None, surely_until: 0, at_most_until: until };
-            return self.out.extend(held.then_some(revived));
-        };
+        if held && self.out.iter().all(|out| out.token != token) {
+            let batch = self.batches.get(&token.holder).copied();
+            self.out.push(Out { token, batch, surely_until: 0, at_most_until: 0 });
+        }
+        let Some(own) = self.out.iter_mut().find(|out| out.token == token) else { return };
         if own.surely_until > now {
             own.surely_until = until;
         }

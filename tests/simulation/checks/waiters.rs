@@ -21,6 +21,8 @@ struct Waiter {
     fills: Vec<Option<Value>>,
     /// Nothing but its gate was last seen to hold it back.
     queued: bool,
+    /// A token has been granted during its line's wait.
+    has_seen_load: bool,
 }
 
 /// Oldest first.
@@ -52,6 +54,7 @@ impl Waiters {
                 loads: Vec::new(),
                 fills: Vec::new(),
                 queued: false,
+                has_seen_load: self.0.iter().any(|it| it.read.key == read.key && it.has_seen_load),
             }),
             Event::Answered { waited: false, .. } => return Ok(()),
             Event::Answered { client, key, reply, .. } => self.answer(client, key, reply, now)?,
@@ -60,7 +63,10 @@ impl Waiters {
                 if read.batch.is_none() && gates.queues(read.key.family) {
                     self.check_turn(read)?;
                 }
-                self.line(read.key).for_each(|waiter| waiter.loads.push((token, floor)));
+                for waiter in self.line(read.key) {
+                    waiter.loads.push((token, floor));
+                    waiter.has_seen_load = true;
+                }
             }
             Event::Unlocked { key, token, .. } => {
                 self.line(key).for_each(|waiter| waiter.loads.retain(|load| load.0 != token));
@@ -124,17 +130,23 @@ impl Waiter {
         })?;
         self.queued = false;
         // A line learns of a tag from the sweep, and of the end of a pause by trying.
-        let awaits_sweep = node.primary.entry(key).is_some_and(|entry| entry.awaits_sweep());
+        let awaits_sweep = node.primary.entry(key).is_some_and(|entry| entry.is_changed_by_tags());
         if awaits_sweep || now < node.paused_until + PAUSE_RETRY {
             return Ok(());
         }
         let read = |time| node.primary.state(key, time).read(logical, 0, time);
         let (reading, free) = (read(now), Reading::Lockable { served: None });
         let at_gate = reading == free && is_held_at_gate(node, key);
-        self.queued = at_gate && read(until) == free;
+        // A line that a gate cannot take may sleep outside its queue, for a load that is in flight.
+        let stored = node.primary.entry(key).and_then(|entry| entry.round());
+        let has_holder = stored.is_some_and(|round| round.holder.is_some());
+        let awaits_load = (has_holder || self.has_seen_load) && gates.may_have_refused(key.family);
+        self.queued = at_gate && !awaits_load && read(until) == free;
         let has_reason = match reading {
             Reading::Settled(answer) => answer.status == Status::Busy,
-            Reading::Lockable { .. } => at_gate || gates.may_be_late(key.family, now),
+            Reading::Lockable { .. } => {
+                at_gate || awaits_load || gates.may_be_late(key.family, now)
+            }
         };
         ensure(has_reason, Guarantee::NoNeedlessWait, None, || {
             format!("waiter {client} is left parked, though {key} has an answer or a lock for it")

@@ -109,6 +109,9 @@ impl Node {
         })
         .map_err(|refusal: Refusal| (refusal.answer(), refusal.queue))?;
         self.waiters.note_grant(&name, token, floor);
+        if line.is_some() && read.batch.is_some() {
+            self.waiters.wake_next_in_queue(&name);
+        }
         if !scenario.has(Defect::LocksAreNotStored) {
             self.put(read.key, locked, Change::KeepValue);
         }

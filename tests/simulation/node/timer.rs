@@ -43,7 +43,7 @@ impl Node {
             && let Some((_, keys)) = self.primary.tags.next_to_sweep()
         {
             for key in keys.iter().map(|(_, name)| Key::named(name)) {
-                if self.primary.entry(key).is_some_and(|entry| entry.awaits_sweep()) {
+                if self.primary.entry(key).is_some_and(|entry| entry.is_changed_by_tags()) {
                     self.put(key, self.state(key), Change::KeepValue);
                 }
             }

@@ -72,7 +72,9 @@ impl Node {
     pub fn unlock(&mut self, key: Key, token: Token, how: Release, outcome: Outcome) {
         self.operations += 1;
         self.end_at_gate(token.holder.get(), outcome);
-        self.waiters.forget_grant(&self.name(key), token);
+        if self.waiters.forget_grant(&self.name(key), token) {
+            self.run_timer_by(0);
+        }
         let (state, late_fill, now) = (self.state(key), self.scenario.late_fill, self.now);
         let released = match how {
             Release::Done => state.unlock(token, 0, late_fill, now),
