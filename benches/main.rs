@@ -10,6 +10,7 @@ mod filter;
 mod filter_core;
 mod growth;
 mod hits;
+mod observe;
 mod queue_stalls;
 mod report;
 mod rig;
@@ -39,6 +40,7 @@ const PARTS: &[Part] = &[
     ("sweep", tags::sweep),
     ("tag-memory", tags::memory),
     ("tag-history", tags::history),
+    ("observe", observe::run),
     ("waiters", waiters::run),
     ("memory", growth::memory),
     ("filter", filter::run),

@@ -5,8 +5,10 @@
 
 pub mod bloom;
 pub mod cache;
+pub mod doctor;
 pub mod error;
 pub mod gate;
+pub mod observe;
 pub mod queue;
 pub mod syntax;
 pub mod tag;
@@ -19,6 +21,7 @@ mod failpoint;
 mod host;
 mod words;
 
+use engine::observe::families;
 use engine::{background, gates, info, queues, settings, tags};
 
 host::entry_point!(load);
@@ -29,6 +32,7 @@ fn load(setup: &mut host::Setup) -> error::Result {
     setup.native::<engine::filters::StoredFilter>()?;
     settings::register(setup)?;
     setup.text(&gates::SETTING)?;
+    setup.text(&families::SETTING)?;
     setup.load_settings()?;
     commands::register(setup)?;
     setup.info(info::report)?;
@@ -36,6 +40,8 @@ fn load(setup: &mut host::Setup) -> error::Result {
     setup.timer(background::on_timer);
     settings::PLAIN_GET.apply(setup.ctx());
     gates::SETTING.apply();
+    families::SETTING.apply();
+    families::reset();
     setup.cluster_messages(tags::cluster::on_message);
     setup.listen(background::on_event);
     Ok(())

@@ -8,6 +8,7 @@ mod fuzz;
 mod gates;
 mod manual;
 mod neighbour;
+mod observe;
 mod operations;
 mod storage;
 mod support;

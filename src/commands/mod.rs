@@ -6,6 +6,7 @@ mod gates;
 mod inspect;
 mod invalidate;
 mod lock;
+mod observe;
 mod read;
 mod register;
 mod table;

@@ -4,7 +4,7 @@ use crate::cache::{Answer, Status, Version};
 use crate::engine::entries::read::{self, Caller, Lookup, OwnedAnswer};
 use crate::engine::entries::wait;
 use crate::engine::filters::guard::Guard;
-use crate::engine::stats;
+use crate::engine::observe::families;
 use crate::error::Result;
 use crate::failpoint;
 use crate::host::{Argv, Call, Prepared, Reply, Str};
@@ -55,7 +55,7 @@ pub fn fresh(call: &mut Call, argv: Argv) -> Result {
     let (out, key) = (call.reply(), call.read(argv[1]));
     let value = read::fresh(&key, margin)?;
     if value.is_some() {
-        stats::answered(Status::Hit);
+        families::answered(argv[1].bytes(), Status::Hit);
     }
     out.bytes_or_nil(value);
     Ok(())
@@ -84,12 +84,12 @@ fn read_or_lock(
     let (out, key) = (call.reply(), call.read(name));
     let floor = read::floor(&key, options);
     if let Some((answer, value)) = read::hit(&key, options) {
-        return send(out, answer, Some(value), floor, options);
+        return send(out, name, answer, Some(value), floor, options);
     }
     // With a copy for what follows, a hit can keep its options in registers.
     let options = &{ *options };
     let seen = match read::look(&key, options, Caller::Client)? {
-        Lookup::Answered(answer, value) => return send(out, answer, value, floor, options),
+        Lookup::Answered(answer, value) => return send(out, name, answer, value, floor, options),
         Lookup::WantsLoad(seen) => seen,
     };
     drop(key);
@@ -97,14 +97,14 @@ fn read_or_lock(
     if wait::park(call, name, options, &outcome) {
         return Ok(());
     }
-    send(out, outcome.answer, outcome.value.as_deref(), floor, options)
+    send(out, name, outcome.answer, outcome.value.as_deref(), floor, options)
 }
 
 #[inline(always)]
 fn peek(call: &mut Call, name: &Str, options: &ReadOptions) -> Result {
     let (out, key) = (call.reply(), call.read(name));
     let (answer, value) = read::peek(&key, options)?;
-    send(out, answer, value, read::floor(&key, options), options)
+    send(out, name, answer, value, read::floor(&key, options), options)
 }
 
 /// In a batch, a key's error is that key's element.
@@ -124,9 +124,11 @@ fn each_key(out: Reply, argv: Argv, mut answer: impl FnMut(&Str) -> Result) -> R
 fn gather(out: Reply, argv: Argv, answer: impl FnMut(&Str) -> Result<OwnedAnswer>) -> Result {
     let outcomes: Vec<_> = argv[1..].iter().copied().map(answer).collect();
     out.array(outcomes.len());
-    for outcome in outcomes {
+    for (name, outcome) in argv[1..].iter().zip(outcomes) {
         match outcome {
-            Ok(it) => send(out, it.answer, it.value.as_deref(), None, &ReadOptions::default())?,
+            Ok(it) => {
+                send(out, name, it.answer, it.value.as_deref(), None, &ReadOptions::default())?
+            }
             Err(error) => out.error(&error),
         }
     }
@@ -148,12 +150,13 @@ fn copy((answer, value): (Answer, Option<&[u8]>)) -> OwnedAnswer {
 #[inline(always)]
 fn send(
     out: Reply,
+    name: &Str,
     answer: Answer,
     value: Option<&[u8]>,
     floor: Option<Version>,
     options: &ReadOptions,
 ) -> Result {
-    stats::answered(answer.status);
+    families::answered(name.bytes(), answer.status);
     out.array(3 + usize::from(options.with_ttl) + usize::from(options.with_version));
     match answer.status {
         Status::Hit => out.prepared(&HIT),

@@ -13,8 +13,8 @@ use crate::host::{Access, Category, Command, Setup, log_warning};
 pub fn register(setup: &mut Setup) -> Result {
     let cache = Vec::from_iter(setup.category("cache"));
     for command in TABLE {
-        let internal = matches!(command.access, Access::Internal);
-        register_names(setup, command, if internal { &[] } else { &cache })?;
+        let for_applications = !matches!(command.access, Access::Admin | Access::Internal);
+        register_names(setup, command, if for_applications { &cache } else { &[] })?;
     }
     let bf_aliases = settings::BF_ALIASES.get();
     let bloom =

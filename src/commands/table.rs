@@ -1,9 +1,9 @@
 //! Every command, described once. Arity follows from the arguments.
 
-use super::{apply, gates, inspect, invalidate, lock, read, write, write_behind};
+use super::{apply, gates, inspect, invalidate, lock, observe, read, write, write_behind};
 use crate::engine::effects::APPLY;
 use crate::host::{Access, Arg, Command, Handler, KeySpec};
-use crate::syntax::{InvalidateKeyword, ReadKeyword, UnlockKeyword, WriteKeyword};
+use crate::syntax::{InvalidateKeyword, ReadKeyword, StatsKeyword, UnlockKeyword, WriteKeyword};
 
 const KEY: Arg = Arg::key(c"key");
 const QUEUE: Arg = Arg::key(c"queue");
@@ -24,6 +24,7 @@ const TAGS: Arg = Arg::block(c"tags", &[Arg::integer(c"count"), Arg::text(c"tag"
     .optional();
 const AGAIN: Arg = Arg::text(c"delay").after(InvalidateKeyword::Again.spelling()).optional();
 const HOLD: Arg = Arg::text(c"time").after(InvalidateKeyword::Hold.spelling()).optional();
+const COUNT: Arg = Arg::integer(c"count").optional();
 const CONDITION: Arg = Arg::one_of(
     c"condition",
     &[TOKEN.after(WriteKeyword::Token.spelling()), Arg::flag(WriteKeyword::Nx.spelling())],
@@ -224,6 +225,50 @@ pub static TABLE: &[Command] = &[
         keys: &[],
         args: &[],
         handler: Handler::of(gates::gates),
+    },
+    Command {
+        name: c"cache.stats",
+        since: c"0.2.0",
+        summary: c"Shows the answers, loads and waits of each family of keys.",
+        complexity: c"O(N) where N is the number of families, at most 257",
+        access: Access::Admin,
+        fast: false,
+        keys: &[],
+        args: &[Arg::flag(StatsKeyword::Reset.spelling()).optional()],
+        handler: Handler::of(observe::stats),
+    },
+    Command {
+        name: c"cache.loads",
+        since: c"0.2.0",
+        summary: c"Shows the oldest loads in flight, and who holds them.",
+        complexity: c"O(N) where N is the number of loads followed, at most 10,000",
+        access: Access::Admin,
+        fast: false,
+        keys: &[],
+        args: &[COUNT],
+        handler: Handler::of(observe::loads),
+    },
+    Command {
+        name: c"cache.top",
+        since: c"0.2.0",
+        summary: c"Shows the keys with the most loads and waits in about the last minute.",
+        complexity: c"O(1)",
+        access: Access::Admin,
+        fast: false,
+        keys: &[],
+        args: &[COUNT],
+        handler: Handler::of(observe::top),
+    },
+    Command {
+        name: c"cache.doctor",
+        since: c"0.2.0",
+        summary: c"Says what is wrong with the cache, and what to do about it.",
+        complexity: c"O(N) where N is the number of loads followed, at most 10,000",
+        access: Access::Admin,
+        fast: false,
+        keys: &[],
+        args: &[],
+        handler: Handler::of(observe::doctor),
     },
     Command {
         name: c"cache.wbset",

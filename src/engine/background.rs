@@ -1,7 +1,7 @@
-//! Hands the timer's runs and the server's events to those that need them. An idle module has no
-//! timer armed.
+//! Hands the timer's runs and the server's events to those that need them.
 
 use super::entries::lock;
+use super::observe::{families, loads};
 use super::timer::WriteAccess;
 use super::{databases, filters, gates, memory, plain_get, repeats, tags, waiters};
 use crate::host::{self, Ctx, Event};
@@ -17,7 +17,8 @@ pub fn on_timer(ctx: &mut Ctx, now: Millis) -> Millis {
     // A load that has ended here makes room for a waiter.
     let gates = gates::sweep(now);
     let waiters = waiters::serve(ctx, access, now);
-    undelivered.min(repeats).min(tags).min(gates).min(waiters)
+    let records = families::keep_time(now).min(loads::drop_silent(now));
+    undelivered.min(repeats).min(tags).min(gates).min(waiters).min(records)
 }
 
 pub fn on_event(event: Event) {
@@ -29,6 +30,7 @@ pub fn on_event(event: Event) {
         }
         Event::RoleChanged => {
             gates::reset();
+            loads::forget_all();
             tags::index::role_changed();
             filters::rebuild::ROLE_CHANGES.add(1);
             waiters::wake_all();

@@ -1,6 +1,6 @@
 //! The server's gates, their setting and their clock.
 
-use crate::gate::{self, Clock, Gate, GateId, Gates, HEARTBEAT, Spec};
+use crate::gate::{self, Clock, Gate, GateId, Gates, HEARTBEAT, LockId, Spec};
 use crate::host::{self, Global, Text};
 use crate::time::{Millis, NEVER};
 
@@ -50,6 +50,29 @@ pub fn next_turn(gate: GateId, wall_clock: Millis) -> Millis {
 /// How long a caller for this key would have to wait for its gate.
 pub fn retry_in(key: &[u8]) -> Millis {
     with(|gates, now| Some(gates.for_key(key)?.open_at(now) - now)).flatten().unwrap_or(0)
+}
+
+/// Lends `body` a test of whether a gate's `timeout` still keeps a load in flight.
+pub fn with_kept<T>(body: impl FnOnce(&dyn Fn(LockId) -> bool) -> T) -> T {
+    GATES.with(|(gates, _)| {
+        let patient: Vec<_> =
+            gates.iter().filter(|gate| gate.spec.limits.timeout.is_some()).collect();
+        body(&|lock| patient.iter().any(|gate| gate.is_in_flight(lock)))
+    })
+}
+
+/// The pattern of the gate that has admitted a load of this key.
+pub fn pattern_of(lock: LockId, key: &[u8]) -> Option<Vec<u8>> {
+    GATES.with(|(gates, _)| {
+        gates
+            .for_key(key)
+            .filter(|gate| gate.is_in_flight(lock))
+            .map(|gate| gate.spec.pattern.text())
+    })
+}
+
+pub fn memory() -> usize {
+    GATES.with(|(gates, _)| gates.memory())
 }
 
 pub fn tripped() -> usize {

@@ -8,6 +8,7 @@ pub mod filters;
 pub mod gates;
 pub mod info;
 pub mod memory;
+pub mod observe;
 pub mod queues;
 pub mod repeats;
 pub mod settings;

@@ -20,6 +20,9 @@ counters! {
     GUARD_REJECTED GUARD_PASSED GUARD_OPEN
 }
 
+/// Waits of readers that ended in `busy`. `WAIT_TIMEOUTS` also counts idle workers.
+pub static READ_TIMEOUTS: Counter = Counter::new();
+
 static ANSWERS: [Counter; Status::ALL.len()] = [const { Counter::new() }; Status::ALL.len()];
 
 #[inline]

@@ -4,7 +4,8 @@ use super::breaker::Outcome;
 use super::clock::Clock;
 use super::loads::LockId;
 use super::one::{Gate, GateId};
-use super::spec::{Spec, hash_tag_len};
+use super::spec::Spec;
+use crate::syntax::Pattern;
 use crate::time::{Millis, NEVER};
 
 #[derive(Default)]
@@ -73,10 +74,7 @@ impl Gates {
     }
 
     pub fn for_key(&mut self, key: &[u8]) -> Option<&mut Gate> {
-        let tag_len = hash_tag_len(key);
-        let ranked = |gate: &'_ Gate| gate.spec.pattern.rank(key, tag_len);
-        let matching = self.gates.iter_mut().filter_map(|gate| Some((ranked(gate)?, gate)));
-        matching.max_by_key(|(rank, _)| *rank).map(|(_, gate)| gate)
+        Pattern::best(key, self.gates.iter_mut(), |gate| &gate.spec.pattern)
     }
 
     /// The gate that admitted a lock, which after a change of settings need not be the key's.

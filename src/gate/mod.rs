@@ -1,4 +1,4 @@
-//! Gates: a rate limit, a concurrency limit and a circuit breaker for each family of keys.
+//! Gates: a rate limit, a concurrency limit and a circuit breaker for the keys under a prefix.
 //! There is no I/O here, and time is an argument.
 
 mod all;
@@ -17,4 +17,4 @@ pub use breaker::Outcome;
 pub use clock::{Clock, HEARTBEAT};
 pub use loads::{LARGEST_BATCH, LockId};
 pub use one::{Gate, GateId, QueueView, Refusal, Request};
-pub use spec::{Limits, Pattern, Spec, parse};
+pub use spec::{Limits, Spec, parse};

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Quoted, Result};
 use crate::syntax::duration::{self, Span};
-use crate::syntax::{Keyword, keywords};
+use crate::syntax::{Keyword, Pattern, keywords};
 use crate::time::{Millis, SECOND};
 
 /// Gates are searched one by one for each lock.
@@ -27,48 +27,6 @@ keywords! {
 pub struct Spec {
     pub pattern: Pattern,
     pub limits: Limits,
-}
-
-/// `prefix*`, or `{*}prefix*` for the same after any hash tag.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pattern {
-    any_tag: bool,
-    prefix: Box<[u8]>,
-}
-
-const ANY_TAG: &[u8] = b"{*}";
-
-impl Pattern {
-    fn parse(text: &[u8]) -> Result<Self> {
-        let (any_tag, rest) = text.strip_prefix(ANY_TAG).map_or((false, text), |rest| (true, rest));
-        // A quoted pattern or a glob would be accepted as a prefix that matches no key.
-        match rest.strip_suffix(b"*") {
-            Some(prefix) if !prefix.iter().any(|byte| b"*?[\"'".contains(byte)) => {
-                Ok(Self { any_tag, prefix: prefix.into() })
-            }
-            _ => Err(refuse(
-                text,
-                "a gate starts with a key prefix followed by *, with no quote and no other \
-                 wildcard but a leading {*} for any hash tag",
-            )),
-        }
-    }
-
-    pub fn text(&self) -> Vec<u8> {
-        [if self.any_tag { ANY_TAG } else { b"" }, &self.prefix, b"*"].concat()
-    }
-
-    /// `None` unless it matches. The longest match ranks highest, and a literal one wins a tie.
-    pub(super) fn rank(&self, key: &[u8], tag_len: Option<usize>) -> Option<(usize, bool)> {
-        let start = if self.any_tag { tag_len? } else { 0 };
-        key[start..].starts_with(&self.prefix).then_some((start + self.prefix.len(), !self.any_tag))
-    }
-}
-
-/// The length of the hash tag that a key starts with, braces included.
-pub(super) fn hash_tag_len(key: &[u8]) -> Option<usize> {
-    let inside = key.strip_prefix(b"{")?.iter().position(|&byte| byte == b'}')?;
-    (inside > 0).then_some(inside + 2)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +69,7 @@ pub fn parse(text: &[u8]) -> Result<Vec<Spec>> {
     {
         let (word, settings) =
             gate.split_at(gate.iter().position(u8::is_ascii_whitespace).unwrap_or(gate.len()));
-        let pattern = Pattern::parse(word)?;
+        let pattern = Pattern::parse(word, "a gate")?;
         if specs.iter().any(|spec| spec.pattern == pattern) {
             return Err(refuse(word, "this pattern is given twice"));
         }

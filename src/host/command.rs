@@ -34,6 +34,8 @@ pub enum Access {
     Write,
     /// Refused when memory is full.
     Grow,
+    /// Shows the names of keys, whatever the user's rules for them.
+    Admin,
     /// For the replication link and the AOF only.
     Internal,
 }
@@ -54,6 +56,7 @@ impl Command {
             Access::Read => ("readonly", "read"),
             Access::Write => ("write", "write"),
             Access::Grow => ("write deny-oom", "write"),
+            Access::Admin => ("admin allow-stale", "admin dangerous"),
             Access::Internal => ("write deny-script", "write admin dangerous"),
         };
         let (flag, category) = if self.fast { (" fast", " fast") } else { ("", " slow") };

@@ -136,6 +136,13 @@ impl Ctx<'_> {
         self.call_with(command, c"v", words)
     }
 
+    /// One of the server's own settings. `None` if `CONFIG` has been renamed.
+    pub fn setting(&mut self, name: &str) -> Option<String> {
+        let response =
+            self.call(c"CONFIG", &[Word::Bytes(b"GET"), Word::Bytes(name.as_bytes())])?;
+        String::from_utf8(response.texts().into_iter().nth(1)?).ok()
+    }
+
     /// Whether the server would refuse a write command for lack of memory. The command never runs:
     /// with "W" it is refused as a write if not for memory.
     pub fn refuses_for_memory(&mut self, command: &CStr, words: &[Word]) -> bool {

@@ -13,6 +13,7 @@ mod arguments;
 mod blocking;
 mod call;
 mod callback;
+mod clients;
 mod cluster;
 mod command;
 mod config;
@@ -75,5 +76,4 @@ pub use setup::Setup;
 pub use slot_import::arrives_by_slot_import;
 pub use string::{OwnedStr, Str};
 pub use timer::run_timer_by;
-
 pub use word::Word;

@@ -59,6 +59,8 @@ impl Reply<'_> {
         bytes(bytes: &[u8]) => RedisModule_ReplyWithStringBuffer(bytes.as_ptr().cast(), bytes.len());
         /// A simple string. It is not escaped, so it is never made from a user's bytes.
         simple(text: &'static CStr) => RedisModule_ReplyWithSimpleString(text.as_ptr());
+        /// For a person to read. In RESP2 it is an ordinary string.
+        text(text: &str) => RedisModule_ReplyWithVerbatimString(text.as_ptr().cast(), text.len());
         array(len: usize) => RedisModule_ReplyWithArray(len as c_long) + len;
         /// A flat array in RESP2.
         map(pairs: usize) => RedisModule_ReplyWithMap(pairs as c_long) + 2 * pairs;

@@ -4,6 +4,7 @@ mod args;
 pub mod duration;
 mod keyword;
 mod options;
+mod pattern;
 mod size;
 
 pub use args::Args;
@@ -11,7 +12,7 @@ pub use keyword::Keyword;
 pub(crate) use keyword::{as_str, keywords};
 pub use options::{
     ClaimKeyword, ClaimOptions, InvalidateKeyword, Invalidation, ReadKeyword, ReadOptions, Release,
-    UnlockKeyword, WriteKeyword, WriteOptions, check_tag,
+    StatsKeyword, UnlockKeyword, WriteKeyword, WriteOptions, check_tag,
 };
-
+pub use pattern::{Pattern, hash_tag_len};
 pub use size::SizeLimit;

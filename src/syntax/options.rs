@@ -157,6 +157,10 @@ pub fn check_tag(name: &[u8]) -> Result {
 }
 
 keywords! {
+    pub enum StatsKeyword { Reset = c"RESET" }
+}
+
+keywords! {
     pub enum UnlockKeyword { Failed = c"FAILED", Pass = c"PASS" }
 }
 

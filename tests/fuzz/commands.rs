@@ -30,6 +30,10 @@ const VALID: &str = "\
     CACHE.FRESH logical 5s
     CACHE.INSPECT logical
     CACHE.GATES
+    CACHE.STATS RESET
+    CACHE.LOADS 5
+    CACHE.TOP 5
+    CACHE.DOCTOR
     CACHE.APPLY new entry.1 cache.set record 1
     CACHE.WB.SET queue n 41
     CACHE.WB.INCRBY queue n 1

@@ -80,7 +80,9 @@ fn the_cache_and_bloom_categories_exist_where_a_module_can_add_one() {
     );
     let mut c = server.client();
     let mut all = commands(&mut c);
-    all.remove("cache.apply");
+    for name in ["apply", "stats", "loads", "top", "doctor"] {
+        all.remove(&format!("cache.{name}"));
+    }
     assert_eq!(names(&mut c, "ACL CAT cache"), all);
     all.retain(|name| name.starts_with("bf.") || name.starts_with("cache.bf"));
     assert_eq!(names(&mut c, "ACL CAT bloom"), all);

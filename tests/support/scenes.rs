@@ -23,6 +23,10 @@ const EVERY_COMMAND: &str = "\
     CACHE.INVALIDATE @other AGAIN 1h
     CACHE.INVALIDATETAG @tag
     CACHE.GATES
+    CACHE.STATS
+    CACHE.LOADS
+    CACHE.TOP
+    CACHE.DOCTOR
     CACHE.WB.SET @queue @dirty secret
     CACHE.WB.DEL @queue @counter
     CACHE.WB.INCRBY @queue @counter 1

@@ -6,7 +6,6 @@ use crate::engine::loads::{self, Load};
 use crate::engine::settings;
 use crate::engine::timer::{PAUSE_RETRY, WriteAccess};
 use crate::error::Result;
-use crate::gate::Outcome;
 use crate::host::{self, Ctx, Global, OwnedStr, Str};
 use crate::syntax::Release;
 use crate::time::{Millis, NEVER};
@@ -20,19 +19,19 @@ pub fn renew(ctx: &mut Ctx, name: &Str, token: Option<Token>, ttl: Option<Millis
         Ok(renewed.map(|state| Change::keeping_value(state, KeyspaceEvent::Renew)))
     })?;
     if let Some(token) = token {
-        loads::renewed(Load { db: ctx.db(), name, token }, lease.ttl, renewed);
+        loads::renewed(Load { db: ctx.db(), name, token }, lease.ttl, renewed, now);
     }
     Ok(renewed)
 }
 
 /// Returns whether the token still held the lock.
 pub fn unlock(ctx: &mut Ctx, name: &Str, token: Option<Token>, how: Release) -> Result<bool> {
+    let now = host::now();
+    let released = release(ctx, name, token, how, now);
     if let Some(token) = token {
-        let failed = matches!(how, Release::Failed { .. });
-        let outcome = if failed { Outcome::Failed } else { Outcome::Succeeded };
-        loads::given_back(Load { db: ctx.db(), name, token }, outcome);
+        loads::unlocked(Load { db: ctx.db(), name, token }, how, released == Ok(true), now);
     }
-    release(ctx, name, token, how, host::now())
+    released
 }
 
 fn release(
@@ -64,7 +63,7 @@ static UNDELIVERED: Global<Vec<(DbKey, Token)>> = Global::new(Vec::new());
 /// Notes a lock whose token reached nobody, so that the next waiter need not sit it out.
 pub fn note_undelivered(key: DbKey, token: Token) {
     let name = OwnedStr::new(&key.name);
-    loads::given_back(Load { db: key.db, name: &name, token }, Outcome::Cancelled);
+    loads::undelivered(Load { db: key.db, name: &name, token });
     UNDELIVERED.with(|locks| locks.push((key, token)));
     host::run_timer_by(0);
 }

@@ -97,7 +97,7 @@ impl Native for Entry {
         if let Some(tags) = self.tags() {
             index::remove_key(tags, db, key.bytes());
         }
-        loads::lock_removed(self.round());
+        loads::lock_removed(key, self.round());
         waiters::wake(db, key);
     }
 }

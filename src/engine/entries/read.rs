@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::store::{self, Change, KeyspaceEvent};
 use crate::cache::{Answer, Entry, Reading, Status, Token, Version};
 use crate::engine::filters::guard::Guard;
-use crate::engine::loads::{self, Load};
+use crate::engine::loads::{self, Load, Loader};
 use crate::engine::tags::index;
 use crate::engine::timer::PAUSE_RETRY;
 use crate::engine::waiters::{self, Visit};
@@ -137,6 +137,10 @@ pub fn lock(
         _ => {}
     }
     let (db, obstacle) = (ctx.db(), obstacle(ctx, name, caller));
+    let loader = match caller {
+        Caller::Client => Loader { client: ctx.client_id(), is_waiter: false },
+        Caller::Waiter(visit) => Loader { client: visit.client, is_waiter: true },
+    };
     // Another module's code may have run since the first look, so the key is read again.
     let (key, now) = (ctx.write(name), caller.now());
     let state = store::state(&key, now)?;
@@ -158,8 +162,7 @@ pub fn lock(
             refresh,
             ..Request::new(token.holder.get(), lease.ttl)
         };
-        loads::grant(Load { db, name, token }, request, &state, matches!(caller, Caller::Waiter(_)))
-            .err()
+        loads::grant(Load { db, name, token }, request, &state, loader, now).err()
     };
     let refusal = match obstacle {
         Some(obstacle) => Some(obstacle.map(OwnedAnswer::from)),

@@ -226,7 +226,7 @@ pub(super) fn put_entry(
     if let Some(old) = old {
         let lock = |entry: &Entry| entry.round().map(|round| (round.holder, round.lock_until));
         if lock(old) != lock(&entry) {
-            loads::lock_removed(old.round());
+            loads::lock_removed(key.location().1, old.round());
         }
         if std::ptr::eq(old.tail(), bytes) || old.tail().len() + bytes.len() == 0 {
             **key.native_mut().expect("an entry") = entry;

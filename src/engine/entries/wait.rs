@@ -3,6 +3,7 @@
 use super::lock::note_undelivered;
 use super::read::{self, Caller, Lookup, OwnedAnswer};
 use crate::cache::{Answer, DbKey, Reading, Status, Version};
+use crate::engine::observe::families;
 use crate::engine::stats;
 use crate::engine::waiters::{self, Attempt, Job, Visit};
 use crate::error::Result;
@@ -43,13 +44,16 @@ impl Job for ReadOptions {
                 HandOver::NoRow => (Status::Absent, Value::Nil),
             };
             return Ok(Attempt::Done {
-                reply: reply(status.answer(0), value, floor, self),
+                reply: reply(name, status.answer(0), value, floor, self),
                 undo: None,
             });
         }
         if let Lookup::Answered(answer, value) = lookup {
             let value = value.map_or(Value::Nil, |value| visit.share(value));
-            return Ok(Attempt::Done { reply: reply(answer, value, floor, self), undo: None });
+            return Ok(Attempt::Done {
+                reply: reply(name, answer, value, floor, self),
+                undo: None,
+            });
         }
         drop(key);
         let OwnedAnswer { answer, value, queue_at } =
@@ -63,19 +67,26 @@ impl Job for ReadOptions {
                 visit.now + answer.ttl
             }));
         }
+        stats::READ_TIMEOUTS.add((answer.status == Status::Busy).into());
         let undo = answer.token.map(|token| {
             let key = DbKey::new(ctx.db(), name.bytes());
             Box::new(move || note_undelivered(key, token)) as Undo
         });
         Ok(Attempt::Done {
-            reply: reply(answer, value.map_or(Value::Nil, Value::Bytes), floor, self),
+            reply: reply(name, answer, value.map_or(Value::Nil, Value::Bytes), floor, self),
             undo,
         })
     }
 }
 
-fn reply(answer: Answer, value: Value, floor: Option<Version>, options: &ReadOptions) -> Value {
-    stats::answered(answer.status);
+fn reply(
+    name: &Str,
+    answer: Answer,
+    value: Value,
+    floor: Option<Version>,
+    options: &ReadOptions,
+) -> Value {
+    families::answered(name.bytes(), answer.status);
     let token = answer.token.map_or(Value::Nil, |token| token.text()[..].into());
     let mut reply = vec![answer.status.name().into(), value, token];
     reply.extend(options.with_ttl.then_some(Value::Int(answer.ttl)));

@@ -52,6 +52,7 @@ pub fn write(
             fill,
             value,
             version,
+            now,
         );
     } else if next.is_some() && state.round.is_some_and(|round| round.is_locked(now)) {
         stats::WRITES_OVER_LOCK.add(1);

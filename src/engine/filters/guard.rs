@@ -2,6 +2,7 @@
 
 use super::stored::StoredFilter;
 use crate::bloom::{Chain, Filter, GuardState};
+use crate::engine::observe::watched::OPEN_GUARDS;
 use crate::engine::stats::{GUARD_OPEN, GUARD_PASSED, GUARD_REJECTED};
 use crate::error::{Quoted, Result};
 use crate::host::{self, Argv, Ctx, Global, Key, Str, log_warning};
@@ -19,8 +20,8 @@ pub struct Guard<'a> {
 impl Guard<'_> {
     /// Whether the filter knows that there is no such row.
     pub fn rejects(self, ctx: &mut Ctx) -> Result<bool> {
-        let key = ctx.read(self.filter);
-        let chain = guard(&key, self.filter, 1, false)?;
+        let (db, key) = (ctx.db(), ctx.read(self.filter));
+        let chain = guard(&key, db, self.filter, 1, false)?;
         Ok(chain.is_some_and(|chain| !counted(chain.contains(self.item.bytes()))))
     }
 }
@@ -34,8 +35,8 @@ pub fn check(
     verdict: impl Fn(bool),
 ) -> Result {
     let cut_off = ctx.flags().cut_off();
-    let key = ctx.read(name);
-    let guard = guard(&key, name, items.len(), cut_off)?;
+    let (db, key) = (ctx.db(), ctx.read(name));
+    let guard = guard(&key, db, name, items.len(), cut_off)?;
     begin();
     match guard {
         Some(chain) => chain.contains_each(items, |found| verdict(counted(found))),
@@ -50,13 +51,20 @@ fn counted(found: bool) -> bool {
 }
 
 /// The chain to ask about this many items, or `None` if they all pass.
-fn guard<'k>(key: &'k Key, name: &Str, items: usize, cut_off: bool) -> Result<Option<&'k Chain>> {
+fn guard<'k>(
+    key: &'k Key,
+    db: i32,
+    name: &Str,
+    items: usize,
+    cut_off: bool,
+) -> Result<Option<&'k Chain>> {
     let filter = key.expect::<StoredFilter>()?;
     let reason = filter.map_or(Some("missing"), |filter| why_open(filter));
     let Some(reason) = reason.or(cut_off.then_some("this replica has lost its primary")) else {
         return Ok(filter.map(|filter| filter.serving()));
     };
     GUARD_OPEN.add(items as u64);
+    OPEN_GUARDS.add(db, name);
     let now = host::now();
     if NEXT_WARNING.with(|next| *next <= now) {
         NEXT_WARNING.with(|next| *next = now + MINUTE);

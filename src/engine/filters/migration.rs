@@ -1,7 +1,7 @@
 //! Warns of a filter that is too large for `MIGRATE`, long before someone tries to reshard.
 
 use crate::error::Quoted;
-use crate::host::{Ctx, Str, Word, log_warning};
+use crate::host::{Ctx, Str, log_warning};
 
 /// `MIGRATE` sends a key as one argument, which must be within both of these on the target. Each
 /// comes with Redis's default, for a server whose `CONFIG` is renamed.
@@ -16,8 +16,9 @@ pub(super) fn warn_if_too_large(ctx: &mut Ctx, name: &Str, before: u64, after: u
     if after <= before.max(LOWEST_LIMIT) {
         return;
     }
-    let [first, second] =
-        LIMITS.map(|(setting, default)| (size(ctx, setting).unwrap_or(default), setting));
+    let [first, second] = LIMITS.map(|(setting, default)| {
+        (ctx.setting(setting).and_then(|it| it.parse().ok()).unwrap_or(default), setting)
+    });
     let (limit, setting) = first.min(second);
     if (before..after).contains(&limit) {
         log_warning(&format!(
@@ -27,9 +28,4 @@ pub(super) fn warn_if_too_large(ctx: &mut Ctx, name: &Str, before: u64, after: u
             Quoted(name.bytes())
         ));
     }
-}
-
-fn size(ctx: &mut Ctx, setting: &str) -> Option<u64> {
-    let response = ctx.call(c"CONFIG", &[Word::Bytes(b"GET"), Word::Bytes(setting.as_bytes())])?;
-    str::from_utf8(response.texts().get(1)?).ok()?.parse().ok()
 }

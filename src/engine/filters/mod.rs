@@ -9,4 +9,4 @@ mod migration;
 mod native;
 mod stored;
 
-pub use stored::{StoredFilter, discard};
+pub use stored::{StoredFilter, discard, total_bytes};

@@ -17,7 +17,7 @@ const FREE_IN_BACKGROUND_FROM: u64 = 8 << 20;
 static TOTAL_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// The size of all filters' bits.
-pub(super) fn total_bytes() -> u64 {
+pub fn total_bytes() -> u64 {
     TOTAL_BYTES.load(Relaxed)
 }
 

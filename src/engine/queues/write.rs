@@ -7,6 +7,7 @@ use super::limits;
 use super::stored::StoredQueue;
 use crate::cache::Content;
 use crate::engine::entries::store::{self, Change, KeyspaceEvent};
+use crate::engine::observe::watched;
 use crate::engine::{memory, stats};
 use crate::error::{Error, Result};
 use crate::host::{Ctx, OwnedStr, Str, Word};
@@ -61,11 +62,16 @@ fn write(ctx: &mut Ctx, queue: &Str, name: &Str, value: Option<&Str>) -> Result 
     let (mut key, bytes) = (ctx.write(queue), value.map(Str::bytes));
     let pending = || key.native::<StoredQueue>()?.get(name.bytes());
     limits::check_write(name.bytes().len(), bytes.map_or(0, <[u8]>::len), pending)?;
-    let sequence = StoredQueue::open_or_create(&mut key)?.change(|queue| {
+    let stored = StoredQueue::open_or_create(&mut key)?;
+    let was_empty = stored.is_empty();
+    let sequence = stored.change(|queue| {
         let sequence = queue.next_sequence(micros);
         queue.write(name.bytes(), bytes, sequence).then_some(sequence)
     });
     drop(key);
+    if was_empty {
+        watched::QUEUES.add(ctx.db(), queue);
+    }
     let sequence = sequence.ok_or_else(|| Error::new("ERR the queue has run out of sequences"))?;
     let (operation, content) = match value {
         Some(_) => (Operation::Write, Content::plain(NEVER)),

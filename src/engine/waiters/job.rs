@@ -29,6 +29,8 @@ pub enum Attempt {
 /// The circumstances of one visit to a line.
 pub struct Visit {
     pub now: Millis,
+    /// The id of the waiter's connection.
+    pub client: u64,
     pub timed_out: bool,
     /// A fill that the waiter may have, whatever its key holds.
     pub handed: Option<HandOver>,
@@ -42,7 +44,7 @@ pub struct Visit {
 impl Visit {
     pub(super) fn new(access: WriteAccess, slot_moved: bool, now: Millis) -> Self {
         let (queue_at, value) = Default::default();
-        Self { now, timed_out: false, handed: None, queue_at, access, slot_moved, value }
+        Self { now, client: 0, timed_out: false, handed: None, queue_at, access, slot_moved, value }
     }
 
     /// A waiter that has timed out never writes, as it need not be the oldest.
@@ -61,6 +63,7 @@ impl Visit {
 
 pub(super) struct WaitingCall<J: ?Sized = dyn Job> {
     pub name: OwnedStr,
+    pub client: u64,
     /// Checked at each attempt, as the rules may change during the wait.
     pub permission: Option<Permission>,
     pub job: J,

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::job::{Job, WaitingCall};
 use crate::cache::{DbKey, Round, Token, Version};
+use crate::engine::observe::families;
 use crate::engine::timer::WriteAccess;
 use crate::engine::{settings, stats};
 use crate::gate::{Gate, GateId, QueueView};
@@ -12,7 +13,7 @@ use crate::host::{
     self, Blocked, BlockedClients, BlockedId, Call, Ctx, Flags, Global, OwnedStr, Str, Value,
 };
 use crate::time::Millis;
-use crate::wait::{WaitList, WaiterId, next_visit};
+use crate::wait::{Lane, WaitList, WaiterId, next_visit};
 
 /// What a waiter takes apart from its arguments, as measured. Nearly all of it is two spare clients
 /// with their reply buffers, which the server makes for each client that a module blocks.
@@ -22,6 +23,8 @@ pub(super) struct Waiter {
     pub client: Blocked,
     pub request: Rc<WaitingCall>,
     bytes: usize,
+    /// When a reader was parked, on the monotonic clock. A worker's wait is not timed.
+    since: Option<Millis>,
 }
 
 pub(super) struct Waiters {
@@ -38,6 +41,9 @@ impl Waiters {
         let waiter = self.list.remove(id)?;
         self.ids.remove(&waiter.client.id());
         self.bytes -= waiter.bytes;
+        if let Some(since) = waiter.since {
+            families::wait_ended(waiter.request.name.bytes(), host::monotonic() - since);
+        }
         Some(waiter)
     }
 }
@@ -81,13 +87,21 @@ pub fn park(
     }
     stats::WAITS.add(1);
     let (key, lane, now) = (DbKey::new(call.db(), name.bytes()), job.lane(), host::precise_now());
-    let request =
-        WaitingCall { name: OwnedStr::new(name.bytes()), permission: call.permission(), job };
+    let request = WaitingCall {
+        name: OwnedStr::new(name.bytes()),
+        client: call.client_id(),
+        permission: call.permission(),
+        job,
+    };
     let waiter = Waiter {
         request: Rc::new(request),
         client: call.block::<Waiters>(),
         bytes: WAITER_BYTES + bytes,
+        since: (lane != Lane::Claim).then(host::monotonic),
     };
+    if lane != Lane::Claim {
+        families::wait_began(key.db, name.bytes());
+    }
     host::run_timer_by(WAITERS.with(|Waiters { list, ids, bytes }| {
         *bytes += waiter.bytes;
         // The clock is rounded down, and a wait must not end early.

@@ -74,8 +74,9 @@ impl Server for Run<'_, '_> {
         visit: &mut Visit,
     ) -> Option<StillWaiting> {
         self.budget = self.budget.saturating_sub(1);
-        visit.handed = handed;
-        match self.request(id).attempt(self.ctx, visit) {
+        let request = self.request(id);
+        (visit.client, visit.handed) = (request.client, handed);
+        match request.attempt(self.ctx, visit) {
             Attempt::Done { reply, undo } => {
                 self.answer(id, reply, undo);
                 None

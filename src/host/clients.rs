@@ -1,0 +1,37 @@
+//! Who a client is.
+
+use std::ffi::CStr;
+use std::mem;
+
+use redis_module::raw;
+
+use super::context::Ctx;
+use super::ffi::OK;
+use super::string::OwnedStr;
+
+impl Ctx<'_> {
+    /// Zero if there is no caller.
+    #[inline]
+    pub fn client_id(&self) -> u64 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetClientId(self.raw)) }
+    }
+
+    /// `None` once the client has gone.
+    pub fn client_address(&self, id: u64) -> Option<String> {
+        // SAFETY: all zeroes is a valid record, which the server fills in as far as its version says.
+        let (info, status) = unsafe {
+            let mut info = raw::RedisModuleClientInfo { version: 1, ..mem::zeroed() };
+            let status = api!(RedisModule_GetClientInfoById((&raw mut info).cast(), id));
+            (info, status)
+        };
+        let host = CStr::from_bytes_until_nul(bytemuck::cast_slice(&info.addr)).ok()?;
+        (status == OK).then(|| format!("{}:{}", host.to_bytes().escape_ascii(), info.port))
+    }
+
+    /// What `CLIENT SETNAME` gave. Servers before Redis 7.0.3 do not tell.
+    pub fn client_name(&self, id: u64) -> Option<OwnedStr> {
+        // SAFETY: the context is live and frees nothing by itself, so the reference is ours.
+        unsafe { OwnedStr::from_raw(raw::RedisModule_GetClientNameById?(self.raw, id)) }
+    }
+}

@@ -1,0 +1,5 @@
+//! `CACHE.STATS`, `CACHE.LOADS`, `CACHE.TOP` and `CACHE.DOCTOR`.
+
+mod doctor;
+mod loads;
+mod stats;
