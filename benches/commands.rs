@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::hits::populate;
-use crate::report::Target::{self, AtMost, Faster};
+use crate::report::Target::{self, AtMost, Faster, Unset};
 use crate::report::{self, Report};
 use crate::rig::{Rig, alternate, lines};
 use crate::support::Server;
@@ -89,6 +89,13 @@ fn compare(
     }
 
     show("Miss, then fill", "Lua", miss_then_fill(rig, rounds, count / 4, &value), Faster(2.5));
+    if rig.server.has_ifeq() {
+        let ways = [fill_with_tokens, fill_with_lease];
+        let costs = alternate(rounds, |side| ways[side](rig, count / 4, &value));
+        show("Miss, then fill", "a lease of SET NX and SET IFEQ", costs, Unset);
+    } else {
+        println!("| Miss, then fill | no lease: this server has no SET IFEQ |");
+    }
 }
 
 pub fn load(rig: &mut Rig, script: &str) -> String {
@@ -108,6 +115,16 @@ pub fn fill_with_tokens(rig: &mut Rig, count: usize, value: &str) -> f64 {
             .zip(answers)
             .map(|(n, answer)| format!("CACHE.SETJITTER k:{n} {value} 3600 TOKEN {}", answer[2]));
         rig.drive(&Vec::from_iter(fills), DEPTH, "3*");
+    })
+}
+
+/// What needs no module. Its hit is a plain `GET`.
+fn fill_with_lease(rig: &mut Rig, count: usize, value: &str) -> f64 {
+    in_waves(rig, count, |rig, keys| {
+        let takes = keys.clone().map(|n| format!("SET k:{n} lease:{LUA_TOKEN} NX GET EX 3600"));
+        rig.drive(&Vec::from_iter(takes), DEPTH, "nil");
+        let fills = keys.map(|n| format!("SET k:{n} {value} IFEQ lease:{LUA_TOKEN} EX 3600"));
+        rig.drive(&Vec::from_iter(fills), DEPTH, "OK");
     })
 }
 

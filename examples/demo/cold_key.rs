@@ -26,7 +26,7 @@ struct Outcome {
 pub fn run(server: &Server, claims: &mut Claims) -> Result<()> {
     println!("\nCold key: {CONNECTIONS} connections at once, and a query that takes {QUERY:?}");
     let mut clients: Vec<Client> = (0..CONNECTIONS).map(|_| server.client()).collect();
-    let ways = way::compare(|name, read| {
+    let ways = way::compare(server, |name, read| {
         println!("  {name}, {REPEATS} times");
         let repeats = (0..REPEATS).map(|_| rush(server, &mut clients, read));
         let mut outcomes = repeats.collect::<Result<Vec<_>>>()?;

@@ -4,6 +4,7 @@
 //! about counts, never about speed, so a slow machine changes the figures but not the verdict.
 
 mod avalanche;
+mod chart;
 mod churn;
 mod cold_key;
 mod database;
@@ -14,6 +15,7 @@ mod report;
 mod stampede;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod table;
 mod trace;
 mod traffic;
 mod way;
@@ -84,5 +86,6 @@ fn trace_from_environment() -> Result<Option<Trace>> {
             .with_context(|| format!("TRACE_LIMIT is {text:?}; give a whole number above 0"))?,
     };
     let path = Path::new(&path);
-    Trace::read(path, limit).map(Some).with_context(|| format!("TRACE {}", path.display()))
+    let column = setting("TRACE_COLUMN").map(|column| column.to_string_lossy().into_owned());
+    Trace::read(path, limit, column.as_deref()).map(Some).with_context(|| format!("TRACE {}", path.display()))
 }

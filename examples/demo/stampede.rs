@@ -1,18 +1,19 @@
 //! Readers and writers race on the same keys. Every writer updates its row, then sends plain `DEL`.
 //!
-//! A read is stale if it began after a writer's `DEL` had been answered, and returned a version
+//! A read is old if it began after a writer's `DEL` had been answered, and returned a version
 //! older than that writer's. A read that merely overlaps a write may return either version.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use anyhow::Result;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use redis::Commands;
 
+use crate::chart;
 use crate::database::{Database, key};
 use crate::report::{Claims, count, millis, percentile, seconds, table};
 use crate::support::Server;
@@ -35,7 +36,7 @@ enum Access {
 #[derive(Default)]
 struct Outcome {
     queries: usize,
-    stale: usize,
+    old: usize,
     latencies: Vec<Duration>,
     elapsed: Duration,
 }
@@ -56,25 +57,34 @@ pub fn run(server: &Server, given: Option<&Trace>, claims: &mut Claims) -> Resul
         count(trace.keys as usize),
     );
 
-    let ways = way::compare(|name, read| replay(server, name, read, &accesses, trace.keys))?;
+    let ways = way::compare(server, |name, read| replay(server, name, read, &accesses, trace.keys))?;
     table(
         &way::NAMES,
         &ways,
         &[
             ("reads", |o| count(o.latencies.len())),
             ("database queries", |o| count(o.queries)),
-            ("stale reads", |o| count(o.stale)),
+            ("old reads", |o| count(o.old)),
             ("read latency, p50", |o| millis(percentile(&o.latencies, 50.0))),
             ("read latency, p99", |o| millis(percentile(&o.latencies, 99.0))),
             ("read latency, p99.9", |o| millis(percentile(&o.latencies, 99.9))),
             ("time for the whole load", |o| seconds(o.elapsed)),
         ],
     );
-    let [plain, _, cacheguard] = &ways;
-    claims.check("Cacheguard served no stale read", cacheguard.stale == 0);
+    if let Some(path) = env::var_os("CHART") {
+        let p99 = |o: &Outcome| percentile(&o.latencies, 99.0).as_millis() as usize;
+        let panels = [
+            ("Database queries", ways.each_ref().map(|o| o.queries)),
+            ("Old rows served", ways.each_ref().map(|o| o.old)),
+            ("Read latency at p99, ms", ways.each_ref().map(p99)),
+        ];
+        fs::write(path, chart::draw(way::NAMES, &panels))?;
+    }
+    let [plain, .., cacheguard] = &ways;
+    claims.check("Cacheguard served no old read", cacheguard.old == 0);
     // Somebody's trace may well hold no race at all.
     if given.is_none() {
-        claims.check("the same load does give GET/SETEX stale reads", plain.stale > 0);
+        claims.check("the same load does give GET/SETEX old reads", plain.old > 0);
     }
     Ok(())
 }
@@ -114,7 +124,7 @@ fn replay(
                         let start = Instant::now();
                         let version = read(&mut redis, &database, id)?;
                         outcome.latencies.push(start.elapsed());
-                        outcome.stale += usize::from(version < oldest_allowed);
+                        outcome.old += usize::from(version < oldest_allowed);
                     }
                 }
             }
@@ -127,8 +137,8 @@ fn replay(
     })?;
     let elapsed = start.elapsed();
 
-    let stale = parts.iter().map(|part| part.stale).sum();
+    let old = parts.iter().map(|part| part.old).sum();
     let mut latencies: Vec<_> = parts.into_iter().flat_map(|part| part.latencies).collect();
     latencies.sort_unstable();
-    Ok(Outcome { queries: database.take_queries().len(), stale, latencies, elapsed })
+    Ok(Outcome { queries: database.take_queries().len(), old, latencies, elapsed })
 }

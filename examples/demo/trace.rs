@@ -13,6 +13,8 @@ use rand::distr::Distribution;
 use rand::distr::weighted::WeightedIndex;
 use rand::rngs::StdRng;
 
+use crate::table;
+
 const MAX_BYTES: u64 = 256 << 20;
 
 /// Keys are numbered `0..keys`, in order of first appearance.
@@ -31,8 +33,8 @@ impl Trace {
     }
 
     /// Reads the first `limit` accesses. A file named `*.trace` or `*.bin` holds big-endian 32-bit
-    /// keys, and any other a key per line. Either may be compressed, with `.xz` added to its name.
-    pub fn read(path: &Path, limit: usize) -> Result<Self> {
+    /// keys, and any other text: see [`table::keys`]. Either may be compressed, with `.xz` added to its name.
+    pub fn read(path: &Path, limit: usize, column: Option<&str>) -> Result<Self> {
         let name = path.to_string_lossy().to_lowercase();
         let file = BufReader::new(File::open(path)?);
         let (name, source): (&str, Box<dyn Read>) = match name.strip_suffix(".xz") {
@@ -52,8 +54,7 @@ impl Trace {
             let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).context(
                 "not UTF-8 text with a key per line (name a file of 32-bit keys *.trace or *.bin)",
             )?;
-            let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
-            Self::number(lines.filter(|line| !line.is_empty()).take(limit))
+            Self::number(table::keys(text.trim_start_matches('\u{feff}'), column, limit)?.into_iter())
         };
         ensure!(trace.keys > 0, "the file holds no keys");
         Ok(trace)
@@ -82,7 +83,7 @@ mod tests {
     fn read(name: &str, bytes: &[u8], limit: usize) -> Result<Trace> {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join(name), bytes).unwrap();
-        Trace::read(&dir.path().join(name), limit)
+        Trace::read(&dir.path().join(name), limit, None)
     }
 
     fn xz(bytes: &[u8]) -> Vec<u8> {
@@ -125,7 +126,7 @@ mod tests {
             assert!(error.contains(cause), "{name}: {error}");
         }
         let dir = tempfile::tempdir().unwrap();
-        let missing = Trace::read(&dir.path().join("a.trace"), 99).unwrap_err();
+        let missing = Trace::read(&dir.path().join("a.trace"), 99, None).unwrap_err();
         assert!(missing.to_string().contains("No such file"), "{missing}");
     }
 

@@ -1,4 +1,4 @@
-//! Three ways to read through a cache, as an application would write them.
+//! Four ways to read through a cache, as an application would write them.
 
 use std::thread;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use redis::{Commands, Connection, cmd};
 
 use crate::database::{Database, Version, key};
+use crate::support::Server;
 
 /// Both outlast any run, so that no figure depends on something running out.
 const TTL_SECONDS: u64 = 3600;
@@ -19,13 +20,21 @@ pub type Answer = (String, Option<Version>, Option<String>);
 
 pub type Read = fn(&mut Connection, &Database, u32) -> Result<Version>;
 
-pub const NAMES: [&str; 3] = ["GET/SETEX", "SET NX mutex", "Cacheguard"];
-pub const READS: [Read; 3] = [plain, mutex, cacheguard];
+pub const NAMES: [&str; 4] = ["GET/SETEX", "SET NX mutex", "IFEQ lease", "Cacheguard"];
+pub const READS: [Read; 4] = [plain, mutex, lease::<true>, cacheguard];
 
 /// Measures each way in turn.
-pub fn compare<T>(mut measure: impl FnMut(&str, Read) -> Result<T>) -> Result<[T; 3]> {
-    let [plain, mutex, cacheguard] = [0, 1, 2].map(|way| measure(NAMES[way], READS[way]));
-    Ok([plain?, mutex?, cacheguard?])
+pub fn compare<T>(
+    server: &Server,
+    mut measure: impl FnMut(&str, Read) -> Result<T>,
+) -> Result<[T; 4]> {
+    let mut reads = READS;
+    if !server.has_ifeq() {
+        println!("  (This server has no SET IFEQ, so a script stands in for it.)");
+        reads[2] = lease::<false>;
+    }
+    let [plain, mutex, lease, cacheguard] = [0, 1, 2, 3].map(|way| measure(NAMES[way], reads[way]));
+    Ok([plain?, mutex?, lease?, cacheguard?])
 }
 
 fn plain(redis: &mut Connection, database: &Database, id: u32) -> Result<Version> {
@@ -51,6 +60,29 @@ fn mutex(redis: &mut Connection, database: &Database, id: u32) -> Result<Version
         }
         thread::sleep(POLL);
     }
+}
+
+/// The lease lies in the key itself, so a writer's `DEL` voids it, as it does Cacheguard's lock.
+fn lease<const HAS_IFEQ: bool>(redis: &mut Connection, database: &Database, id: u32) -> Result<Version> {
+    const IFEQ: &str = "if redis.call('GET', KEYS[1]) == ARGV[2] then \
+                        redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[3]) end";
+    let (key, lease) = (key(id), format!("lease:{:x}", rand::random::<u128>()));
+    loop {
+        let mut take = cmd("SET");
+        take.arg(&key).arg(&lease).arg("NX").arg("GET").arg("EX").arg(LOCK_SECONDS);
+        match take.query::<Option<String>>(redis)? {
+            None => break,
+            Some(other) if other.starts_with("lease:") => thread::sleep(POLL),
+            Some(row) => return Ok(row.parse()?),
+        }
+    }
+    let row = load(database, id)?;
+    if HAS_IFEQ {
+        cmd("SET").arg(&key).arg(row).arg("IFEQ").arg(lease).arg("EX").arg(TTL_SECONDS).exec(redis)?;
+    } else {
+        cmd("EVAL").arg(IFEQ).arg(1).arg(&key).arg(row).arg(lease).arg(TTL_SECONDS).exec(redis)?;
+    }
+    Ok(row)
 }
 
 fn cacheguard(redis: &mut Connection, database: &Database, id: u32) -> Result<Version> {

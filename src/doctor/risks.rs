@@ -38,7 +38,7 @@ fn eviction(facts: &Facts, found: &mut Findings) {
     };
     if let Some(risk) = risk {
         found
-            .add(format!("maxmemory-policy {policy} {risk}."), "Use volatile-lru or volatile-lfu.");
+            .add(format!("maxmemory-policy {policy} {risk}."), "Use volatile-lru.");
     }
     if facts.settings.limits_clients == Some(false) {
         found.add(

@@ -158,8 +158,8 @@ mod tests {
         let limits =
             Limits { rate: Some(5), trip: Some(125_000), window: 2000, ..Limits::default() };
         assert_eq!(
-            (&*clean[0].pattern.prefix, clean[0].limits, &*clean[1].pattern.prefix),
-            (&b"a:"[..], limits, &b""[..])
+            (&*clean[0].pattern.text(), clean[0].limits, &*clean[1].pattern.text()),
+            (&b"a:*"[..], limits, &b"*"[..])
         );
         assert_eq!(parse(b"\r\n a:*\tWindow = 2, RATE= 5 ,\n trip =12.5% ;; * ; "), Ok(clean));
         assert_eq!(parse(b" "), Ok(vec![]));

@@ -56,7 +56,8 @@ fn the_manuals_users_can_do_their_work_and_no_more() {
         let mut admin = server.client();
         for line in every_command(&mut admin) {
             let line = with_one_dot(line).replace("@filter", "products").replace('@', "product:");
-            assert!(!app.call(&line).matches("-NOPERM *"), "{line}");
+            let is_admin = admin.call(&format!("COMMAND INFO {line}"))[0][2].matches("*admin*");
+            assert_eq!(app.call(&line).matches("-NOPERM *"), is_admin, "{line}");
             let refused = reader.call(&line).matches("-NOPERM *");
             assert_eq!(refused, !is_read_only(&mut admin, &line), "{line}");
             worker.expect(&line, "-NOPERM *");

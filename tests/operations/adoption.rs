@@ -1,44 +1,9 @@
-//! The manual's rolling adoption, rollback and removal, with old and new clients running together.
+//! Old clients see no error while the module comes and goes, on a primary or a replica.
 
 use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
 
+use crate::support::instance::Instance;
 use crate::support::{Client, Reply, Server, module_path, wait_until};
-
-/// An application instance that reads keys in a loop, and fails on any error or wrong value.
-struct Instance {
-    stop: Arc<AtomicBool>,
-    rounds: Arc<AtomicU64>,
-    thread: JoinHandle<()>,
-}
-
-impl Instance {
-    fn start(server: &Server, request: fn(&mut Client, u64)) -> Self {
-        let (stop, rounds) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
-        let (mut client, stopped, done) = (server.client(), stop.clone(), rounds.clone());
-        let thread = thread::spawn(move || {
-            while !stopped.load(Relaxed) {
-                request(&mut client, done.fetch_add(1, Relaxed));
-            }
-        });
-        Self { stop, rounds, thread }
-    }
-
-    fn keeps_working(&self) {
-        let goal = self.rounds.load(Relaxed) + 300;
-        wait_until("the instance serves", || {
-            self.rounds.load(Relaxed) > goal || self.thread.is_finished()
-        });
-        assert!(!self.thread.is_finished(), "the instance met an error");
-    }
-
-    fn stop(self) {
-        self.stop.store(true, Relaxed);
-        self.thread.join().unwrap();
-    }
-}
 
 fn old_reader(c: &mut Client, round: u64) {
     let reply = c.call(&format!("GET k{}", round % 7));

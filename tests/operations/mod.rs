@@ -9,4 +9,5 @@ mod memory_limits;
 mod names;
 mod panics;
 mod plain_get;
+mod procedures;
 mod starting;

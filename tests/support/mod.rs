@@ -6,6 +6,7 @@ mod client;
 pub mod cluster;
 pub mod copies;
 pub mod gates;
+pub mod instance;
 mod ports;
 mod reply;
 pub mod scenes;

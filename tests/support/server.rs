@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use super::{Client, free_port, wait_until};
+use super::{Client, Reply, free_port, wait_until};
 
 /// `REDIS_SERVER`, or the `redis-server` on the path.
 pub fn server_binary() -> PathBuf {
@@ -157,6 +157,11 @@ impl Server {
         let version = self.client().info("redis_version").unwrap();
         let mut parts = version.split('.').map(|part| part.parse().unwrap());
         (parts.next().unwrap(), parts.next().unwrap())
+    }
+
+    /// `SET ... IFEQ` came with Redis 8.4 and Valkey 8.1.
+    pub fn has_ifeq(&self) -> bool {
+        self.client().call("SET no-such-key v IFEQ w") == Reply::Nil
     }
 
     pub fn is_valkey(&self) -> bool {
