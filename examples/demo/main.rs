@@ -87,5 +87,7 @@ fn trace_from_environment() -> Result<Option<Trace>> {
     };
     let path = Path::new(&path);
     let column = setting("TRACE_COLUMN").map(|column| column.to_string_lossy().into_owned());
-    Trace::read(path, limit, column.as_deref()).map(Some).with_context(|| format!("TRACE {}", path.display()))
+    Trace::read(path, limit, column.as_deref())
+        .map(Some)
+        .with_context(|| format!("TRACE {}", path.display()))
 }

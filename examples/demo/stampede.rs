@@ -57,7 +57,8 @@ pub fn run(server: &Server, given: Option<&Trace>, claims: &mut Claims) -> Resul
         count(trace.keys as usize),
     );
 
-    let ways = way::compare(server, |name, read| replay(server, name, read, &accesses, trace.keys))?;
+    let ways =
+        way::compare(server, |name, read| replay(server, name, read, &accesses, trace.keys))?;
     table(
         &way::NAMES,
         &ways,

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 
 const DELIMITERS: [u8; 3] = *b",;\t";
-const HINT: &str = "set TRACE_COLUMN to its heading or number, or to \"line\" if each line is one key";
+const HINT: &str =
+    "set TRACE_COLUMN to its heading or number, or to \"line\" if each line is one key";
 
 /// `column` is a heading, a number from 1, or `line`. Without it a table needs a column headed `key`.
 pub fn keys(text: &str, column: Option<&str>, limit: usize) -> Result<Vec<String>> {
@@ -21,7 +22,8 @@ pub fn keys(text: &str, column: Option<&str>, limit: usize) -> Result<Vec<String
     let mut reader = ReaderBuilder::new();
     reader.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
     let rows = reader.from_reader(text.as_bytes()).into_records();
-    let mut rows = rows.filter(|row| !row.as_ref().is_ok_and(|row| row.as_slice().is_empty())).peekable();
+    let mut rows =
+        rows.filter(|row| !row.as_ref().is_ok_and(|row| row.as_slice().is_empty())).peekable();
     let Some(Ok(head)) = rows.peek() else { bail!("the file holds no keys") };
     let (index, is_heading) = find(head, column)?;
     let key = |row: csv::Result<StringRecord>| {

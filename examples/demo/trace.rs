@@ -54,7 +54,9 @@ impl Trace {
             let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).context(
                 "not UTF-8 text with a key per line (name a file of 32-bit keys *.trace or *.bin)",
             )?;
-            Self::number(table::keys(text.trim_start_matches('\u{feff}'), column, limit)?.into_iter())
+            Self::number(
+                table::keys(text.trim_start_matches('\u{feff}'), column, limit)?.into_iter(),
+            )
         };
         ensure!(trace.keys > 0, "the file holds no keys");
         Ok(trace)

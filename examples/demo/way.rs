@@ -63,7 +63,11 @@ fn mutex(redis: &mut Connection, database: &Database, id: u32) -> Result<Version
 }
 
 /// The lease lies in the key itself, so a writer's `DEL` voids it, as it does Cacheguard's lock.
-fn lease<const HAS_IFEQ: bool>(redis: &mut Connection, database: &Database, id: u32) -> Result<Version> {
+fn lease<const HAS_IFEQ: bool>(
+    redis: &mut Connection,
+    database: &Database,
+    id: u32,
+) -> Result<Version> {
     const IFEQ: &str = "if redis.call('GET', KEYS[1]) == ARGV[2] then \
                         redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[3]) end";
     let (key, lease) = (key(id), format!("lease:{:x}", rand::random::<u128>()));
@@ -78,7 +82,14 @@ fn lease<const HAS_IFEQ: bool>(redis: &mut Connection, database: &Database, id: 
     }
     let row = load(database, id)?;
     if HAS_IFEQ {
-        cmd("SET").arg(&key).arg(row).arg("IFEQ").arg(lease).arg("EX").arg(TTL_SECONDS).exec(redis)?;
+        cmd("SET")
+            .arg(&key)
+            .arg(row)
+            .arg("IFEQ")
+            .arg(lease)
+            .arg("EX")
+            .arg(TTL_SECONDS)
+            .exec(redis)?;
     } else {
         cmd("EVAL").arg(IFEQ).arg(1).arg(&key).arg(row).arg(lease).arg(TTL_SECONDS).exec(redis)?;
     }

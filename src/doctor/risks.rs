@@ -37,8 +37,7 @@ fn eviction(facts: &Facts, found: &mut Findings) {
         _ => None,
     };
     if let Some(risk) = risk {
-        found
-            .add(format!("maxmemory-policy {policy} {risk}."), "Use volatile-lru.");
+        found.add(format!("maxmemory-policy {policy} {risk}."), "Use volatile-lru.");
     }
     if facts.settings.limits_clients == Some(false) {
         found.add(

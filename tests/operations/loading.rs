@@ -76,7 +76,8 @@ fn every_command_has_docs_and_keys_at_fixed_positions() {
         assert_eq!(info[3].int(), i64::from(name.text() != "cache.gates" && !is_admin), "{info}");
         assert!(c.call(&format!("COMMAND DOCS {name}"))[1].field("summary").text().ends_with('.'));
         assert_eq!(
-            info[6].matches("*@read*") || info[6].matches(if is_admin { "*@admin*" } else { "*@write*" }),
+            info[6].matches("*@read*")
+                || info[6].matches(if is_admin { "*@admin*" } else { "*@write*" }),
             server.version() >= (7, 2),
             "{info}"
         );

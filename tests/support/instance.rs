@@ -38,4 +38,3 @@ impl Instance {
         self.thread.join().unwrap();
     }
 }
-

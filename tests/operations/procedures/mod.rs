@@ -41,8 +41,10 @@ fn edit_configuration(server: &Server, with_rules: bool) {
     let path = server.dir().join("redis.conf");
     let text = fs::read_to_string(&path).unwrap();
     let is_ours = |line: &&str| line.starts_with("loadmodule") || line.starts_with("cache.");
-    let is_rule = |word: &&str| with_rules && word.starts_with(['+', '-']) && word.contains("cache");
-    let edit = |line: &str| line.split(' ').filter(|word| !is_rule(word)).collect::<Vec<_>>().join(" ");
+    let is_rule =
+        |word: &&str| with_rules && word.starts_with(['+', '-']) && word.contains("cache");
+    let edit =
+        |line: &str| line.split(' ').filter(|word| !is_rule(word)).collect::<Vec<_>>().join(" ");
     let lines: Vec<_> = text.lines().filter(|line| !is_ours(line)).map(edit).collect();
     fs::write(path, lines.join("\n")).unwrap();
 }
@@ -51,7 +53,8 @@ fn edit_configuration(server: &Server, with_rules: bool) {
 fn the_manuals_steps_lose_no_like_hide_no_product_and_give_no_error() {
     let config = "appendonly yes\nappendfsync no\nuser reports on >pw ~product:* +get";
     let mut primary = Server::without_module(config);
-    let mut replica = Server::without_module(&format!("{config}\nreplicaof 127.0.0.1 {}", primary.port));
+    let mut replica =
+        Server::without_module(&format!("{config}\nreplicaof 127.0.0.1 {}", primary.port));
     primary.sync(&replica);
     let (mut manual, shop, mut c) = (Manual::open(), Arc::<Shop>::default(), primary.client());
     let load = |server: &Server| {
