@@ -5,7 +5,7 @@ import { Cache, json } from "cacheguard";
 import { Redis } from "ioredis";
 import { createClient } from "redis";
 
-const ROUNDS = 150;
+const ROUNDS = 200;
 const WARM_UP_ROUNDS = 30;
 const TARGET = 1.05;
 const KEY = "bench:product";

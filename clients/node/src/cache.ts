@@ -29,6 +29,12 @@ type Value<C, V> = unknown extends C ? V : C;
 
 type Options = FetchOptions<unknown> | undefined;
 
+interface Arguments<L> {
+  ttl: Duration | undefined;
+  loader: L;
+  options: Options;
+}
+
 /**
  * A read-through cache on a node-redis or ioredis client. The client stays yours, to connect and
  * to close. A number that stands for a time is seconds.
@@ -75,11 +81,11 @@ export class Cache<T = string> {
     options?: FetchOptions<C>,
   ): Promise<Value<C, V> | null>;
   fetch(key: Key, second: unknown, third?: unknown, fourth?: unknown): Promise<unknown> {
-    // Not an async function: that would add three turns of the microtask queue to a hit.
+    // Not an async function: that would wrap each hit in another promise.
     try {
       checkKey(key);
-      const [loader, options] = readArguments<Loader<unknown>>(second, third, fourth);
-      return fetchOne(this.#context, this.#begin(options), key, loader, options?.signal);
+      const { ttl, loader, options } = readArguments<Loader<unknown>>(second, third, fourth);
+      return fetchOne(this.#context, this.#begin(options, ttl), key, loader, options?.signal);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -110,8 +116,8 @@ export class Cache<T = string> {
     if (typeof keys !== "object") refuse("keys", "an array of strings", keys);
     const distinct = new Set(keys);
     for (const key of distinct) if (typeof key !== "string") refuse("a key", "a string", key);
-    const [loader, options] = readArguments<ManyLoader<unknown>>(second, third, fourth);
-    return fetchMany(this.#context, this.#begin(options), distinct, loader, options?.signal);
+    const { ttl, loader, options } = readArguments<ManyLoader<unknown>>(second, third, fourth);
+    return fetchMany(this.#context, this.#begin(options, ttl), distinct, loader, options?.signal);
   }
 
   /**
@@ -186,9 +192,12 @@ export class Cache<T = string> {
   }
 
   /** Checks that a call may begin, and gives its policy. */
-  #begin(options: Options): Policy {
+  #begin(options: Options, ttl?: Duration): Policy {
     const { server, lifetime } = this.#context;
-    const policy = options ? override(this.#policy, options, server.adapter.prefix) : this.#policy;
+    const isPlain = !options && ttl === undefined;
+    const policy = isPlain
+      ? this.#policy
+      : override(this.#policy, options ?? {}, server.adapter.prefix, ttl);
     requireTtl(policy);
     lifetime.check(options?.signal);
     return policy;
@@ -235,11 +244,13 @@ export class Cache<T = string> {
 }
 
 /** Reads `(loader, options?)` or `(ttl, loader, options?)`. */
-function readArguments<L>(first: unknown, second: unknown, third: unknown): [L, Options] {
+function readArguments<L>(first: unknown, second: unknown, third: unknown): Arguments<L> {
   if (isFunction(first)) {
-    if (second === undefined || typeof second === "object") return [first as L, second as Options];
-    refuse("what follows the loader", "an object of options, such as { ttl }", second);
+    if (second !== undefined && typeof second !== "object") {
+      refuse("what follows the loader", "an object of options, such as { ttl }", second);
+    }
+    return { ttl: undefined, loader: first as L, options: second as Options };
   }
   if (!isFunction(second)) refuse("loader", "a function", second);
-  return [second as L, { ...(third as Options), ttl: first as Duration }];
+  return { ttl: first as Duration, loader: second as L, options: third as Options };
 }

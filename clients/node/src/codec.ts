@@ -7,6 +7,9 @@ export interface Codec<T> {
   decode(stored: Buffer): T;
 }
 
+/** What Node decodes bad bytes to. Text without it was valid UTF-8. */
+const REPLACEMENT = "\uFFFD";
+
 /** Strings, stored as UTF-8. The default. */
 export const text: Codec<string> = {
   encode(value) {
@@ -14,8 +17,9 @@ export const text: Codec<string> = {
     throw new TypeError(`the text codec takes a string, not ${show(value)}: try the json codec`);
   },
   decode(stored) {
-    if (!isUtf8(stored)) throw new TypeError("the stored value is not UTF-8");
-    return stored.toString();
+    const decoded = stored.toString();
+    if (!decoded.includes(REPLACEMENT) || isUtf8(stored)) return decoded;
+    throw new TypeError("the stored value is not UTF-8");
   },
 };
 
@@ -49,5 +53,16 @@ export function encode(codec: Codec<unknown>, value: unknown): Buffer | null {
 /** Decodes a copy, so that callers who were given the same bytes share no mutable object. */
 export function decodeShared(codec: Codec<unknown>, stored: Buffer | null): unknown {
   if (stored === null) return null;
-  return codec.decode(codec === text || codec === json ? stored : Buffer.from(stored));
+  return codec.decode(readsText(codec) ? stored : Buffer.from(stored));
+}
+
+export function readsText(codec: Codec<unknown>): boolean {
+  return codec === text || codec === json;
+}
+
+/** Decodes what a client has made a string of. It throws if only the bytes could tell. */
+export function decodeText(codec: Codec<unknown>, stored: string): unknown {
+  if (stored.includes(REPLACEMENT)) throw new TypeError("the stored value may not be UTF-8");
+  if (codec === json) return JSON.parse(stored);
+  return codec === text ? stored : codec.decode(Buffer.from(stored));
 }

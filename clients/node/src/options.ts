@@ -134,7 +134,12 @@ const MAX_TAG_BYTES = 512;
 const MAX_VERSION = 2n ** 63n - 1n;
 
 /** Lays options over a policy. It refuses now what the server would refuse only after a load. */
-export function override(base: Policy, options: FetchOptions<unknown>, prefix: Key): Policy {
+export function override(
+  base: Policy,
+  options: FetchOptions<unknown>,
+  prefix: Key,
+  ttl = options.ttl,
+): Policy {
   const { codec, guard, passError, whenShed, whenRedisFails } = options;
   if (codec !== undefined && !(isFunction(codec?.encode) && isFunction(codec.decode))) {
     refuse("codec", "an object with encode and decode, such as the exported json", codec);
@@ -153,7 +158,7 @@ export function override(base: Policy, options: FetchOptions<unknown>, prefix: K
     refuse("whenRedisFails", '"throw" or "load"', whenRedisFails);
   }
   return {
-    ttl: optionalTime("ttl", options.ttl, POSITIVE) ?? base.ttl,
+    ttl: optionalTime("ttl", ttl, POSITIVE) ?? base.ttl,
     jitter: options.jitter === undefined ? base.jitter : jitter(options.jitter),
     nullTtl: optionalTime("nullTtl", options.nullTtl, POSITIVE) ?? base.nullTtl,
     stale: optionalTime("stale", options.stale, ZERO_OR_MORE) ?? base.stale,

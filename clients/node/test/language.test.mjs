@@ -88,6 +88,16 @@ it("gives a miss what a hit will give", async (t) => {
   }
 });
 
+it("tells a stored replacement character from bytes that are not UTF-8", async (t) => {
+  const warnings = [];
+  const { cache, client, key } = await setUp(t, { logger: { warn: (e) => warnings.push(e) } });
+  await client.set(key, "a\uFFFD");
+  assert.equal(await cache.fetch(key, noQuery), "a\uFFFD");
+  await client.set(key, Buffer.from([0x61, 0xff]));
+  assert.equal(await cache.fetch(key, () => "row"), "row");
+  assert.equal(warnings.length, 1);
+});
+
 it("gives each caller a Buffer of its own, under a key that is one", async (t) => {
   const { cache } = await setUp(t, { codec: bytes });
   const [key, row] = [Buffer.from(`\xff${randomUUID()}`, "latin1"), new Uint8Array([1, 2])];

@@ -20,7 +20,9 @@ export interface Adapter {
   readonly isReconnecting: boolean;
   /** Sends a command to its key's primary, through the application's client. */
   send(command: Command): Promise<unknown>;
-  /** The same, but never again after a loss of its reply, whatever the client is set to do. */
+  /** The same, but a string in the reply may be left decoded, if the client is faster that way. */
+  sendForText(command: Command): Promise<unknown>;
+  /** As `send`, but never again after a loss of its reply, whatever the client is set to do. */
   sendOnce(command: Command): Promise<unknown>;
   /** Has the commands that follow in this turn of the event loop leave in one write. */
   pipeline(): void;

@@ -7,7 +7,7 @@ import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapt
 
 interface IoCommand {
   reject(error: Error): void;
-  getKeys(): Key[];
+  keys?: Key[];
   toWritable(socket: unknown): string | Buffer;
   transformReply(reply: unknown): unknown;
 }
@@ -80,6 +80,10 @@ export class IoredisAdapter implements Adapter {
 
   send(command: Command): Promise<unknown> {
     return this.#send(this.#build(command));
+  }
+
+  sendForText(command: Command): Promise<unknown> {
+    return this.send(command);
   }
 
   // ioredis writes a command again after a reconnection, and has no switch for one command. So the
@@ -163,7 +167,7 @@ export class IoredisAdapter implements Adapter {
     const errorStack = this.#client.options.showFriendlyErrorStack ? new Error() : undefined;
     const built = new this.#Command(command[0], command.slice(1), { errorStack });
     // ioredis finds keys in a table of Redis's own commands.
-    if (this.isCluster) built.getKeys = () => [command[1]];
+    if (this.isCluster) built.keys = [command[1]];
     return built;
   }
 

@@ -11,6 +11,8 @@ interface CommandOptions {
 }
 
 interface Common {
+  /** Missing from a wrapper, such as a multi-database client. */
+  _self?: unknown;
   /** The one place where every kind of client shows its prefix. */
   _keyPrefix?: Key;
   _commandOptions?: CommandOptions;
@@ -18,7 +20,6 @@ interface Common {
 }
 
 interface Client extends Common {
-  _self?: unknown;
   isOpen: boolean;
   isReady: boolean;
   socketEpoch: number;
@@ -26,7 +27,7 @@ interface Client extends Common {
     database?: number;
     socket?: { host?: string; port?: number; path?: string; socketTimeout?: number };
   };
-  sendCommand(args: Key[], options: CommandOptions): Promise<unknown>;
+  sendCommand(args: Key[], options?: CommandOptions): Promise<unknown>;
   duplicate(overrides: object): Client;
   on(event: "error", listener: () => void): unknown;
   connect(): Promise<unknown>;
@@ -47,18 +48,18 @@ interface Cluster extends Common {
   masters: unknown;
   slots?: ({ master: ClusterNode } | undefined)[];
   nodeClient(node: ClusterNode): Client | Promise<Client>;
-  sendCommand(key: Key, readonly: false, args: Key[], options: CommandOptions): Promise<unknown>;
+  sendCommand(key: Key, readonly: false, args: Key[], options?: CommandOptions): Promise<unknown>;
 }
 
 interface Sentinel extends Common {
   /** Runs a task on the primary's connection, and runs it again if that connection breaks. */
   _execute<T>(readonly: false, task: (client: Client) => T | Promise<T>): Promise<T>;
-  sendCommand(readonly: false, args: Key[], options: CommandOptions): Promise<unknown>;
+  sendCommand(readonly: false, args: Key[], options?: CommandOptions): Promise<unknown>;
 }
 
-// These replace the client's own type mapping, and leave its other command options in force.
 const BLOB_STRING = "$".charCodeAt(0);
 const NUMBER = ":".charCodeAt(0);
+/** This replaces the client's own type mapping, and leaves its other command options in force. */
 const REPLIES: CommandOptions = { typeMapping: { [BLOB_STRING]: Buffer, [NUMBER]: String } };
 
 export function adaptNodeRedis(client: RedisClient): Adapter {
@@ -70,11 +71,13 @@ export function adaptNodeRedis(client: RedisClient): Adapter {
 
 abstract class NodeRedisAdapter<C extends Common> implements Adapter {
   protected readonly client: C;
+  readonly #bytesClient: C;
   readonly prefix: Key;
   readonly isCluster: boolean = false;
 
   constructor(client: C) {
     this.client = client;
+    this.#bytesClient = client._self ? viewOf(client) : client;
     this.prefix = client._keyPrefix ?? "";
   }
 
@@ -82,8 +85,16 @@ abstract class NodeRedisAdapter<C extends Common> implements Adapter {
     return false;
   }
 
-  abstract send(command: Command): Promise<unknown>;
+  protected abstract route(client: C, command: Command, options?: CommandOptions): Promise<unknown>;
   abstract primaryOf(key: Key): Promise<Primary | undefined>;
+
+  send(command: Command): Promise<unknown> {
+    return this.route(this.#bytesClient, command, REPLIES);
+  }
+
+  sendForText(command: Command): Promise<unknown> {
+    return this.route(this.client, command);
+  }
 
   sendOnce(command: Command): Promise<unknown> {
     return this.send(command);
@@ -117,13 +128,12 @@ class ClientAdapter extends NodeRedisAdapter<Client> {
     return !this.client.isReady && this.client.socketEpoch > 0;
   }
 
-  send(command: Command): Promise<unknown> {
-    return this.client.sendCommand(command, REPLIES);
+  protected route(client: Client, command: Command, options?: CommandOptions): Promise<unknown> {
+    return client.sendCommand(command, options);
   }
 
   async primaryOf(): Promise<Primary | undefined> {
-    // A wrapper, such as a multi-database client, has no one connection to copy.
-    if (!this.client._self) return undefined;
+    if (!this.client._self) return undefined; // A wrapper has no one connection to copy.
     return this.primary(this.client, await this.#selectedDatabase());
   }
 
@@ -142,8 +152,8 @@ class ClientAdapter extends NodeRedisAdapter<Client> {
 }
 
 class PoolAdapter extends NodeRedisAdapter<Pool> {
-  send(command: Command): Promise<unknown> {
-    return this.client.sendCommand(command, REPLIES);
+  protected route(client: Pool, command: Command, options?: CommandOptions): Promise<unknown> {
+    return client.sendCommand(command, options);
   }
 
   primaryOf(): Promise<Primary> {
@@ -154,8 +164,8 @@ class PoolAdapter extends NodeRedisAdapter<Pool> {
 class ClusterAdapter extends NodeRedisAdapter<Cluster> {
   override readonly isCluster = true;
 
-  send(command: Command): Promise<unknown> {
-    return this.client.sendCommand(command[1], false, command, REPLIES);
+  protected route(client: Cluster, command: Command, options?: CommandOptions): Promise<unknown> {
+    return client.sendCommand(command[1], false, command, options);
   }
 
   override nodeOf = (key: Key): string => this.#owner(key)?.address ?? "";
@@ -171,8 +181,8 @@ class ClusterAdapter extends NodeRedisAdapter<Cluster> {
 }
 
 class SentinelAdapter extends NodeRedisAdapter<Sentinel> {
-  send(command: Command): Promise<unknown> {
-    return this.client.sendCommand(false, command, REPLIES);
+  protected route(client: Sentinel, command: Command, options?: CommandOptions): Promise<unknown> {
+    return client.sendCommand(false, command, options);
   }
 
   override sendOnce(command: Command): Promise<unknown> {
@@ -191,6 +201,16 @@ class SentinelAdapter extends NodeRedisAdapter<Sentinel> {
   primaryOf(): Promise<Primary> {
     return this.client._execute(false, (node) => this.primary(node));
   }
+}
+
+/**
+ * The same client, with `REPLIES` among its defaults. node-redis spreads a command's options over
+ * those, which nearly doubles the CPU time of a hit if that adds a property. `withTypeMapping` is no
+ * help: in version 5 it drops the other defaults, and changes a Sentinel client in place.
+ */
+function viewOf<C extends Common>(client: C): C {
+  const value = { ...(client.commandOptions ?? client._commandOptions), ...REPLIES };
+  return Object.create(client, { commandOptions: { value }, _commandOptions: { value } }) as C;
 }
 
 function connectLike(node: Client, database: number | undefined): Connection {

@@ -1,3 +1,4 @@
+import { decodeText, readsText } from "../codec.js";
 import type { Key } from "../key.js";
 import type { Loader, ManyLoader } from "../loader.js";
 import type { Policy } from "../options.js";
@@ -12,7 +13,7 @@ import type { Job } from "./run-loader.js";
 type Unserved = [key: Key, failure: unknown];
 
 /** A hit is one command and a decode. Nothing else is set up until the key has missed. */
-export async function fetchOne(
+export function fetchOne(
   context: Context,
   policy: Policy,
   key: Key,
@@ -20,20 +21,17 @@ export async function fetchOne(
   signal: AbortSignal | undefined,
 ): Promise<unknown> {
   const began = now();
-  let failure;
-  try {
-    const value = useFresh(
-      context,
-      policy,
-      key,
-      await abortable(fresh(context, policy, key), signal),
-    );
-    if (value !== undefined) return value;
-  } catch (error) {
-    failure = error;
-  }
-  const job = { context, policy, query: queryOne(loader) };
-  return (await fetchUnserved(job, [[key, failure]], began, signal)).get(key);
+  const miss = async (failure?: unknown): Promise<unknown> => {
+    const job = { context, policy, query: queryOne(loader) };
+    return (await fetchUnserved(job, [[key, failure]], began, signal)).get(key);
+  };
+  return abortable(fresh(context, policy, key), signal).then(
+    (reply) => {
+      const value = useFresh(context, policy, key, reply);
+      return value === undefined ? miss() : value;
+    },
+    (error) => miss(context.server.freshError(error)),
+  );
 }
 
 export async function fetchMany(
@@ -54,7 +52,7 @@ export async function fetchMany(
       if (value === undefined) unserved.push([key, undefined]);
       else results.set(key, value);
     } catch (error) {
-      unserved.push([key, error]);
+      unserved.push([key, context.server.freshError(error)]);
     }
   });
   await abortable(Promise.all(reads), signal);
@@ -66,20 +64,24 @@ export async function fetchMany(
   return results;
 }
 
-function fresh({ server }: Context, policy: Policy, key: Key): Promise<Buffer | null> {
+function fresh({ server }: Context, policy: Policy, key: Key): Promise<unknown> {
   const name = server.name(key);
   const outage = policy.whenRedisFails === "load" && server.outages.check(name);
-  return outage ? Promise.reject(outage) : server.fresh(name, policy.early);
+  return outage
+    ? Promise.reject(outage)
+    : server.fresh(name, policy.early, readsText(policy.codec));
 }
 
 /** Gives undefined unless there is a value to return. */
-function useFresh(context: Context, policy: Policy, key: Key, bytes: Buffer | null): unknown {
-  if (bytes === null) return undefined;
+function useFresh(context: Context, policy: Policy, key: Key, reply: unknown): unknown {
+  const { codec } = policy;
+  const stored = context.server.freshReply(reply);
+  if (stored === null) return undefined;
   let value;
   try {
-    value = policy.codec.decode(bytes) ?? null;
+    value = (typeof stored === "string" ? decodeText(codec, stored) : codec.decode(stored)) ?? null;
   } catch {
-    return undefined; // The locking read finds the same bytes, and replaces them once for all.
+    return undefined; // The locking read gets the bytes, and has bad ones replaced once for all.
   }
   context.reporter.emit({ type: "hit", key, status: "fresh" });
   return value;

@@ -12,6 +12,8 @@ import { WaitPool } from "./wait-pool.js";
 const RECHECK_MS = 10_000;
 const UNKNOWN_COMMAND = /^ERR unknown command/;
 const FRESH_FORBIDDEN = /^NOPERM .*'cache\.fresh'/i;
+const SKIPPED_REPLY = Symbol("not sent");
+const SKIPPED = Promise.resolve(SKIPPED_REPLY);
 
 /** Redis as seen through one client. All caches on that client share it. */
 export class Server {
@@ -50,24 +52,33 @@ export class Server {
     return withPrefix(this.adapter.prefix, key);
   }
 
-  /** Gives the value if it is fresh for longer than `margin`. Null leaves it to a locking read. */
-  async fresh(name: Key, margin: number): Promise<Buffer | null> {
-    if (this.#skipFreshUntil && performance.now() < this.#skipFreshUntil) return null;
-    try {
-      const reply = await this.adapter.send(
-        margin ? ["CACHE.FRESH", name, ms(margin)] : ["CACHE.FRESH", name],
-      );
-      this.#isOld = false;
-      this.#skipFreshUntil = 0;
-      return toBytes(reply);
-    } catch (error) {
-      // A user whose ACL lists the commands of 0.1.0 is served as 0.1.0 served it.
-      const isUnknown = UNKNOWN_COMMAND.test(messageOf(error));
-      if (!isUnknown && !FRESH_FORBIDDEN.test(messageOf(error))) throw error;
-      this.#isOld = isUnknown;
-      this.#skipFreshUntil = performance.now() + RECHECK_MS;
-      return null;
-    }
+  /**
+   * Asks for a value that is fresh for longer than `margin`. Give the outcome to `freshReply` or
+   * `freshError`: that is left to the caller, so that a hit is a single promise.
+   */
+  fresh(name: Key, margin: number, asText: boolean): Promise<unknown> {
+    if (this.#skipFreshUntil && performance.now() < this.#skipFreshUntil) return SKIPPED;
+    // ioredis lower-cases a name several times a command, which is free if it is so already.
+    const command: Command = margin ? ["cache.fresh", name, ms(margin)] : ["cache.fresh", name];
+    return asText ? this.adapter.sendForText(command) : this.adapter.send(command);
+  }
+
+  /** Null leaves the key to a locking read. */
+  freshReply(reply: unknown): Buffer | string | null {
+    if (reply === SKIPPED_REPLY) return null;
+    this.#isOld = false;
+    this.#skipFreshUntil = 0;
+    return reply as Buffer | string | null;
+  }
+
+  /** Gives the error back, unless it only means that the key is left to a locking read. */
+  freshError(error: unknown): unknown {
+    // A user whose ACL lists the commands of 0.1.0 is served as 0.1.0 served it.
+    const isUnknown = UNKNOWN_COMMAND.test(messageOf(error));
+    if (!isUnknown && !FRESH_FORBIDDEN.test(messageOf(error))) return error;
+    this.#isOld = isUnknown;
+    this.#skipFreshUntil = performance.now() + RECHECK_MS;
+    return undefined;
   }
 
   /** Sends a command. If the server cannot understand it, the error says what to install. */
