@@ -5,10 +5,12 @@ import type { Key } from "./key.js";
 import { count, isFunction, optionalTime, refuse, requireTtl, type Policy } from "./options.js";
 import { sendUntilConfirmed } from "./server/retry.js";
 import { WaitPool } from "./server/wait-pool.js";
-import { backOff } from "./signals.js";
+import { abortable, backOff } from "./signals.js";
 
 /** A stop waits for the claim in flight, so that no write is left claimed and unflushed. */
 const WAIT_MS = 500;
+/** But only this long: a client that has lost Redis may queue the claim for ever. */
+const STOP_MS = 5000;
 const LONGEST_PAUSE_MS = 2000;
 
 export interface Write<T> {
@@ -46,6 +48,7 @@ export class Worker {
   readonly #ttl: number;
   readonly #waitPool: WaitPool;
   readonly #stopping = new AbortController();
+  readonly #givingUp = new AbortController();
   readonly #stopped: Promise<void>;
 
   /** @internal */
@@ -64,7 +67,8 @@ export class Worker {
   /** Resolves once the batch in hand, if any, is flushed and acknowledged. */
   stop(): Promise<void> {
     this.#stopping.abort();
-    return this.#stopped;
+    const timer = setTimeout(() => this.#givingUp.abort(new Error("no reply")), STOP_MS);
+    return this.#stopped.finally(() => clearTimeout(timer));
   }
 
   async #run(): Promise<void> {
@@ -76,7 +80,7 @@ export class Worker {
         if (claimed.length > 0) await this.#flushAndAcknowledge(claimed);
         failures = 0;
       } catch (error) {
-        context.reporter.warn("a write-behind worker failed, and goes on", queue, error);
+        context.reporter.warn("a write-behind worker could not finish a batch", queue, error);
         await backOff(4 + failures++, LONGEST_PAUSE_MS, signal);
       }
     }
@@ -87,14 +91,17 @@ export class Worker {
     const { context, queue } = this.#job;
     const { signal } = this.#stopping;
     // The application's client follows redirects and failovers, so it goes first.
-    const ready = (await context.server.send(this.#claim)) as Claimed[];
+    const ready = (await abortable(
+      context.server.send(this.#claim),
+      this.#givingUp.signal,
+    )) as Claimed[];
     if (ready.length > 0 || signal.aborted) return ready;
     const waited = await this.#waitPool.send({
       key: queue,
       ms: WAIT_MS,
       command: (time) => [...this.#claim, "WAIT", ms(time)],
       maxConnections: 1,
-      signal: new AbortController().signal,
+      signal: this.#givingUp.signal,
     });
     const claimed = (waited?.reply ?? []) as Claimed[];
     if (claimed.length === 0 && waited?.early !== false) await backOff(5, WAIT_MS, signal);

@@ -5,7 +5,7 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { describe, it } from "node:test";
-import { bytes, Cache, entry } from "cacheguard";
+import { bytes, Cache, entry, NotConfirmedError } from "cacheguard";
 import ioredis6 from "ioredis";
 import ioredis5 from "ioredis-5";
 import redis6 from "redis";
@@ -152,10 +152,9 @@ async function useEverything(t, client, { prefix = "", ...where } = {}) {
 
   const [queue, counter] = [cache.queue(`{${key}}queue`), `{${key}}likes`];
   assert.equal(await queue.increment(counter, 1, () => 41), 42);
-  const flushed = [];
-  const worker = queue.work((writes) => flushed.push(...writes));
-  await until(() => flushed.length > 0);
-  await worker.stop();
+  const flushed = await new Promise((resolve) => {
+    const worker = queue.work((writes) => resolve(worker.stop().then(() => writes)));
+  });
   assert.deepEqual([flushed[0].key, flushed[0].value], [counter, "42"]);
   assert.equal((await plain.call("CACHE.INSPECT", stored(`{${key}}queue`))).backlog, 0);
 }
@@ -171,6 +170,34 @@ for (const [name, cases] of Object.entries({
       it(option, async (t) => useEverything(t, await connect(), expected));
     }
   });
+}
+
+for (const [version, { Redis, Cluster }] of [
+  [6, ioredis6],
+  [5, ioredis5],
+]) {
+  for (const cluster of [false, true]) {
+    it(`counts once when ioredis ${version} resends${cluster ? " in a cluster" : ""}`, async (t) => {
+      const client = cluster ? new Cluster([CLUSTER]) : new Redis(STANDALONE);
+      const [plain, id] = [await plainClient({ cluster }), randomUUID()];
+      const [queue, key] = [open(t, client).queue(`{${id}}queue`), `{${id}}likes`];
+      assert.equal(await queue.increment(key, 1, () => 0), 1);
+
+      const sockets = (cluster ? client.nodes() : [client]).map((node) => node.stream);
+      for (const socket of sockets) socket?.pause();
+      const lost = assert.rejects(queue.increment(key, 1, noQuery), NotConfirmedError);
+      await until(async () => (await plain.client.get(key)) === "2");
+      for (const socket of sockets) socket?.destroy();
+      await lost;
+      assert.equal(await client.get(key), "2");
+      if (!cluster) return;
+
+      // A command that got MOVED has not run, and must follow.
+      const slot = await client.cluster("KEYSLOT", key);
+      client.slots[slot] = client.slots.find(([owner]) => owner !== client.slots[slot][0]).slice();
+      assert.equal(await queue.increment(key, 1, noQuery), 3);
+    });
+  }
 }
 
 it("keeps each wait shorter than the client's timeouts", async (t) => {

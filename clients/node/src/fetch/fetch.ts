@@ -3,6 +3,7 @@ import { ignore } from "../clients/adapter.js";
 import { decodeShared } from "../codec.js";
 import { isRedisFailure, ShedError } from "../errors.js";
 import type { Key } from "../key.js";
+import { needsCurrent } from "../server/writes.js";
 import { abortable, before, TIMED_OUT } from "../signals.js";
 import { Lines, now, type Turn } from "./line.js";
 import { ABANDONED, type Load, type Outcome } from "./load.js";
@@ -193,13 +194,15 @@ export class Fetch {
   async #lead(steps: Step[], unstarted: Set<Load>): Promise<void> {
     const { context, policy } = this.#job;
     const loads = [...unstarted];
+    const isDirect = loads.some((load) => load.isDirect);
+    if (needsCurrent(policy) && !isDirect) context.server.requireCurrent("tags and versions");
     if (policy.backgroundRefresh && steps.every((step) => step.value !== NO_VALUE)) {
       this.#signal.throwIfAborted();
       if (!context.backgroundSlots.tryTake()) return;
       unstarted.clear();
       return this.#refreshInBackground(loads);
     }
-    const slots = loads.some((load) => load.isDirect) ? context.directSlots : undefined;
+    const slots = isDirect ? context.directSlots : undefined;
     if (slots && !(await slots.take(this.#deadline, this.#signal))) {
       for (const { want, value } of steps) if (value === NO_VALUE) this.#shedKey(want, 0);
       return;

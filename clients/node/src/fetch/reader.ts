@@ -122,7 +122,7 @@ export class ServerReader implements Reader {
     const token = toBytes(granted);
     const answer = { status, bytes: toBytes(value), ms: Number(time) };
     if (!token) return answer;
-    if (status === "miss") this.#context.server.lockTime = answer.ms;
+    if (status === "miss" && answer.ms > 0) this.#context.server.lockTime = answer.ms;
     const floor = version ? BigInt(String(version)) : null;
     const startLoad = (context: Context, maxLoad: number): Load =>
       new Load(this.#key, floor, new Lock(context, this.#key, token, maxLoad));

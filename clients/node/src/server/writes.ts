@@ -11,7 +11,6 @@ export interface Row {
   /** Null for "no such row". */
   readonly bytes: Buffer | null;
   readonly command: Command;
-  /** Whether the command has options that 0.1.0 lacks. */
   readonly needsCurrent: boolean;
 }
 
@@ -24,7 +23,12 @@ export function prepareRow(server: Server, name: Key, given: unknown, base: Poli
   const { version, tags } = policy;
   if (version !== undefined) command.push("VERSION", version);
   if (tags.length > 0) command.push("TAGS", `${tags.length}`, ...tags.map((t) => server.name(t)));
-  return { bytes, command, needsCurrent: version !== undefined || tags.length > 0 };
+  return { bytes, command, needsCurrent: needsCurrent(policy) };
+}
+
+/** Whether a write under this policy has options that 0.1.0 lacks. */
+export function needsCurrent({ version, tags }: Policy): boolean {
+  return version !== undefined || tags.length > 0;
 }
 
 function valueCommand(name: Key, bytes: Buffer, policy: Policy): Command {
