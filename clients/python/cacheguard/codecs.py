@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Codec(Generic[T]):
     """A pair of functions. Neither is ever given None, which stands for a missing row."""
 
@@ -35,7 +35,7 @@ def _encode_text(value: object) -> bytes:
 _to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 _from_json = json.JSONDecoder().decode
 
-BYTES: Codec[bytes] = Codec(_encode_bytes, bytes)
+BYTES: Codec[bytes] = Codec(_encode_bytes, lambda data: data)
 TEXT: Codec[str] = Codec(_encode_text, bytes.decode)
 JSON: Codec[Any] = Codec(lambda it: _to_json(it).encode(), lambda data: _from_json(data.decode()))
 PICKLE: Codec[Any] = Codec(pickle.dumps, pickle.loads)

@@ -6,9 +6,10 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import timedelta
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any, TypedDict
 
 from .codecs import BYTES, Codec
@@ -24,6 +25,8 @@ HOUR = 3600
 TEN_YEARS = 3650 * 24 * HOUR
 _MOST_TAGS = 1000
 _LONGEST_TAG = 512
+
+_REMEMBERED_POLICIES = 64
 
 
 @dataclass(frozen=True)
@@ -118,11 +121,11 @@ def check_tags(tags: Iterable[bytes]) -> list[bytes]:
 
 
 def tag_names(name: str, value: Iterable[Key]) -> tuple[Key, ...]:
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         raise TypeError(f"{name} must be a list: write [{value!r}]")
     tags = tuple(value)
     for tag in tags:
-        if not isinstance(tag, str | bytes):
+        if not isinstance(tag, (str, bytes)):
             raise TypeError(f"a tag must be str or bytes, not {tag!r}")
         if not tag:
             raise ValueError("a tag cannot be empty")
@@ -187,6 +190,7 @@ _OF_A_CALL: Mapping[str, Callable[[str, Any], Any]] = {
     "fallback": _function,
     "uncached_errors": _errors,
 }
+_CAN_WAIT = frozenset(_OF_A_CALL) - {"early", "timeout"}
 _OF_A_CACHE: Mapping[str, Callable[[str, Any], Any]] = {
     "prefix": _instance(str | bytes, "str or bytes"),
     "background_refresh": count,
@@ -203,18 +207,19 @@ def _as_bytes(name: Key) -> bytes:
     return name if isinstance(name, bytes) else name.encode()
 
 
+@dataclass(slots=True)
 class Policy:
     """The options in force for one call, with times in seconds."""
 
     ttl: float | None = None
     jitter: str | None = None
     null_ttl: float | None = None
-    stale = 0.0
-    early = 0.0
-    margin = ""
+    stale: float = 0
+    early: float = 0
+    margin: str = ""
     """`early`, as an argument."""
-    max_wait = 10.0
-    max_load = 60.0
+    max_wait: float = 10
+    max_load: float = 60
     timeout: float | None = None
     codec: Codec[Any] = BYTES
     guard: Guard | None = None
@@ -227,17 +232,18 @@ class Policy:
         return None if self.timeout is None else time.monotonic() + self.timeout
 
     def changed(self, options: Mapping[str, Any]) -> Policy:
-        policy = Policy()
-        fields = policy.__dict__
-        fields.update(self.__dict__)
+        policy = Policy(*_fields_of(self))
         for name, value in options.items():
             if name not in _OF_A_CALL:
                 scope = "is an option of the cache, not of a call" if name in _OF_A_CACHE else ""
                 raise TypeError(f"{name} {scope or 'is not an option'}")
-            fields[name] = _OF_A_CALL[name](name, value)
+            setattr(policy, name, _OF_A_CALL[name](name, value))
         if "early" in options:
             policy.margin = as_argument(policy.early) if policy.early else ""
         return policy
+
+
+_fields_of = attrgetter(*(field.name for field in fields(Policy)))
 
 
 class Settings:
@@ -256,17 +262,35 @@ class Settings:
         for name in options.keys() & _OF_A_CACHE.keys():
             setattr(self, name, _OF_A_CACHE[name](name, options[name]))
         self.policy = Policy().changed({n: v for n, v in options.items() if n not in _OF_A_CACHE})
+        self._check_tags(self.policy.tags)
         self.by_ttl: dict[object, Policy] = {}
+        self._by_codec: dict[object, Policy] = {}
 
     def policy_for(self, ttl: Duration | None, options: Mapping[str, Any]) -> Policy:
         """Most calls give only a ttl, and hits should not pay to have it checked again."""
-        if not options and (known := self.by_ttl.get(ttl)):
-            return known
-        policy = self.policy.changed(options if ttl is None else {"ttl": ttl, **options})
-        if policy.ttl is None:
-            raise ValueError("a ttl is needed: give one to the call or to the cache")
-        if policy.tags:
-            check_tags(_as_bytes(self.prefix) + _as_bytes(tag) for tag in policy.tags)
-        if not options and len(self.by_ttl) < 64:
-            self.by_ttl[ttl] = policy
+        policy = self.by_ttl.get(ttl)
+        if policy is None:
+            policy = self.policy if ttl is None else self.policy.changed({"ttl": ttl})
+            if policy.ttl is None:
+                raise ValueError("a ttl is needed: give one to the call or to the cache")
+            if len(self.by_ttl) < _REMEMBERED_POLICIES:
+                self.by_ttl[ttl] = policy
+        if options:
+            policy = policy.changed(options)
+            if "tags" in options:
+                self._check_tags(policy.tags)
         return policy
+
+    def policy_for_a_hit(self, options: Mapping[str, Any]) -> Policy | None:
+        """Leaves the options that only a miss uses to be checked on a miss, before its load."""
+        if not _CAN_WAIT.issuperset(options):
+            return None
+        if "codec" not in options:
+            return self.policy
+        codec = options["codec"]
+        if codec not in self._by_codec and len(self._by_codec) < _REMEMBERED_POLICIES:
+            self._by_codec[codec] = self.policy.changed({"codec": codec})
+        return self._by_codec.get(codec)
+
+    def _check_tags(self, tags: tuple[Key, ...]) -> None:
+        check_tags(_as_bytes(self.prefix) + _as_bytes(tag) for tag in tags)

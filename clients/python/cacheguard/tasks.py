@@ -93,9 +93,12 @@ class AsyncCache(Front):
     ) -> Any:
         """Returns the key's value. `loader` returns None if there is no such row."""
         ttl, loader = (None, first) if second is None else (first, second)
-        if options or not callable(loader) or not (policy := self._by_ttl.get(ttl)):
-            policy, loader = self._prepare(first, second, options)
-        return await self._fetch(key, policy, loader)
+        if callable(loader):
+            if not options and (policy := self._by_ttl.get(ttl)):
+                return await self._fetch(key, policy, loader)
+            if options and (policy := self._settings.policy_for_a_hit(options)):
+                return await self._fetch(key, policy, self._prepare, (first, second, options))
+        return await self._fetch(key, *self._prepare(first, second, options))
 
     @overload
     async def fetch_many(
@@ -136,7 +139,9 @@ class AsyncCache(Front):
 
             @functools.wraps(function)
             async def cached(*args: Any, **kwargs: Any) -> Any:
-                return await self._fetch(key_of(args, kwargs), policy, recipe, (args, kwargs))
+                return await self._fetch(
+                    key_of(args, kwargs), policy, recipe.for_a_miss, (args, kwargs)
+                )
 
             async def invalidate(*args: Any, **kwargs: Any) -> bool:
                 return await self.invalidate(recipe.key(*args, **kwargs))
@@ -223,7 +228,7 @@ class AsyncCache(Front):
     async def _fetch(self, key: Key, policy: Policy, loader: Any, call: Any = None) -> Any:
         """Takes a plain hit itself, since entering the rules would cost a tenth of its time.
 
-        For a decorated function, `loader` is its recipe and `call` its arguments.
+        With `call`, `loader(*call)` gives the full policy and the loader, which only a miss needs.
         """
         deadline = None if policy.timeout is None else policy.deadline()
         reply: Any = NOT_SENT
@@ -244,7 +249,7 @@ class AsyncCache(Front):
             except Exception as error:
                 reply = error if reply is NOT_SENT else None
         if call:
-            policy, loader = loader.for_a_miss(*call)
+            policy, loader = loader(*call)
         work = fetch(self._engine(), key, policy, loader, deadline, reply)
         return await (work if deadline is None else asyncio.wait_for(work, policy.timeout))
 

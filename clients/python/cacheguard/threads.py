@@ -96,9 +96,12 @@ class Cache(Front):
     ) -> Any:
         """Returns the key's value. `loader` returns None if there is no such row."""
         ttl, loader = (None, first) if second is None else (first, second)
-        if options or not callable(loader) or not (policy := self._by_ttl.get(ttl)):
-            policy, loader = self._prepare(first, second, options)
-        return self._fetch(key, policy, loader)
+        if callable(loader):
+            if not options and (policy := self._by_ttl.get(ttl)):
+                return self._fetch(key, policy, loader)
+            if options and (policy := self._settings.policy_for_a_hit(options)):
+                return self._fetch(key, policy, self._prepare, (first, second, options))
+        return self._fetch(key, *self._prepare(first, second, options))
 
     @overload
     def fetch_many(
@@ -137,7 +140,7 @@ class Cache(Front):
 
             @functools.wraps(function)
             def cached(*args: Any, **kwargs: Any) -> Any:
-                return self._fetch(key_of(args, kwargs), policy, recipe, (args, kwargs))
+                return self._fetch(key_of(args, kwargs), policy, recipe.for_a_miss, (args, kwargs))
 
             def invalidate(*args: Any, **kwargs: Any) -> bool:
                 return self.invalidate(recipe.key(*args, **kwargs))
@@ -222,7 +225,7 @@ class Cache(Front):
     def _fetch(self, key: Key, policy: Policy, loader: Any, call: Any = None) -> Any:
         """Takes a plain hit itself, since entering the rules would cost a tenth of its time.
 
-        For a decorated function, `loader` is its recipe and `call` its arguments.
+        With `call`, `loader(*call)` gives the full policy and the loader, which only a miss needs.
         """
         deadline = None if policy.timeout is None else policy.deadline()
         reply: Any = NOT_SENT
@@ -241,7 +244,7 @@ class Cache(Front):
             except Exception as error:
                 reply = error if reply is NOT_SENT else None
         if call:
-            policy, loader = loader.for_a_miss(*call)
+            policy, loader = loader(*call)
         return finish(fetch(self._engine(), key, policy, loader, deadline, reply))
 
 

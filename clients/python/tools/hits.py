@@ -58,7 +58,11 @@ async def with_threads() -> None:
         def product(id: int) -> Any:
             return no_query()
 
-        plain = {"GET": lambda: get(KEY), "fetch": lambda: cache.fetch(KEY, 300, no_query)}
+        plain = {
+            "GET": lambda: get(KEY),
+            "fetch": lambda: cache.fetch(KEY, 300, no_query),
+            "fetch with tags=": lambda: cache.fetch(KEY, 300, no_query, tags=["lamps"]),
+        }
         await compare("threads", plain, False)
         decoding = {"GET and json.loads": lambda: by_hand(42), "decorator": lambda: product(42)}
         await compare("threads", decoding, False)
@@ -78,7 +82,11 @@ async def with_asyncio() -> None:
         async def product(id: int) -> Any:
             return no_query()
 
-        plain = {"GET": lambda: get(KEY), "fetch": lambda: cache.fetch(KEY, 300, no_query)}
+        plain = {
+            "GET": lambda: get(KEY),
+            "fetch": lambda: cache.fetch(KEY, 300, no_query),
+            "fetch with tags=": lambda: cache.fetch(KEY, 300, no_query, tags=["lamps"]),
+        }
         await compare("asyncio", plain, True)
         decoding = {"GET and json.loads": lambda: by_hand(42), "decorator": lambda: product(42)}
         await compare("asyncio", decoding, True)

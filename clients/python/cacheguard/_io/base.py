@@ -129,7 +129,8 @@ class Client(ABC):
 
     def _queue(self, pipeline: Any, commands: Sequence[Command]) -> Any:
         for command in commands:
-            pipeline.execute_command(*command, NEVER_DECODE=True, **self._routing(command))
+            routing = self._routing(command) if self.prefers_replicas else {}
+            pipeline.execute_command(*command, NEVER_DECODE=True, **routing)
         return pipeline
 
 

@@ -26,8 +26,7 @@ async def fetch_many(
     if isinstance(keys, str | bytes):
         raise TypeError(f"keys must be a list: write [{keys!r}]")
     engine.check_open()
-    targets = [target_of(engine, key, policy) for key in dict.fromkeys(keys)]
-    return await Batch(engine, policy, loader, deadline).fetch(targets)
+    return await Batch(engine, policy, loader, deadline).fetch(list(keys))
 
 
 class Batch(Call):
@@ -41,8 +40,8 @@ class Batch(Call):
         self._direct: list[Key] = []
         self._is_abandoned = False
 
-    async def fetch(self, targets: list[Target]) -> dict[Key, Any]:
-        pending = await self._take_fresh(targets)
+    async def fetch(self, keys: list[Key]) -> dict[Key, Any]:
+        pending = await self._take_fresh(keys)
         must_wait = False
         # Each round fills what it holds before the next one waits, so batches cannot deadlock.
         while pending:
@@ -60,30 +59,27 @@ class Batch(Call):
             await self._load_without_redis()
         for key, shed in self._shed.items():
             self._values[key] = await self.shed(key, shed)
-        return {target.key: self._values[target.key] for target in targets}
+        return {key: self._values[key] for key in keys}
 
-    async def _take_fresh(self, targets: list[Target]) -> list[Target]:
+    async def _take_fresh(self, keys: list[Key]) -> list[Target]:
         """Returns the keys that need a locking read."""
         engine, policy = self.engine, self.policy
+        names = {key: engine.link.name(key) for key in keys}
         if engine.outages.down:
-            self._direct = [it.key for it in targets if engine.outages.should_skip(it.name)]
-            skipped = set(self._direct)
-            targets = [target for target in targets if target.key not in skipped]
-        replies: list[Any] = [None] * len(targets)
+            self._direct = [key for key, name in names.items() if engine.outages.should_skip(name)]
+            for key in self._direct:
+                del names[key]
+        replies: list[Any] = [None] * len(names)
         if not engine.link.lacks("FRESH"):
-            replies = await engine.link.send([fresh(target.name, policy) for target in targets])
+            replies = await engine.link.send([fresh(name, policy) for name in names.values()])
         pending = []
-        for target, reply in zip(targets, replies, strict=True):
-            if isinstance(reply, Exception):
-                if can_do_without_fresh(engine, reply, policy):
-                    pending.append(target)
-                else:
-                    self._fail_over(target, reply)
-                continue
-            if reply is not None:
-                engine.outages.note_up(target.name)
-            if reply is None or not self._take(target.key, reply):
-                pending.append(target)
+        for (key, name), reply in zip(names.items(), replies, strict=True):
+            if isinstance(reply, bytes) and self._take(key, reply):
+                engine.outages.note_up(name)
+            elif isinstance(reply, Exception) and not can_do_without_fresh(engine, reply, policy):
+                self._fail_over(key, name, reply)
+            else:
+                pending.append(target_of(engine, key, policy))
         return pending
 
     async def _read(self, targets: list[Target], must_wait: bool) -> Answers:
@@ -126,7 +122,7 @@ class Batch(Call):
             failure = await self.discard(target)
             return failure is not None and await self._accept(target, failure)
         if answer.error:
-            self._fail_over(target, answer.error)
+            self._fail_over(target.key, target.name, answer.error)
             return True
         self._note_miss(target.key)
         if answer.status == b"busy" and time.monotonic() < self.loading.wait_until:
@@ -150,9 +146,9 @@ class Batch(Call):
         for key, it in zip(keys, ending, strict=True):
             self._values[key] = it.value if isinstance(it, Private) else self.decode_loaded(it.data)
 
-    def _fail_over(self, target: Target, error: Exception) -> None:
-        self.survive(target.key, target.name, error, self.began)
-        self._direct.append(target.key)
+    def _fail_over(self, key: Key, name: bytes, error: Exception) -> None:
+        self.survive(key, name, error, self.began)
+        self._direct.append(key)
 
     async def _load_without_redis(self) -> None:
         for key in self._direct:
