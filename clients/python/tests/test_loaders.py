@@ -106,6 +106,13 @@ def test_a_bad_option_names_its_cause(cache, options, cause):
         cache.fetch("row", no_query, **options)
 
 
+def test_a_hit_uses_the_calls_codec_and_refuses_an_unknown_option(cache):
+    cache.put("row", [1])
+    assert cache.fetch("row", no_query, codec=TEXT, ttl=5, tags=["lamps"]) == "[1]"
+    with pytest.raises(TypeError, match="tll is not an option"):
+        cache.fetch("row", no_query, tll=5)
+
+
 def test_a_timedelta_is_its_seconds(cache, server, key):
     cache.fetch("row", timedelta(hours=2), lambda: 1, jitter=0)
     assert 7000 < server.ttl(key + "row") <= 7200

@@ -1,10 +1,11 @@
-"""A hit beside redis-py's own GET, on the server at STANDALONE_PORT.
+"""A hit and a miss beside redis-py's own GET and SETEX, on the server at STANDALONE_PORT.
 
 One caller alternates between the contenders call by call, so that all meet the same machine.
 """
 
 import asyncio
 import inspect
+import itertools
 import json
 import os
 import random
@@ -20,8 +21,9 @@ from cacheguard import JSON, AsyncCache, Cache
 
 HOST = "127.0.0.1"
 PORT = int(os.environ["STANDALONE_PORT"])
-CALLS = int(os.environ.get("CALLS", "10000"))
+CALLS = int(os.environ.get("CALLS", "5000"))
 KEY = "product:42"
+COLD_KEYS = (f"cold:{number}" for number in itertools.count())
 ROW = json.dumps({"id": 42, "name": "Blue lamp", "description": "x" * 150})
 
 
@@ -66,6 +68,15 @@ async def with_threads() -> None:
         await compare("threads", plain, False)
         decoding = {"GET and json.loads": lambda: by_hand(42), "decorator": lambda: product(42)}
         await compare("threads", decoding, False)
+
+        def cache_aside() -> Any:
+            key = next(COLD_KEYS)
+            return get(key) or client.set(key, ROW, ex=10)
+
+        def miss() -> Any:
+            return cache.fetch(next(COLD_KEYS), 10, lambda: ROW)
+
+        await compare("threads", {"GET and SETEX": cache_aside, "a miss": miss}, False)
         with Cache(client, local_size=100) as local:
             plain = {"GET": plain["GET"], "local copy": lambda: local.fetch(KEY, 300, no_query)}
             await compare("threads", plain, False)
@@ -90,6 +101,18 @@ async def with_asyncio() -> None:
         await compare("asyncio", plain, True)
         decoding = {"GET and json.loads": lambda: by_hand(42), "decorator": lambda: product(42)}
         await compare("asyncio", decoding, True)
+
+        async def query() -> str:
+            return ROW
+
+        async def cache_aside() -> Any:
+            key = next(COLD_KEYS)
+            return await get(key) or await client.set(key, ROW, ex=10)
+
+        def miss() -> Any:
+            return cache.fetch(next(COLD_KEYS), 10, query)
+
+        await compare("asyncio", {"GET and SETEX": cache_aside, "a miss": miss}, True)
         async with AsyncCache(client, local_size=100) as local:
             plain = {"GET": plain["GET"], "local copy": lambda: local.fetch(KEY, 300, no_query)}
             await compare("asyncio", plain, True)

@@ -1,6 +1,7 @@
 """The locks that this process holds: renewed while they load, and given back exactly once."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -44,6 +45,7 @@ class Locks:
         self._mutex = threading.Lock()
         self._changed = runtime.signal()
         self._is_renewing = False
+        self._linger_until = 0.0
         self._lock_time = _ASSUMED_LOCK_TIME
         self.held: set[Lock] = set()
 
@@ -64,6 +66,7 @@ class Locks:
         lock = Lock(key, name, token, floor, interval, now + interval, now + max_load)
         with self._mutex:
             self.held.add(lock)
+            self._linger_until = now + _LINGER
             if not self._is_renewing:
                 self._is_renewing = self._runtime.spawn(self._renew(), "cacheguard-renewer")
             elif interval < _LINGER:
@@ -86,6 +89,7 @@ class Locks:
         await self.unlock(locks)
         for lock in locks:
             lock.on_give_up()
+        self._linger_until = 0.0
         self._changed.set()
 
     async def _send(self, endings: Sequence[tuple[Lock, Command]]) -> None:
@@ -122,7 +126,7 @@ class Locks:
 
     async def _renew_those_due(self) -> bool:
         with self._mutex:
-            if not self.held:
+            if not self.held and time.monotonic() >= self._linger_until:
                 self._is_renewing = False
                 return False
             self._changed.clear()
@@ -141,12 +145,12 @@ class Locks:
             if isinstance(reply, Exception):
                 self._reporter.fault("the lock of %r was not renewed", lock.key, reply)
                 break
-        next_due = min(lock.renew_at for lock in locks) - time.monotonic()
+        next_due = min((lock.renew_at for lock in locks), default=math.inf) - time.monotonic()
         await self._changed.wait(max(0, min(next_due, _LINGER)))
         return True
 
     def _give_up(self, lock: Lock) -> None:
-        lock.renew_at = lock.give_up_at = float("inf")
+        lock.renew_at = lock.give_up_at = math.inf
         log.warning("the load of %r has outlasted max_load, so its lock will run out", lock.key)
         lock.on_give_up()
 

@@ -1,4 +1,4 @@
-"""The manual's FastAPI application. Redis also stands in for the database, and keeps the score."""
+"""A FastAPI application. Redis also stands in for the database, and keeps the score."""
 
 import asyncio
 import os
