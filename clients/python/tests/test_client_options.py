@@ -47,16 +47,16 @@ def query_with_a_waiter(server):
 
 def test_threads(server, options, key):
     key += "é"
+    plain = redis.Redis(**options).execute_command
     with (
         redis.Redis(**options) as client,
         Cache(client, ttl=60, max_wait=PATIENCE, local_size=10) as cache,
         ThreadPoolExecutor(20) as threads,
     ):
-        token = server.execute_command("CACHE.GETLOCK", client.get_encoder().encode(key))[2]
+        token = plain("CACHE.GETLOCK", key)[2]
         calls = [threads.submit(cache.fetch, key, pytest.fail) for _ in range(20)]
         row = query_with_a_waiter(server)
-        fill = ("CACHE.SETJITTER", client.get_encoder().encode(key), row, 60, "TOKEN", token)
-        server.execute_command(*fill)
+        plain("CACHE.SETJITTER", key, row, 60, "TOKEN", token)
         assert {call.result() for call in calls} == {row}
         assert cache.fetch_many([key, key + "+"], lambda _: {}) == {key: row, key + "+": None}
         assert cache.fetch(key, pytest.fail) == row

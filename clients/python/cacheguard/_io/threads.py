@@ -1,6 +1,7 @@
 """The interfaces for threads. Nothing here suspends."""
 
 import contextvars
+import copy
 import inspect
 import logging
 import threading
@@ -138,6 +139,13 @@ class ThreadClient(Client):
         if inspect.iscoroutinefunction(getattr(client, "execute_command", None)):
             raise TypeError("Cache takes a client for threads: use AsyncCache with redis.asyncio")
         super().__init__(client, isinstance(client, redis.RedisCluster))
+        # With hiredis, redis-py can send UTF-8 whatever its `encoding`. Our names must be its own.
+        encoder = copy.copy(client.get_encoder())
+        if encoder.encoding != "utf-8":
+            packed = b"".join(connection_like(self._pool(b"")).pack_command("GET", "é"))
+            if "é".encode() in packed:
+                encoder.encoding = "utf-8"
+                self.encode = encoder.encode
 
     async def call(self, command: Command) -> Any:
         if self.prefers_replicas:

@@ -77,7 +77,7 @@ class Copies:
                 tracker = self._trackers[address] = Tracker(address)
             elif tracker.reading is not None:
                 return False
-            tracker.reading, tracker.is_reply_outdated = name, False
+            tracker.reading = name
         try:
             return await self._read(tracker, name)
         except BaseException as error:
@@ -105,6 +105,9 @@ class Copies:
     async def _read(self, tracker: Tracker, name: bytes) -> Copy | bool:
         if not tracker.wires:
             await self._connect(tracker, name)
+        with self._mutex:
+            self._poll(tracker)
+            tracker.is_reply_outdated = False
         sent = time.monotonic()
         status, data, _, ms = await tracker.wires[1].call(("CACHE.GET", name, "WITHTTL"))
         # A logical expiry changes nothing in the key, so no message announces it.
