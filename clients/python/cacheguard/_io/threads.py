@@ -138,6 +138,9 @@ class ThreadClient(Client):
     def __init__(self, client: Any) -> None:
         if inspect.iscoroutinefunction(getattr(client, "execute_command", None)):
             raise TypeError("Cache takes a client for threads: use AsyncCache with redis.asyncio")
+        if getattr(client, "connection", None) and not hasattr(client, "single_connection_lock"):
+            # Older versions do not lock a single connection, and the renewer's thread would use it.
+            client = redis.Redis(connection_pool=client.connection_pool)
         super().__init__(client, isinstance(client, redis.RedisCluster))
         # With hiredis, redis-py can send UTF-8 whatever its `encoding`. Our names must be its own.
         encoder = copy.copy(client.get_encoder())
