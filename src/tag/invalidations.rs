@@ -69,13 +69,30 @@ impl Invalidations {
 
     pub fn push(&mut self, stamp: Stamp, TagInvalidation { at, stale_until, .. }: TagInvalidation) {
         self.0.truncate(self.0.partition_point(|(_, until)| *until < stale_until));
-        // Of the windows that are over, the last one covers all that the others do.
-        self.0.drain(..self.0.partition_point(|(_, until)| *until <= at).saturating_sub(1));
+        // Of the windows that are over, the last one covers all that the others do. A deletion does
+        // more, as it also ends the round.
+        let deletions = self.0.partition_point(|(_, until)| *until == 0);
+        let over = self.0.partition_point(|(_, until)| *until <= at);
+        self.0.drain(deletions..over.saturating_sub(1).max(deletions));
         if self.0.len() == MOST_WINDOWS {
             let gap = |&index: &usize| self.0[index].1 - self.0[index - 1].1;
-            let later = (2..MOST_WINDOWS).min_by_key(gap).expect("several windows");
+            let later = (deletions + 2..MOST_WINDOWS).min_by_key(gap).expect("several windows");
             self.0[later - 1].0 = self.0.remove(later).0;
         }
         self.0.push((stamp, stale_until));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_stays_one_when_later_windows_are_over() {
+        let mut all = Invalidations::default();
+        for (stamp, stale) in (1..).zip([0, 5, 5, 5]) {
+            all.push(Stamp(stamp), TagInvalidation::new(stale, 0, 100 * stamp as Millis));
+        }
+        assert_eq!(all.0[..], [(Stamp(1), 0), (Stamp(3), 305), (Stamp(4), 405)]);
     }
 }
