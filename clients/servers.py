@@ -30,11 +30,12 @@ _QUICK_GOSSIP = [
 
 
 def until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
+    began = time.monotonic()
     while not condition():
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - began
+        if waited > PATIENCE:
             raise TimeoutError("the condition never held")
-        time.sleep(0.005)
+        time.sleep(min(0.005 + waited / 10, 0.1))
 
 
 def free_port() -> int:

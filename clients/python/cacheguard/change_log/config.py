@@ -75,8 +75,8 @@ class _Section:
 
     def get(self, name: str, kind: type[T], default: T | None = None) -> T:
         value = self.fields.get(name, default)
-        if value is None:
-            raise self.error(name, "is missing")
+        if value is None or self.fields.get(name) == "":
+            raise self.error(name, "is missing" if value is None else "is empty")
         if type(value) is not kind:
             raise self.error(name, f"expected {_KINDS[kind]}")
         return value
@@ -168,7 +168,7 @@ def _table(tables: _Section, name: str) -> Table:
     keys, tags = section.each("keys", _key), section.each("tags", _template)
     if not keys and not tags:
         raise tables.error(name, "has no keys and no tags")
-    version = section.get("version", str, "") or None
+    version = section.get("version", str) if "version" in section.fields else None
     if version and not keys:
         raise section.error("version", "applies to keys, and the table has none")
     return Table(name, section.place, keys, tags, version, section.each("sweep", _with_fixed_text))

@@ -35,6 +35,7 @@ PRODUCTS = '[tables.products]\nkeys = ["product:{id}"]\n'
         ("keys =", "key =", "tables.products.key: no such setting; did you mean keys"),
         ('["product:{id}"]', "[]", "tables.products: has no keys and no tags"),
         ('["product:{id}"]', "[1]", "tables.products.keys: expected a list of strings"),
+        ("keys =", 'version = ""\nkeys =', "tables.products.version: is empty"),
         ("{id}", "{id", "tables.products.keys: 'product:{id'"),
         ("{id}", "{}", "a column's name"),
         ("{id}", "${id}", "with no $"),
