@@ -85,12 +85,7 @@ def test_sentinel_replaces_the_primary(postgresql, command):
             old.set("product:1", "cached")
             until(lambda: new.exists("product:1"))
             watcher.execute_command("SENTINEL", "FAILOVER", "shop")
-            until(
-                lambda: (
-                    watcher.sentinel_get_master_addr_by_name("shop", return_responses=True)[1]
-                    == replica
-                )
-            )
+            until(lambda: watcher.sentinel_masters()["shop"]["port"] == replica)
             insert(postgresql, 1)
             old.shutdown(nosave=True, now=True)
             await_gone(new, 1)
