@@ -46,9 +46,9 @@ def measure(database: Any, port: int, rows_per_transaction: int) -> float:
             try:
                 assert follower.stderr and b"following" in follower.stderr.readline()
                 began = time.monotonic()
-                servers.until(
-                    lambda: not redis.execute_command("CACHE.VALUE", f"product:{ROWS - 1}")
-                )
+                while redis.execute_command("CACHE.VALUE", f"product:{ROWS - 1}"):
+                    assert follower.poll() is None
+                    time.sleep(0.005)
                 return ROWS / (time.monotonic() - began)
             finally:
                 follower.terminate()

@@ -18,6 +18,7 @@ from .pgoutput import Decoder
 from .sender import BATCH, Sender
 
 _HEARTBEAT = 0.2  # Seconds.
+_BEGIN, _COMMIT = b"BC"
 
 # A table, then the partitioned tables above it, each with whether the publication names it.
 _LINEAGE = """
@@ -75,11 +76,13 @@ class PostgresqlLog:
                 select.select([self._connection], [], [], _HEARTBEAT)
                 continue
             payload = message.payload
-            yield from self._decoder.changes(payload)
-            if payload[:1] == b"C":
+            if payload[0] == _COMMIT:
                 yield Position(message.data_start)
                 has_unsent_commit = True
-            elif has_unsent_commit and message.data_start <= self._confirmed:
+                continue
+            if payload[0] != _BEGIN:
+                yield from self._decoder.changes(payload)
+            if has_unsent_commit and message.data_start <= self._confirmed:
                 # After such a message psycopg2 believes that we are idle, and a keepalive would
                 # make it confirm everything read so far.
                 yield None
