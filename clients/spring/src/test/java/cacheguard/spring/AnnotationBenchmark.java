@@ -8,8 +8,8 @@ import org.springframework.context.ConfigurableApplicationContext;
 
 /** A hit of a plain {@code @Cacheable} method, on one thread, beside Spring's own cache. */
 final class AnnotationBenchmark {
-  private static final int WARM_UP_ROUNDS = 30;
-  private static final int ROUNDS = 61;
+  private static final int WARM_UP_ROUNDS = 25;
+  private static final int ROUNDS = 31;
   private static final long ROUND_NANOS = 100_000_000;
   private static final Callable<Object> ROW = () -> "x".repeat(100);
 

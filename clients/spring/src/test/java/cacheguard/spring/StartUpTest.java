@@ -13,6 +13,8 @@ import org.junit.jupiter.params.provider.CsvSource;
 import org.springframework.aop.framework.ProxyFactory;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
+import org.springframework.boot.test.util.TestPropertyValues;
+import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.boot.test.system.CapturedOutput;
 import org.springframework.boot.test.system.OutputCaptureExtension;
 import org.springframework.cache.CacheManager;
@@ -101,6 +103,16 @@ class StartUpTest {
     try (var app = App.on(false, "spring.cache.type=none", "cacheguard.defaults.ttl=1h").run()) {
       assertThat(app.getBean(CacheManager.class)).isInstanceOf(NoOpCacheManager.class);
     }
+  }
+
+  @Test
+  void settingsMakeRedisTheDefaultCacheType() {
+    var context = new GenericApplicationContext();
+    new RedisByDefault().initialize(context);
+    assertThat(context.getEnvironment().getProperty("spring.cache.type")).isNull();
+    TestPropertyValues.of("cacheguard.caches.a.ttl=1h").applyTo(context);
+    new RedisByDefault().initialize(context);
+    assertThat(context.getEnvironment().getProperty("spring.cache.type")).isEqualTo("redis");
   }
 
   @Test
