@@ -14,8 +14,8 @@ import org.springframework.boot.context.properties.bind.DefaultValue;
 import org.springframework.cache.CacheManager;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Conditional;
 import org.springframework.context.annotation.Configuration;
-import org.springframework.context.annotation.Import;
 import org.springframework.context.annotation.Lazy;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
@@ -55,11 +55,16 @@ public final class CacheguardAutoConfiguration {
 
   @Configuration(proxyBeanMethods = false)
   @ConditionalOnProperty(name = "cacheguard.enabled", matchIfMissing = true)
-  @Import(ModuleHealth.Registrar.class)
   static class Enabled {
     @Bean
     static Takeover cacheguardTakeover(ConfigurableListableBeanFactory beans) {
       return new Takeover(beans);
+    }
+
+    @Bean
+    @Conditional(HealthIndicatorFactory.Wanted.class)
+    static HealthIndicatorFactory cacheguardHealthIndicator(ObjectProvider<Clients> clients) {
+      return new HealthIndicatorFactory(clients);
     }
 
     @Bean

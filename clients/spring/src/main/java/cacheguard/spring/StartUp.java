@@ -15,6 +15,7 @@ import org.springframework.aop.framework.AopProxyUtils;
 import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.beans.factory.annotation.BeanFactoryAnnotationUtils;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
+import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.cache.interceptor.CacheEvictOperation;
@@ -23,6 +24,7 @@ import org.springframework.cache.interceptor.CacheOperationSource;
 import org.springframework.cache.interceptor.CacheableOperation;
 import org.springframework.context.ApplicationContext;
 import org.springframework.core.KotlinDetector;
+import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.util.Assert;
@@ -38,6 +40,7 @@ final class StartUp implements SmartInitializingSingleton {
   private final CacheguardProperties properties;
   private final ApplicationContext context;
   private final ConfigurableListableBeanFactory beans;
+  private final Set<String> outOfReach = new TreeSet<>();
 
   StartUp(
       CacheguardCaches caches,
@@ -58,6 +61,7 @@ final class StartUp implements SmartInitializingSingleton {
       explainNoManager(managers);
     } else {
       beans.getBeansOfType(CacheAspectSupport.class).values().forEach(this::checkAnnotations);
+      checkReach();
       checkSettings();
       checkOpenInView();
     }
@@ -132,9 +136,11 @@ final class StartUp implements SmartInitializingSingleton {
       return;
     }
     for (String name : operation.getCacheNames()) {
-      CacheguardCache cache = CacheguardCache.in(manager.getCache(name));
-      if (cache != null) {
-        check(operation, method, cache.store.policy);
+      Cache cache = manager.getCache(name);
+      if (CacheguardCache.in(cache) != null) {
+        check(operation, method, CacheguardCache.in(cache).store.policy);
+      } else if (cache != null && cache.getNativeCache() instanceof RedisCacheWriter) {
+        outOfReach.add(name);
       }
     }
   }
@@ -157,6 +163,14 @@ final class StartUp implements SmartInitializingSingleton {
       }
     }
     formulas.stream().filter(formula -> formula != null).forEach(formula -> formula.check(method));
+  }
+
+  private void checkReach() {
+    if (!outOfReach.isEmpty()) {
+      LOG.warn(
+          "Caches %s are not guarded, as their manager is not wrapped; or only for sync = true, as a decorator hides them"
+              .formatted(outOfReach));
+    }
   }
 
   private void checkSettings() {

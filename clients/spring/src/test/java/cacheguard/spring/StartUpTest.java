@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
+import java.util.Set;
 import java.util.UUID;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -13,13 +14,14 @@ import org.junit.jupiter.params.provider.CsvSource;
 import org.springframework.aop.framework.ProxyFactory;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
-import org.springframework.boot.test.util.TestPropertyValues;
-import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.boot.test.system.CapturedOutput;
 import org.springframework.boot.test.system.OutputCaptureExtension;
+import org.springframework.boot.test.util.TestPropertyValues;
 import org.springframework.cache.CacheManager;
+import org.springframework.cache.support.CompositeCacheManager;
 import org.springframework.cache.support.NoOpCacheManager;
 import org.springframework.context.annotation.Bean;
+import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.core.NestedExceptionUtils;
 import org.springframework.core.io.ClassPathResource;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
@@ -156,6 +158,22 @@ class StartUpTest {
   void managerThatIsNotWrappedIsNamed(CapturedOutput log) {
     App.on(false, WARNINGS).sources(Unwrapped.class).run().close();
     assertThat(log).contains("CacheguardCaches.wrap");
+  }
+
+  static class HalfWrapped {
+    @Bean
+    CacheManager cacheManager(RedisConnectionFactory factory, CacheguardCaches cacheguard) {
+      var some = RedisCacheManager.builder(factory).disableCreateOnMissingCache();
+      some.initialCacheNames(Set.of("products", "copies", "feeds"));
+      return new CompositeCacheManager(
+          cacheguard.wrap(some.build()), RedisCacheManager.create(factory));
+    }
+  }
+
+  @Test
+  void redisCachesBesideTheGuardedOnesAreNamed(CapturedOutput log) {
+    App.on(false, WARNINGS).sources(HalfWrapped.class).run().close();
+    assertThat(log).contains("Caches [hotItems, impatient] are not guarded");
   }
 
   @EnableAutoConfiguration
