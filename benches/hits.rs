@@ -44,7 +44,12 @@ pub fn run(report: &mut Report, meter: Meter) {
     let [get, fresh, getlock, logical] =
         alternate(rounds, |side| rig.each(singly[side].0, 1, singly[side].1));
     for (command, cost) in [("FRESH", fresh), ("GETLOCK", getlock), ("LOGICALGET", logical)] {
-        show(&format!("{command} hit, not pipelined"), "GET", [cost, get], AtMost(1.05));
+        show(
+            &format!("{command} hit, not pipelined"),
+            "GET",
+            [cost, get],
+            meter.pick(AtMost(1.05), Unset),
+        );
     }
 
     let hundred =

@@ -9,19 +9,30 @@ use crate::error::Result;
 use crate::failpoint;
 use crate::host::{Argv, Call, Prepared, Reply, Str};
 use crate::syntax::duration::MARGIN;
-use crate::syntax::{Args, ReadKeyword, ReadOptions};
+use crate::syntax::{Args, Keyword, ReadKeyword, ReadOptions};
 use crate::time::Millis;
 
 pub static HIT: Prepared = Prepared::new(Status::Hit.name());
 
 pub fn getlock(call: &mut Call, argv: Argv) -> Result {
-    let options = ReadOptions::parse(&argv[2..], ReadOptions::GETLOCK)?;
-    read_or_lock(call, argv[1], &options, None)
+    locking_read(call, argv, false)
 }
 
 pub fn logicalget(call: &mut Call, argv: Argv) -> Result {
+    locking_read(call, argv, true)
+}
+
+#[inline(always)]
+fn locking_read(call: &mut Call, argv: Argv, logical: bool) -> Result {
+    // What a client with no `FRESH` sends for every hit is compiled on its own, with nothing to parse.
+    if let [_, name, option] = argv
+        && option.bytes() == ReadKeyword::WithTtl.name().as_bytes()
+    {
+        let options = ReadOptions { logical, with_ttl: true, ..ReadOptions::default() };
+        return read_or_lock(call, name, &options, None);
+    }
     let options = ReadOptions::parse(&argv[2..], ReadOptions::GETLOCK)?;
-    read_or_lock(call, argv[1], &ReadOptions { logical: true, ..options }, None)
+    read_or_lock(call, argv[1], &ReadOptions { logical, ..options }, None)
 }
 
 pub fn bloomget(call: &mut Call, argv: Argv) -> Result {

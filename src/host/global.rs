@@ -20,7 +20,7 @@ impl<T> Global<T> {
     }
 
     /// `body` must not open or change keys: the server may call back into the module from there.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, body: impl FnOnce(&mut T) -> R) -> R {
         assert_locked();
         body(&mut self.0.borrow_mut())

@@ -1,5 +1,7 @@
 //! Which family a key belongs to, and the `cache.families` setting.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::error::{Error, Quoted, Result};
 use crate::syntax::{Pattern, hash_tag_len};
 
@@ -38,13 +40,13 @@ impl Naming {
     #[inline(always)]
     pub(super) fn id(&self, key: &[u8]) -> Option<FamilyId> {
         if self.0.is_empty() {
-            return Some(prefix(key).fold(SEED, mix));
+            return Some(short_prefix_id(key).unwrap_or_else(|| prefix_id(key)));
         }
         self.best(key).map(|(.., id)| *id)
     }
 
     pub(super) fn name(&self, key: &[u8]) -> Box<[u8]> {
-        self.best(key).map_or_else(|| prefix(key).collect(), |(_, name, _)| name.clone())
+        self.best(key).map_or_else(|| prefix(key).into(), |(_, name, _)| name.clone())
     }
 
     #[inline(never)]
@@ -53,23 +55,40 @@ impl Naming {
     }
 }
 
-#[inline(always)]
-fn prefix(key: &[u8]) -> impl Iterator<Item = u8> {
+fn prefix(key: &[u8]) -> &[u8] {
     let name = hash_tag_len(key).map_or(key, |len| {
         let rest = &key[len..];
         rest.strip_prefix(b":").unwrap_or(rest)
     });
-    name[..name.len().min(LONGEST_FAMILY)].iter().copied().take_while(|&byte| byte != b':')
+    let name = &name[..name.len().min(LONGEST_FAMILY)];
+    &name[..name.iter().position(|&byte| byte == b':').unwrap_or(name.len())]
 }
 
-// FNV-1a, which hashes a name in the same pass that finds its end.
-const SEED: FamilyId = 0xcbf2_9ce4_8422_2325;
+#[inline(never)]
+fn prefix_id(key: &[u8]) -> FamilyId {
+    id_of(prefix(key))
+}
+
+/// As [`prefix_id`], without a loop, if there is a colon in the key's first eight bytes.
+#[inline(always)]
+fn short_prefix_id(key: &[u8]) -> Option<FamilyId> {
+    const ONES: u64 = u64::MAX / 255;
+    let word = u64::from_le_bytes(*key.first_chunk().filter(|bytes| bytes[0] != b'{')?);
+    // A colon's byte becomes zero, and subtracting one from that sets its top bit.
+    let zeroed = word ^ (ONES * u64::from(b':'));
+    let colons = zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7);
+    (colons != 0).then(|| scramble(word & (colons ^ (colons - 1))))
+}
+
+/// A short name is taken as one word, with a colon to mark its end.
+fn id_of(name: &[u8]) -> FamilyId {
+    if name.len() >= 8 {
+        return xxh3_64(name);
+    }
+    scramble(name.iter().rev().fold(b':'.into(), |word, &byte| word << 8 | u64::from(byte)))
+}
 
 #[inline(always)]
-fn mix(hash: FamilyId, byte: u8) -> FamilyId {
-    (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-}
-
-fn id_of(name: &[u8]) -> FamilyId {
-    name.iter().copied().fold(SEED, mix)
+fn scramble(word: u64) -> FamilyId {
+    word.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32)
 }

@@ -33,6 +33,19 @@ fn a_family_is_a_prefix_or_the_longest_pattern() {
 }
 
 #[test]
+fn a_family_is_the_same_however_long_its_keys_are() {
+    let mut families = Families::new(Naming::BY_PREFIX);
+    let names = ["", "a", "a\0", ";9", "\u{ba}", "product", "products", "product-lists"];
+    for name in names {
+        for key in ["#:", "#:1", "#:123456789", "#::::::::", "{t}#:123456789"] {
+            hit(&mut families, &key.replace('#', name));
+        }
+    }
+    assert_eq!(names.map(|name| hits(&families, name))[1..], [Some(5); 7]);
+    assert_eq!(hits(&families, ""), Some(4));
+}
+
+#[test]
 fn idle_families_give_way_and_leave_their_counts_to_other() {
     let mut families = Families::new(Naming::BY_PREFIX);
     hit(&mut families, "busy:1");

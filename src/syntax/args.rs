@@ -75,7 +75,7 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
     pub fn keyword<K: Keyword>(&mut self, allowed: &[K]) -> Result<Option<K>> {
         let Some(arg) = self.rest.split_off_first() else { return Ok(None) };
         let word = self.peeked.take().unwrap_or_else(|| arg.as_ref().trim_ascii());
-        let Some(index) = allowed.iter().position(|known| known.matches(word)) else {
+        let Some(index) = K::position(allowed, word) else {
             return Err(unexpected(word, self.skipped, allowed.iter().map(|known| known.name())));
         };
         if self.seen & (1 << index) != 0 {

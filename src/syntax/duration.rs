@@ -41,7 +41,8 @@ impl Span {
     }
 
     pub fn parse(&self, text: &[u8]) -> Result<Millis> {
-        let Some((number, unit)) = Decimal::split(text) else { return self.parse_printed(text) };
+        let split = Decimal::split_plain(text).or_else(|| Decimal::split(text));
+        let Some((number, unit)) = split else { return self.parse_printed(text) };
         let scale = match unit {
             [] | [b's' | b'S'] => SECOND,
             [b'm' | b'M', b's' | b'S'] => 1,
@@ -173,6 +174,17 @@ struct Decimal<'a> {
 impl<'a> Decimal<'a> {
     /// Room for any float that a client prints, and a bound on the work.
     const LONGEST: usize = 64;
+
+    /// As [`Self::split`] but quicker, for what programs send: a short whole number, and any letters.
+    #[inline(always)]
+    fn split_plain(text: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (mut whole, mut unit) = (0, Some(text).filter(|text| text.len() <= 18)?);
+        while let [digit @ b'0'..=b'9', rest @ ..] = unit {
+            (whole, unit) = (whole * 10 + i64::from(digit - b'0'), rest);
+        }
+        let is_plain = unit.len() < text.len() && unit.iter().all(u8::is_ascii_alphabetic);
+        is_plain.then_some((Self { whole, fraction: &[] }, unit))
+    }
 
     /// Returns the number at the start of `text`, and the unit after it.
     fn split(text: &'a [u8]) -> Option<(Self, &'a [u8])> {

@@ -7,8 +7,19 @@ pub trait Keyword: Copy {
 
     #[inline(always)]
     fn matches(self, word: &[u8]) -> bool {
+        self.name().as_bytes().eq_ignore_ascii_case(word)
+    }
+
+    /// Where `word` stands among the `allowed`.
+    #[inline(always)]
+    fn position(allowed: &[Self], word: &[u8]) -> Option<usize> {
+        #[cold]
+        fn in_any_case<K: Keyword>(allowed: &[K], word: &[u8]) -> Option<usize> {
+            allowed.iter().position(|known| known.matches(word))
+        }
         // Clients send the very spelling, and comparing that is a few instructions.
-        word == self.name().as_bytes() || self.name().as_bytes().eq_ignore_ascii_case(word)
+        let exact = allowed.iter().position(|known| known.name().as_bytes() == word);
+        exact.or_else(|| in_any_case(allowed, word))
     }
 }
 

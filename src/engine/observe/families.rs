@@ -28,7 +28,10 @@ pub fn reset() {
 #[inline(always)]
 pub fn answered(key: &[u8], status: Status) {
     stats::answered(status);
-    FAMILIES.with(|families| families.count(key, |counts| counts[status] += 1));
+    FAMILIES.with(
+        #[inline(always)]
+        |families| families.count(key, |counts| counts[status] += 1),
+    );
 }
 
 #[inline]
