@@ -1,5 +1,6 @@
 //! What the doctor is told, and what it concludes.
 
+use crate::cache::Status;
 use crate::observe::{Activity, Counts, Name};
 use crate::time::Millis;
 
@@ -117,6 +118,11 @@ impl Findings {
             self.add(lines.join("\n"), remedy);
         }
     }
+}
+
+/// A caller that is told `busy` asks again, and would be counted twice.
+pub(super) fn reads(counts: &Counts) -> u64 {
+    counts.answers() - counts[Status::Busy]
 }
 
 pub(super) fn duration(time: Millis) -> String {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::facts::{Facts, FamilyFacts, Findings, duration};
+use super::facts::{Facts, FamilyFacts, Findings, duration, reads};
 use super::{risks, troubles};
 use crate::cache::Status;
 use crate::error::Quoted;
@@ -17,7 +17,7 @@ const COLUMNS: [&str; 10] = [
 pub fn page(mut facts: Facts) -> String {
     facts.families.retain(|family| family.recent != Default::default());
     facts.families.sort_by_key(|FamilyFacts { recent, .. }| {
-        Reverse((recent[Count::Loads] + recent[Status::Shed], recent.answers()))
+        Reverse((recent[Count::Loads] + recent[Status::Shed], reads(recent)))
     });
     [
         format!("Families, in the last {}\n\n{}", duration(facts.span), table(&facts.families)),
@@ -50,14 +50,12 @@ fn row(FamilyFacts { name, recent }: &FamilyFacts) -> [String; COLUMNS.len()] {
     let served = recent[Status::Hit] + recent[Status::Stale] + recent[Status::Absent];
     [
         Quoted(name).to_string(),
-        recent.answers().to_string(),
-        (served * 100)
-            .checked_div(recent.answers())
-            .map_or("-".into(), |share| format!("{share}%")),
+        reads(recent).to_string(),
+        (served * 100).checked_div(reads(recent)).map_or("-".into(), |share| format!("{share}%")),
         recent[Status::Shed].to_string(),
         recent[Count::Loads].to_string(),
         recent[Count::Failed].to_string(),
-        (recent[Count::Refused] + recent[Count::Outdated]).to_string(),
+        recent[Count::Refused].to_string(),
         p99(&recent.load_time),
         recent[Count::Waits].to_string(),
         p99(&recent.wait_time),

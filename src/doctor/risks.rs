@@ -1,6 +1,6 @@
 //! Settings that do no harm yet.
 
-use super::facts::{Facts, Findings};
+use super::facts::{Facts, Findings, GateFacts};
 use crate::error::Quoted;
 
 pub(super) fn find(facts: &Facts) -> Findings {
@@ -80,7 +80,8 @@ fn gates(facts: &Facts, found: &mut Findings) {
     found.add_some(
         facts.gates.iter().filter(|gate| gate.is_trial).map(|gate| {
             let pattern = Quoted(&gate.pattern);
-            format!("The gate {pattern} is a trial, and would have refused {}.", gate.would_shed)
+            let GateFacts { would_shed, asked, .. } = gate;
+            format!("The gate {pattern} is a trial, and would have refused {would_shed} of {asked} locks since it was first set.")
         }),
         "It protects nothing. Remove enforce=no once its limits fit.",
     );

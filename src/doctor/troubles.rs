@@ -1,6 +1,6 @@
 //! What is wrong now, with causes before their effects.
 
-use super::facts::{Facts, FamilyFacts, Findings, LoadFacts, duration};
+use super::facts::{Facts, FamilyFacts, Findings, LoadFacts, duration, reads};
 use crate::cache::Status;
 use crate::error::Quoted;
 use crate::observe::{Count, Counts};
@@ -120,7 +120,7 @@ fn shedding(facts: &Facts, found: &mut Findings) {
     let shed = facts.families.iter().filter(|family| family.recent[Status::Shed] > 0);
     found.add_some(
         shed.map(|FamilyFacts { name, recent }| {
-            let (shed, reads) = (recent[Status::Shed], recent.answers());
+            let (shed, reads) = (recent[Status::Shed], reads(recent));
             format!("In the family {}, {shed} of {reads} reads were shed.", Quoted(name))
         }),
         "A gate's limit, its breaker, or the backoff after a failed load turned them away. Mend any \

@@ -106,7 +106,7 @@ fn record_fill(Load { db, name, token }: Load, fill: Fill, found_no_row: bool, n
         counts[Count::NoRow] += u64::from(found_no_row && outcome == Count::Filled);
         took.into_iter().for_each(|took| counts.load_time.add(took));
     });
-    if outcome != Count::Filled {
+    if outcome == Count::Refused {
         families::note(db, name.bytes(), KeyEvent::Refusal);
     }
 }

@@ -84,15 +84,11 @@ impl Families {
             .get_or_insert_with(|| Box::new(Family { name: OTHER.into(), ..Family::default() }))
     }
 
-    /// Its counts go to `other`, so that no sum over all families falls. Returns whether there was one.
+    /// Its counts go with it. In `other` they would look like a burst. Returns whether there was one.
     fn drop_an_idle_family(&mut self) -> bool {
         while let Some(id) = self.idle.pop() {
             if self.by_id[&id].is_idle_this_period() {
-                let dropped = self.by_id.remove(&id).expect("just found");
-                let Family { total, earlier: [last, this], .. } = self.other();
-                for counts in [total, last, this] {
-                    *counts = counts.clone().combined(&dropped.total, u64::saturating_add);
-                }
+                self.by_id.remove(&id);
                 return true;
             }
         }

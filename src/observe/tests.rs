@@ -46,7 +46,7 @@ fn a_family_is_the_same_however_long_its_keys_are() {
 }
 
 #[test]
-fn idle_families_give_way_and_leave_their_counts_to_other() {
+fn idle_families_give_way_and_busy_ones_stay() {
     let mut families = Families::new(Naming::BY_PREFIX);
     hit(&mut families, "busy:1");
     (0..1000).for_each(|n| hit(&mut families, &format!("odd{n}")));
@@ -59,7 +59,7 @@ fn idle_families_give_way_and_leave_their_counts_to_other() {
     (0..1000).for_each(|n| hit(&mut families, &format!("more{n}")));
     assert_eq!(hits(&families, "busy"), Some(4));
     assert_eq!(families.all().len(), MOST_FAMILIES + 1);
-    assert_eq!(families.all().iter().map(|family| family.total.answers()).sum::<u64>(), 2007);
+    assert_eq!(families.all().iter().map(|family| family.total.answers()).sum::<u64>(), 2007 - 255);
     assert_eq!(families.all().iter().map(|family| family.recent().answers()).sum::<u64>(), 1002);
 }
 

@@ -16,7 +16,7 @@ const SLOTS: usize = 4;
 pub enum KeyEvent {
     Load,
     Wait,
-    /// A fill could not be stored as fresh.
+    /// A fill was refused.
     Refusal,
 }
 

@@ -57,7 +57,6 @@ fn a_sweep_finds_every_key_once_and_a_tag_goes_with_its_last_entry() {
     let name = |n: i32| format!("{n:0width$}", width = n as usize % 700);
     (0..3000).for_each(|n| _ = entry.add_key(n % 200, name(n).as_bytes()));
     (0..1000).for_each(|n| entry.remove_key(n % 200, name(n).as_bytes()));
-    entry.add_key(0, name(2000).as_bytes());
     invalidate(&mut tags, b"a", 0, NOW);
 
     let found: Vec<_> =

@@ -232,7 +232,8 @@ impl<W> WaitList<W> {
     }
 
     /// Keeps a fill's value, or `None` for no row, for the waiters that were parked before its token
-    /// was granted. Returns whether there are any, in which case the line is due.
+    /// was granted. Returns whether there are any. The line is due in any case, as it may have been
+    /// waiting for that load.
     pub fn hand_over(
         &mut self,
         key: &DbKey,
@@ -242,7 +243,8 @@ impl<W> WaitList<W> {
     ) -> bool {
         let Some(line) = self.lines.get_mut(key) else { return false };
         let oldest = line.oldest(&Lane::READERS).map_or(WaiterId::MAX, |(id, _)| id);
-        line.hand_overs.offer(token, oldest, value, version) && self.wake_by(key, 0)
+        let serves = line.hand_overs.offer(token, oldest, value, version);
+        self.wake_by(key, 0) && serves
     }
 
     /// What has been handed over to a waiter. Asking for each waiter of a line in turn also frees it.

@@ -56,7 +56,7 @@ fn each_trouble_and_each_risky_setting_is_named() {
             "cache.gates * concurrency=1 enforce=no",
             "CACHE.GETLOCK # 1h",
             3,
-            "would have refused 2.",
+            "would have refused 2 of 3",
         ),
         ("", "CACHE.GETLOCK row:1 1ms; DEBUG SLEEP 0.003", 4, "'row', 3 of 4 locks ran out."),
         ("", "CACHE.GETLOCK k 1ms; DEBUG SLEEP 0.003", 1, "run out without a word: 1."),

@@ -199,9 +199,8 @@ pub fn wake_next_in_queue(db: i32, name: &Str) {
 }
 
 pub fn hand_over(db: i32, name: &Str, token: Token, value: Option<&Str>, version: Option<Version>) {
-    if with_line(db, name, |list, key| list.hand_over(key, token, value.map(Str::bytes), version)) {
-        host::run_timer_by(0);
-    }
+    with_line(db, name, |list, key| list.hand_over(key, token, value.map(Str::bytes), version));
+    wake(db, name);
 }
 
 pub fn count(db: i32, name: &Str) -> usize {
