@@ -56,7 +56,10 @@ def drivers(pytestconfig, running, start_driver):
     for name in pytestconfig.option.driver:
         if name not in running or not running[name].is_running:
             running[name] = start_driver(name)
-    return list(running.values())
+    yield list(running.values())
+    for driver in running.values():  # pytest shows this if the scenario has failed.
+        print("".join(driver.log), end="")
+        driver.log.clear()
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import itertools
 import json
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -220,7 +219,7 @@ class Driver:
     def _read_log(self, output: IO[bytes]) -> None:
         for line in output:
             self.log.append(line.decode(errors="replace"))
-            sys.stderr.write(self.log[-1])
+            self._show("log", line)
 
     def _show(self, direction: str, line: bytes) -> None:
         if self._trace:
