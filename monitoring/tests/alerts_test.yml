@@ -32,6 +32,7 @@ tests:
           - exp_labels: { instance: sick, severity: warning }
             exp_annotations:
               summary: sick serves only 75% of reads from the cache
+              runbook: docs/runbook.md#the-hit-ratio-is-low
 
   - name: a server without maxmemory is never full
     interval: 1m
@@ -56,6 +57,7 @@ tests:
           - exp_labels: { instance: sick, severity: warning }
             exp_annotations:
               summary: sick uses 81% of maxmemory
+              runbook: docs/runbook.md#memory-is-nearly-full
 
   - name: a few locks may run out
     interval: 1m
@@ -80,6 +82,7 @@ tests:
           - exp_labels: { instance: sick, severity: warning }
             exp_annotations:
               summary: 10% of the locks on sick run out before their load ends
+              runbook: docs/runbook.md#locks-run-out
 
   - name: one burst of shedding is no alarm
     interval: 1m
@@ -96,6 +99,7 @@ tests:
           - exp_labels: { instance: sick, severity: critical }
             exp_annotations:
               summary: sick keeps shedding reads to protect the database
+              runbook: docs/runbook.md#reads-are-shed
 
   - name: a filter's first load is no alarm
     interval: 1m
@@ -112,6 +116,7 @@ tests:
           - exp_labels: { instance: sick, severity: warning }
             exp_annotations:
               summary: A filter on sick is letting every item through
+              runbook: docs/runbook.md#a-filter-does-not-guard
 
   - name: a backlog may be level or come in waves, while workers claim
     interval: 1m
@@ -152,6 +157,8 @@ tests:
           - exp_labels: { instance: sick, severity: critical }
             exp_annotations:
               summary: The write-behind backlog on sick is growing, or no worker claims it
+              runbook: docs/runbook.md#the-write-behind-backlog-grows
           - exp_labels: { instance: deserted, severity: critical }
             exp_annotations:
               summary: The write-behind backlog on deserted is growing, or no worker claims it
+              runbook: docs/runbook.md#the-write-behind-backlog-grows
