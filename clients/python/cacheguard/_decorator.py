@@ -2,15 +2,20 @@
 
 import inspect
 import re
+import string
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from .events import Key
 from .options import Duration, Policy, Settings
 
 Filler = Callable[[tuple[Any, ...], dict[str, Any]], Key]
+
+_FORMATTER = string.Formatter()
+_PRINTERS = ("__format__", "__str__", "__repr__")
 
 
 class Recipe:
@@ -36,19 +41,42 @@ class Recipe:
         self._tags = [_filler(tag, signature) for tag in tags]
         item = policy.guard.item if policy.guard and "guard" in options else None
         self._item = _filler(item, signature) if isinstance(item, str) else None
+        templates = [it for it in (key, *tags, item) if isinstance(it, str)]
+        self._fields = {
+            field for it in templates for _, field, _, _ in _FORMATTER.parse(it) if field
+        }
+        self._signature = signature
+        self._is_method = next(iter(signature.parameters), None) in ("self", "cls")
 
-    def key(self, *args: Any, **kwargs: Any) -> Key:
+    def key(self, /, *args: Any, **kwargs: Any) -> Key:
+        # `shop.page.invalidate(2)` passes no object, so 2 would stand in for it.
+        if self._is_method and args and type(args[0]) in (str, bytes, int, float, bool, UUID):
+            raise TypeError(f"this is a method: give its object first, before {args[0]!r}")
         return self.key_of(args, kwargs)
 
     def for_a_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Policy, Callable[[], Any]]:
+        if self._fields:
+            self._refuse_addresses(args, kwargs)
         policy = self.policy
         if self._tags:
             policy = policy.changed({"tags": [fill(args, kwargs) for fill in self._tags]})
         if self._item and policy.guard:
             policy = policy.changed({"guard": replace(policy.guard, item=self._item(args, kwargs))})
         return policy, partial(self._function, *args, **kwargs)
+
+    def _refuse_addresses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Python reuses an address, so a key made from one would serve another object's value."""
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        for field in self._fields:
+            kind = type(_FORMATTER.get_field(field, (), bound.arguments)[0])
+            if all(getattr(kind, name) is getattr(object, name) for name in _PRINTERS):
+                raise TypeError(
+                    f"{{{field}}} is a {kind.__name__}, which prints as its address in memory. "
+                    f"Name what identifies it, such as {{{field}.id}}"
+                )
 
 
 def _filler(template: Key, signature: inspect.Signature) -> Filler:

@@ -2,10 +2,10 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django.core import exceptions
@@ -14,6 +14,7 @@ from django.core.cache.backends.redis import RedisCache, RedisCacheClient
 from django.db import connections, transaction
 from django.http import Http404
 
+from ._io.base import REDIS_ERRORS
 from ._io.threads import finish
 from ._rules.link import Link
 from ._rules.writes import insist
@@ -21,6 +22,8 @@ from .codecs import Codec
 from .loaders import Loaded, Uncached, current_load
 from .options import TEN_YEARS, Duration
 from .threads import Cache
+
+T = TypeVar("T")
 
 _ENTRY = b"cache-ent"
 
@@ -115,7 +118,7 @@ class CacheguardCache(RedisCache):
         if fallback := options.pop("fallback", self._shared.fallback):
             options["fallback"] = lambda _, error: (fallback(key, error),)
         load = partial(_load, default)
-        return self._shared.cache.fetch(name, ttl or TEN_YEARS, load, **options)[0]
+        return self._shared.cache.fetch(name, min(ttl or TEN_YEARS, TEN_YEARS), load, **options)[0]
 
     async def aget_or_set(
         self,
@@ -125,9 +128,11 @@ class CacheguardCache(RedisCache):
         version: int | None = None,
         **options: Any,
     ) -> Any:
-        if inspect.iscoroutinefunction(default):
-            default = async_to_sync(default)
-        return await sync_to_async(self.get_or_set)(key, default, timeout, version, **options)
+        def load() -> Any:
+            result = _result_of(default)
+            return async_to_sync(_awaited)(result) if inspect.isawaitable(result) else result
+
+        return await sync_to_async(self.get_or_set)(key, load, timeout, version, **options)
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         data = self._call("CACHE.FRESH", self.make_and_validate_key(key, version=version))
@@ -153,17 +158,29 @@ class CacheguardCache(RedisCache):
     def add(
         self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> bool:
-        if super().add(key, value, timeout, version):
+        if self.get_backend_timeout(timeout) == 0:
+            return not self.has_key(key, version)
+        if self._queued(super().add, key, value, timeout, version):
             return True
         name = self.make_and_validate_key(key, version=version)
         if self._call("TYPE", name) != _ENTRY or self._has_value(name):
             return False
         self._flatten(name)
-        return super().add(key, value, timeout, version)
+        return self._queued(super().add, key, value, timeout, version)
+
+    def set(
+        self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> None:
+        self._queued(super().set, key, value, timeout, version)
+
+    def set_many(
+        self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> list[Any]:
+        return self._queued(super().set_many, data, timeout, version)
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
         name = self.make_and_validate_key(key, version=version)
-        return self._holds_string(name) and super().touch(key, timeout, version)
+        return self._holds_string(name) and self._queued(super().touch, key, timeout, version)
 
     def incr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
         name = self.make_and_validate_key(key, version=version)
@@ -180,7 +197,7 @@ class CacheguardCache(RedisCache):
             _now_and_on_commit(partial(self._insist, "DEL", *names))
 
     def clear(self) -> Any:
-        return _now_and_on_commit(self._cache.clear)
+        return _now_and_on_commit(partial(self._queued, self._cache.clear))
 
     def invalidate(self, key: Any, version: int | None = None, **options: Duration) -> bool:
         """Like `delete`, with the options `stale` and `again`."""
@@ -211,12 +228,28 @@ class CacheguardCache(RedisCache):
     def _call(self, *command: str | int) -> Any:
         return finish(self._link().call(command))
 
+    def _queued(self, call: Callable[..., T], *arguments: Any) -> T:
+        """`RedisCache` has a pool for each thread, so its calls do not expect to find one full."""
+
+        async def send() -> T:
+            return call(*arguments)
+
+        try:
+            return call(*arguments)
+        except REDIS_ERRORS as error:
+            failure = error
+        return cast("T", finish(self._link().recover(failure, send, (call.__name__,))))
+
     def _insist(self, *command: str) -> Any:
         return finish(insist(self._shared.cache._engine(), command[1], [command]))[0]
 
 
 def _result_of(default: Any) -> Any:
     return default() if callable(default) else default
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
 
 
 def _load(default: Any) -> Any:

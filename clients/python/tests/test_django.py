@@ -12,6 +12,7 @@ from cacheguard import Loaded, ShedError
 from servers import HOST, PATIENCE, until
 
 VALUES = [7, -(2**62), True, None, "7", b"\xff", {"name": "Lamp"}, 1.5]
+BLOCKING = {"pool_class": "redis.BlockingConnectionPool", "max_connections": 1, "timeout": 0.001}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -23,6 +24,8 @@ def project(port):
         CACHES={
             "default": ours | {"CACHEGUARD": {"max_wait": PATIENCE}},
             "stale": ours | {"CACHEGUARD": {"stale": 600, "fallback": lambda key, _: key}},
+            "small": ours | {"OPTIONS": {"max_connections": 1}},
+            "blocking": ours | {"OPTIONS": BLOCKING},
             "stock": {"BACKEND": "django.core.cache.backends.redis.RedisCache", **shared},
         },
     )
@@ -68,6 +71,7 @@ def test_each_backend_reads_what_the_other_stored(cache, key, value):
         lambda cache, key: list(cache.get_many([key, key + "+"]).values()),
         lambda cache, key: key in cache,
         lambda cache, key: cache.add(key, 1),
+        lambda cache, key: cache.add(key, 1, 0),
         lambda cache, key: cache.set(key, 1),
         lambda cache, key: cache.set_many({key: 1}),
         lambda cache, key: cache.touch(key, 7200),
@@ -107,6 +111,37 @@ def test_get_or_set_keeps_djangos_timeouts(cache, key, ttl):
     cache.delete(key)
     cache.get_or_set(key, 1, None)
     assert ttl() > 9 * 365 * 86400
+    cache.delete(key)
+    cache.get_or_set(key, 1, 2**31 - 1)
+    assert ttl() > 9 * 365 * 86400
+
+
+@pytest.mark.parametrize("alias", ["small", "blocking"])
+@pytest.mark.parametrize(
+    ("call", "left"),
+    [
+        (lambda cache, key: cache.set(key, 1), 1),
+        (lambda cache, key: cache.add(key, 1), 1),
+        (lambda cache, key: cache.set_many({key: 1}), 1),
+        (lambda cache, key: cache.get_or_set(key, 1), 1),
+        (lambda cache, key: cache.clear(), None),
+    ],
+)
+def test_a_call_queues_when_the_pool_of_the_process_is_full(monkeypatch, key, alias, call, left):
+    pool = caches[alias]._cache.get_client().connection_pool
+    borrow = pool.get_connection
+    taken = [borrow()]
+
+    def give_back_after_one_refusal():
+        try:
+            return borrow()
+        finally:
+            if taken:
+                pool.release(taken.pop())
+
+    monkeypatch.setattr(pool, "get_connection", lambda *_, **__: give_back_after_one_refusal())
+    call(caches[alias], key)
+    assert (taken, caches[alias].get(key)) == ([], left)
 
 
 def test_threads_share_one_load_though_each_has_its_own_backend(server, key):
@@ -182,6 +217,7 @@ def test_aget_or_set_is_guarded_and_awaits_a_coroutine(cache, key):
 
     async def main():
         assert await cache.aget_or_set(key, query) == "old"
+        assert await cache.aget_or_set(key, lambda: query()) == "old"
         assert await cache.aget_or_set(key, lambda: "new") == "new"
         assert await cache.aget(key) == "new"
 

@@ -200,3 +200,26 @@ def test_a_decorated_coroutine(port, key):
 def test_a_rebuild_refuses_rows_that_were_read_before_it(cache):
     with pytest.raises(TypeError, match="function that starts the query"):
         cache.rebuild_filter("ids", [1, 2], capacity=10)
+
+
+def test_a_key_is_not_made_from_an_objects_address(cache):
+    class User:
+        id = 7
+
+    with pytest.raises(TypeError, match=r"\{user\.id\}"):
+        cache.cached("user:{user}")(lambda user: no_query())(User())
+    assert cache.cached("user:{user.id}")(lambda user: user.id)(User()) == 7
+    assert cache.cached("text:{text}")(lambda text: 1)(repr(User())) == 1
+
+
+def test_invalidating_a_method_without_its_object_is_an_error(cache):
+    class Shop:
+        @cache.cached("page:{number}")
+        def page(self, number=1):
+            return number
+
+    shop = Shop()
+    shop.page(2)
+    with pytest.raises(TypeError, match="object first"):
+        shop.page.invalidate(2)
+    assert shop.page.invalidate(shop, 2)

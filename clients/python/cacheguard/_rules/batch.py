@@ -10,6 +10,7 @@ from ..options import Policy
 from .calls import UNREADABLE, Call
 from .engine import Engine
 from .loads import Results, log_failed_refresh
+from .nesting import own_lock
 from .outcomes import LoadFailed, Private, Raised, Shed
 from .reads import Answer, Target, can_do_without_fresh, fresh, locks_of, target_of
 
@@ -41,7 +42,7 @@ class Batch(Call):
         self._is_abandoned = False
 
     async def fetch(self, keys: list[Key]) -> dict[Key, Any]:
-        pending = await self._take_fresh(keys)
+        pending = await self._load_own(await self._take_fresh(keys))
         must_wait = False
         # Each round fills what it holds before the next one waits, so batches cannot deadlock.
         while pending:
@@ -81,6 +82,15 @@ class Batch(Call):
             else:
                 pending.append(target_of(engine, key, policy))
         return pending
+
+    async def _load_own(self, targets: list[Target]) -> list[Target]:
+        """Loads the keys that an enclosing loader has locked, and returns the others."""
+        own = {it.key: lock for it in targets if (lock := own_lock(self.engine, it.name))}
+        if own:
+            for key in own:
+                self._note_miss(key)
+            self._take_loaded(list(own), await self.loading.load_within(own))
+        return [target for target in targets if target.key not in own]
 
     async def _read(self, targets: list[Target], must_wait: bool) -> Answers:
         """Waits for the first key only. By then the others of its load are usually filled too."""

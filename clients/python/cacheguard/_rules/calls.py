@@ -11,6 +11,7 @@ from ..options import Policy
 from .engine import Engine
 from .faults import is_outage, is_unreachable
 from .loads import Loading, Results
+from .nesting import is_in_direct_load
 from .outcomes import Raised, Shed
 from .reads import Answer, Reader, Target
 
@@ -86,6 +87,8 @@ class Call:
     async def load_directly(
         self, keys: Sequence[Key], starting: Callable[[], None] = lambda: None
     ) -> Results | Raised | Shed:
+        if is_in_direct_load(self.engine):  # It runs in the slot of the loader that called it.
+            return await self.loading.load_directly(keys)
         slots = self.engine.direct_loads
         if not await slots.take(self.loading.wait_until - time.monotonic()):
             return Shed(_DIRECT_RETRY_AFTER)

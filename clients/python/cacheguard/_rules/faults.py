@@ -7,6 +7,7 @@ import redis.exceptions as errors
 from ..errors import ModuleError
 
 _DENIED = (errors.AuthenticationError, errors.AuthorizationError, errors.NoPermissionError)
+_POOL_IS_FULL = ("Too many connections", "No connection available.")
 _UNKNOWN_COMMAND = re.compile(r"^unknown command|command doesn't exist in Redis commands")
 _UNKNOWN_KEYWORD = re.compile(r"['\"](WITHVERSION|BATCH|PASS|TAGS|VERSION|HOLD)['\"]")
 _RELEASED_COMMANDS = re.compile(
@@ -22,7 +23,7 @@ def was_turned_away(error: object, command: object) -> bool:
     if isinstance(error, errors.ClusterError) and str(error) == "TTL exhausted.":
         return command != "CACHE.INVALIDATETAG"  # Its TRYAGAIN is an outage, with its own retries.
     return isinstance(error, errors.MaxConnectionsError) or (
-        isinstance(error, errors.ConnectionError) and str(error) == "Too many connections"
+        isinstance(error, errors.ConnectionError) and str(error) in _POOL_IS_FULL
     )
 
 

@@ -16,6 +16,7 @@ from .copies import Copies, Copy
 from .engine import Engine
 from .lines import Caller, Line
 from .loads import log_failed_refresh
+from .nesting import is_in_direct_load, own_lock
 from .outcomes import LoadFailed, Outcome, Private, Raised, RedisFailed, Served, Shed, Step
 from .reads import Answer, can_do_without_fresh, fresh, locks_of, target_of
 
@@ -111,6 +112,11 @@ class Fetch(Call):
 
     async def through_redis(self) -> Any:
         policy, target = self.policy, self._target
+        lock = own_lock(self.engine, target.name)
+        if lock and not (lock.offers_stale and policy.stale):
+            self._note_miss()
+            ending = await self.loading.load_within({self._key: lock})
+            return await self._deliver(ending[0] if isinstance(ending, list) else ending)
         # Callers share a read only if it is the one that each would have sent.
         guard = policy.guard and (policy.guard.filter, target.item)
         kind = (target.name, bool(policy.stale), policy.early, guard)
@@ -137,7 +143,8 @@ class Fetch(Call):
         """The load takes the place of the read: those who arrive during one share the next."""
         lines = self.engine.direct_lines
         self._note_miss()
-        step = Step.REJOIN
+        # A line's leader may be waiting for the very slot that this caller is running in.
+        step = Step.READ_ALONE if is_in_direct_load(self.engine) else Step.REJOIN
         while True:
             turn: Line | Outcome | Step = Line()
             if step is Step.REJOIN:

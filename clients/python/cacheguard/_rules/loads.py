@@ -7,8 +7,9 @@ from typing import Any
 
 from .._io.base import AsyncCallbackError
 from ..events import Key
-from ..loaders import Load, Uncached, running
-from ..options import Policy
+from ..loaders import Load, Loaded, Uncached, running
+from ..options import Policy, check_tags
+from . import nesting
 from .engine import REFRESH, Engine
 from .locks import FAILED, OUTLASTED_CALLER, PASS, Lock, unlocking
 from .outcomes import LoadFailed, Private, Raised, Refused, Served
@@ -48,7 +49,7 @@ class Loading:
 
     async def load_directly(self, keys: Sequence[Key]) -> Results | Raised:
         """Loads without Redis."""
-        results = await self._run(Load(dict.fromkeys(keys), self._deadline))
+        results = await self._run(Load(dict.fromkeys(keys), self._deadline), is_direct=True)
         if isinstance(results, Raised):
             return results
         link, policy = self._engine.link, self._policy
@@ -56,6 +57,23 @@ class Loading:
             Private(it.value) if isinstance(it, Uncached) else Served(row_of(link, policy, it).data)
             for it in results
         ]
+
+    async def load_within(self, locks: Mapping[Key, Lock]) -> Results | Raised:
+        """Loads keys whose locks an enclosing loader holds, and leaves the fills to that one."""
+        floors = {key: lock.floor for key, lock in locks.items()}
+        results = await self._run(Load(floors, self._deadline))
+        if isinstance(results, Raised):
+            return results
+        outcomes = Results()
+        for lock, result in zip(locks.values(), results, strict=True):
+            if isinstance(result, Uncached):
+                lock.is_uncached = True
+                outcomes.append(Private(result.value))
+            else:
+                row = row_of(self._engine.link, self._policy, result)
+                lock.tags += tuple(row.tags)
+                outcomes.append(Served(row.data))
+        return outcomes
 
     async def refresh_in_background(self, locks: Sequence[Lock]) -> None:
         """Skips the refresh if too many are running."""
@@ -82,7 +100,7 @@ class Loading:
     async def _load(self, locks: Sequence[Lock], load: Load) -> Results | Raised:
         held = self._engine.locks
         try:
-            results = await self._run(load)
+            results = await self._run(load, locks)
         except BaseException:
             is_late = load.deadline is not None and self.is_late()
             await held.unlock(locks, OUTLASTED_CALLER if is_late else ())
@@ -96,8 +114,13 @@ class Loading:
                 if isinstance(result, Uncached):
                     endings.append((lock, unlocking(lock, PASS)))
                     outcomes.append(Private(result.value))
+                elif lock.is_uncached:
+                    endings.append((lock, unlocking(lock, PASS)))
+                    outcomes.append(Private(result.value if isinstance(result, Loaded) else result))
                 else:
                     row = row_of(self._engine.link, self._policy, result)
+                    if lock.tags:
+                        row = row._replace(tags=check_tags([*row.tags, *lock.tags]))
                     endings.append((lock, storing(lock.name, row, self._policy, lock.token)))
                     outcomes.append(Served(row.data))
         except Exception as mistake:
@@ -109,13 +132,16 @@ class Loading:
         await held.give_back(endings)
         return outcomes
 
-    async def _run(self, load: Load) -> list[Any] | Raised:
+    async def _run(
+        self, load: Load, locks: Sequence[Lock] = (), is_direct: bool = False
+    ) -> list[Any] | Raised:
         keys = list(load.floors)
         started, failure = time.monotonic(), None
         context = running.set(load)
         try:
             arguments = [keys.copy()] if self._is_batch else []
-            result = await self._engine.runtime.call(self._loader, *arguments)
+            with nesting.loading(self._engine, locks, is_direct):
+                result = await self._engine.runtime.call(self._loader, *arguments)
         except Exception as error:
             failure = error
             if isinstance(error, (AsyncCallbackError, *self._policy.uncached_errors)):

@@ -35,6 +35,12 @@ class Lock:
     give_up_at: float
     on_give_up: Callable[[], None] = field(default=lambda: None)
     """Frees the callers who share the load, once nobody should wait for it any longer."""
+    tags: tuple[bytes, ...] = ()
+    """The tags of fetches that the loader made for this same key, which its fill must carry."""
+    is_uncached: bool = False
+    """One of those fetches gave a result that is not to be cached."""
+    offers_stale: bool = False
+    """Those fetches get the stale value, on which a loader written for 0.1.0 may build."""
 
 
 class Locks:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from redis import ResponseError
 
 from .._io.base import Command
+from ..codecs import BYTES
 from ..errors import ClosedError, ModuleError
 from ..events import Key
 from ..options import Policy
@@ -109,6 +110,9 @@ class Reader:
             lasts = ms / 1000 if status == b"miss" else None
             lock = self._engine.locks.hold(
                 target.key, target.name, token, floor, lasts, self._policy.max_load
+            )
+            lock.offers_stale = (
+                status == b"stale" and not self.batch and self._policy.codec is BYTES
             )
         return Answer(status, data, lock, ms / 1000)
 

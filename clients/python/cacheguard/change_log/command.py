@@ -83,7 +83,8 @@ class Follower:
         config = self._config
         options = _option("STALE", config.stale) + _option("AGAIN", config.again)
         with contextlib.closing(connect(config.redis)) as client:
-            sender = Sender(client, options, _option("HOLD", config.hold))
+            hold = () if config.hold is None else _option("HOLD", config.hold) or ("HOLD", 0)
+            sender = Sender(client, options, hold)
             if not self._has_followed:
                 sender.check(any(table.tags or table.version for table in config.tables))
             self._tables = {}

@@ -53,7 +53,7 @@ class Config:
     tables: list[Table]
     again: float  # Times are seconds.
     stale: float
-    hold: float
+    hold: float | None  # None leaves it to the server.
     replay: float
 
 
@@ -117,7 +117,7 @@ def read(path: Path) -> Config:
         fields = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SetupError(error) from None
-    times = {"again": "1s", "stale": "0", "hold": "0", "replay": "5s"}
+    times = ("again", "stale", "hold", "replay")
     file = _Section("", fields, "redis", "postgresql", "mysql", "tables", *times)
     if ("postgresql" in fields) == ("mysql" in fields):
         raise SetupError("give either [postgresql] or [mysql]")
@@ -128,7 +128,10 @@ def read(path: Path) -> Config:
         _redis(file),
         _mysql(file, path.parent) if "mysql" in fields else _postgresql(file),
         [_table(tables, name) for name in tables.fields],
-        **{name: file.duration(name, default) for name, default in times.items()},
+        again=file.duration("again", "1s"),
+        stale=file.duration("stale", "0"),
+        hold=file.duration("hold", "0") if "hold" in fields else None,
+        replay=file.duration("replay", "5s"),
     )
 
 

@@ -92,6 +92,17 @@ def test_stale_and_again_go_with_each_invalidation(postgresql, command, server):
         assert (entry[b"state"], entry[b"repeats"]) == (b"stale", 1)
 
 
+def test_a_hold_of_zero_is_none_and_not_the_servers(postgresql, command, server):
+    postgresql.create("products", COLUMNS)
+    table = '[tables.products]\nkeys = "product:{id}"\nversion = "version"'
+    command.configure(postgresql, table, 'again = "0"\nhold = "0"')
+    with command.following():
+        cache(server, "product:1")
+        postgresql.sql("INSERT INTO products (id, version) VALUES (1, 7)")
+        until(lambda: not left(server))
+        assert not server.exists("product:1")
+
+
 def test_a_truncate_sweeps_the_keys_of_its_table(database, command, server):
     database.create("products", COLUMNS)
     command.configure(database, PRODUCTS + 'tags = ["category:{category}"]\nsweep = ["page:*"]')
