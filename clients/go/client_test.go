@@ -201,6 +201,74 @@ func TestReadOnlyClusterClientReadsFromThePrimary(t *testing.T) {
 		t.Fatalf("GET gave %q, so it did not go to the replica", plain)
 	}
 	wantValue(t, open[string](t, client), key, noQuery, "new")
+	wantValue(t, open[string](t, struct{ redis.UniversalClient }{client}), key, noQuery, "new")
+}
+
+func TestTagOnAWrappedRingIsRefused(t *testing.T) {
+	ring := closing(t, redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"one": address("STANDALONE_PORT")}}))
+	wantError(t, open[string](t, struct{ *redis.Ring }{ring}).InvalidateTag(ctx, "tag"), cacheguard.ErrInvalid)
+}
+
+// go-redis has no key prefix, so programs add one in a hook, which changes a command in place.
+func TestRepeatedInvalidationIsPrefixedOnce(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	var failNext atomic.Bool
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if strings.HasPrefix(cmd.Name(), "cache.") {
+			cmd.Args()[1] = "shop:" + cmd.Args()[1].(string)
+		}
+		if failNext.Swap(false) {
+			return io.EOF
+		}
+		return send()
+	}))
+	cache, key := open[string](t, client), newKey()
+	must(t, cache.Put(ctx, key, "old"))
+	failNext.Store(true)
+	must(t, cache.Invalidate(ctx, key))
+	wantValue(t, cache, key, giving("new", nil), "new")
+}
+
+// silent drops the next locking read, which therefore gets no answer.
+type silent struct {
+	net.Conn
+	armed *atomic.Bool
+}
+
+func (c silent) Write(data []byte) (int, error) {
+	if strings.Contains(string(data), "cache.getlock") && c.armed.Swap(false) {
+		return len(data), nil
+	}
+	return c.Conn.Write(data)
+}
+
+func TestKeyRecoversFromALostReadOnAClientThatHasOnlyContextTimeouts(t *testing.T) {
+	var armed atomic.Bool
+	armed.Store(true)
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return silent{conn, &armed}, err
+	}
+	client := standalone(redis.UniversalOptions{Dialer: dial, ReadTimeout: -1, ContextTimeoutEnabled: true})
+	defer client.Close() // Before the cache, whose Close waits for the read.
+	cache, key := open[string](t, client), newKey()
+	until(t, "a load", func() bool {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		row, _ := cache.Fetch(ctx, key, giving("row", nil))
+		return row == "row"
+	})
+}
+
+func TestDirectLoadDoesNotWaitForThePlaceOfTheLoaderThatNeedsIt(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	client.AddHook(hook(func(context.Context, redis.Cmder, func() error) error { return io.EOF }))
+	cache := open[string](t, client, cacheguard.WithDirectLoads(1), cacheguard.WithMaxWait(0))
+	wantValue(t, cache, "child", func(ctx context.Context) (string, error) {
+		return cache.Fetch(ctx, "parent", func(ctx context.Context) (string, error) {
+			return cache.Fetch(ctx, "root", giving("row", nil))
+		})
+	}, "row")
 }
 
 func TestOutageIsNoticedByCallersWhoseDeadlinesComeBeforeTheTimeout(t *testing.T) {

@@ -23,11 +23,11 @@ type engine struct {
 
 	mu          sync.Mutex // Also guards every flight, and what changes in a caller.
 	flights     map[question]*flight
-	directSlots map[int]chan struct{} // By their limit, which a call may override.
+	directSlots map[directLimit]chan struct{}
 }
 
 func newEngine(client redis.UniversalClient) *engine {
-	e := &engine{server: newServer(client), flights: map[question]*flight{}, directSlots: map[int]chan struct{}{}}
+	e := &engine{server: newServer(client), flights: map[question]*flight{}, directSlots: map[directLimit]chan struct{}{}}
 	e.lifetime, e.end = context.WithCancel(context.Background())
 	return e
 }

@@ -154,6 +154,9 @@ func (f *fetch[T]) share() outcome {
 	if f.alone {
 		q.only = c
 	}
+	if q.direct > 0 {
+		q.depth = directDepth(f.ctx)
+	}
 	began := time.Now()
 	o := f.engine.share(c, q)
 	if o.waited {

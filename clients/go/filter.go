@@ -57,7 +57,7 @@ func (f *Filter) Rebuild(ctx context.Context, errorRate float64, capacity int, i
 	token, committed := cmd.Val(), false
 	defer func() {
 		if !committed { // If this fails too, the next rebuild supersedes the open one.
-			f.client.Do(context.WithoutCancel(ctx), "cache.bfrebuild", f.name, "abort", token)
+			_, _ = f.do(context.WithoutCancel(ctx), f.name, "cache.bfrebuild", f.name, "abort", token)
 		}
 	}()
 

@@ -3,8 +3,6 @@ package cacheguard
 import (
 	"context"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // An InvalidateOption changes what an invalidation does.
@@ -73,7 +71,7 @@ func (c *Typed[T]) InvalidateTag(ctx context.Context, tag string, options ...Inv
 	if i.version != noVersion || i.hold != 0 {
 		return invalid("a tag has no version or floor")
 	}
-	if _, ring := c.engine.client.(*redis.Ring); ring {
+	if c.engine.ring {
 		return invalid("the servers of a Ring do not tell each other of a tag")
 	}
 	if err := checkTags([]string{tag}); err != nil {

@@ -77,6 +77,9 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) map[string
 	}
 	defer h.release(unlock("failed"), outcome{answer: answer{err: ErrPanicked}, loaded: true})
 
+	if h.locks[0].token == "" {
+		ctx = insideDirectLoad(ctx)
+	}
 	began := time.Now()
 	rows, err := loader(ctx, append([]*Load(nil), loads...))
 	event := Event{Kind: EventLoad, Key: loads[0].key, Duration: time.Since(began)}

@@ -159,6 +159,9 @@ func WithBackgroundRefresh(limit int) Option {
 
 // WithDirectLoads has fetches call their loaders without Redis while it is unavailable, at most
 // limit at a time. The default is zero: they return [ErrUnavailable].
+//
+// If a loader fetches other keys, it must pass on its context. Those loads are then counted apart,
+// up to the same limit, so that they never wait for the loader that needs them.
 func WithDirectLoads(limit int) Option {
 	return func(p *policy) error {
 		p.directLoads = limit

@@ -123,13 +123,30 @@ func (e *engine) probe(ctx context.Context, p *policy, node string, out *outage)
 	})
 }
 
+// A directLimit names a set of slots for direct loads. A call may override their count. Each depth
+// has its own, or loaders that fetch could take them all and then wait for one.
+type directLimit struct{ count, depth int }
+
+type depthKey struct{}
+
+// directDepth returns how many direct loads ctx is inside.
+func directDepth(ctx context.Context) int {
+	depth, _ := ctx.Value(depthKey{}).(int)
+	return depth
+}
+
+func insideDirectLoad(ctx context.Context) context.Context {
+	return context.WithValue(ctx, depthKey{}, directDepth(ctx)+1)
+}
+
 // flyDirect is fly without Redis: the lock is this process's, and a slot stands in for the gate.
 func (e *engine) flyDirect(q question, f *flight) {
+	limit := directLimit{q.direct, q.depth}
 	e.mu.Lock()
-	slots := e.directSlots[q.direct]
+	slots := e.directSlots[limit]
 	if slots == nil {
 		slots = make(chan struct{}, q.direct)
-		e.directSlots[q.direct] = slots
+		e.directSlots[limit] = slots
 	}
 	e.mu.Unlock()
 	free := func() { <-slots }

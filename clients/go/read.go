@@ -59,6 +59,7 @@ type question struct {
 	batch        string
 	old          bool    // The module is 0.1.0.
 	direct       int     // If positive, Redis is not asked, and this many callers may load.
+	depth        int     // Of a direct load: how many others it runs inside.
 	only         *caller // If set, nobody else shares the read.
 }
 

@@ -15,23 +15,35 @@ const (
 	pipelineLength = 1000
 	// retryTime is how long a write that must not be lost is repeated.
 	retryTime = 5 * time.Second
+	// spareTimeout bounds a command for which neither the client nor the context has a limit. It is
+	// longer than any wait in the server.
+	spareTimeout = 5 * time.Second
 )
 
 // server sends commands through the user's client, and explains their errors.
 type server struct {
-	client       redis.UniversalClient
-	parking      parking
-	oneNode      bool // Any two keys can be in one command.
-	readReplicas bool // The client sends read-only commands to replicas.
+	client        redis.UniversalClient
+	parking       parking
+	oneNode       bool // Any two keys can be in one command.
+	readReplicas  bool // The client may send read-only commands to replicas.
+	ring          bool // The servers know nothing of each other.
+	needsDeadline bool // The client's only timeouts are the deadlines of contexts.
 }
 
 func newServer(client redis.UniversalClient) server {
 	s := server{client: client, parking: parkingOf(client)}
 	switch client := client.(type) {
 	case interface{ Options() *redis.Options }:
-		s.oneNode = true
+		o := client.Options()
+		s.oneNode, s.needsDeadline = true, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
 	case interface{ Options() *redis.ClusterOptions }:
-		s.readReplicas = client.Options().ReadOnly
+		o := client.Options()
+		s.readReplicas, s.needsDeadline = o.ReadOnly, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
+	case interface{ Options() *redis.RingOptions }:
+		o := client.Options()
+		s.ring, s.needsDeadline = true, o.ContextTimeoutEnabled && o.ReadTimeout < 0
+	default: // A wrapper hides the options.
+		s.readReplicas = true
 	}
 	return s
 }
@@ -50,9 +62,20 @@ func (s *server) onPrimary(cmd redis.Cmder) redis.Cmder {
 	return cmd
 }
 
+// bound gives a deadline to a command that would have no limit. A locking read outlives its caller's
+// context, and one that never ended would hold up every later fetch of its key.
+func (s *server) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok || !s.needsDeadline {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, spareTimeout)
+}
+
 // send runs the commands, and leaves each one's error in it.
 func (s *server) send(ctx context.Context, cmds ...redis.Cmder) {
 	if len(cmds) == 1 {
+		ctx, cancel := s.bound(ctx)
+		defer cancel()
 		cmds[0].SetErr(s.client.Process(ctx, cmds[0]))
 		return
 	}
@@ -62,7 +85,9 @@ func (s *server) send(ctx context.Context, cmds ...redis.Cmder) {
 		for _, cmd := range part {
 			_ = pipe.Process(ctx, cmd) // It only queues.
 		}
-		_, err := pipe.Exec(ctx)
+		bounded, cancel := s.bound(ctx)
+		_, err := pipe.Exec(bounded)
+		cancel()
 		// If it gets no connection, go-redis may leave the commands without an error, and each would
 		// then read as an empty value.
 		unsent := err != nil && !slices.ContainsFunc(part, func(cmd redis.Cmder) bool { return cmd.Err() != nil })
@@ -78,7 +103,9 @@ func (s *server) send(ctx context.Context, cmds ...redis.Cmder) {
 
 // do runs one command, and explains its error.
 func (s *server) do(ctx context.Context, key string, args ...any) (*redis.Cmd, error) {
-	cmd := s.client.Do(ctx, args...)
+	// A hook may change a command in place, as with a key prefix, and insist uses args again.
+	cmd := redis.NewCmd(ctx, slices.Clone(args)...)
+	s.send(ctx, cmd)
 	return cmd, s.explain(ctx, key, cmd.Err())
 }
 
@@ -106,7 +133,9 @@ func (s *server) explain(ctx context.Context, key string, err error) error {
 }
 
 func (s *server) lacks(ctx context.Context, command, key string) bool {
-	return unknownCommand(s.client.Do(ctx, command, key).Err())
+	cmd := redis.NewCmd(ctx, command, key)
+	s.send(ctx, cmd)
+	return unknownCommand(cmd.Err())
 }
 
 // insist repeats a command while Redis is unavailable, for retryTime or until ctx ends. It follows

@@ -32,7 +32,8 @@ func New[T any](client redis.UniversalClient, ttl time.Duration, options ...Opti
 //
 // Waiting callers get [ErrClosed], as do later calls. A caller that is running its loader still gets
 // that result, which is not stored. Background refreshes are cancelled, and workers finish their
-// batches. Close waits for both, and for commands that are out, which can take a second.
+// batches. Close waits for both, and for commands that are out, which can take a second. So it
+// must not be called from a flush, a background refresh or an event callback.
 func (c *Typed[T]) Close() error {
 	c.engine.close()
 	return nil
