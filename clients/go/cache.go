@@ -51,13 +51,41 @@ var engines sync.Map
 
 func engineOf(client redis.UniversalClient) *engine {
 	if value := reflect.ValueOf(client); value.Kind() != reflect.Pointer && !value.Comparable() {
-		return newEngine(client)
+		return newCacheEngine(client)
 	}
 	e, ok := engines.Load(client)
 	if !ok {
-		if e, ok = engines.LoadOrStore(client, newEngine(client)); !ok {
+		if e, ok = engines.LoadOrStore(client, newCacheEngine(client)); !ok {
 			time.AfterFunc(time.Minute, func() { engines.Delete(client) })
 		}
 	}
 	return e.(*engine)
+}
+
+func newCacheEngine(client redis.UniversalClient) *engine {
+	e := newEngine(client)
+	switch client.(type) {
+	case *redis.Client, *redis.ClusterClient, *redis.Ring:
+	default:
+		if e.client = (throughDo{client}); e.readReplicas { // Do cannot keep CACHE.FRESH from a replica.
+			e.noFresh.Store(&noFresh{old: true, until: time.Now().Add(maxDuration)})
+		}
+	}
+	return e
+}
+
+// throughDo sends a Cache's commands by the Do of a program's own client type. That is the one
+// method that 0.1.0 called, so it may be the only one that the type wraps, as to prefix keys.
+type throughDo struct{ redis.UniversalClient }
+
+func (c throughDo) Process(ctx context.Context, cmd redis.Cmder) error {
+	reply := c.Do(ctx, cmd.Args()...)
+	switch cmd := cmd.(type) {
+	case *redis.Cmd:
+		cmd.SetVal(reply.Val())
+	case *redis.StringCmd:
+		value, _ := reply.Val().(string)
+		cmd.SetVal(value)
+	}
+	return reply.Err()
 }

@@ -186,6 +186,30 @@ func TestReleasedClientMayBeAnyWrapper(t *testing.T) {
 	})
 }
 
+// prefixing wraps Do, which is the one method that 0.1.0 called.
+type prefixing struct{ redis.UniversalClient }
+
+func (p prefixing) Do(ctx context.Context, args ...any) *redis.Cmd {
+	return p.UniversalClient.Do(ctx, append([]any{args[0], "shop:" + args[1].(string)}, args[2:]...)...)
+}
+
+type prefixingWithOptions struct{ prefixing }
+
+func (prefixingWithOptions) Options() *redis.Options { return &redis.Options{} }
+
+func TestReleasedWrappersDoGetsEveryCommand(t *testing.T) {
+	onBoth(t, func(f fixture) {
+		plain := f.Client
+		for _, wrapper := range []redis.UniversalClient{prefixing{plain}, prefixingWithOptions{prefixing{plain}}} {
+			f.Client, f.key = wrapper, newKey()
+			f.expect(time.Hour, giving("old", nil), "old", nil)
+			f.expect(time.Hour, noQuery, "old", nil)
+			plain.Del(ctx, "shop:"+f.key)
+			f.expect(time.Hour, giving("new", nil), "new", nil)
+		}
+	})
+}
+
 func TestReleasedWaitEndsAtMaxWait(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		f.MaxWait = 20 * time.Millisecond

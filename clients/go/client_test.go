@@ -202,6 +202,7 @@ func TestReadOnlyClusterClientReadsFromThePrimary(t *testing.T) {
 	}
 	wantValue(t, open[string](t, client), key, noQuery, "new")
 	wantValue(t, open[string](t, struct{ redis.UniversalClient }{client}), key, noQuery, "new")
+	fixture{t, cacheguard.Cache{Client: struct{ redis.UniversalClient }{client}}, key}.expect(time.Hour, noQuery, "new", nil)
 }
 
 func TestTagOnAWrappedRingIsRefused(t *testing.T) {
