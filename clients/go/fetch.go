@@ -135,6 +135,14 @@ func (f *fetch[T]) count(kind EventKind) {
 }
 
 func (f *fetch[T]) run(loader batchLoader[T]) (T, error) {
+	if results, _ := loadNested(f.ctx, []*fetch[T]{f}, loader); results != nil {
+		r := results[f.question.key]
+		return r.value, r.err
+	}
+	return f.runShared(loader)
+}
+
+func (f *fetch[T]) runShared(loader batchLoader[T]) (T, error) {
 	for {
 		o := f.share()
 		if o.hold != nil {

@@ -81,7 +81,7 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) map[string
 		ctx = insideDirectLoad(ctx)
 	}
 	began := time.Now()
-	rows, err := loader(ctx, append([]*Load(nil), loads...))
+	rows, err := runLoader(ctx, h.engine, loads, loader)
 	event := Event{Kind: EventLoad, Key: loads[0].key, Duration: time.Since(began)}
 	notFound := ErrNotFound
 	if errors.Is(err, ErrNotFound) && len(loads) == 1 {

@@ -42,6 +42,11 @@ func (c *Typed[T]) FetchManyWith(ctx context.Context, keys []string, loader func
 		return rows, err
 	}
 	b.readFresh(keys)
+	var nested map[string]result[T]
+	nested, b.pending = loadNested(ctx, b.pending, b.loader)
+	for key, r := range nested {
+		b.finish(key, r)
+	}
 	for wait := false; len(b.pending) > 0; wait = true {
 		b.round(wait)
 	}

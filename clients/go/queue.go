@@ -87,7 +87,7 @@ func (q *Queue[T]) seed(ctx context.Context, key string, seed func(context.Conte
 	e, p := q.cache.engine, *q.cache.policy
 	p.codec, p.raw = JSON, false
 	p.stale, p.early, p.directLoads, p.guard, p.fallback = 0, 0, 0, nil, nil
-	_, err := newFetch[int64](ctx, e, &p, key).run(oneKey(func(ctx context.Context, _ *Load) (int64, error) {
+	_, err := newFetch[int64](ctx, e, &p, key).runShared(oneKey(func(ctx context.Context, _ *Load) (int64, error) {
 		count, err := seed(ctx)
 		if errors.Is(err, ErrNotFound) {
 			return 0, nil

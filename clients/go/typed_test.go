@@ -94,6 +94,39 @@ func TestInvalidationIsSentAfterItsContextHasEnded(t *testing.T) {
 	wantValue(t, cache, key, giving("new", nil), "new")
 }
 
+func TestLoaderThatFetchesItsOwnKeyRunsTheInnerLoader(t *testing.T) {
+	cache := open[string](t, closing(t, standalone(redis.UniversalOptions{})), cacheguard.WithMaxWait(0), cacheguard.WithStale(time.Hour))
+	key, tag := newKey(), newKey()
+	var kept context.Context
+	for _, row := range []string{"cold", "refreshed"} {
+		wantValue(t, cache, key, func(ctx context.Context) (string, error) {
+			kept = ctx
+			return cache.Fetch(ctx, key, giving(row, nil), cacheguard.WithTags(tag))
+		}, row)
+		wantValue(t, cache, key, noQuery, row)
+		must(t, cache.InvalidateTag(ctx, tag, cacheguard.KeepStale(time.Hour)))
+	}
+
+	_, err := cache.Fetch(kept, key, giving("later", nil)) // That load has ended, so this one is stored.
+	must(t, err)
+	wantValue(t, cache, key, noQuery, "later")
+}
+
+func TestLoadersOfOneKeyAndOfManyMayCallEachOther(t *testing.T) {
+	cache := open[string](t, closing(t, standalone(redis.UniversalOptions{})), cacheguard.WithMaxWait(0))
+	keys := []string{newKey(), newKey()}
+	wantValue(t, cache, keys[0], func(ctx context.Context) (string, error) {
+		rows, err := cache.FetchMany(ctx, keys, func(ctx context.Context, keys []string) (map[string]string, error) {
+			row, err := cache.Fetch(ctx, keys[0], giving("row", nil))
+			return map[string]string{keys[0]: row}, err
+		})
+		return rows[keys[0]], err
+	}, "row")
+	for _, key := range keys {
+		wantValue(t, cache, key, noQuery, "row")
+	}
+}
+
 // goroutinesIn returns the stacks of the goroutines that are in, or were started by, a function of
 // the library whose name starts with prefix.
 func goroutinesIn(prefix string) []string {
