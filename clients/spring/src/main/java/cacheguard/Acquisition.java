@@ -5,6 +5,7 @@ import cacheguard.internal.Errors;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /** Takes one caller from a read that found nothing fresh to a value, a load or an error. */
@@ -58,13 +59,17 @@ final class Acquisition<V> {
   }
 
   private void join(Caller.Arbiter arbiter, byte[] unwanted) {
+    enter(caller -> arbiter.join(List.of(caller)), unwanted);
+  }
+
+  private void enter(Consumer<Caller> queue, byte[] unwanted) {
     Caller caller = store.guard.enrol(new Caller(read, deadline, options.maxLoad, batch));
     caller.undecodable = unwanted;
     result.whenComplete((lookup, error) -> caller.cancel(false));
     caller.whenComplete(
         (outcome, error) -> executorFor(outcome).execute(() -> settle(caller, outcome, error)));
     if (!caller.isDone()) {
-      arbiter.join(List.of(caller));
+      queue.accept(caller);
     }
   }
 
@@ -144,7 +149,11 @@ final class Acquisition<V> {
     if (batch == null
         && !(cause instanceof LoadException)
         && store.canDoWithout(read.key().array(), cause)) {
-      join(store.direct, null);
+      if (thread != null && !isReentrant && RunningLoads.include(store)) {
+        enter(store.direct::joinNested, null);
+      } else {
+        join(store.direct, null);
+      }
     } else {
       result.completeExceptionally(cause);
     }

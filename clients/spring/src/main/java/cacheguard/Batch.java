@@ -118,6 +118,7 @@ final class Batch<K, V> {
     missing.forEach(
         (key, read) -> {
           Caller caller = store.guard.enrol(new Caller(read, deadline, options.maxLoad, id));
+          caller.undecodable = undecodable.remove(key);
           outcomes.put(key, caller.thenApply(this::own));
           store.guard.flights.askOnce(caller);
         });
@@ -207,12 +208,13 @@ final class Batch<K, V> {
   /** Calls the loader once, and ends each key's load. */
   private Map<K, CompletableFuture<V>> run(Map<K, Lookup<V>> group, boolean awaiting) {
     group.values().stream().skip(1).forEach(lookup -> lookup.load().unreported());
+    List<byte[]> names = group.values().stream().map(lookup -> lookup.load().key).toList();
+    Function<K, LoadContext> contexts =
+        key -> requireNonNull(group.get(key), "Not a key of this load").load();
+    Set<K> keys = Collections.unmodifiableSet(group.keySet());
     CompletionStage<? extends Map<K, ? extends V>> loading =
         Lookup.<Map<K, ? extends V>>call(
-            () ->
-                query.load(
-                    Collections.unmodifiableSet(group.keySet()),
-                    key -> requireNonNull(group.get(key), "Not a key of this load").load()));
+            () -> RunningLoads.call(store, names, () -> query.load(keys, contexts)));
     if (awaiting && loading instanceof Future<?> future) {
       await(future);
     }
@@ -303,7 +305,11 @@ final class Batch<K, V> {
         Map.of(first, caller.thenApply(this::own)),
         (key, outcome) -> reads.forEach((each, read) -> takeDirect(each, read, outcome)),
         this::load);
-    store.direct.joinAlone(caller);
+    if (thread != null && RunningLoads.include(store)) {
+      store.direct.joinNested(caller);
+    } else {
+      store.direct.joinAlone(caller);
+    }
   }
 
   private void takeDirect(K key, Read read, Caller.Result outcome) {

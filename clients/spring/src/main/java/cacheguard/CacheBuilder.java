@@ -25,16 +25,16 @@ public final class CacheBuilder<K, V> {
     this.guard = guard;
     this.name = requireNonNull(name, "name");
     this.codec = requireNonNull(codec, "codec");
-    keys(key -> name + "::" + text(key));
+    keys(key -> name + "::" + text(key, "a key of: give the cache keys()"));
   }
 
   /** An identity hash differs from one object and one process to the next, so nothing would hit. */
-  private static String text(Object key) {
+  static String text(Object key, String use) {
     String text = key.toString();
     if (text.indexOf('@') >= 0
         && text.equals(key.getClass().getName() + "@" + Integer.toHexString(key.hashCode()))) {
       throw new IllegalArgumentException(
-          key.getClass().getName() + " has no toString() to make a key of: give the cache keys()");
+          key.getClass().getName() + " has no toString() to make " + use);
     }
     return text;
   }

@@ -36,6 +36,11 @@ final class DirectLoads implements Caller.Arbiter {
     enqueue(caller, List.of(caller));
   }
 
+  /** For a call inside a loader of the same cache, which already has a place and waits for it. */
+  void joinNested(Caller caller) {
+    locks.hand(new Lock(locks, caller.read, null, List.of(), this), List.of(caller), Answer.MISS);
+  }
+
   private void enqueue(Object key, List<Caller> callers) {
     synchronized (this) {
       queued.computeIfAbsent(key, first -> new LinkedHashSet<>()).addAll(callers);

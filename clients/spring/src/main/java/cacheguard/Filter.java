@@ -43,7 +43,8 @@ public final class Filter {
   static byte[] bytes(Object item) {
     return item instanceof byte[] bytes
         ? bytes
-        : requireNonNull(item, "The item is null").toString().getBytes(UTF_8);
+        : CacheBuilder.text(requireNonNull(item, "The item is null"), "a filter's item of")
+            .getBytes(UTF_8);
   }
 
   /**

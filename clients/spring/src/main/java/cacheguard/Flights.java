@@ -10,6 +10,7 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 
@@ -26,6 +27,14 @@ final class Flights implements Caller.Arbiter {
 
   /** Its monitor guards the fields of the flights too. Nothing blocks or is called under it. */
   private final Map<Read, Flight> flights = new HashMap<>();
+
+  /** The pauses of flights that found no wait connection, by their place in line. */
+  private final TreeMap<Long, Pause> line = new TreeMap<>();
+
+  private long places;
+
+  /** Whoever takes it out of the line ends it. */
+  private record Pause(Flight flight, List<Caller> group, int attempt) {}
 
   Flights(Commands commands, Locks locks, Threads threads) {
     this.commands = commands;
@@ -65,6 +74,7 @@ final class Flights implements Caller.Arbiter {
   private void readAlone(Caller caller, Consumer<Answer> ifBusy) {
     locks.beforeClose(
         lock(caller)
+            .thenCompose(answer -> replaceUndecodable(caller, answer))
             .whenComplete(
                 (answer, error) -> {
                   if (error != null) {
@@ -75,6 +85,40 @@ final class Flights implements Caller.Arbiter {
                     deliver(List.of(caller), answer);
                   }
                 }));
+  }
+
+  private CompletableFuture<Answer> replaceUndecodable(Caller caller, Answer answer) {
+    if (!isUndecodable(caller, answer)) {
+      return CompletableFuture.completedFuture(answer);
+    }
+    caller.undecodable = null;
+    return remove(caller.read).thenCompose(removed -> lock(caller));
+  }
+
+  private static boolean isUndecodable(Caller caller, Answer answer) {
+    return answer.token() == null
+        && answer.value() != null
+        && Arrays.equals(caller.undecodable, answer.value());
+  }
+
+  private CompletableFuture<Object> remove(Read read) {
+    return commands.invalidate(
+        Verb.INVALIDATE, read.key().array(), Eviction.plain(), Duration.ZERO);
+  }
+
+  /**
+   * Gives a freed wait connection to the flight that has gone longest without one. Otherwise the
+   * same few keys would keep the connections, and the rest would starve: only a parked read is
+   * passed a lock or handed a value.
+   */
+  private void parkNextInLine() {
+    Map.Entry<Long, Pause> first;
+    do {
+      synchronized (flights) {
+        first = line.pollFirstEntry();
+      }
+    } while (first != null
+        && !first.getValue().flight.park(first.getValue().group, first.getValue().attempt));
   }
 
   private CompletableFuture<Answer> lock(Caller caller) {
@@ -100,6 +144,9 @@ final class Flights implements Caller.Arbiter {
 
     /** The server's estimate while the key is busy, else null. */
     private Duration busyFor;
+
+    /** Its place in line, which it keeps from pause to pause until it is parked or answered. */
+    private Long place;
 
     Flight(Read read) {
       this.read = read;
@@ -139,21 +186,28 @@ final class Flights implements Caller.Arbiter {
                   }));
     }
 
-    private void park(List<Caller> earlier, int attempt) {
+    /** False if all of its callers have left. */
+    private boolean park(List<Caller> earlier, int attempt) {
       List<Caller> group = board(earlier);
       if (group.isEmpty()) {
-        return;
+        return false;
       }
       long start = System.nanoTime();
       long wait = group.stream().mapToLong(caller -> caller.deadline - start).max().orElseThrow();
       CompletableFuture<Answer> parked =
           commands.await(read, group.get(0).batch, Duration.ofNanos(Math.max(1, wait)));
       if (parked == null) {
-        askLater(group, attempt);
-        return;
+        pauseInLine(new Pause(this, group, attempt));
+        return true;
+      }
+      synchronized (flights) {
+        place = null;
       }
       parked.whenComplete(
           (answer, error) -> {
+            if (error == null) {
+              parkNextInLine();
+            }
             if (error != null) {
               // The slot has moved, or the node has gone. An ordinary read finds out which.
               askLater(group, attempt);
@@ -166,6 +220,29 @@ final class Flights implements Caller.Arbiter {
               askLater(group, attempt); // The server has no room for another waiter.
             }
           });
+      return true;
+    }
+
+    private void pauseInLine(Pause pause) {
+      Long at;
+      synchronized (flights) {
+        if (place == null) {
+          place = places++;
+        }
+        at = place;
+        line.put(at, pause);
+      }
+      Threads.backoff(pause.attempt)
+          .thenRun(
+              () -> {
+                synchronized (flights) {
+                  if (line.get(at) != pause) {
+                    return;
+                  }
+                  line.remove(at);
+                }
+                ask(pause.group, pause.attempt + 1);
+              });
     }
 
     private void askLater(List<Caller> group, int attempt) {
@@ -182,9 +259,7 @@ final class Flights implements Caller.Arbiter {
     }
 
     private void land(List<Caller> group, Answer answer) {
-      if (answer.token() == null
-          && answer.value() != null
-          && group.stream().anyMatch(caller -> Arrays.equals(caller.undecodable, answer.value()))) {
+      if (group.stream().anyMatch(caller -> isUndecodable(caller, answer))) {
         removeThenAsk(group);
       } else {
         moveOn(() -> deliver(group, answer));
@@ -194,8 +269,7 @@ final class Flights implements Caller.Arbiter {
     /** Done here and not by each caller, whose removal would void the load of the one before. */
     private void removeThenAsk(List<Caller> group) {
       group.forEach(caller -> caller.undecodable = null);
-      commands
-          .invalidate(Verb.INVALIDATE, read.key().array(), Eviction.plain(), Duration.ZERO)
+      remove(read)
           .whenComplete(
               (reply, error) -> {
                 if (error == null) {
@@ -213,6 +287,7 @@ final class Flights implements Caller.Arbiter {
     private void moveOn(Runnable answerGroup) {
       synchronized (flights) {
         busyFor = null;
+        place = null;
       }
       answerGroup.run();
       ask(List.of(), 0);

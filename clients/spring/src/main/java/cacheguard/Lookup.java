@@ -6,6 +6,7 @@ import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import cacheguard.internal.Errors;
 import cacheguard.internal.Futures;
+import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
@@ -64,7 +65,7 @@ public final class Lookup<V> {
       return value;
     }
     Callable<CompletionStage<V>> now =
-        () -> completedFuture(RunningLoads.call(store.guard, load.key, loader));
+        () -> completedFuture(RunningLoads.call(store, List.of(load.key), loader));
     if (refreshInBackground(now)) {
       return value;
     }
@@ -96,7 +97,8 @@ public final class Lookup<V> {
       return;
     }
     result.whenComplete((ignored, error) -> load.abandon(abandonedBy(error)));
-    CompletionStage<? extends V> loading = call(loader);
+    CompletionStage<? extends V> loading =
+        Lookup.<V>call(() -> RunningLoads.call(store, List.of(load.key), loader));
     cancelWith(result, loading);
     settle(loading)
         .exceptionallyCompose(Lookup::forCaller)

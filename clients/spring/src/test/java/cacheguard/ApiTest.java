@@ -36,6 +36,12 @@ class ApiTest extends Servers {
   }
 
   @Test
+  void anItemWithNoTextOfItsOwnIsRefused() {
+    assertThatThrownBy(() -> guard.filter(name).add(new long[] {7}))
+        .hasMessageContaining("toString()");
+  }
+
+  @Test
   void getAllKeepsTheOrderOfItsKeys() {
     cache.put("b", "cached");
     assertThat(cache.getAll(List.of("z", "b", "none", "a"), keys -> Map.of("a", "1", "z", "2")))

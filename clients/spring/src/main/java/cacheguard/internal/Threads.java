@@ -12,6 +12,7 @@ import java.util.concurrent.Future;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
 import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 
 /** The library's threads. All are daemons, and start when they are first needed. */
@@ -48,8 +49,19 @@ public final class Threads implements AutoCloseable {
 
   /** For starting a loader, which may block. */
   public void load(Runnable task) {
+    Thread caller = Thread.currentThread();
+    AtomicBoolean submitting = new AtomicBoolean(true);
     try {
-      loaders.execute(task);
+      // A full executor may run the task on its caller, which may be Lettuce's event loop.
+      loaders.execute(
+          () -> {
+            if (Thread.currentThread() == caller && submitting.get()) {
+              block(task);
+            } else {
+              task.run();
+            }
+          });
+      submitting.set(false);
     } catch (RejectedExecutionException e) {
       block(task);
     }

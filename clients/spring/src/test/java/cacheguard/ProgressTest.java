@@ -1,0 +1,94 @@
+package cacheguard;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.stream.Collectors.toMap;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.lettuce.core.RedisClient;
+import io.lettuce.core.RedisURI;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+
+/** No caller waits for itself, or is passed over for good. */
+class ProgressTest extends Servers {
+  @Test
+  void aFreedWaitConnectionGoesToTheKeyThatHasGoneWithoutOne() {
+    GuardedCache<String, String> narrow =
+        cacheOf(closing(Cacheguard.on(client).waitConnections(1).build())).build();
+    Load<String> hot = cache.acquire("hot").load();
+    cache.acquire("other");
+    narrow.acquireAsync("hot");
+    awaitWaiter();
+    narrow.acquireAsync("hot");
+    narrow.acquireAsync("other");
+    // Two round trips: the reads above have now been answered, and so have their locking reads.
+    narrow.peek("other");
+    narrow.peek("other");
+    hot.cancel();
+    byte[] other = guard.commands.name(stored("other"));
+    until(() -> guard.commands.inspect(other).join().get("waiters").equals(1L));
+  }
+
+  @Test
+  void aLoaderOfManyThatAsksForItsOwnKeyIsToldAtOnce() {
+    assertThatThrownBy(() -> cache.getAll(List.of("a"), keys -> Map.of("a", cache.get("a", NEVER))))
+        .hasMessageContaining("its own key");
+  }
+
+  @Test
+  void anAsynchronousLoaderThatBlocksOnItsOwnKeyIsToldAtOnce() {
+    assertThatThrownBy(cache.getAsync("a", key -> completedFuture(cache.get(key, NEVER)))::join)
+        .hasMessageContaining("its own key");
+  }
+
+  @Test
+  void aDirectLoadLendsItsPlaceToTheLoadsInsideIt() throws IOException {
+    ServerSocket silent = closing(new ServerSocket(0, 50, InetAddress.getByName(HOST)));
+    RedisURI uri = new RedisURI(HOST, silent.getLocalPort(), Duration.ofMillis(100));
+    Cacheguard down = closing(Cacheguard.on(closing(RedisClient.create(RESOURCES, uri))).build());
+    GuardedCache<String, String> tree = cacheOf(down).directLoads(1).build();
+    assertThat(tree.get("child", key -> tree.get("parent", parent -> "Lamps"))).isEqualTo("Lamps");
+    assertThat(tree.get("child", key -> tree.getAll(Set.of("a"), all -> Map.of("a", "1")).get("a")))
+        .isEqualTo("1");
+    assertThatThrownBy(() -> tree.get("a", key -> tree.get(key, NEVER)))
+        .hasMessageContaining("its own key");
+  }
+
+  @Test
+  void anExecutorThatRunsTasksOnTheirCallerDoesNotGetTheEventLoop() {
+    GuardedCache<String, String> inline =
+        cacheOf(closing(Cacheguard.on(client).executor(Runnable::run).build())).build();
+    CompletableFuture<String> thread =
+        inline.getAsync("a", key -> completedFuture(Thread.currentThread().getName()));
+    assertThat(thread.join()).startsWith("cacheguard-loader");
+  }
+
+  @Test
+  void valuesThatCannotBeDecodedAreLoadedInOneQuery() {
+    List<String> keys = IntStream.range(0, 50).mapToObj(String::valueOf).toList();
+    cache.putAll(keys.stream().collect(toMap(key -> key, key -> "an older format")));
+    List<Integer> queries = new ArrayList<>();
+    Map<String, Long> rows =
+        guard
+            .<String, Long>cache(name, Codec.integer())
+            .build()
+            .getAll(
+                keys,
+                missing -> {
+                  queries.add(missing.size());
+                  return missing.stream().collect(toMap(key -> key, Long::valueOf));
+                });
+    assertThat(queries).containsExactly(50);
+    assertThat(rows).hasSize(50).containsEntry("7", 7L);
+  }
+}
