@@ -9,6 +9,8 @@ cacheguard:
       ttl: 7h
     renewed:
       lock-ttl: 1s
+    patient:
+      max-wait: 1h
     early:
       early: 2h
     tagged:

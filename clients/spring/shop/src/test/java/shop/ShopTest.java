@@ -275,6 +275,34 @@ class ShopTest {
   }
 
   @Test
+  void requestsThatHoldTheWholePoolDoNotStarveTheLoadTheyWaitFor() {
+    CompletableFuture<Void> started = new CompletableFuture<>();
+    CompletableFuture<Void> poolTaken = new CompletableFuture<>();
+    Supplier<Object> query = () -> products.findById(26L).orElseThrow().price;
+    Supplier<Object> lateQuery =
+        () -> {
+          started.complete(null);
+          poolTaken.join();
+          return query.get();
+        };
+    var load = CompletableFuture.supplyAsync(() -> scripted.cached("starved", lateQuery));
+    started.join();
+    AtomicInteger connected = new AtomicInteger();
+    Scripted.script =
+        () -> {
+          products.findById(25L).orElseThrow();
+          if (connected.incrementAndGet() == pool.getMaximumPoolSize()) {
+            poolTaken.complete(null);
+          }
+          poolTaken.join();
+          return scripted.cached("starved", query);
+        };
+    var herd = herd(pool.getMaximumPoolSize(), i -> "/scripted");
+    String price = "" + load.join();
+    assertThat(herd).allMatch(each -> each.join().body().equals(price));
+  }
+
+  @Test
   void cachedMethodUsesTheRequestsConnectionAndMayWrite() {
     Supplier<Object> backend =
         () -> entities.createNativeQuery("SELECT pg_backend_pid()").getSingleResult();

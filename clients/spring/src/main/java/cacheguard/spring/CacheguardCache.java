@@ -164,12 +164,16 @@ final class CacheguardCache extends RedisCache {
     return Futures.awaitIfAllowed(removeAll(true), false);
   }
 
+  boolean canBeCleared() {
+    return store.policy.clearsByTag || getCacheConfiguration().usePrefix();
+  }
+
   CompletableFuture<Boolean> removeAll(boolean immediate) {
     if (store.policy.clearsByTag) {
       return writes.clearTag(cacheTag(), immediate);
     }
     Assert.state(
-        getCacheConfiguration().usePrefix(),
+        canBeCleared(),
         "Clearing a cache with no key prefix would empty Redis: set clear-by to tag");
     return writes.clearPrefix(serializeCacheKey(createCacheKey("")), immediate);
   }

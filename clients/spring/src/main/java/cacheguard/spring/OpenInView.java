@@ -30,8 +30,26 @@ final class OpenInView {
     return HAS_REMEDY && !Transaction.mayWrite() ? Hibernate.withEmptySession(load) : load.get();
   }
 
+  /** After its first query, a request's session keeps the connection until the request ends. */
+  static boolean hasQueried() {
+    return HAS_REMEDY && Hibernate.hasEntities();
+  }
+
   /** Loaded only if Hibernate is present. */
   private static final class Hibernate {
+    static boolean hasEntities() {
+      for (Object resource : TransactionSynchronizationManager.getResourceMap().values()) {
+        if (resource instanceof Empty
+            || resource instanceof EntityManagerHolder held
+                && held.getEntityManager() instanceof Session session
+                && session.isOpen()
+                && session.getStatistics().getEntityCount() > 0) {
+          return true;
+        }
+      }
+      return false;
+    }
+
     static Object withEmptySession(Supplier<Object> load) {
       List<Runnable> restore = new ArrayList<>();
       try {

@@ -4,10 +4,12 @@ import static java.util.concurrent.CompletableFuture.delayedExecutor;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
+import cacheguard.GuardedCache;
 import cacheguard.Load;
 import cacheguard.LoadException;
 import cacheguard.Lookup;
 import cacheguard.spring.CacheguardProperties.Reaction;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.HashSet;
@@ -110,7 +112,7 @@ final class Read {
     if (open != null && open.holdsLock(target.entry().name())) {
       return fetch(index + 1, method);
     }
-    Lookup<Object> lookup = store.forReading(target.entry()).acquire(target.entry().name());
+    Lookup<Object> lookup = acquire(target);
     store.noteRead(target.entry(), lookup);
     if (lookup.load() == null) {
       return new Result(lookup.value(), false);
@@ -121,13 +123,29 @@ final class Read {
     Object value =
         lookup.resolve(
             () -> {
-              Result result = describe(target, load, fetch(index + 1, method));
+              Result result =
+                  describe(
+                      target,
+                      load,
+                      store.pool.during(target.entry().name(), () -> fetch(index + 1, method)));
               if (defers) {
                 fillAtCommit(open, target, load);
               }
               return keep(loaded, result);
             });
     return loaded.get() != null ? loaded.get() : new Result(value, false);
+  }
+
+  /** A wait is cut short only for a caller that then runs the method itself. */
+  private Lookup<Object> acquire(Target target) {
+    Store store = target.store();
+    String name = target.entry().name();
+    GuardedCache<String, Object> entries = store.forReading(target.entry());
+    Duration wait = store.pool.longestWait(name);
+    if (wait != null && wait.compareTo(store.policy.maxWait) < 0 && loadsWhenShed()) {
+      entries = entries.with(options -> options.maxWait(wait));
+    }
+    return entries.acquire(name);
   }
 
   /** With {@code transactionAware}, nobody may see a row that was read before its commit. */
@@ -241,12 +259,16 @@ final class Read {
 
   /** The failure of a load that this caller shared is, for this caller, the backoff's shed. */
   private boolean loadsAnyway(RuntimeException e) {
-    Reaction usual = sync ? Reaction.FAIL : Reaction.LOAD;
     return !ran
         && (e instanceof CacheShedException || e instanceof LoadException)
-        && targets.stream()
-            .map(target -> target.store().policy.whenShed)
-            .allMatch(setting -> (setting != null ? setting : usual) == Reaction.LOAD);
+        && loadsWhenShed();
+  }
+
+  private boolean loadsWhenShed() {
+    Reaction usual = sync ? Reaction.FAIL : Reaction.LOAD;
+    return targets.stream()
+        .map(target -> target.store().policy.whenShed)
+        .allMatch(setting -> (setting != null ? setting : usual) == Reaction.LOAD);
   }
 
   private static RuntimeException explain(RuntimeException e) {

@@ -139,6 +139,7 @@ final class StartUp implements SmartInitializingSingleton {
       Cache cache = manager.getCache(name);
       if (CacheguardCache.in(cache) != null) {
         check(operation, method, CacheguardCache.in(cache).store.policy);
+        checkClearing(operation, method, CacheguardCache.in(cache));
       } else if (cache != null && cache.getNativeCache() instanceof RedisCacheWriter) {
         outOfReach.add(name);
       }
@@ -163,6 +164,17 @@ final class StartUp implements SmartInitializingSingleton {
       }
     }
     formulas.stream().filter(formula -> formula != null).forEach(formula -> formula.check(method));
+  }
+
+  private static void checkClearing(
+      CacheOperation operation, Method method, CacheguardCache cache) {
+    if (operation instanceof CacheEvictOperation evict
+        && evict.isCacheWide()
+        && !cache.canBeCleared()) {
+      LOG.warn(
+          "Cache '%s' has no key prefix, so allEntries will fail in %s. Set its clear-by to tag."
+              .formatted(cache.getName(), method));
+    }
   }
 
   private void checkReach() {

@@ -35,6 +35,7 @@ final class Store {
   final Policy policy;
   final CacheStatisticsCollector statistics = CacheStatisticsCollector.create();
   final GuardedCache<String, Object> entries;
+  final PoolWatch pool = new PoolWatch();
 
   private final CacheguardCacheManager manager;
   private final RedisCacheConfiguration configuration;

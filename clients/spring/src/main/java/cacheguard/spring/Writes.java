@@ -1,16 +1,14 @@
 package cacheguard.spring;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
-import static java.util.concurrent.CompletableFuture.delayedExecutor;
-import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import cacheguard.Eviction;
 import cacheguard.internal.Errors;
+import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.Executor;
 import java.util.function.BiFunction;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -20,15 +18,19 @@ import org.apache.commons.logging.LogFactory;
 /** A cache's puts, evictions and clears, each timed to the transaction that it is made in. */
 final class Writes {
   private static final Log LOG = LogFactory.getLog(Writes.class);
-  private static final Duration RETRY_FOR = Duration.ofMinutes(5);
-  private static final Executor AFTER_PAUSE = delayedExecutor(500, MILLISECONDS, Runnable::run);
   private static final Eviction ONCE = Eviction.plain().retryFor(Duration.ZERO);
+
+  private record Key(String name, Long version, boolean undoes) {}
+
+  private record Tag(String name) {}
 
   private final Store store;
   private final Eviction eviction;
+  private final Retries retries;
 
   Writes(Store store) {
     this.store = store;
+    this.retries = new Retries(store.name);
     Policy policy = store.policy;
     Eviction how = ONCE;
     how = policy.evictStale == null ? how : how.stale(policy.evictStale);
@@ -71,7 +73,7 @@ final class Writes {
 
   /** A value that was rolled back must not be served even as stale. */
   private CompletableFuture<Boolean> undo(Entry entry) {
-    return insisting(() -> store.entries.evictAsync(entry.name(), ONCE));
+    return evictKey(new Key(entry.name(), null, true), ONCE);
   }
 
   /** The result is that of the evicting method, or null. */
@@ -88,8 +90,7 @@ final class Writes {
             ? orLogged(policy.evictVersion::version, entry, result)
             : null;
     Eviction how = version == null || version < 0 ? eviction : eviction.version(version);
-    CompletableFuture<Boolean> existed =
-        insisting(() -> store.entries.evictAsync(entry.name(), how));
+    CompletableFuture<Boolean> existed = evictKey(new Key(entry.name(), version, false), how);
     List<CompletableFuture<?>> all = new ArrayList<>(List.of(existed));
     for (Formula formula : policy.evictTags) {
       List<String> tags = orLogged(formula::tags, entry, result);
@@ -111,8 +112,13 @@ final class Writes {
     }
   }
 
+  private CompletableFuture<Boolean> evictKey(Key key, Eviction how) {
+    return insisting(key, () -> store.entries.evictAsync(key.name(), how));
+  }
+
   private CompletableFuture<Boolean> evictTag(String tag) {
-    return insisting(() -> store.client.evictTagAsync(tag, eviction)).thenApply(done -> true);
+    return insisting(new Tag(tag), () -> store.client.evictTagAsync(tag, eviction))
+        .thenApply(done -> true);
   }
 
   CompletableFuture<Boolean> clearTag(String tag, boolean immediate) {
@@ -123,7 +129,9 @@ final class Writes {
     return removal(
         immediate,
         committed ->
-            insisting(() -> store.client.evictPrefixAsync(prefix, Duration.ZERO))
+            insisting(
+                    ByteBuffer.wrap(prefix),
+                    () -> store.client.evictPrefixAsync(prefix, Duration.ZERO))
                 .thenApply(
                     count -> {
                       store.statistics.incDeletesBy(store.name, count.intValue());
@@ -151,32 +159,14 @@ final class Writes {
    * The caller hears of the first failure, as soon as from Spring's own cache. The retries go on
    * without it.
    */
-  private <T> CompletableFuture<T> insisting(Supplier<CompletableFuture<T>> send) {
-    long deadline = System.nanoTime() + RETRY_FOR.toNanos();
+  private <T> CompletableFuture<T> insisting(Object what, Supplier<CompletableFuture<T>> send) {
     return Futures.translating(
         Futures.<T>start(send)
             .whenComplete(
                 (done, error) -> {
                   if (error != null && Errors.isRedisFailure(error)) {
-                    retry(send, deadline);
+                    retries.add(what, send::get, error);
                   }
                 }));
-  }
-
-  private <T> void retry(Supplier<CompletableFuture<T>> send, long deadline) {
-    completedFuture(null)
-        .thenComposeAsync(paused -> send.get(), AFTER_PAUSE)
-        .whenComplete(
-            (done, error) -> {
-              if (error == null) {
-                LOG.info("Cache '" + store.name + "' has made up for an eviction that failed");
-              } else if (Errors.isRedisFailure(error) && System.nanoTime() - deadline < 0) {
-                retry(send, deadline);
-              } else {
-                LOG.error(
-                    "Cache '" + store.name + "' gives up an eviction, and may serve an old value",
-                    Futures.unwrap(error));
-              }
-            });
   }
 }

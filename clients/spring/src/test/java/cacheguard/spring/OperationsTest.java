@@ -65,6 +65,35 @@ class OperationsTest {
   }
 
   @Test
+  void evictionThatFailsManyTimesIsMadeUpForOnce() throws Exception {
+    try (Server server = new Server(MODULE);
+        RedisClient client = RedisClient.create("redis://127.0.0.1:" + server.port);
+        var app = App.on(false, server.port).run()) {
+      var redis = client.connect().sync();
+      Shop shop = App.shop(app);
+      for (int i = 0; i < 150; i++) {
+        shop.save("" + i, "old");
+      }
+      redis.configSet("min-replicas-to-write", "1");
+      for (int i = 0; i < 600; i++) {
+        String id = "" + i % 150;
+        assertThatThrownBy(() -> shop.change(id)).isInstanceOf(DataAccessException.class);
+      }
+      redis.configSet("min-replicas-to-write", "0");
+      TwoInstances.until(() -> redis.dbsize() == 0);
+
+      // A later outage's retry comes after all that are left of this one.
+      shop.save("last", "old");
+      redis.configSet("min-replicas-to-write", "1");
+      assertThatThrownBy(() -> shop.change("last")).isInstanceOf(DataAccessException.class);
+      redis.configSet("min-replicas-to-write", "0");
+      TwoInstances.until(() -> redis.dbsize() == 0);
+      // One that was on its way when its key failed again is sent a second time.
+      assertThat(TwoInstances.calls(redis, "cache.invalidate")).isBetween(151L, 251L);
+    }
+  }
+
+  @Test
   void applicationStartsWithoutRedisAndIsDownOnceThatProvesToLackTheModule() throws Exception {
     try (Server bare = new Server(null)) {
       bare.stop();

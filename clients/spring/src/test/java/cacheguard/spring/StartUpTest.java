@@ -68,6 +68,12 @@ class StartUpTest {
   }
 
   @Test
+  void cacheThatCannotBeClearedIsNamed(CapturedOutput log) {
+    App.on(false, WARNINGS, "spring.cache.redis.use-key-prefix=false").run().close();
+    assertThat(log).contains("Cache 'products' has no key prefix", "changeAll", "clear-by");
+  }
+
+  @Test
   void timeToIdleThatCannotBeHonouredStopsTheStart() {
     var idle =
         RedisCacheConfiguration.defaultCacheConfig()

@@ -4,7 +4,9 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import java.time.Duration;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
+import java.util.concurrent.Semaphore;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
@@ -48,6 +50,42 @@ class TransactionTest extends TwoInstances {
           return threads.submit(() -> two.optional(id, "old")).get();
         });
     assertThat(two.product(id, () -> "new")).isEqualTo("new");
+  }
+
+  @Test
+  void waiterGivesUpTheConnectionThatTheLoaderNeeds() throws Exception {
+    Semaphore pool = new Semaphore(0);
+    CountDownLatch loading = new CountDownLatch(1);
+    Callable<Object> query =
+        () -> {
+          loading.countDown();
+          pool.acquire();
+          return "row";
+        };
+    Future<Object> loader = threads.submit(() -> one.read("patient", id, query));
+    loading.await();
+    commit(() -> assertThat(one.read("patient", id, () -> "own")).isEqualTo("own"));
+    pool.release();
+    assertThat(loader.get()).isEqualTo("row");
+    assertThat(two.read("patient", id, NO_QUERY)).isEqualTo("row");
+  }
+
+  @Test
+  void waiterStaysForALoaderThatHasItsConnection() throws Exception {
+    SlowQuery query = new SlowQuery();
+    Callable<Object> call =
+        () -> {
+          commit(() -> assertThat(one.read("renewed", id, query)).isEqualTo("row"));
+          return null;
+        };
+    Future<Object> loader = during(query, call);
+    Future<Object> waiter = threads.submit(call);
+    long renewals = calls("cache.renew");
+    until(() -> calls("cache.renew") >= renewals + 5);
+    query.result.complete("row");
+    loader.get();
+    waiter.get();
+    assertThat(query.calls).hasValue(1);
   }
 
   @Test
