@@ -3,6 +3,7 @@ import { encode, text, type Codec } from "./codec.js";
 import type { Duration } from "./duration.js";
 import { isOutage, messageOf, NotConfirmedError, replyCode, ShedError } from "./errors.js";
 import type { Context } from "./fetch/context.js";
+import { ownLoad } from "./fetch/nesting.js";
 import { fetchOne } from "./fetch/read-through.js";
 import { checkKey, show, type Key } from "./key.js";
 import type { LoadContext } from "./loader.js";
@@ -87,6 +88,9 @@ export class Queue<T = string> {
   }
 
   async #seed(key: Key, seed: Seed, signal: AbortSignal | undefined): Promise<void> {
+    if (ownLoad(this.#context, key)) {
+      throw new TypeError(`the loader of ${show(key)} cannot increment that key`);
+    }
     const { ttl, jitter, maxWait, maxLoad } = this.#policy;
     const policy = { ...DEFAULTS, codec: text, ttl, jitter, maxWait, maxLoad };
     const load = async (context: LoadContext): Promise<string> =>

@@ -202,10 +202,23 @@ it("serves an ACL user that is allowed only the commands that 0.1.0 sent", async
   const commands = ["getlock", "setjitter", "setnull", "unlock"].map((name) => `+cache.${name}`);
   await admin.call("ACL", "SETUSER", username, "on", ">secret", "~*", ...commands);
   const { cache, plain, key } = await setUp(t, {}, { username, password: "secret" });
-  const token = await plain.lock(key);
+  const [token, reads] = [await plain.lock(key), await plain.watch(t, key)];
   const waiter = cache.fetch(key, () => "row");
-  await plain.awaitWaiter(key);
+  await until(() => reads.length > 1);
   await plain.call("CACHE.UNLOCK", key, token);
   assert.equal(await waiter, "row");
   assert.equal(await cache.fetch(key, noQuery), "row");
+});
+
+it("never waits in another database, if it may not ask which one was selected", async (t) => {
+  const [plain, username] = [await plainClient({ database: 4 }), randomUUID()];
+  await plain.call("ACL", "SETUSER", username, "on", ">secret", "~*", "+@all", "-client|info");
+  const { cache, client, key } = await setUp(t, {}, { username, password: "secret" });
+  await client.set(key, "database 0");
+  await client.select(4);
+  const [token, reads] = [await plain.lock(key), await plain.watch(t, key)];
+  const waiter = cache.fetch(key, noQuery);
+  await until(() => reads.filter((line) => line.includes("GETLOCK")).length > 1);
+  await plain.call("CACHE.SETJITTER", key, "database 4", "1h", "TOKEN", token);
+  assert.equal(await waiter, "database 4");
 });

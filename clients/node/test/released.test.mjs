@@ -52,6 +52,14 @@ for (const [name, client, nodes] of [
       }
     });
 
+    it("calls a loader with no argument, and takes text in a Buffer", async () => {
+      const page = async (size = 10) => `${size} rows`;
+      assert.equal(await cache.fetch(randomUUID(), 60, page), "10 rows");
+      const key = randomUUID();
+      await cache.fetch(key, 60, async () => Buffer.from("é"));
+      assert.equal(await cache.fetch(key, 60, noQuery), "é");
+    });
+
     it("does not store a row read before a delete", async () => {
       const key = randomUUID();
       assert.equal(await cache.fetch(key, 60, () => client.del(key).then(() => "old")), "old");

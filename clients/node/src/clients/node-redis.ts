@@ -134,7 +134,9 @@ class ClientAdapter extends NodeRedisAdapter<Client> {
 
   async primaryOf(): Promise<Primary | undefined> {
     if (!this.client._self) return undefined; // A wrapper has no one connection to copy.
-    return this.primary(this.client, await this.#selectedDatabase());
+    const database = await this.#selectedDatabase();
+    // A guess could be answered with another database's value.
+    return database === undefined ? undefined : this.primary(this.client, database);
   }
 
   /** `duplicate` knows nothing of a later `select`, and the client does not show it. */

@@ -7,8 +7,10 @@ import { needsCurrent } from "../server/writes.js";
 import { abortable, before, TIMED_OUT } from "../signals.js";
 import { Lines, now, type Turn } from "./line.js";
 import { ABANDONED, type Load, type Outcome } from "./load.js";
+import { lentSlots } from "./nesting.js";
 import { DirectReader, ServerReader, type Answer, type Reader } from "./reader.js";
 import { runLoader, type Job } from "./run-loader.js";
+import type { Slots } from "./slots.js";
 
 /** How often a call replaces a value that it cannot decode, if another writer keeps storing one. */
 const MAX_DISCARDS = 3;
@@ -202,8 +204,8 @@ export class Fetch {
       unstarted.clear();
       return this.#refreshInBackground(loads);
     }
-    const slots = isDirect ? context.directSlots : undefined;
-    if (slots && !(await slots.take(this.#deadline, this.#signal))) {
+    const slots = isDirect ? await this.#takeDirectSlot() : undefined;
+    if (isDirect && !slots) {
       for (const { want, value } of steps) if (value === NO_VALUE) this.#shedKey(want, 0);
       return;
     }
@@ -214,6 +216,14 @@ export class Fetch {
     await runLoader(this.#job, loads, this.#signal, () => slots?.release());
     this.#deadline += performance.now() - started; // A caller's own load is no wait.
     for (const step of steps) if (step.load) this.#useOutcome(step, await step.load.outcome);
+  }
+
+  /** Gives the place to return it to. Inside a direct load, every other slot may be waiting too. */
+  async #takeDirectSlot(): Promise<Slots | undefined> {
+    const { context } = this.#job;
+    if (context.directSlots.tryTake()) return context.directSlots;
+    const slots = lentSlots(context).at(-1) ?? context.directSlots;
+    return (await slots.take(this.#deadline, this.#signal)) ? slots : undefined;
   }
 
   #refreshInBackground(loads: Load[]): void {
@@ -265,7 +275,7 @@ export class Fetch {
     if (context.server.outages.note(context.server.name(key), error)) {
       context.reporter.log("loading directly, as Redis has failed", key, error);
     }
-    want.reader = new DirectReader(key);
+    want.reader = new DirectReader(key, lentSlots(context).length);
   }
 
   #finish(want: Want, value: unknown): void {

@@ -15,12 +15,20 @@ export type Outcome =
   /** Its caller went away, so another must load. */
   | { kind: "abandoned" };
 
+interface Inner {
+  tags: readonly string[];
+  version: string | undefined;
+  isUncached: boolean;
+}
+
 export const ABANDONED: Outcome = { kind: "abandoned" };
 
 /** The right to load one key. It ends once, and its outcome is known when its token is back. */
 export class Load {
   readonly key: Key;
   readonly floor: bigint | null;
+  /** What the fetches of this key that its loader made have asked of the result. */
+  readonly inner: Inner = { tags: [], version: undefined, isUncached: false };
   readonly #lock: Lock | undefined;
   readonly #outcome = withResolvers<Outcome>();
   #hasEnded = false;

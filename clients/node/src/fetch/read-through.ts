@@ -6,8 +6,10 @@ import { abortable } from "../signals.js";
 import type { Context } from "./context.js";
 import { Fetch } from "./fetch.js";
 import { now } from "./line.js";
+import type { Load } from "./load.js";
+import { ownLoad } from "./nesting.js";
 import { queryMany, queryOne } from "./queries.js";
-import type { Job } from "./run-loader.js";
+import { runInnerLoader, type Job } from "./run-loader.js";
 
 /** A key that `CACHE.FRESH` did not serve, with the command's error if it had one. */
 type Unserved = [key: Key, failure: unknown];
@@ -20,6 +22,11 @@ export function fetchOne(
   loader: Loader<unknown>,
   signal: AbortSignal | undefined,
 ): Promise<unknown> {
+  const own = ownLoad(context, key);
+  if (own) {
+    const job = { context, policy, query: queryOne(loader) };
+    return runInnerLoader(job, [own], signal).then(([pair]) => pair?.[1]);
+  }
   const began = now();
   const miss = async (failure?: unknown): Promise<unknown> => {
     const job = { context, policy, query: queryOne(loader) };
@@ -44,9 +51,15 @@ export async function fetchMany(
   const began = now();
   const results = new Map<Key, unknown>();
   const unserved: Unserved[] = [];
+  const owned: Load[] = [];
   context.server.adapter.pipeline();
   const reads = [...keys].map(async (key) => {
     results.set(key, null); // Keeps the order of the keys.
+    const own = ownLoad(context, key);
+    if (own) {
+      owned.push(own);
+      return;
+    }
     try {
       const value = useFresh(context, policy, key, await fresh(context, policy, key));
       if (value === undefined) unserved.push([key, undefined]);
@@ -56,8 +69,12 @@ export async function fetchMany(
     }
   });
   await abortable(Promise.all(reads), signal);
-  if (unserved.length === 0) return results;
   const job = { context, policy, query: queryMany(loader, keys) };
+  if (owned.length > 0) {
+    for (const [key, value] of await runInnerLoader(job, owned, signal))
+      results.set(`${key}`, value);
+  }
+  if (unserved.length === 0) return results;
   for (const [key, value] of await fetchUnserved(job, unserved, began, signal)) {
     results.set(key, value);
   }

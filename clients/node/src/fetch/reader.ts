@@ -135,8 +135,12 @@ export class DirectReader implements Reader {
   readonly id: string;
   readonly #key: Key;
 
-  constructor(key: Key) {
-    this.id = `direct ${JSON.stringify(key)}`;
+  /**
+   * `depth` is how many direct loads the caller is inside. It shares only with callers as deep,
+   * since another might be waiting for a slot that those loads hold.
+   */
+  constructor(key: Key, depth: number) {
+    this.id = `direct ${depth} ${JSON.stringify(key)}`;
     this.#key = key;
   }
 

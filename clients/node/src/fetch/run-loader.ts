@@ -1,11 +1,13 @@
 import { decodeShared } from "../codec.js";
+import type { Key } from "../key.js";
 import { Uncached } from "../loader.js";
-import type { Policy } from "../options.js";
-import { prepareRow } from "../server/writes.js";
+import { override, type Policy } from "../options.js";
+import { needsCurrent, prepareRow } from "../server/writes.js";
 import { abortable } from "../signals.js";
 import type { Context } from "./context.js";
 import { ABANDONED, type Load, type Outcome } from "./load.js";
 import type { Unlock } from "./lock.js";
+import { asLoader } from "./nesting.js";
 
 /** The application's loader, for one key or many. */
 export interface Query {
@@ -34,7 +36,7 @@ export async function runLoader(
 ): Promise<void> {
   const { lifetime, reporter, server } = job.context;
   const started = performance.now();
-  const running = (async () => job.query.run(loads, signal))().finally(onEnd);
+  const running = asLoader(job.context, loads, () => job.query.run(loads, signal)).finally(onEnd);
   const [settled] = await Promise.allSettled([abortable(running, signal)]);
   const durationMs = performance.now() - started;
   const failed = settled.status === "rejected";
@@ -53,6 +55,36 @@ export async function runLoader(
   await abortable(lifetime.track(Promise.all(endings)), signal);
 }
 
+/**
+ * Runs a loader for keys whose own loader has fetched them. It stores nothing: the outer loader's
+ * result is stored, with what this one says of tags, version and caching.
+ */
+export async function runInnerLoader(
+  { context, policy, query }: Job,
+  loads: Load[],
+  callersSignal: AbortSignal | undefined,
+): Promise<[Key, unknown][]> {
+  const { lifetime, server } = context;
+  const result = await lifetime.run(callersSignal, (signal) =>
+    abortable(
+      asLoader(context, loads, () => query.run(loads, signal)),
+      signal,
+    ),
+  );
+  const results = query.split(result, loads);
+  return loads.map(({ key, inner }, index) => {
+    const given = results[index];
+    if (given instanceof Uncached) {
+      inner.isUncached = true;
+      return [key, given.value ?? null];
+    }
+    const row = prepareRow(server, server.name(key), given, policy);
+    inner.tags = [...inner.tags, ...row.policy.tags];
+    inner.version ??= row.policy.version;
+    return [key, decodeShared(policy.codec, row.bytes)];
+  });
+}
+
 function endFailed(job: Job, loads: Load[], error: unknown, signal: AbortSignal): Ending[] {
   if (signal.aborted) {
     const timedOut = (signal.reason as Error | null)?.name === "TimeoutError";
@@ -65,7 +97,8 @@ function endFailed(job: Job, loads: Load[], error: unknown, signal: AbortSignal)
   return unlockAll(loads, "pass", { kind: "uncached", result });
 }
 
-function endLoaded({ context, policy, query }: Job, loads: Load[], result: unknown): Ending[] {
+function endLoaded(job: Job, loads: Load[], result: unknown): Ending[] {
+  const { context, policy, query } = job;
   const { server } = context;
   const results = query.split(result, loads);
   // Every row is checked before any is stored.
@@ -74,12 +107,21 @@ function endLoaded({ context, policy, query }: Job, loads: Load[], result: unkno
     if (given instanceof Uncached) {
       return () => load.unlock("pass", { kind: "uncached", result: () => given.value ?? null });
     }
-    const row = prepareRow(server, server.name(load.key), given, policy);
-    if (row.needsCurrent && !load.isDirect) server.requireCurrent("tags and versions");
+    const row = prepareRow(server, server.name(load.key), given, withInner(job, load));
+    if (load.inner.isUncached) {
+      const result = (): unknown => decodeShared(policy.codec, row.bytes);
+      return () => load.unlock("pass", { kind: "uncached", result });
+    }
+    if (needsCurrent(row.policy) && !load.isDirect) server.requireCurrent("tags and versions");
     decodeShared(policy.codec, row.bytes); // What the codec cannot read back would never be a hit.
     return () => load.fill(row);
   });
   return endings.map((end) => end());
+}
+
+function withInner({ context, policy }: Job, { inner }: Load): Policy {
+  const options = { tags: inner.tags, version: policy.version ?? inner.version };
+  return override(policy, options, context.server.adapter.prefix);
 }
 
 type Ending = Promise<Outcome>;

@@ -11,7 +11,8 @@ export interface Row {
   /** Null for "no such row". */
   readonly bytes: Buffer | null;
   readonly command: Command;
-  readonly needsCurrent: boolean;
+  /** The call's policy, with the entry's options laid over it. */
+  readonly policy: Policy;
 }
 
 /** Encodes a value or an `entry`. It throws on anything that could not be stored. */
@@ -23,7 +24,7 @@ export function prepareRow(server: Server, name: Key, given: unknown, base: Poli
   const { version, tags } = policy;
   if (version !== undefined) command.push("VERSION", version);
   if (tags.length > 0) command.push("TAGS", `${tags.length}`, ...tags.map((t) => server.name(t)));
-  return { bytes, command, needsCurrent: needsCurrent(policy) };
+  return { bytes, command, policy };
 }
 
 /** Whether a write under this policy has options that 0.1.0 lacks. */
