@@ -90,7 +90,7 @@ fn the_busiest_keys_stand_out_of_a_flood_and_are_forgotten_after_two_periods() {
     assert!(*first.key == *b"hot" && (1900..=2000).contains(&first.waits), "{first:?}");
     assert!(second.db == 3 && (900..=1000).contains(&second.loads), "{second:?}");
     top.end_period();
-    assert_eq!(top.busiest(1), [first.clone()]);
+    assert_eq!(top.busiest(1)[0], *first);
     top.end_period();
     assert_eq!(top.busiest(1), []);
 }
