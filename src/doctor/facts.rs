@@ -21,7 +21,7 @@ pub struct Facts {
     pub backlog: usize,
     /// Each `cache.maxmemory-*` setting, with the share of it that is in use.
     pub limits: Vec<(&'static str, f64)>,
-    pub memory_used: f64,
+    pub is_out_of_memory: bool,
     pub has_filters: bool,
     pub uses_write_behind: bool,
     pub locks_granted: u64,
@@ -70,7 +70,8 @@ pub struct Recent {
     pub wait_timeouts: u64,
     pub waits_refused: u64,
     pub writes_over_lock: u64,
-    pub claimed: u64,
+    /// Calls of `WBCLAIM`, even on an empty queue.
+    pub claims: u64,
 }
 
 impl Recent {
@@ -79,7 +80,7 @@ impl Recent {
             wait_timeouts: self.wait_timeouts - then.wait_timeouts,
             waits_refused: self.waits_refused - then.waits_refused,
             writes_over_lock: self.writes_over_lock - then.writes_over_lock,
-            claimed: self.claimed - then.claimed,
+            claims: self.claims - then.claims,
         }
     }
 }

@@ -30,6 +30,7 @@ fn eviction(facts: &Facts, found: &mut Findings) {
         "volatile-ttl" => {
             Some("evicts live locks first, as they expire soonest, so loaders overlap")
         }
+        "volatile-random" => Some("evicts live locks like any other key, so loaders overlap"),
         "allkeys-lru" | "allkeys-lfu" if !facts.has_filters && !facts.uses_write_behind => {
             Some("would evict a filter, and rules out write-behind")
         }
@@ -73,9 +74,10 @@ fn gates(facts: &Facts, found: &mut Findings) {
     let unused = facts.gates.iter().filter(|gate| gate.asked == 0 && gate.has_limits);
     found.add_some(
         unused.filter(|_| facts.locks_granted > 0 && !facts.is_replica).map(|gate| {
-            format!("The gate {} has matched no key.", Quoted(&gate.pattern))
+            format!("The gate {} has matched no key that was loaded.", Quoted(&gate.pattern))
         }),
-        "Compare its pattern with the families above. Keys that start with a hash tag need {*} in front.",
+        "If its keys have had misses, compare its pattern with the families above. Keys that start \
+         with a hash tag need {*} in front.",
     );
     found.add_some(
         facts.gates.iter().filter(|gate| gate.is_trial).map(|gate| {

@@ -84,8 +84,8 @@ fn hot_keys(facts: &Facts, found: &mut Findings) {
                 it.db, it.refused
             )
         }),
-        "Invalidate it with STALE, which keeps it to one load at a time, or less often. If its fills \
-         carry a VERSION, the database's replica may be lagging.",
+        "Invalidate it with STALE, which keeps it to one load at a time, or less often. If nothing \
+         invalidates it, its loaders overlap, or their VERSION comes from a lagging replica.",
     );
     if facts.recent.writes_over_lock > 0 {
         found.add(
@@ -104,7 +104,8 @@ fn missing_rows(facts: &Facts, found: &mut Findings) {
     let open = facts.open_guards.iter();
     found.add_some(
         open.map(|(name, why)| format!("The filter {} does not guard ({why}).", Quoted(name))),
-        "Every lookup passes to the database. Rebuild the filter with CACHE.BFREBUILD.",
+        "Every lookup passes to the database. Let a first load or a restore finish. Otherwise \
+         rebuild the filter with CACHE.BFREBUILD, once every writer adds its rows.",
     );
 }
 
@@ -132,7 +133,7 @@ fn write_behind(facts: &Facts, found: &mut Findings) {
     if facts.is_replica {
         return;
     }
-    let is_claimed = facts.recent.claimed > 0;
+    let is_claimed = facts.recent.claims > 0;
     let stuck =
         facts.queues.iter().filter(|it| it.oldest >= MINUTE || !is_claimed && !it.has_worker);
     let named = stuck.map(|queue| {
@@ -157,10 +158,11 @@ fn memory(facts: &Facts, found: &mut Findings) {
             .chain(refused.map(|n| format!("Waits refused by cache.maxmemory-waiters: {n}."))),
         "Past such a limit new work is refused. Find what piles up, or raise it.",
     );
-    if facts.memory_used >= 0.95 && facts.settings.policy == "noeviction" {
+    if facts.is_out_of_memory {
         found.add(
             "Memory is full and nothing can be evicted, so misses get OOM.",
-            "Set maxmemory-policy volatile-lru, or raise maxmemory.",
+            "Raise maxmemory. For keys to be evicted, the policy must be volatile-lru and they need a \
+             ttl, which a LOGICALSET has only with STALE.",
         );
     }
     if facts.families_are_full {

@@ -22,6 +22,8 @@ counters! {
 
 /// Waits of readers that ended in `busy`. `WAIT_TIMEOUTS` also counts idle workers.
 pub static READ_TIMEOUTS: Counter = Counter::new();
+/// Attempts to claim, even from an empty queue.
+pub static CLAIMS: Counter = Counter::new();
 
 static ANSWERS: [Counter; Status::ALL.len()] = [const { Counter::new() }; Status::ALL.len()];
 

@@ -68,6 +68,10 @@ impl Flags {
         )
     }
 
+    pub fn in_multi(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_MULTI)
+    }
+
     pub fn loading(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_LOADING)
     }

@@ -130,7 +130,6 @@ fn a_primary_that_is_demoted_and_promoted_again_starts_with_an_empty_queue() {
 fn full_memory_refuses_each_queued_caller_its_lock_and_loses_no_slot() {
     let (server, mut c, unlock) = with_a_full_gate();
     let queued = ["a", "b"].map(|key| server.park(&format!("CACHE.GETLOCK {key} WAIT 1h")));
-    c.configure("cache.maxmemory-waiters", "0");
     atomically(&mut c, [&unlock, "CONFIG SET maxmemory-policy noeviction maxmemory 1"]);
     queued.into_iter().for_each(|mut caller| _ = caller.expect_reply("-OOM *"));
     assert_gate(&mut c, "in-flight 0, queued 0");

@@ -83,6 +83,7 @@ fn each_trouble_and_each_risky_setting_is_named() {
         ("cache.maxmemory-queues 10kb", write_behind, 50, "of cache.maxmemory-queues is in use"),
         ("", "CACHE.GET odd#", 300, "too many families"),
         ("", "CONFIG SET maxmemory-policy noeviction maxmemory 1", 1, "misses get OOM"),
+        ("", "CACHE.LOGICALSET k v 1h; CONFIG SET maxmemory 1", 1, "misses get OOM"),
         ("maxmemory 0", "PING", 1, "There is no maxmemory"),
         ("maxmemory-policy allkeys-lru", "CACHE.BFADD f 1", 1, "allkeys-lru can evict filters"),
         ("maxmemory-policy volatile-ttl", "PING", 1, "evicts live locks first"),

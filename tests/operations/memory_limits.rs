@@ -100,7 +100,7 @@ fn waiters_displace_a_twentieth_of_a_full_cache_and_the_rest_are_answered_at_onc
     callers.iter_mut().for_each(|c| _ = c.expect("PING", "PONG"));
     let keys = fill_up(&mut c);
     callers.iter_mut().for_each(|c| c.send("CACHE.GETLOCK hot WAIT 1h"));
-    c.eventually("INFO commandstats", "*cache.getlock:calls=301,*");
+    wait_until("all have asked", || c.stat("cache_waits") + c.stat("cache_waits_refused") == 300);
     let displaced = (keys - c.call("DBSIZE").int()) * 4096;
     assert!(displaced < 4 * MB, "{displaced} bytes of values were evicted");
 

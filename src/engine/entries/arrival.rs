@@ -1,13 +1,14 @@
 //! Entries that come as a record: from an effect, a file, `RESTORE` or a slot's migration.
 
-use super::effect::KeyspaceEvent;
+use super::effect::{KeyspaceEvent, effect};
 use super::store;
 use crate::cache::record::{self, Decoded};
 use crate::cache::{Content, Entry};
+use crate::engine::effects::APPLY;
 use crate::engine::settings;
 use crate::engine::tags::index;
 use crate::error::{Error, Result};
-use crate::host::{self, Argv, Ctx, EventClass, Str};
+use crate::host::{self, Argv, Ctx, EventClass, Str, Word};
 use crate::tag::{TagInvalidation, TagSet};
 use crate::time::NEVER;
 
@@ -47,8 +48,8 @@ pub(super) fn entry(
     Entry::new(&state, Some(tags))
 }
 
-/// Replays an entry's effect.
-pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
+/// Replays an entry's effect. Returns whether it has replicated another in its place.
+pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result<bool> {
     let damaged = || Error::damaged("entry");
     let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
     let event = KeyspaceEvent::named(event.bytes()).ok_or_else(damaged)?;
@@ -58,9 +59,17 @@ pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     let out_of_order = record.tagged.is_some() && !ctx.flags().loading() && !ctx.is_replica();
     let route = Route { out_of_order, is_copy: expiry == NEVER && event == KeyspaceEvent::Set };
     let (db, mut key) = (ctx.db(), ctx.write(name));
+    let as_sent = out_of_order.then(|| record.clone());
     let entry = entry(record, store::kept_tags(&key, event), route, Some((db, name.bytes())));
-    store::put_entry(&mut key, entry, value.first().copied(), expiry)?;
+    let (state, value) = (entry.state(), value.first().copied());
+    store::put_entry(&mut key, entry, value, expiry)?;
     drop(key);
+    // Replicas trust what their primary sends, so they must get the entry as it has been judged.
+    let judged = as_sent.filter(|sent| sent.state != state);
+    if let Some(Decoded { tagged, .. }) = &judged {
+        let record = record::encode(&state, tagged.as_ref());
+        ctx.replicate(APPLY, &effect(name, event, &record, expiry, value.map(Word::Str)));
+    }
     ctx.changed(name, EventClass::Module, event.name());
-    Ok(())
+    Ok(judged.is_some())
 }

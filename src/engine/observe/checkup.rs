@@ -45,7 +45,7 @@ pub fn facts(ctx: &mut Ctx) -> Facts {
         queues: QUEUES.examine(ctx, queue),
         backlog: queues::backlog(),
         limits: limits.map(|(name, limit, used)| (name, used as f64 / limit.bytes() as f64)).into(),
-        memory_used: host::used_memory_ratio(),
+        is_out_of_memory: memory::is_full(ctx),
         has_filters: filters::total_bytes() > 0,
         uses_write_behind: queues::backlog() > 0 || stats::WB_WRITES.get() > 0,
         locks_granted: stats::LOCKS_GRANTED.get(),

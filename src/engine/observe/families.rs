@@ -65,7 +65,7 @@ fn counters() -> Recent {
         wait_timeouts: stats::READ_TIMEOUTS.get(),
         waits_refused: stats::WAITS_REFUSED.get(),
         writes_over_lock: stats::WRITES_OVER_LOCK.get(),
-        claimed: stats::WB_CLAIMED.get(),
+        claims: stats::CLAIMS.get(),
     }
 }
 

@@ -36,6 +36,10 @@ impl Watched {
         ctx: &mut Ctx,
         examine: impl Fn(i32, &Str, &Key) -> Option<T>,
     ) -> Vec<T> {
+        // In a cluster, a transaction looks for every key in its own slot.
+        if ctx.flags().cluster() && ctx.flags().in_multi() {
+            return Vec::new();
+        }
         let (selected, mut found) = (ctx.db(), Vec::new());
         let mut names = self.0.with(std::mem::take);
         names.retain(|(db, name)| {

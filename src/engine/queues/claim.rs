@@ -37,6 +37,7 @@ pub fn claim(
     may_write: bool,
     now: Millis,
 ) -> Result<Attempt> {
+    stats::CLAIMS.add(1);
     let mut key = ctx.write(name);
     let Some(queue) = key.expect_mut::<StoredQueue>()? else {
         return Ok(Attempt::WaitUntil(NEVER));

@@ -121,7 +121,9 @@ pub fn has_room_for(clients: usize, argument_bytes: usize, flags: Flags) -> bool
 /// Waiters that were parked while there was room have to make way once the cache needs it.
 pub(super) fn are_displacing_keys() -> bool {
     const FULL: f64 = 0.95;
-    !settings::MAXMEMORY_WAITERS.allows(memory()) && host::used_memory_ratio() >= FULL
+    !settings::MAXMEMORY_WAITERS.allows(memory())
+        && Flags::of_server().evicts()
+        && host::used_memory_ratio() >= FULL
 }
 
 /// Runs `body` on a key's line, unless nobody waits for anything, which costs next to nothing.

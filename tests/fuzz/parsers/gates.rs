@@ -1,6 +1,7 @@
 //! A gate setting is refused, or works, also when it replaces another under load.
 
 use cacheguard::gate::{self, Gates, Outcome, QueueView, Request};
+use cacheguard::observe::{Count, Families, Naming};
 use cacheguard::time::HOUR;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -14,6 +15,14 @@ const VALID: &str = "a:* rate = 1000 concurrency = 2 trip = 50% min-loads = 2 wi
 
 fn check(words: &[Bytes]) -> bool {
     let text = words.join(&b' ');
+    // `cache.families` is made of the same patterns.
+    let patterns: Vec<_> = words.iter().filter(|word| word.ends_with(b"*")).cloned().collect();
+    accepted(Naming::parse(&patterns.join(&b';')), |naming| {
+        let mut families = Families::new(naming);
+        words.iter().for_each(|key| families.count(key, |counts| counts[Count::Loads] += 1));
+        let counted = families.all().into_iter().map(|family| family.total[Count::Loads]);
+        assert_eq!(counted.sum::<u64>(), words.len() as u64);
+    });
     accepted(gate::parse(&text), |specs| {
         let other = gate::parse(VALID.as_bytes()).unwrap();
         // The text decides the keys and the pace too, so that an input always runs the same way.

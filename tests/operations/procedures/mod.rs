@@ -85,6 +85,7 @@ fn the_manuals_steps_lose_no_like_hide_no_product_and_give_no_error() {
     let worker = manual.step("Switch write-behind on", &[&new], || {
         let worker = instance(&primary, &shop, |shop, c, _| shop.flush(c));
         shop.switch_likes(Likes::Paused);
+        c.call("DEL likes");
         shop.switch_likes(Likes::WriteBehind);
         worker
     });
@@ -106,6 +107,7 @@ fn the_manuals_steps_lose_no_like_hide_no_product_and_give_no_error() {
         old
     });
 
+    c.wait_for_stat("cache_repeats_pending", 0);
     manual.step("Delete every entry, filter and queue", &[&old], || {
         for kind in ["cache-ent", "cache-blm", "cache-wbq"] {
             let found = c.expect(&format!("SCAN 0 TYPE {kind} COUNT 10000000"), "[0 *]");
@@ -113,15 +115,12 @@ fn the_manuals_steps_lose_no_like_hide_no_product_and_give_no_error() {
             c.pipeline(found[1].items().iter().map(|key| format!("UNLINK {key}")));
         }
     });
-    manual.step("Turn `cache.plain-get` off", &[&old], || {
-        c.wait_for_stat("cache_repeats_pending", 0);
-        plain_get("no");
-    });
+    manual.step("Turn `cache.plain-get` off", &[&old], || plain_get("no"));
     manual.step("Rewrite the files", &[&old], || {
         c.expect("WAIT 1 0", "1");
         for server in [&primary, &replica] {
             server.rewrite_aof();
-            server.client().eventually("SAVE", "OK");
+            _ = fs::remove_file(server.dir().join("dump.rdb"));
         }
     });
     manual.step("Edit redis.conf and the ACL file", &[&old], || {
