@@ -18,10 +18,9 @@ pub fn apply(call: &mut Call, argv: Argv) -> Result {
         filters::store::NEW | filters::store::SHAPE => call.redact(3),
         _ => {}
     }
-    let mut is_replicated = false;
     match kind {
         entries::effect::KIND_1 | entries::effect::KIND_2 => {
-            entries::arrival::apply(call, key, args).map(|replaced| is_replicated = replaced)
+            entries::arrival::apply(call, key, args)
         }
         tags::invalidate::EFFECT => tags::invalidate::apply(key, args),
         repeats::TAG_EFFECT => repeats::apply_for_tag(key, args),
@@ -38,9 +37,7 @@ pub fn apply(call: &mut Call, argv: Argv) -> Result {
         ))),
     }?;
     // A replica passes it on to its own AOF.
-    if !is_replicated {
-        call.replicate_verbatim();
-    }
+    call.replicate_verbatim();
     call.reply().simple(c"OK");
     Ok(())
 }

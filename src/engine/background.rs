@@ -13,7 +13,9 @@ pub fn on_timer(ctx: &mut Ctx, now: Millis) -> Millis {
     let access = WriteAccess::of(ctx);
     let undelivered = lock::release_undelivered(ctx, access, now);
     let repeats = repeats::fire(ctx, access, now);
-    let tags = tags::sweep::run(ctx, access, now).min(tags::cluster::time_out(access, now));
+    let tags = tags::imports::tell_replicas(ctx, access, now)
+        .min(tags::sweep::run(ctx, access, now))
+        .min(tags::cluster::time_out(access, now));
     // A load that has ended here makes room for a waiter.
     let gates = gates::sweep(now);
     let waiters = waiters::serve(ctx, access, now);

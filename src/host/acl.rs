@@ -35,15 +35,9 @@ pub struct Permission {
 }
 
 impl Call<'_> {
-    /// `None` if there are no rules to ask: the caller is another module, or its user is one that
-    /// a module keeps to itself.
+    /// `None` if there are no rules to ask: the caller's user is one that a module keeps to itself.
     pub fn permission(&self) -> Option<Permission> {
-        // SAFETY: the name is a new string or null. `GetCurrentUserName` would crash on a caller
-        // that has no user.
-        let user = unsafe {
-            let client = api!(RedisModule_GetClientId(self.raw));
-            OwnedStr::from_raw(api!(RedisModule_GetClientUserNameById(self.raw, client)))
-        }?;
+        let user = self.user_of(self.client_id())?;
         let argv = self.argv.iter().map(|arg| OwnedStr::new(arg.bytes())).collect();
         Some(Permission { user, db: self.db(), argv }).filter(|kept| kept.with_rules(|_| true))
     }

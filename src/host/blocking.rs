@@ -60,6 +60,12 @@ impl Drop for Blocked {
 }
 
 impl Call<'_> {
+    /// Only a real connection is blocked. Redis 7.2 and Valkey crash when another module gives up a
+    /// call that a module has blocked.
+    pub fn may_block(&self) -> bool {
+        self.flags().may_block() && self.user_of(self.client_id()).is_some()
+    }
+
     /// Blocks the caller in place of a reply. Panics unless its flags say that it may block.
     pub fn block<B: BlockedClients>(&mut self) -> Blocked {
         let Reply { ctx, progress } = self.reply();

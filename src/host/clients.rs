@@ -17,8 +17,17 @@ impl Ctx<'_> {
         unsafe { api!(RedisModule_GetClientId(self.raw)) }
     }
 
-    /// `None` once the client has gone.
+    /// The name of a connection's user. `None` for a script, for another module, and once the client
+    /// has gone.
+    pub(super) fn user_of(&self, id: u64) -> Option<OwnedStr> {
+        // SAFETY: the name is a new string or null. `GetCurrentUserName` would crash on a caller
+        // that has no user.
+        unsafe { OwnedStr::from_raw(api!(RedisModule_GetClientUserNameById(self.raw, id))) }
+    }
+
     pub fn client_address(&self, id: u64) -> Option<String> {
+        // Valkey would also find the client of a running script, and crash for want of its socket.
+        self.user_of(id)?;
         // SAFETY: all zeroes is a valid record, which the server fills in as far as its version says.
         let (info, status) = unsafe {
             let mut info = raw::RedisModuleClientInfo { version: 1, ..mem::zeroed() };

@@ -67,6 +67,13 @@ impl Tags {
         carried
     }
 
+    /// Invalidates the entries that carry a tag, and leaves the history as it is.
+    pub fn invalidate_entries(&mut self, name: &[u8], invalidation: TagInvalidation) {
+        if let Some(tag) = self.registry.get(name) {
+            tag.invalidate(self.stamps.next(invalidation.at), invalidation);
+        }
+    }
+
     /// The id for a round that opens now.
     pub fn open_round(&mut self, now: Millis) -> u64 {
         self.stamps.open_round(now)

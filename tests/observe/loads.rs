@@ -79,3 +79,11 @@ fn they_are_for_administrators_and_change_nothing() {
     }
     assert_eq!(c.stat("rdb_changes_since_last_save"), 0);
 }
+
+#[test]
+fn a_load_that_a_script_holds_is_listed_from_within_that_script() {
+    let server = Server::start();
+    let script = "redis.call('CACHE.GETLOCK', 'k', '1h') return redis.call('CACHE.LOADS')";
+    let loads = server.client().call_args(["EVAL", script, "0"]);
+    assert!(loads.matches("[[key k db 0 *"), "{loads}");
+}

@@ -69,7 +69,7 @@ fn tracking_clients_subscribers_and_watchers_are_told() {
 fn tags_and_their_memory_go_with_their_keys_however_those_go() {
     let primary = Server::with("cache.tag-history-ms 1\nhz 100\nrepl-backlog-size 16kb");
     let replica = primary.replica();
-    replica.client().configure("cache.tag-history-ms", "1");
+    replica.client().expect("CONFIG SET cache.tag-history-ms 1 repl-backlog-size 16kb", "OK");
     let mut c = primary.client();
     // The first pass leaves the buffers and tables that a server keeps for good.
     let mut at_rest = None;
@@ -197,6 +197,7 @@ fn invalidating_stale_keys_again_replicates_none_of_them() {
 fn a_replica_drops_the_names_that_a_flush_leaves() {
     let primary = Server::with("repl-backlog-size 16kb");
     let (replica, mut c) = (primary.replica(), primary.client());
+    replica.client().configure("repl-backlog-size", "16kb");
     c.all(["CACHE.SETJITTER keeper v 1h TAGS 1 t", "SELECT 1"]);
     let (before, padding) = (replica.memory(), "k".repeat(1000));
     for cycle in 0..12 {

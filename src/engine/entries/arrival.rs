@@ -1,14 +1,13 @@
 //! Entries that come as a record: from an effect, a file, `RESTORE` or a slot's migration.
 
-use super::effect::{KeyspaceEvent, effect};
+use super::effect::KeyspaceEvent;
 use super::store;
 use crate::cache::record::{self, Decoded};
 use crate::cache::{Content, Entry};
-use crate::engine::effects::APPLY;
 use crate::engine::settings;
-use crate::engine::tags::index;
+use crate::engine::tags::{imports, index};
 use crate::error::{Error, Result};
-use crate::host::{self, Argv, Ctx, EventClass, Str, Word};
+use crate::host::{self, Argv, Ctx, EventClass, Str};
 use crate::tag::{TagInvalidation, TagSet};
 use crate::time::NEVER;
 
@@ -35,7 +34,8 @@ pub(super) fn entry(
 ) -> Entry {
     let Some(tagged) = tagged else { return Entry::from(&state) };
     let tags = keeps.unwrap_or_else(|| index::with(|all| all.attach(tagged.names.iter().copied())));
-    let missed = route.out_of_order.then(|| index::invalidated_since(&tagged, &tags)).flatten();
+    let missed =
+        route.out_of_order.then(|| index::invalidated_since(&tagged, tags.names())).flatten();
     if let Some(stale_until) = missed {
         let hold = TagInvalidation::new(0, settings::VERSION_HOLD.get(), host::now());
         state = state.invalidate_by_tag(TagInvalidation { stale_until, ..hold });
@@ -48,8 +48,8 @@ pub(super) fn entry(
     Entry::new(&state, Some(tags))
 }
 
-/// Replays an entry's effect. Returns whether it has replicated another in its place.
-pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result<bool> {
+/// Replays an entry's effect.
+pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result {
     let damaged = || Error::damaged("entry");
     let [event, record, expiry, value @ ..] = args else { return Err(damaged()) };
     let event = KeyspaceEvent::named(event.bytes()).ok_or_else(damaged)?;
@@ -58,18 +58,11 @@ pub fn apply(ctx: &mut Ctx, name: &Str, args: Argv) -> Result<bool> {
     // A primary gets effects only from the source of an atomic slot migration.
     let out_of_order = record.tagged.is_some() && !ctx.flags().loading() && !ctx.is_replica();
     let route = Route { out_of_order, is_copy: expiry == NEVER && event == KeyspaceEvent::Set };
+    record.tagged.iter().filter(|_| out_of_order).for_each(imports::note);
     let (db, mut key) = (ctx.db(), ctx.write(name));
-    let as_sent = out_of_order.then(|| record.clone());
     let entry = entry(record, store::kept_tags(&key, event), route, Some((db, name.bytes())));
-    let (state, value) = (entry.state(), value.first().copied());
-    store::put_entry(&mut key, entry, value, expiry)?;
+    store::put_entry(&mut key, entry, value.first().copied(), expiry)?;
     drop(key);
-    // Replicas trust what their primary sends, so they must get the entry as it has been judged.
-    let judged = as_sent.filter(|sent| sent.state != state);
-    if let Some(Decoded { tagged, .. }) = &judged {
-        let record = record::encode(&state, tagged.as_ref());
-        ctx.replicate(APPLY, &effect(name, event, &record, expiry, value.map(Word::Str)));
-    }
     ctx.changed(name, EventClass::Module, event.name());
-    Ok(judged.is_some())
+    Ok(())
 }

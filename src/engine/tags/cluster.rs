@@ -95,7 +95,7 @@ pub fn invalidate_everywhere(
         return Err(unconfirmed(&node.id, "cannot be reached"));
     }
     let flags = call.flags();
-    if !flags.may_block() {
+    if !call.may_block() {
         return Err(Error::new(
             "ERR the tag may still be valid on some nodes: in a cluster, CACHE.INVALIDATETAG cannot \
              wait for the other primaries inside MULTI or a script, or on a replica",

@@ -37,9 +37,12 @@ pub fn tagged(tags: &TagSet, named: bool) -> Tagged<'_> {
 }
 
 /// The fence, for a copy of an entry that was made elsewhere, or earlier.
-pub fn invalidated_since(record: &Tagged, tags: &TagSet) -> Option<Millis> {
+pub fn invalidated_since<'a>(
+    record: &Tagged,
+    names: impl IntoIterator<Item = &'a [u8]>,
+) -> Option<Millis> {
     let margin = if Flags::of_server().cluster() { MIGRATION_MARGIN } else { 0 };
-    with(|all| all.since(record.as_of.earlier_by(margin), tags.names()))
+    with(|all| all.since(record.as_of.earlier_by(margin), names))
 }
 
 pub fn add_key(tags: &TagSet, db: i32, name: &[u8]) {

@@ -20,13 +20,17 @@ pub const EFFECT: &[u8] = b"tag.1";
 pub(super) const TRIM_DELAY: Millis = 100;
 
 pub fn invalidate(ctx: &Ctx, tag: &Str, invalidation: TagInvalidation) {
-    static KIND: Constant = Constant::new(EFFECT);
     mark(tag, invalidation);
+    replicate(ctx, tag, invalidation);
+    stats::TAG_INVALIDATIONS.add(1);
+}
+
+pub(super) fn replicate(ctx: &Ctx, tag: &Str, invalidation: TagInvalidation) {
+    static KIND: Constant = Constant::new(EFFECT);
     ctx.replicate(
         APPLY,
         &[Word::Str(tag), Word::Constant(&KIND), Word::Bytes(&invalidation.encode())],
     );
-    stats::TAG_INVALIDATIONS.add(1);
 }
 
 pub fn apply(tag: &Str, args: Argv) -> Result {

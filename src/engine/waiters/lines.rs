@@ -76,7 +76,7 @@ pub fn park(
         return false;
     }
     let flags = call.flags();
-    if !flags.may_block() {
+    if !call.may_block() {
         return false;
     }
     // The name is kept twice more than the other arguments.
