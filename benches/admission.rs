@@ -1,4 +1,6 @@
 //! What it costs to admit a caller from a gate's queue, with few and with many parked behind it.
+//!
+//! This is timed only. Each parked key is visited once a second, which callgrind cannot keep up with.
 
 use std::collections::VecDeque;
 
@@ -44,13 +46,14 @@ impl Callers {
     }
 }
 
-pub fn run(_: &mut Report, meter: Meter) {
+pub fn run(_: &mut Report) {
+    let meter = Meter::Cpu;
     let mut sides = [10_000, 100].map(|parked| {
         let mut rig = meter.rig(Server::prepare, CONFIG);
         (Callers::park(&mut rig, parked), rig)
     });
     meter.comparisons("A fill, the admission that follows, and a new caller", &mut sides[0].1);
-    let (rounds, count) = meter.pick((21, 2000), (3, 500));
+    let (rounds, count) = (21, 2000);
     let costs = alternate(rounds, |side| {
         let (callers, rig) = &mut sides[side];
         rig.cost(count, |_| (0..count).for_each(|_| callers.advance()))
