@@ -42,7 +42,8 @@ pub fn run(_: &mut Report, meter: Meter) {
     {
         rigs.iter_mut().for_each(|rig| rig.control.configure("cache.gates", gates));
         let costs = alternate(rounds, |side| fill_with_tokens(&mut rigs[side], count / 4, &value));
-        report::comparison(work, PEER, costs, AtMost(1.0));
+        // Following each load for `CACHE.STATS`, `LOADS` and `TOP` may add a twentieth.
+        report::comparison(work, PEER, costs, AtMost(1.05));
     }
 
     if meter == Meter::Cpu {
