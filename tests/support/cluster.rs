@@ -124,6 +124,12 @@ impl Cluster {
         for shard in [to, from] {
             self.primary(shard).client().expect(&assign, "OK");
         }
+        // A node that takes a slot before it has heard of the last owner's epoch can lose it again.
+        let (owner, mut source) = (id(self.primary(to)).text(), self.primary(from).client());
+        let mut target = self.primary(to).client();
+        wait_until("the source knows the new owner's epoch", || {
+            epoch_of(&owner, &mut source) == epoch_of(&owner, &mut target)
+        });
     }
 
     pub fn migrates_atomically(&self) -> bool {
@@ -154,6 +160,11 @@ pub fn routed(client: &mut redis::cluster::ClusterConnection, line: &str) -> Rep
 
 fn id(node: &Server) -> Reply {
     node.client().call("CLUSTER MYID")
+}
+
+fn epoch_of(id: &str, observer: &mut Client) -> Option<String> {
+    let view = observer.call("CLUSTER NODES").text();
+    view.lines().find(|line| line.starts_with(id))?.split(' ').nth(6).map(String::from)
 }
 
 fn configure<'a>(nodes: impl IntoIterator<Item = &'a Server>, name: &str, value: &str) {

@@ -33,7 +33,9 @@ def move_slot(cluster, between_steps=lambda: None):
 
 def await_agreement(cluster):
     def owners(node):
-        return sorted((first, owner[1]) for first, _, owner, *_ in node.call("CLUSTER", "SLOTS"))
+        """With their epochs: a node that has missed one can lose the next slot that it takes."""
+        lines = [line.split() for line in node.call("CLUSTER", "NODES").splitlines()]
+        return {words[0]: (words[6], words[8:]) for words in lines if words[8:]}
 
     until(lambda: all(owners(node) == owners(cluster.nodes[0]) for node in cluster.nodes))
 
