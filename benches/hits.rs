@@ -60,6 +60,10 @@ pub fn run(report: &mut Report, meter: Meter) {
         _ => rig.each(&reads[0].0, DEPTH, "v*"),
     });
     show("MGETLOCK of 100 hits, per key", "GET", costs, Faster(1.0));
+    let batches = ["CACHE.MFRESH", "MGET"]
+        .map(|command| lines(count / 100, |n| format!("{command}{}", hundred(n * 100))));
+    let costs = alternate(rounds, |side| rig.each(&batches[side], 1, "[v*") / 100.0);
+    show("MFRESH of 100 hits, per key", "MGET", costs, Unset);
 
     options(&mut rig, rounds, count);
 }

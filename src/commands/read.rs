@@ -2,7 +2,7 @@
 
 use crate::cache::{Answer, Status, Version};
 use crate::engine::entries::read::{self, Caller, Lookup, OwnedAnswer};
-use crate::engine::entries::wait;
+use crate::engine::entries::{store, wait};
 use crate::engine::filters::guard::Guard;
 use crate::engine::observe::families;
 use crate::error::Result;
@@ -69,6 +69,27 @@ pub fn fresh(call: &mut Call, argv: Argv) -> Result {
         families::answered(argv[1].bytes(), Status::Hit);
     }
     out.bytes_or_nil(value);
+    Ok(())
+}
+
+/// A key of another type is nil, as in `MGET`. The locking read that follows reports it.
+pub fn mfresh(call: &mut Call, argv: Argv) -> Result {
+    let (out, names) = (call.reply(), &argv[1..]);
+    let send = |name: &Str, value: Option<&[u8]>| {
+        if value.is_some() {
+            families::answered(name.bytes(), Status::Hit);
+        }
+        out.bytes_or_nil(value);
+    };
+    if call.may_get_pushes() {
+        let copy = |name: &&Str| store::fresh_value(&call.read(name)).map(<[u8]>::to_vec);
+        let values: Vec<_> = names.iter().map(copy).collect();
+        out.array(names.len());
+        names.iter().zip(values).for_each(|(name, value)| send(name, value.as_deref()));
+    } else {
+        out.array(names.len());
+        names.iter().for_each(|name| send(name, store::fresh_value(&call.read(name))));
+    }
     Ok(())
 }
 

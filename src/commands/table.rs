@@ -44,6 +44,17 @@ pub static TABLE: &[Command] = &[
         handler: Handler::of(read::fresh),
     },
     Command {
+        name: c"cache.mfresh",
+        since: c"0.2.0",
+        summary: c"Returns the fresh value of each key, or nil.",
+        complexity: c"O(N) where N is the number of keys",
+        access: Access::Read,
+        fast: true,
+        keys: &[KeySpec::read(1).every(1)],
+        args: &[KEY.repeated()],
+        handler: Handler::of(read::mfresh),
+    },
+    Command {
         name: c"cache.getlock",
         since: c"0.1.0",
         summary: c"Returns a fresh value, or makes one caller the key's loader.",

@@ -15,6 +15,7 @@ fn with_both_kinds(config: &str) -> (Server, Client) {
 fn assert_both_hit(c: &mut Client) {
     c.expect("CACHE.FRESH plain", "v");
     c.expect("CACHE.FRESH logical", "v");
+    c.expect("CACHE.MFRESH plain logical", "[v v]");
 }
 
 #[test]
@@ -40,7 +41,10 @@ fn only_a_fresh_value_is_returned_and_only_that_is_counted() {
         atomically(&mut c, ["DEL k"].iter().chain(setup));
         let (mut expected, changes) = (counts(&mut c), c.stat("rdb_changes_since_last_save"));
         c.expect("CACHE.FRESH k", reply);
-        expected[0] += i64::from(matches!(reply, "v" | "42"));
+        let is_hit = matches!(reply, "v" | "42");
+        let each = if is_hit { reply } else { "nil" };
+        c.expect("CACHE.MFRESH k missing k", &format!("[{each} nil {each}]"));
+        expected[0] += 3 * i64::from(is_hit);
         assert_eq!(counts(&mut c), expected, "{setup:?}");
         assert_eq!(c.stat("rdb_changes_since_last_save"), changes, "{setup:?}");
     }
@@ -53,6 +57,7 @@ fn a_value_past_its_logical_expiry_is_nil_though_it_is_still_there() {
     c.expect("CACHE.LOGICALSET k v 1ms 0", "1");
     c.eventually("CACHE.GET k", "[stale v nil]");
     c.expect("CACHE.FRESH k", "nil");
+    c.expect("CACHE.MFRESH k", "[nil]");
 }
 
 #[test]

@@ -10,9 +10,11 @@ fn assert_whole(c: &mut Client, command: &str, push: &str) {
     c.send(&format!("{command} a b c"));
     c.send("ECHO end");
     let replies = std::iter::repeat_with(|| c.receive()).take_while(|reply| !reply.matches("end"));
-    let (answers, pushes): (Vec<_>, Vec<_>) = replies.partition(|reply| reply.matches("[[miss *"));
+    let miss = if command == "CACHE.MFRESH" { "nil" } else { "[miss nil *]" };
+    let (answers, pushes): (Vec<_>, Vec<_>) =
+        replies.partition(|reply| reply.matches(&format!("[{miss} *")));
     let [answers] = &answers[..] else { panic!("{command}: {answers:?}") };
-    assert!(answers.items().iter().all(|answer| answer.matches("[miss nil *]")), "{answers}");
+    assert!(answers.items().iter().all(|answer| answer.matches(miss)), "{answers}");
     assert!(pushes.iter().any(|reply| reply.matches(push)), "{command}: {pushes:?}");
 }
 
@@ -21,7 +23,7 @@ fn from_tracking_whether_the_callers_own_or_redirected_to_it() {
     let server = Server::start();
     let mut admin = server.client();
     admin.expect("DEBUG SET-ACTIVE-EXPIRE 0", "OK");
-    for command in ["CACHE.MGETLOCK", "CACHE.MGET"] {
+    for command in ["CACHE.MGETLOCK", "CACHE.MGET", "CACHE.MFRESH"] {
         for redirected in [false, true] {
             let (mut c, mut other) = (server.resp3_client(), server.client());
             let redirect = format!("CLIENT TRACKING on REDIRECT {}", c.call("CLIENT ID"));
@@ -40,7 +42,11 @@ fn from_tracking_whether_the_callers_own_or_redirected_to_it() {
 #[test]
 fn from_keyspace_events_to_which_the_caller_subscribes() {
     let server = Server::with("notify-keyspace-events Kdm");
-    for (command, push) in [("CACHE.MGET", "*keymiss]"), ("CACHE.MGETLOCK", "*cache.lock]")] {
+    for (command, push) in [
+        ("CACHE.MGET", "*keymiss]"),
+        ("CACHE.MFRESH", "*keymiss]"),
+        ("CACHE.MGETLOCK", "*cache.lock]"),
+    ] {
         let mut c = server.resp3_client();
         c.call("SUBSCRIBE __keyspace@0__:b");
         assert_whole(&mut c, command, push);

@@ -14,6 +14,7 @@ const VALID: &str = "\
     CACHE.BLOOMGET new filter item1 3 WAIT 1ms LOGICAL
     CACHE.GET string WITHTTL WITHVERSION
     CACHE.VALUE logical
+    CACHE.MFRESH string logical null queue
     CACHE.MGET string null queue
     CACHE.MGETLOCK string backoff new
     CACHE.SETJITTER locked value 60 10% TOKEN <lock>

@@ -16,6 +16,7 @@ const EVERY_COMMAND: &str = "\
     CACHE.MGET @key @other
     CACHE.VALUE @key
     CACHE.FRESH @key
+    CACHE.MFRESH @key @other
     CACHE.INSPECT @key
     CACHE.RENEW @key 0
     CACHE.UNLOCK @key 0

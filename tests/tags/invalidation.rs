@@ -21,6 +21,7 @@ const PROBES: &[&str] = &[
     "CACHE.MGET @",
     "CACHE.VALUE @",
     "CACHE.FRESH @",
+    "CACHE.MFRESH @",
     "CACHE.GETLOCK @ 1h WITHVERSION",
     "CACHE.LOGICALGET @ 1h",
     "CACHE.BLOOMGET @ filter item 1h",
