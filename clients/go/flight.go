@@ -132,7 +132,7 @@ func (e *engine) fly(q question, f *flight) {
 	for busy := false; ; {
 		var free func()
 		if busy {
-			free = e.parking.take(e.lifetime, f.loaded, pause.next())
+			free = e.parking.take(e.lifetime, f.loaded, pause.next(), group[0].deadline)
 		}
 		if group = e.gather(q, f, group); group == nil {
 			if free != nil {

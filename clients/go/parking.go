@@ -2,6 +2,7 @@ package cacheguard
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -58,38 +59,69 @@ var (
 )
 
 type lot struct {
-	taken chan struct{}
-	users int
+	taken int
+	line  []*ticket // Those who wait for a slot, by deadline.
+}
+
+type ticket struct {
+	deadline time.Time
+	served   chan struct{}
 }
 
 // take waits for a slot, and returns the function that frees it. It returns nil if patience runs
-// out, ctx ends or stop is signalled first.
-func (p parking) take(ctx context.Context, stop <-chan struct{}, patience time.Duration) (free func()) {
+// out, ctx ends or stop is signalled first. The earliest deadline is served first: only a parked
+// read is passed a lock or handed a value, so no key may be passed over.
+func (p parking) take(ctx context.Context, stop <-chan struct{}, patience time.Duration, deadline time.Time) (free func()) {
 	lotsLock.Lock()
 	l := lots[p.pool]
 	if l == nil {
-		l = &lot{taken: make(chan struct{}, p.slots)}
+		l = &lot{}
 		lots[p.pool] = l
 	}
-	l.users++
-	lotsLock.Unlock()
-	leave := func() {
-		lotsLock.Lock()
-		defer lotsLock.Unlock()
-		if l.users--; l.users == 0 {
-			delete(lots, p.pool)
-		}
+	if l.taken < p.slots {
+		l.taken++
+		lotsLock.Unlock()
+		return p.free
 	}
+	t := &ticket{deadline, make(chan struct{})}
+	place, _ := slices.BinarySearchFunc(l.line, t, func(a, b *ticket) int { return a.deadline.Compare(b.deadline) })
+	l.line = slices.Insert(l.line, place, t)
+	lotsLock.Unlock()
 
 	timer := time.NewTimer(patience)
 	defer timer.Stop()
 	select {
-	case l.taken <- struct{}{}:
-		return func() { <-l.taken; leave() }
+	case <-t.served:
+		return p.free
 	case <-timer.C:
 	case <-ctx.Done():
 	case <-stop:
 	}
-	leave()
+	lotsLock.Lock()
+	defer lotsLock.Unlock()
+	if place = slices.Index(l.line, t); place < 0 { // It was served at the last moment.
+		return p.free
+	}
+	l.line = slices.Delete(l.line, place, place+1)
+	p.forgetIfUnused(l)
 	return nil
+}
+
+func (p parking) free() {
+	lotsLock.Lock()
+	defer lotsLock.Unlock()
+	l := lots[p.pool]
+	if len(l.line) > 0 {
+		close(l.line[0].served)
+		l.line = l.line[1:]
+		return
+	}
+	l.taken--
+	p.forgetIfUnused(l)
+}
+
+func (p parking) forgetIfUnused(l *lot) {
+	if l.taken == 0 && len(l.line) == 0 {
+		delete(lots, p.pool)
+	}
 }

@@ -91,7 +91,8 @@ func (q *Queue[T]) claim(ctx context.Context, settings claiming, idle bool, paus
 	args := []any{"cache.wbclaim", q.name, settings.count, millis(settings.time)}
 	var free func()
 	if idle {
-		if free = e.parking.take(ctx, e.lifetime.Done(), pause.next()); free != nil {
+		afterReaders := time.Now().Add(time.Hour) // A worker loses little by asking again.
+		if free = e.parking.take(ctx, e.lifetime.Done(), pause.next(), afterReaders); free != nil {
 			args = append(args, "wait", millis(e.parking.park))
 		} else if ctx.Err() != nil || e.closed.Load() {
 			return nil, nil

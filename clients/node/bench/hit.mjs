@@ -9,6 +9,7 @@ const ROUNDS = 200;
 const WARM_UP_ROUNDS = 30;
 const TARGET = 1.05;
 const KEY = "bench:product";
+const PAGE = Array.from({ length: 50 }, (_, id) => `${KEY}:${id}`);
 
 const url = `redis://127.0.0.1:${process.env.STANDALONE_PORT}`;
 const row = { id: 42, name: "Lamp", price: 1999, description: "x".repeat(200) };
@@ -54,6 +55,10 @@ for (const [name, connect] of Object.entries(clients)) {
   for (const callers of [1, 64]) {
     await compare(name, plain, () => cache.fetch(KEY, noQuery), callers);
   }
+  for (const key of PAGE) await cache.put(key, row);
+  const mget = (client.mGet ?? client.mget).bind(client);
+  const page = async () => (await mget(PAGE)).map((text) => JSON.parse(text));
+  await compare(`${name}, 50 keys`, page, () => cache.fetchMany(PAGE, noQuery), 1);
   await cache.close();
   await client.quit();
 }

@@ -23,11 +23,12 @@ HOST = "127.0.0.1"
 PORT = int(os.environ["STANDALONE_PORT"])
 CALLS = int(os.environ.get("CALLS", "5000"))
 KEY = "product:42"
+PAGE = [f"product:{number}" for number in range(50)]
 COLD_KEYS = (f"cold:{number}" for number in itertools.count())
 ROW = json.dumps({"id": 42, "name": "Blue lamp", "description": "x" * 150})
 
 
-def no_query() -> Any:
+def no_query(*keys: Any) -> Any:
     raise AssertionError("a hit was expected")
 
 
@@ -68,6 +69,12 @@ async def with_threads() -> None:
         await compare("threads", plain, False)
         decoding = {"GET and json.loads": lambda: by_hand(42), "decorator": lambda: product(42)}
         await compare("threads", decoding, False)
+        client.mset(dict.fromkeys(PAGE, ROW))
+        page = {
+            "MGET of 50": lambda: client.mget(PAGE),
+            "fetch_many": lambda: cache.fetch_many(PAGE, 300, no_query),
+        }
+        await compare("threads", page, False)
 
         def cache_aside() -> Any:
             key = next(COLD_KEYS)
@@ -101,6 +108,11 @@ async def with_asyncio() -> None:
         await compare("asyncio", plain, True)
         decoding = {"GET and json.loads": lambda: by_hand(42), "decorator": lambda: product(42)}
         await compare("asyncio", decoding, True)
+        page = {
+            "MGET of 50": lambda: client.mget(PAGE),
+            "fetch_many": lambda: cache.fetch_many(PAGE, 300, no_query),
+        }
+        await compare("asyncio", page, True)
 
         async def query() -> str:
             return ROW

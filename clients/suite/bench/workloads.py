@@ -91,21 +91,29 @@ def cold_herd(node: Node, drivers: Sequence[Driver]) -> Result:
 
 
 def _churn(
-    node: Node, caches: list[Cache], read: Callable[[Cache, str], bool]
+    node: Node,
+    caches: list[Cache],
+    read: Callable[[Cache, str], bool],
+    keys: Sequence[str] = (KEY,),
+    seconds: float = 3,
 ) -> tuple[int, float]:
     """Gives the number of calls that failed, and the p99 of all in seconds."""
-    end = time.monotonic() + 3
+    end = time.monotonic() + seconds
     calls: list[tuple[bool, float]] = []
 
-    def call_repeatedly(cache: Cache) -> None:
+    def call_repeatedly(cache: Cache, key: str) -> None:
         while (began := time.monotonic()) < end:
-            calls.append((read(cache, KEY), time.monotonic() - began))
+            calls.append((read(cache, key), time.monotonic() - began))
             time.sleep(0.02)
 
     with ThreadPoolExecutor(100) as pool:
-        callers = [pool.submit(call_repeatedly, cache) for cache in caches * 50]
+        callers = [
+            pool.submit(call_repeatedly, cache, keys[number % len(keys)])
+            for cache in caches
+            for number in range(50)
+        ]
         while not all(caller.done() for caller in callers):
-            node.call("DEL", KEY)
+            node.call("DEL", *keys)
             time.sleep(0.1)
     for caller in callers:
         caller.result()
@@ -127,6 +135,21 @@ def hot_key(node: Node, drivers: Sequence[Driver]) -> Result:
     )
 
 
+def many_hot_keys(node: Node, drivers: Sequence[Driver]) -> Result:
+    """The same on 25 keys, which is more than a process has connections to wait on, for 12 s"""
+    keys = products(25)
+    with application(node, drivers) as app:
+        shed, p99 = _churn(node, app.caches, app.fetch, keys, 12)
+    with application(node, drivers) as plain:
+        _, plain_p99 = _churn(node, plain.caches, plain.cache_aside, keys, 12)
+    return Result(
+        f"{len(app.queries)} queries, p99 {p99 * 1000:.0f} ms, {shed} shed",
+        f"{len(plain.queries)} queries, p99 {plain_p99 * 1000:.0f} ms",
+        "none shed",
+        shed == 0,
+    )
+
+
 def cold_batch(node: Node, drivers: Sequence[Driver]) -> Result:
     """50 cold ids, behind a gate with concurrency=5"""
     keys = products(50)
@@ -143,4 +166,4 @@ def cold_batch(node: Node, drivers: Sequence[Driver]) -> Result:
     )
 
 
-ALL = [cold_herd, hot_key, cold_batch]
+ALL = [cold_herd, hot_key, many_hot_keys, cold_batch]

@@ -17,6 +17,7 @@ FEATURES = {
     "resp2",
     "resp3",
     "own_connections",
+    "mfresh",
 }
 
 

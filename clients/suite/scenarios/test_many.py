@@ -1,5 +1,7 @@
 """Fetching many keys with one loader."""
 
+import pytest
+
 from harness.deployment import LOCKING_READS
 from harness.driver import HOUR
 from harness.stories import KEY, found, is_about, products, rows, unlocks
@@ -26,6 +28,31 @@ def test_the_misses_are_one_load_and_one_batch(connect, deployment):
     again = cache.fetch_many(keys)
     again.without_load()
     assert found(again) == expected
+
+
+@pytest.mark.needs("mfresh")
+def test_the_hits_are_one_command(cache, server):
+    values = rows(products(50))
+    for key, value in values.items():
+        server.call("CACHE.LOGICALSET", key, value, "1h")
+    assert found(cache.fetch_many(list(values))) == values
+    assert [c.name for c in server.sent() if c.name.startswith("CACHE.")] == ["CACHE.MFRESH"]
+
+
+def test_a_user_who_may_not_read_many_at_once_is_served(connect, server):
+    server.call("ACL", "SETUSER", "singly", "on", ">secret", "~*", "+@all", "-cache.mfresh")
+    server.call("MSET", "a", "Lamp", "b", "Desk")
+    cache = connect(server, {"username": "singly", "password": "secret"})
+    for _ in range(2):
+        assert found(cache.fetch_many(["a", "b"])) == {"a": "Lamp", "b": "Desk"}
+    assert not server.sent(*LOCKING_READS)
+
+
+def test_a_key_that_is_due_is_refreshed_early(cache, server):
+    server.call("SET", "due", "old", "EX", 60)
+    server.call("SET", "later", "Desk")
+    call = cache.fetch_many(["due", "later"], early_ms=600_000)
+    assert call.asked()["keys"] == ["due"]
 
 
 def test_each_batch_has_its_own_id(cache, server):

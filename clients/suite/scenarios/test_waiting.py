@@ -70,6 +70,22 @@ def test_many_keys_wait_on_a_few_connections_and_the_rest_back_off(connect, serv
     assert {key: call.without_load() for key, call in calls.items()} == values
 
 
+def test_a_freed_connection_goes_to_a_key_that_has_waited_long(cache, server):
+    """Only a parked read is handed a value, so a key that is passed over can starve."""
+    keys = products(56)
+    tokens = {key: server.lock(key) for key in keys}
+    early, late = set(keys[:16]), set(keys[16:])
+    for group in (early, late):
+        for key in group:
+            cache.fetch(key)
+        until(lambda group=group: group <= {c.words[1] for c in server.sent(*LOCKING_READS)})
+    while early & tokens.keys():
+        until(lambda: server.counter("waiters"))
+        if key := next((key for key in tokens if server.inspect(key)["waiters"]), None):
+            server.fill(key, "Lamp", tokens.pop(key))
+    assert len(tokens) > len(late) / 2
+
+
 def test_a_wait_may_be_longer_than_the_client_timeout(connect, server):
     cache = connect(server, {"timeout_ms": 2000})
     server.lock(KEY, "2500ms")

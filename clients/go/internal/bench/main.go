@@ -64,6 +64,17 @@ func main() {
 		_, err := products.Fetch(ctx, "product:1", miss[product])
 		return err
 	})
+	page := make([]string, 50)
+	for i := range page {
+		page[i] = fmt.Sprint("page:", i)
+		check(texts.Put(ctx, page[i], text))
+	}
+	compare("50 strings, beside MGET", 1, func() error { return client.MGet(ctx, page...).Err() }, func() error {
+		_, err := texts.FetchMany(ctx, page, func(ctx context.Context, _ []string) (map[string]string, error) {
+			return miss[map[string]string](ctx)
+		})
+		return err
+	})
 }
 
 func miss[T any](context.Context) (none T, _ error) { return none, errors.New("that was no hit") }

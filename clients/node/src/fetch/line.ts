@@ -117,14 +117,16 @@ export class Line {
       const { caller } = first;
       const sent = ++readsSent;
       const isWait: boolean = this.#busy !== undefined && mayWait;
+      let pausing: Promise<void> | undefined;
+      const pause = (): Promise<void> => (pausing ??= this.#backOff(pauses++));
       try {
         const answer: Answer | undefined = await (isWait
-          ? this.#waitInServer(caller)
+          ? this.#waitInServer(caller, pause)
           : this.#reader.read(caller.batch, () => this.#loads > 0));
         if (answer) await this.#deliver(answer, sent, caller);
         mayWait = answer !== undefined;
         // No connection was free, or the server would not park another client.
-        if (isWait && this.#busy && !answer?.parked) await this.#backOff(pauses++);
+        if (isWait && this.#busy && !answer?.parked) await pause();
       } catch (error) {
         this.#busy = undefined;
         for (const place of this.#entitledTo(sent)) place.fail(error);
@@ -135,12 +137,15 @@ export class Line {
     this.#dropIfUnused();
   }
 
-  #waitInServer({ batch }: Caller): Promise<Answer | undefined> {
+  #waitInServer(
+    { batch, deadline }: Caller,
+    pause: () => Promise<void>,
+  ): Promise<Answer | undefined> {
     let last = 0;
     for (const { caller } of this.#places) last = Math.max(last, caller.deadline);
     const time = Math.min(Math.max(last - performance.now(), 1), LONGEST_WAIT_MS);
     this.#wait = new AbortController();
-    return this.#reader.wait(batch, time, this.#wait.signal);
+    return this.#reader.wait(batch, time, { rank: deadline, pause }, this.#wait.signal);
   }
 
   async #backOff(attempt: number): Promise<void> {

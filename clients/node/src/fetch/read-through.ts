@@ -14,6 +14,14 @@ import { runInnerLoader, type Job } from "./run-loader.js";
 /** A key that `CACHE.FRESH` did not serve, with the command's error if it had one. */
 type Unserved = [key: Key, failure: unknown];
 
+class Failure {
+  readonly error: unknown;
+
+  constructor(error: unknown) {
+    this.error = error;
+  }
+}
+
 /** A hit is one command and a decode. Nothing else is set up until the key has missed. */
 export function fetchOne(
   context: Context,
@@ -52,23 +60,21 @@ export async function fetchMany(
   const results = new Map<Key, unknown>();
   const unserved: Unserved[] = [];
   const owned: Load[] = [];
-  context.server.adapter.pipeline();
-  const reads = [...keys].map(async (key) => {
+  const asked: string[] = [];
+  for (const key of keys) {
     results.set(key, null); // Keeps the order of the keys.
     const own = ownLoad(context, key);
-    if (own) {
-      owned.push(own);
-      return;
-    }
-    try {
-      const value = useFresh(context, policy, key, await fresh(context, policy, key));
-      if (value === undefined) unserved.push([key, undefined]);
-      else results.set(key, value);
-    } catch (error) {
-      unserved.push([key, context.server.freshError(error)]);
-    }
+    if (own) owned.push(own);
+    else asked.push(key);
+  }
+  const replies = await abortable(freshEach(context, policy, asked), signal);
+  asked.forEach((key, index) => {
+    const reply = replies[index];
+    const failed = reply instanceof Failure;
+    const value = failed ? undefined : useFresh(context, policy, key, reply);
+    if (value !== undefined) results.set(key, value);
+    else unserved.push([key, failed ? context.server.freshError(reply.error) : undefined]);
   });
-  await abortable(Promise.all(reads), signal);
   const job = { context, policy, query: queryMany(loader, keys) };
   if (owned.length > 0) {
     for (const [key, value] of await runInnerLoader(job, owned, signal))
@@ -79,6 +85,21 @@ export async function fetchMany(
     results.set(key, value);
   }
   return results;
+}
+
+/** Gives a reply or a `Failure` for each key. One command costs far less, if it will do. */
+async function freshEach(context: Context, policy: Policy, keys: string[]): Promise<unknown[]> {
+  const { server } = context;
+  const fail = (error: unknown): Failure => new Failure(error);
+  const names = keys.map((key) => server.name(key));
+  const [first] = names;
+  if (first === undefined) return [];
+  if (!policy.early && !(policy.whenRedisFails === "load" && server.outages.check(first))) {
+    const replies = await server.freshMany(names, readsText(policy.codec)).catch(fail);
+    if (replies) return replies instanceof Failure ? keys.map(() => replies) : replies;
+  }
+  server.adapter.pipeline();
+  return Promise.all(keys.map((key) => fresh(context, policy, key).catch(fail)));
 }
 
 function fresh({ server }: Context, policy: Policy, key: Key): Promise<unknown> {

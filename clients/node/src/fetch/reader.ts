@@ -7,6 +7,7 @@ import { itemArgument } from "../filter.js";
 import type { Key } from "../key.js";
 import type { Policy } from "../options.js";
 import { toBytes } from "../server/server.js";
+import type { Queueing } from "../server/wait-pool.js";
 import type { Context } from "./context.js";
 import { Load } from "./load.js";
 import { Lock } from "./lock.js";
@@ -29,7 +30,12 @@ export interface Reader {
   /** `isLoading` tells whether this line has a load running. */
   read(batch: string | undefined, isLoading: () => boolean): Promise<Answer>;
   /** Reads with `WAIT`, or gives undefined if that cannot be done now. It never rejects. */
-  wait(batch: string | undefined, time: number, signal: AbortSignal): Promise<Answer | undefined>;
+  wait(
+    batch: string | undefined,
+    time: number,
+    queueing: Queueing,
+    signal: AbortSignal,
+  ): Promise<Answer | undefined>;
 }
 
 const BUSY: Answer = { status: "busy", bytes: null, ms: 0 };
@@ -82,6 +88,7 @@ export class ServerReader implements Reader {
   async wait(
     batch: string | undefined,
     time: number,
+    queueing: Queueing,
     signal: AbortSignal,
   ): Promise<Answer | undefined> {
     const { server, reporter, maxWaitConnections } = this.#context;
@@ -91,6 +98,7 @@ export class ServerReader implements Reader {
         ms: time,
         command: (allowed) => [...this.#build(batch), "WAIT", ms(allowed)],
         maxConnections: maxWaitConnections,
+        queueing,
         signal,
       });
       return waited && { ...this.#parse(waited.reply), parked: !waited.early };

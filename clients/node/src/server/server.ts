@@ -11,7 +11,8 @@ import { WaitPool } from "./wait-pool.js";
 /** How long to do without `CACHE.FRESH` once it is refused, before looking for an upgrade. */
 const RECHECK_MS = 10_000;
 const UNKNOWN_COMMAND = /^ERR unknown command/;
-const FRESH_FORBIDDEN = /^NOPERM .*'cache\.fresh'/i;
+const FRESH_FORBIDDEN = /^NOPERM .*'cache\.m?fresh'/i;
+const MOST_KEYS = 1000;
 const SKIPPED_REPLY = Symbol("not sent");
 const SKIPPED = Promise.resolve(SKIPPED_REPLY);
 
@@ -25,6 +26,7 @@ export class Server {
   /** Set while the module is 0.1.0, or missing: the next command tells which. */
   #isOld = false;
   #skipFreshUntil = 0;
+  #skipManyUntil = 0;
   /** The time of a lock, in ms, as the last miss reported it. */
   lockTime: number | undefined;
 
@@ -61,6 +63,25 @@ export class Server {
     // ioredis lower-cases a name several times a command, which is free if it is so already.
     const command: Command = margin ? ["cache.fresh", name, ms(margin)] : ["cache.fresh", name];
     return asText ? this.adapter.sendForText(command) : this.adapter.send(command);
+  }
+
+  /** Gives what `fresh` would for each key, or undefined if they have to be asked for singly. */
+  async freshMany(names: Key[], asText: boolean): Promise<unknown[] | undefined> {
+    const { adapter } = this;
+    if (adapter.isCluster || performance.now() < this.#skipManyUntil) return undefined;
+    const parts: Promise<unknown>[] = [];
+    for (let start = 0; start < names.length; start += MOST_KEYS) {
+      const command = ["cache.mfresh", ...names.slice(start, start + MOST_KEYS)] as Command;
+      parts.push(asText ? adapter.sendForText(command) : adapter.send(command));
+    }
+    try {
+      return ([] as unknown[]).concat(...(await Promise.all(parts)));
+    } catch (error) {
+      const message = messageOf(error);
+      if (!UNKNOWN_COMMAND.test(message) && !FRESH_FORBIDDEN.test(message)) throw error;
+      this.#skipManyUntil = performance.now() + RECHECK_MS;
+      return undefined;
+    }
   }
 
   /** Null leaves the key to a locking read. */

@@ -16,14 +16,31 @@ export interface Wait {
   /** Gives the command, for a wait that may be shorter than `ms`. */
   readonly command: (ms: number) => Command;
   readonly maxConnections: number;
+  /** Without it, the wait does not queue. */
+  readonly queueing?: Queueing;
   /** Ends the wait by closing its connection. */
   readonly signal: AbortSignal;
+}
+
+/** How a wait queues for a connection when all are taken. */
+export interface Queueing {
+  /** The wait with the lowest goes first. */
+  readonly rank: number;
+  /** Resolves when it is time to leave the queue. */
+  readonly pause: () => Promise<void>;
 }
 
 export interface Waited {
   readonly reply: unknown;
   /** Whether the reply came well before the wait was over. */
   readonly early: boolean;
+}
+
+interface Queued {
+  /** Undefined outside a cluster, where any connection will do. */
+  readonly primary: string | undefined;
+  readonly rank: number;
+  readonly serve: () => void;
 }
 
 interface Pooled {
@@ -40,6 +57,7 @@ interface Pooled {
 export class WaitPool {
   readonly #adapter: Adapter;
   readonly #all = new Set<Pooled>();
+  readonly #queue = new Set<Queued>();
   #restUntil = 0;
 
   constructor(adapter: Adapter) {
@@ -48,9 +66,13 @@ export class WaitPool {
 
   /** Gives undefined if no connection is to be had, or the key has moved. */
   async send(wait: Wait): Promise<Waited | undefined> {
-    if (this.#isExhausted(wait.maxConnections)) return undefined;
+    const limit = wait.maxConnections;
+    if (limit === 0 || performance.now() < this.#restUntil) return undefined;
+    if (this.#isExhausted(limit) && !(await this.#awaitTurn(wait))) return undefined;
     const primary = await abortable(this.#adapter.primaryOf(wait.key), wait.signal);
-    const pooled = primary && this.#take(primary, wait.maxConnections);
+    if (!primary) return undefined;
+    let pooled = this.#take(primary, limit);
+    if (!pooled && (await this.#awaitTurn(wait, primary.id))) pooled = this.#take(primary, limit);
     if (!pooled) return undefined;
 
     const ms = Math.min(wait.ms, primary.timeout / 2);
@@ -81,9 +103,31 @@ export class WaitPool {
 
   /** Spares the search for the primary, which can cost a command, when it is of no use. */
   #isExhausted(limit: number): boolean {
-    if (limit === 0 || performance.now() < this.#restUntil) return true;
     if (this.#adapter.isCluster || this.#all.size < limit) return false;
     return ![...this.#all].some((pooled) => pooled.idleTimer);
+  }
+
+  /** Only a parked read is passed a lock or handed a value, so no key may be passed over. */
+  async #awaitTurn({ queueing, signal }: Wait, primary?: string): Promise<boolean> {
+    if (!queueing) return false;
+    const { promise, resolve } = withResolvers<boolean>();
+    const queued = { primary, rank: queueing.rank, serve: () => resolve(true) };
+    this.#queue.add(queued);
+    void queueing.pause().then(() => resolve(false));
+    try {
+      return await abortable(promise, signal);
+    } finally {
+      this.#queue.delete(queued);
+    }
+  }
+
+  #serveNext(primary: string): void {
+    let next: Queued | undefined;
+    for (const queued of this.#queue) {
+      const fits = (queued.primary ?? primary) === primary;
+      if (fits && queued.rank < (next?.rank ?? Infinity)) next = queued;
+    }
+    if (next && this.#queue.delete(next)) next.serve();
   }
 
   #take(primary: Primary, limit: number): Pooled | undefined {
@@ -106,6 +150,7 @@ export class WaitPool {
 
   #putBack(pooled: Pooled): void {
     pooled.idleTimer = setTimeout(() => this.#drop(pooled), IDLE_MS).unref();
+    this.#serveNext(pooled.primary);
   }
 
   #drop(pooled: Pooled): void {

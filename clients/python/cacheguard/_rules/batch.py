@@ -12,7 +12,7 @@ from .engine import Engine
 from .loads import Results, log_failed_refresh
 from .nesting import own_lock
 from .outcomes import LoadFailed, Private, Raised, Shed
-from .reads import Answer, Target, can_do_without_fresh, fresh, locks_of, target_of
+from .reads import Answer, Target, can_do_without_fresh, locks_of, read_fresh, target_of
 
 Answers = dict[Target, Answer]
 
@@ -70,9 +70,7 @@ class Batch(Call):
             self._direct = [key for key, name in names.items() if engine.outages.should_skip(name)]
             for key in self._direct:
                 del names[key]
-        replies: list[Any] = [None] * len(names)
-        if not engine.link.lacks("FRESH"):
-            replies = await engine.link.send([fresh(name, policy) for name in names.values()])
+        replies = await read_fresh(engine, list(names.values()), policy)
         pending = []
         for (key, name), reply in zip(names.items(), replies, strict=True):
             if isinstance(reply, bytes) and self._take(key, reply):

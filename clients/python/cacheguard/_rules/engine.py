@@ -29,7 +29,7 @@ class Engine:
         self.reporter = Reporter(settings.on_event)
         self.link = Link(client, runtime, settings.prefix)
         self.locks = Locks(self.link, runtime, self.reporter)
-        self.parking = Parking(client, settings.wait_connections)
+        self.parking = Parking(client, runtime, settings.wait_connections)
         self.lines = Lines(runtime)
         self.direct_lines = Lines(runtime)
         self.outages = Outages(client)

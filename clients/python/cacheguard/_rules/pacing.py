@@ -1,8 +1,9 @@
 """Pauses between attempts, and limits on how many callers do a thing at once."""
 
+import bisect
+import itertools
 import random
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 
 from .._io.base import Runtime, Signal
@@ -22,10 +23,12 @@ class Slots:
     def __init__(self, runtime: Runtime, count: int) -> None:
         self._runtime = runtime
         self._free = count
-        self._waiters: OrderedDict[Signal, None] = OrderedDict()
+        self._waiters: list[tuple[float, int, Signal]] = []
+        self._numbers = itertools.count()
         self._mutex = threading.Lock()
 
-    async def take(self, timeout: float = 0) -> bool:
+    async def take(self, timeout: float = 0, rank: float = 0) -> bool:
+        """A waiter with a lower `rank` goes first."""
         with self._mutex:
             if self._free:
                 self._free -= 1
@@ -33,22 +36,27 @@ class Slots:
             if timeout <= 0:
                 return False
             signal = self._runtime.signal()
-            self._waiters[signal] = None
+            waiter = (rank, next(self._numbers), signal)
+            bisect.insort(self._waiters, waiter)
         try:
             await signal.wait(timeout)
         except BaseException:
-            if self._was_served(signal):
+            if self._was_served(waiter):
                 self.release()
             raise
-        return self._was_served(signal)
+        return self._was_served(waiter)
 
     def release(self) -> None:
         with self._mutex:
             if self._waiters:
-                self._waiters.popitem(last=False)[0].set()
+                self._waiters.pop(0)[2].set()
             else:
                 self._free += 1
 
-    def _was_served(self, signal: Signal) -> bool:
+    def _was_served(self, waiter: tuple[float, int, Signal]) -> bool:
         with self._mutex:
-            return self._waiters.pop(signal, True) is True
+            place = bisect.bisect_left(self._waiters, waiter)
+            if self._waiters[place : place + 1] != [waiter]:
+                return True
+            del self._waiters[place]
+            return False

@@ -6,16 +6,19 @@ for the fill that they wait for.
 
 import logging
 import threading
+import time
 from typing import Any
 
-from .._io.base import Client, Command, ParkingWire
+from .._io.base import Client, Command, ParkingWire, Runtime
 from ..options import HOUR, as_argument
+from .pacing import Slots
 
 log = logging.getLogger("cacheguard")
 
 
 class Parking:
-    def __init__(self, client: Client, size: int) -> None:
+    def __init__(self, client: Client, runtime: Runtime, size: int) -> None:
+        self._turns = Slots(runtime, size)
         self._client = client
         self._size = size
         self._idle: list[tuple[str, ParkingWire]] = []
@@ -23,15 +26,34 @@ class Parking:
         self._mutex = threading.Lock()
         self.in_use = 0
 
-    async def wait(self, key: bytes, command: Command, seconds: float) -> Any:
-        """Sends `command` with WAIT. Returns None if no connection is free, or on any failure.
+    async def wait(self, key: bytes, command: Command, until: float, patience: float) -> Any:
+        """Sends `command` with WAIT. Returns None on any failure, or if no connection comes free.
 
         The caller then asks on the application's client, which follows a key that has moved and
         reports an error that lasts.
         """
+        # Only a parked read is passed a lock or handed a value, so no key may be passed over.
+        if not await self._turns.take(patience, rank=until):
+            return None
+        try:
+            return await self._park(key, command, max(0.001, until - time.monotonic()))
+        finally:
+            self._turns.release()
+
+    async def close(self) -> None:
+        """Parked commands end soon after, and `in_use` falls to 0."""
+        with self._mutex:
+            self._size = 0
+            idle, self._idle = self._idle, []
+        for wire in self._parked.copy():
+            await wire.interrupt()
+        for _, wire in idle:
+            await wire.close()
+
+    async def _park(self, key: bytes, command: Command, seconds: float) -> Any:
         address = self._client.address(key)
         with self._mutex:
-            if self.in_use >= self._size:
+            if not self._size:
                 return None
             self.in_use += 1
             wire, surplus = self._take_idle(address)
@@ -49,16 +71,6 @@ class Parking:
         finally:
             await self._put_back(address, wire, is_sound=reply is not None)
         return reply
-
-    async def close(self) -> None:
-        """Parked commands end soon after, and `in_use` falls to 0."""
-        with self._mutex:
-            self._size = 0
-            idle, self._idle = self._idle, []
-        for wire in self._parked.copy():
-            await wire.interrupt()
-        for _, wire in idle:
-            await wire.close()
 
     def _take_idle(self, address: str) -> tuple[ParkingWire | None, ParkingWire | None]:
         """Returns a connection to `address`, or else one that must make room for it."""

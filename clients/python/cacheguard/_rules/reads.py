@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from redis import ResponseError
 
-from .._io.base import Command
+from .._io.base import REDIS_ERRORS, Command
 from ..codecs import BYTES
 from ..errors import ClosedError, ModuleError
 from ..events import Key
@@ -18,6 +18,7 @@ from .pacing import pauses
 
 # What the 0.1.0 module lacks, and a read can do without.
 NEW_READ_OPTIONS = "WITHVERSION and BATCH"
+_MOST_KEYS = 1000
 
 
 class Target(NamedTuple):
@@ -75,8 +76,7 @@ class Reader:
         self._engine.check_open()
         pause = min(next(self._pauses), until - time.monotonic())
         resume_at = time.monotonic() + pause
-        seconds = max(0.001, until - time.monotonic())
-        reply = await self._engine.parking.wait(target.name, self._command(target), seconds)
+        reply = await self._engine.parking.wait(target.name, self._command(target), until, pause)
         if reply is not None and reply[0] != b"busy":
             return (await self._unless_closed([self._answer(target, reply)]))[0]
         # The server also answers at once when it has no memory for one more waiter.
@@ -156,18 +156,40 @@ def fresh(name: bytes, policy: Policy) -> Command:
     return ("CACHE.FRESH", name, policy.margin) if policy.margin else ("CACHE.FRESH", name)
 
 
+async def read_fresh(engine: Engine, names: Sequence[bytes], policy: Policy) -> list[Any]:
+    """Returns what FRESH gives or raises for each key. One MFRESH costs far less, if it will do."""
+    link = engine.link
+    if link.lacks("FRESH"):
+        return [None] * len(names)
+    if names[1:] and not (policy.margin or engine.client.is_cluster or link.lacks("MFRESH")):
+        replies: list[Any] = []
+        try:
+            for start in range(0, len(names), _MOST_KEYS):
+                replies += await link.call(("CACHE.MFRESH", *names[start : start + _MOST_KEYS]))
+            return replies
+        except REDIS_ERRORS as error:
+            if not _is_unavailable(error, "cache.mfresh"):
+                return replies + [error] * (len(names) - len(replies))
+            link.note_lack("MFRESH")
+    return await link.send([fresh(name, policy) for name in names])
+
+
 def can_do_without_fresh(engine: Engine, error: Exception, policy: Policy) -> bool:
     """The 0.1.0 module has no FRESH, and an ACL rule from its time does not allow it."""
     if engine.client.prefers_replicas and is_unreachable(error):
         return True  # Pinned to its primary, it was not retried as a locking read will be.
-    if isinstance(error, ModuleError):
-        if policy.tags or policy.version is not None:
-            return False
-    elif not (isinstance(error, ResponseError) and "'cache.fresh' command" in str(error).lower()):
+    if not _is_unavailable(error, "cache.fresh"):
+        return False
+    if isinstance(error, ModuleError) and (policy.tags or policy.version is not None):
         return False
     engine.link.note_lack("FRESH")
     engine.review_shortcut()
     return True
+
+
+def _is_unavailable(error: Exception, command: str) -> bool:
+    is_denied = isinstance(error, ResponseError) and f"'{command}' command" in str(error).lower()
+    return is_denied or isinstance(error, ModuleError)
 
 
 def _is_unknown_option(error: Exception | None) -> bool:

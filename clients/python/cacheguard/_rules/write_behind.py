@@ -88,7 +88,7 @@ class Flusher:
         self._flush = flush
         lasts = [] if claim is None else [as_argument(seconds("claim", claim, most=HOUR))]
         self._claim: Command = ("CACHE.WBCLAIM", queue.name, count("count", size, 1), *lasts)
-        self._parking = Parking(queue.engine.client, 1)
+        self._parking = Parking(queue.engine.client, queue.engine.runtime, 1)
         self._is_stopping = False
         self._stopping = queue.engine.runtime.signal()
 
@@ -137,7 +137,7 @@ class Flusher:
 
     async def _next_claim(self) -> list[Any]:
         resume_at = time.monotonic() + _CLAIM_WAIT
-        claimed = await self._parking.wait(self._queue.name, self._claim, _CLAIM_WAIT)
+        claimed = await self._parking.wait(self._queue.name, self._claim, resume_at, patience=0)
         if claimed is None:
             claimed = await self._engine.link.call(self._claim)
         if not claimed:

@@ -92,10 +92,7 @@ final class Batch<K, V> {
       }
     }
     result.whenComplete((rows, cause) -> abandon(Lookup.abandonedBy(cause)));
-    Map<K, CompletableFuture<Answer>> answers = new LinkedHashMap<>();
-    missing.forEach(
-        (key, read) -> answers.put(key, store.readFresh(key, read.key().array(), options.early)));
-    collect(answers, this::takeFresh, this::afterHits);
+    collect(store.readFresh(missing, options.early), this::takeFresh, this::afterHits);
     return this;
   }
 

@@ -12,6 +12,7 @@ import cacheguard.internal.Server;
 import cacheguard.internal.Verb;
 import cacheguard.internal.WaitPool;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -20,12 +21,14 @@ import java.util.concurrent.CompletableFuture;
 /** Speaks the module's commands, and makes do with a server that has only those of 0.1.0. */
 final class Commands {
   private static final long RECHECK = Duration.ofSeconds(30).toNanos();
+  private static final int MOST_KEYS = 1000;
 
   private final Server server;
   private final WaitPool waits;
   private final byte[] prefix;
   private final Events events;
   private final Lack fresh = new Lack();
+  private final Lack mfresh = new Lack();
   private final Lack keywords = new Lack();
 
   /** Something that a node turned out not to have. It may be upgraded, so this is forgotten. */
@@ -64,15 +67,66 @@ final class Commands {
         .handle(
             (value, error) -> {
               if (error == null) {
-                return value == null ? null : Answer.of(Status.HIT, (byte[]) value);
+                return hit(value);
               }
               if (!lacksFresh(error)) {
-                throw Errors.unwrap(error) instanceof RuntimeException known
-                    ? known
-                    : Errors.ofRedis(error);
+                throw unchecked(error);
               }
               return null;
             });
+  }
+
+  /** As {@link #fresh} for each key, but in one command, which costs far less, if that will do. */
+  List<CompletableFuture<Answer>> freshEach(List<byte[]> keys, Duration margin) {
+    if (margin != null || server.isCluster() || mfresh.holds()) {
+      return keys.stream().map(key -> fresh(key, margin)).toList();
+    }
+    List<CompletableFuture<Answer>> answers = new ArrayList<>(keys.size());
+    for (int start = 0; start < keys.size(); start += MOST_KEYS) {
+      List<byte[]> part = keys.subList(start, Math.min(keys.size(), start + MOST_KEYS));
+      CompletableFuture<List<?>> values = mfresh(part);
+      for (int i = 0; i < part.size(); i++) {
+        int index = i;
+        answers.add(
+            values.thenCompose(
+                all ->
+                    all == null
+                        ? fresh(part.get(index), null)
+                        : completedFuture(hit(all.get(index)))));
+      }
+    }
+    return answers;
+  }
+
+  /** Gives null if the server lacks the command, or the user may not run it. */
+  private CompletableFuture<List<?>> mfresh(List<byte[]> keys) {
+    Request request = new Request(Verb.MFRESH, keys.get(0));
+    keys.subList(1, keys.size()).forEach(request::add);
+    return server
+        .send(request)
+        .handle(
+            (values, error) -> {
+              if (error == null) {
+                return (List<?>) values;
+              }
+              if (!Errors.isUnknownCommand(error) && !isDenied(error, "cache.mfresh")) {
+                throw unchecked(error);
+              }
+              mfresh.note();
+              return null;
+            });
+  }
+
+  private static Answer hit(Object value) {
+    return value == null ? null : Answer.of(Status.HIT, (byte[]) value);
+  }
+
+  private static RuntimeException unchecked(Throwable error) {
+    return Errors.unwrap(error) instanceof RuntimeException known ? known : Errors.ofRedis(error);
+  }
+
+  private static boolean isDenied(Throwable error, String command) {
+    return Errors.isReply(error, "NOPERM") && error.getMessage().contains("'" + command + "'");
   }
 
   /** ACL rules that were written for 0.1.0 may not allow the command either. */
@@ -82,7 +136,7 @@ final class Commands {
       keywords.note();
       return true;
     }
-    if (Errors.isReply(error, "NOPERM") && error.getMessage().contains("'cache.fresh'")) {
+    if (isDenied(error, "cache.fresh")) {
       events.warn("reads more slowly, as its user may not run CACHE.FRESH", error);
       fresh.note();
       return true;

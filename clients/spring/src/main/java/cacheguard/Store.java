@@ -10,6 +10,10 @@ import cacheguard.internal.Bytes;
 import cacheguard.internal.Errors;
 import io.lettuce.core.RedisConnectionException;
 import java.time.Duration;
+import java.util.Iterator;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Semaphore;
 import java.util.function.Function;
@@ -105,6 +109,19 @@ final class Store<K, V> {
                 answer == null
                     ? guard.commands.fresh(name, early)
                     : completedFuture(answer.isFresh() ? answer : null));
+  }
+
+  /** As {@link #readFresh}, for each key. */
+  Map<K, CompletableFuture<Answer>> readFresh(Map<K, Read> reads, Duration early) {
+    Map<K, CompletableFuture<Answer>> answers = new LinkedHashMap<>();
+    List<byte[]> names = reads.values().stream().map(read -> read.key().array()).toList();
+    if (local != null || direct != null && names.stream().anyMatch(guard.outages::isDown)) {
+      reads.forEach((key, read) -> answers.put(key, readFresh(key, read.key().array(), early)));
+    } else {
+      Iterator<CompletableFuture<Answer>> each = guard.commands.freshEach(names, early).iterator();
+      reads.keySet().forEach(key -> answers.put(key, each.next()));
+    }
+    return answers;
   }
 
   /** Decodes an answer that has something to serve. Gives null, and logs, if the codec fails. */

@@ -109,7 +109,7 @@ public final class Server {
     return !isCluster() || SlotHash.getSlot(key) == SlotHash.getSlot(other);
   }
 
-  boolean isCluster() {
+  public boolean isCluster() {
     return connector.client() instanceof RedisClusterClient;
   }
 

@@ -7,6 +7,7 @@ import io.lettuce.core.protocol.ProtocolKeyword;
 /** The name of a command that the library sends. */
 public final class Verb implements ProtocolKeyword {
   public static final Verb FRESH = new Verb("CACHE.FRESH");
+  public static final Verb MFRESH = new Verb("CACHE.MFRESH");
   public static final Verb GET = new Verb("CACHE.GET");
   public static final Verb GETLOCK = new Verb("CACHE.GETLOCK");
   public static final Verb LOGICALGET = new Verb("CACHE.LOGICALGET");

@@ -14,6 +14,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.stream.LongStream;
 
@@ -97,6 +98,23 @@ public final class HitBenchmark {
               }
               return length;
             }));
+    List<Long> ids = List.of(KEYS);
+    compare(
+        3000,
+        new Contender(
+            "MGET, for each key",
+            () -> {
+              String[] names = ids.stream().map(id -> "bench::" + id).toArray(String[]::new);
+              return connection.sync().mget(names).stream()
+                  .mapToInt(it -> it.getValue().length())
+                  .sum();
+            }),
+        new Contender(
+            "getAll",
+            () ->
+                cache.getAll(ids, missing -> Map.of()).values().stream()
+                    .mapToInt(String::length)
+                    .sum()));
   }
 
   private static void local(GuardedCache<Long, String> cache) throws Exception {
