@@ -72,7 +72,7 @@ def application(node: Node, drivers: Sequence[Driver]) -> Iterator[Application]:
 def commands(node: Node) -> int:
     """The commands on keys since the application connected."""
     counts = node.redis.info("commandstats")
-    ours = ("cmdstat_cache.", "cmdstat_get", "cmdstat_setex")
+    ours = ("cmdstat_cache.", "cmdstat_get", "cmdstat_set")
     return sum(count["calls"] for name, count in counts.items() if name.lower().startswith(ours))
 
 
