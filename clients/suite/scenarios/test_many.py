@@ -2,6 +2,7 @@
 
 import pytest
 
+import servers
 from harness.deployment import LOCKING_READS
 from harness.driver import HOUR
 from harness.stories import KEY, found, is_about, products, rows, unlocks
@@ -46,6 +47,14 @@ def test_a_user_who_may_not_read_many_at_once_is_served(connect, server):
     for _ in range(2):
         assert found(cache.fetch_many(["a", "b"])) == {"a": "Lamp", "b": "Desk"}
     assert not server.sent(*LOCKING_READS)
+
+
+def test_a_plain_client_reads_across_the_slots_of_a_single_shard(connect, deploy, stack):
+    shard = deploy(stack.enter_context(servers.cluster(primaries=1)))
+    shard.at("a").call("SET", "a", "Lamp")
+    call = connect(shard).fetch_many(["a", "b"])
+    call.asked().answer(rows={"b": {"value": "Desk"}})
+    assert found(call) == {"a": "Lamp", "b": "Desk"}
 
 
 def test_a_key_that_is_due_is_refreshed_early(cache, server):

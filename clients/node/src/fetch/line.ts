@@ -137,15 +137,12 @@ export class Line {
     this.#dropIfUnused();
   }
 
-  #waitInServer(
-    { batch, deadline }: Caller,
-    pause: () => Promise<void>,
-  ): Promise<Answer | undefined> {
+  #waitInServer({ batch, began }: Caller, pause: () => Promise<void>): Promise<Answer | undefined> {
     let last = 0;
     for (const { caller } of this.#places) last = Math.max(last, caller.deadline);
     const time = Math.min(Math.max(last - performance.now(), 1), LONGEST_WAIT_MS);
     this.#wait = new AbortController();
-    return this.#reader.wait(batch, time, { rank: deadline, pause }, this.#wait.signal);
+    return this.#reader.wait(batch, time, { rank: began, pause }, this.#wait.signal);
   }
 
   async #backOff(attempt: number): Promise<void> {

@@ -12,6 +12,8 @@ import { WaitPool } from "./wait-pool.js";
 const RECHECK_MS = 10_000;
 const UNKNOWN_COMMAND = /^ERR unknown command/;
 const FRESH_FORBIDDEN = /^NOPERM .*'cache\.m?fresh'/i;
+/** A plain client can be used with a cluster that has one shard. */
+const CROSS_SLOT = /^CROSSSLOT /;
 const MOST_KEYS = 1000;
 const SKIPPED_REPLY = Symbol("not sent");
 const SKIPPED = Promise.resolve(SKIPPED_REPLY);
@@ -78,7 +80,7 @@ export class Server {
       return ([] as unknown[]).concat(...(await Promise.all(parts)));
     } catch (error) {
       const message = messageOf(error);
-      if (!UNKNOWN_COMMAND.test(message) && !FRESH_FORBIDDEN.test(message)) throw error;
+      if (![UNKNOWN_COMMAND, FRESH_FORBIDDEN, CROSS_SLOT].some((r) => r.test(message))) throw error;
       this.#skipManyUntil = performance.now() + RECHECK_MS;
       return undefined;
     }

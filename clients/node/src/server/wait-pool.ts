@@ -90,7 +90,8 @@ export class WaitPool {
         return undefined;
       }
       this.#drop(pooled);
-      if (!wait.signal.aborted) this.#restUntil = performance.now() + REST_MS;
+      if (wait.signal.aborted) this.#serveNext(pooled.primary);
+      else this.#restUntil = performance.now() + REST_MS;
       throw error;
     } finally {
       clearTimeout(watchdog);

@@ -168,7 +168,9 @@ async def read_fresh(engine: Engine, names: Sequence[bytes], policy: Policy) -> 
                 replies += await link.call(("CACHE.MFRESH", *names[start : start + _MOST_KEYS]))
             return replies
         except REDIS_ERRORS as error:
-            if not _is_unavailable(error, "cache.mfresh"):
+            # A plain client can be used with a cluster that has one shard.
+            is_cross_slot = "hash to the same slot" in str(error)
+            if not is_cross_slot and not _is_unavailable(error, "cache.mfresh"):
                 return replies + [error] * (len(names) - len(replies))
             link.note_lack("MFRESH")
     return await link.send([fresh(name, policy) for name in names])

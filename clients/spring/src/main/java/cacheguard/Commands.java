@@ -98,7 +98,10 @@ final class Commands {
     return answers;
   }
 
-  /** Gives null if the server lacks the command, or the user may not run it. */
+  /**
+   * Gives null if the server lacks the command, if the user may not run it, or if a plain client is
+   * used with a cluster that has one shard.
+   */
   private CompletableFuture<List<?>> mfresh(List<byte[]> keys) {
     Request request = new Request(Verb.MFRESH, keys.get(0));
     keys.subList(1, keys.size()).forEach(request::add);
@@ -109,7 +112,9 @@ final class Commands {
               if (error == null) {
                 return (List<?>) values;
               }
-              if (!Errors.isUnknownCommand(error) && !isDenied(error, "cache.mfresh")) {
+              if (!Errors.isUnknownCommand(error)
+                  && !isDenied(error, "cache.mfresh")
+                  && !Errors.isReply(error, "CROSSSLOT")) {
                 throw unchecked(error);
               }
               mfresh.note();

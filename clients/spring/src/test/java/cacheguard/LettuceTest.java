@@ -19,6 +19,8 @@ import io.lettuce.core.output.StatusOutput;
 import io.lettuce.core.protocol.CommandArgs;
 import io.lettuce.core.protocol.CommandType;
 import java.time.Duration;
+import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
@@ -44,6 +46,17 @@ class LettuceTest extends Servers {
     redis.set(stored("a"), "new");
     factory.start();
     assertThat(local.get("a", NEVER)).isEqualTo("new");
+  }
+
+  @Test
+  void aStoppedFactoryFailsTheFutureOfABatch() {
+    var factory = factory(new RedisStandaloneConfiguration(HOST, port("STANDALONE")), null);
+    Cacheguard onFactory = closing(Cacheguard.onFactory(factory).build());
+    GuardedCache<String, String> stopped = cacheOf(onFactory).build();
+    onFactory.disconnect();
+    factory.stop();
+    var rows = stopped.getAllAsync(List.of("a", "b"), keys -> completedFuture(Map.of()));
+    assertThatThrownBy(rows::join).hasCauseInstanceOf(IllegalStateException.class);
   }
 
   @Test

@@ -10,6 +10,10 @@ import io.lettuce.core.codec.ByteArrayCodec;
 public interface Connector {
   AbstractRedisClient client();
 
+  default boolean isCluster() {
+    return client() instanceof RedisClusterClient;
+  }
+
   /** Blocks. */
   default StatefulConnection<byte[], byte[]> connect() {
     return connectPlainly();

@@ -21,6 +21,12 @@ public record FactoryConnector(LettuceConnectionFactory factory) implements Conn
     return factory.getRequiredNativeClient();
   }
 
+  /** Also known while the factory is stopped, when it has no client. */
+  @Override
+  public boolean isCluster() {
+    return factory.isClusterAware();
+  }
+
   @Override
   @SuppressWarnings("unchecked")
   public StatefulConnection<byte[], byte[]> connect() {

@@ -110,7 +110,7 @@ public final class Server {
   }
 
   public boolean isCluster() {
-    return connector.client() instanceof RedisClusterClient;
+    return connector.isCluster();
   }
 
   /** Names the primary that has this key, as far as is known. */
