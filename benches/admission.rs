@@ -3,9 +3,11 @@
 //! This is timed only. Each parked key is visited once a second, which callgrind cannot keep up with.
 
 use std::collections::VecDeque;
+use std::thread::sleep;
+use std::time::Instant;
 
 use crate::report::{self, Report, Target};
-use crate::rig::{Meter, Rig, alternate};
+use crate::rig::{Meter, Rig, alternate, percentile};
 use crate::support::{Client, Server};
 
 const CONFIG: &str = "maxclients 11000\ncache.gates \"k:* concurrency=1 queue=20000\"";
@@ -54,9 +56,23 @@ pub fn run(_: &mut Report) {
     });
     meter.comparisons("A fill, the admission that follows, and a new caller", &mut sides[0].1);
     let (rounds, count) = (21, 2000);
+    let mut samples = [const { Vec::new() }; 2];
     let costs = alternate(rounds, |side| {
         let (callers, rig) = &mut sides[side];
-        rig.cost(count, |_| (0..count).for_each(|_| callers.advance()))
+        let began = Instant::now();
+        let busy = rig.cost(count, |_| (0..count).for_each(|_| callers.advance()));
+        // What the visits cost in as much time, with nobody admitted.
+        let took = began.elapsed();
+        let idle = rig.cost(count, |_| sleep(took));
+        samples[side].push((busy - idle, idle * count as f64 / took.as_secs_f64() / 1e7));
+        busy
     });
-    report::comparison("With 10,000 parked", "100 parked", costs, Target::AtMost(1.05));
+    let median = |pick: fn(&(f64, f64)) -> f64| {
+        samples.each_ref().map(|samples| percentile(samples.iter().map(pick).collect(), 50))
+    };
+    let target = Target::AtMost(1.05);
+    report::comparison("With 10,000 parked", "100 parked", costs, target);
+    report::comparison("The same, less the visits", "100 parked", median(|s| s.0), target);
+    let [many, few] = median(|s| s.1).map(report::figure);
+    println!("\nThe visits take {many}% of a core with 10,000 parked, and {few}% with 100.");
 }

@@ -11,7 +11,7 @@ const ROUNDS: usize = 5;
 
 /// The memory that the templates of [`expand`] take, for each number.
 pub fn bytes_per_key(rig: &mut Rig, keys: usize, templates: &[&str]) -> f64 {
-    rig.control.call("FLUSHALL SYNC");
+    rig.control.all(["FLUSHALL SYNC", "CONFIG RESETSTAT"]);
     let before = rig.control.stat("used_memory");
     // One connection sends them all, as the buffers of many would be counted too.
     rig.control.pipeline(expand(keys, templates));

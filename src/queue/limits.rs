@@ -5,9 +5,9 @@
 
 pub const MAX_KEY_BYTES: usize = 1 << 20;
 pub const MAX_VALUE_BYTES: usize = 16 << 20;
-pub const MAX_CLAIM_KEYS: usize = 5000;
+pub const MAX_CLAIM_KEYS: usize = 2000;
 /// Of all the values in a claim. All its keys together have the limit of one key.
-pub const MAX_CLAIM_BYTES: usize = 8 << 20;
+pub const MAX_CLAIM_BYTES: usize = 4 << 20;
 
 /// Adds up the keys of a claim, or of an acknowledgement, which may be as large.
 #[derive(Default)]

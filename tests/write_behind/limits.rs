@@ -25,7 +25,7 @@ fn a_claim_stops_at_its_limits_and_an_ack_takes_what_one_claim_gives() {
     let mut c = server.client();
     // How many keys of what length, with what values, and how many of them one claim gives.
     for (count, key_len, value_len, limit) in
-        [(5001, 4, 1, 5000), (5, MB / 4, 1, 4), (9, 1, MB, 8), (2, MB, 16 * MB, 1)]
+        [(2001, 4, 1, 2000), (5, MB / 4, 1, 4), (5, 1, MB, 4), (2, MB, 16 * MB, 1)]
     {
         for n in (0..count).map(|n: usize| n.to_string()) {
             let key = "k".repeat(key_len - n.len()) + &n;
@@ -48,7 +48,7 @@ fn a_waiting_worker_has_the_same_limits() {
     c.pipeline((0..6000).map(|n| format!("CACHE.WBSET staged k{n} v")));
     let mut worker = server.park("CACHE.WBCLAIM q 6000 1h WAIT 1h");
     c.expect("RENAME staged q", "OK");
-    assert_eq!(worker.receive().items().len(), 5000);
+    assert_eq!(worker.receive().items().len(), 2000);
 }
 
 #[test]
