@@ -83,9 +83,10 @@ fn the_cache_and_bloom_categories_exist_where_a_module_can_add_one() {
     for name in ["apply", "stats", "loads", "top", "doctor"] {
         all.remove(&format!("cache.{name}"));
     }
-    assert_eq!(names(&mut c, "ACL CAT cache"), all);
+    // Before Redis 8, `ACL CAT` leaves out every module's commands.
+    assert_eq!(names(&mut c, "COMMAND LIST FILTERBY ACLCAT cache"), all);
     all.retain(|name| name.starts_with("bf.") || name.starts_with("cache.bf"));
-    assert_eq!(names(&mut c, "ACL CAT bloom"), all);
+    assert_eq!(names(&mut c, "COMMAND LIST FILTERBY ACLCAT bloom"), all);
 
     c.all(["AUTH filters pw", "BF.ADD f a", "CACHE.BFEXISTS f a"]);
     c.expect("CACHE.GETLOCK k", "-NOPERM *");
