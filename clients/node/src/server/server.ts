@@ -2,7 +2,7 @@ import type { Adapter, Command, RedisClient } from "../clients/adapter.js";
 import { IoredisAdapter, isIoredis } from "../clients/ioredis.js";
 import { adaptNodeRedis } from "../clients/node-redis.js";
 import { ms } from "../duration.js";
-import { messageOf, ModuleError } from "../errors.js";
+import { messageOf, ModuleError, replyCode } from "../errors.js";
 import { withPrefix, type Key } from "../key.js";
 import { isFunction, refuse } from "../options.js";
 import { Outages } from "./outages.js";
@@ -12,8 +12,6 @@ import { WaitPool } from "./wait-pool.js";
 const RECHECK_MS = 10_000;
 const UNKNOWN_COMMAND = /^ERR unknown command/;
 const FRESH_FORBIDDEN = /^NOPERM .*'cache\.m?fresh'/i;
-/** A plain client can be used with a cluster that has one shard. */
-const CROSS_SLOT = /^CROSSSLOT /;
 const MOST_KEYS = 1000;
 const SKIPPED_REPLY = Symbol("not sent");
 const SKIPPED = Promise.resolve(SKIPPED_REPLY);
@@ -80,7 +78,11 @@ export class Server {
       return ([] as unknown[]).concat(...(await Promise.all(parts)));
     } catch (error) {
       const message = messageOf(error);
-      if (![UNKNOWN_COMMAND, FRESH_FORBIDDEN, CROSS_SLOT].some((r) => r.test(message))) throw error;
+      // A plain client can be used with a cluster that has one shard.
+      const isCrossSlot = replyCode(error) === "CROSSSLOT";
+      if (!isCrossSlot && !UNKNOWN_COMMAND.test(message) && !FRESH_FORBIDDEN.test(message)) {
+        throw error;
+      }
       this.#skipManyUntil = performance.now() + RECHECK_MS;
       return undefined;
     }
