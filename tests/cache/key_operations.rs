@@ -38,6 +38,10 @@ fn enter(c: &mut Client, state: &str, key: &str) {
         if reply.matches("[* <token>]") {
             token = reply[2].text();
         }
+        // The state is the one that follows this deadline, which must not pass during a check.
+        if step.contains(" 1ms") {
+            let_pass(c, 1);
+        }
     }
 }
 
