@@ -200,6 +200,35 @@ for (const [version, { Redis, Cluster }] of [
   }
 }
 
+for (const [version, { createCluster }] of [
+  [6, redis6],
+  [5, redis5],
+]) {
+  it(`resends a put but no increment when node-redis ${version} drops a node`, async (t) => {
+    const client = await createCluster({ rootNodes: [{ url: CLUSTER }] }).connect();
+    const [cache, id] = [open(t, client), randomUUID()];
+    const [queue, likes, row] = [cache.queue(`{${id}}queue`), `{${id}}likes`, `{${id}}row`];
+    assert.equal(await queue.increment(likes, 1, () => 0), 1);
+
+    const node = client.slots[await client.masters[0].client.clusterKeySlot(id)].master;
+    const admin = await node.client.duplicate().connect();
+    t.after(() => admin.destroy());
+    await admin.clientPause(600_000, "WRITE");
+    const lost = assert.rejects(queue.increment(likes, 1, noQuery), NotConfirmedError);
+    const put = cache.put(row, "Lamp");
+    await until(async () => (await admin.info("clients")).includes("blocked_clients:1"));
+    // As node-redis does to a node that is no longer a primary.
+    node.client.destroy();
+    node.client = undefined;
+    await until(async () =>
+      (await admin.clientList()).some(({ cmd }) => cmd.includes("setjitter")),
+    );
+    await admin.clientUnpause();
+    await Promise.all([lost, put]);
+    assert.deepEqual(await admin.mGet([row, likes]), ["Lamp", "1"]);
+  });
+}
+
 it("keeps each wait shorter than the client's timeouts", async (t) => {
   const socket = { host: HOST, port: process.env.STANDALONE_PORT, socketTimeout: 8000 };
   for (const client of [

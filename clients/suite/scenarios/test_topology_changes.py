@@ -10,7 +10,7 @@ from redis.crc import key_slot
 
 import servers
 from harness.deployment import Node
-from harness.stories import KEY
+from harness.stories import KEY, products
 from servers import HOST, until
 
 KEYS = [f"{{{KEY}}}:{number}" for number in range(4)]  # All in KEY's slot.
@@ -44,8 +44,8 @@ def replica_of(deployment, primary):
     return next(n for n in deployment.nodes if n.call("ROLE")[1:3] == [HOST, primary.port])
 
 
-def fail_over(cluster):
-    old = cluster.at(KEY)
+def fail_over(cluster, key=KEY):
+    old = cluster.at(key)
     new = replica_of(cluster, old)
     until(lambda: new.call("ROLE")[3] == "connected")
     new.call("CLUSTER", "FAILOVER")
@@ -130,6 +130,24 @@ def test_a_waiter_and_a_loader_follow_their_keys(connect, cluster, change):
     cluster.at(KEY).await_waiter(KEY)
     cluster.at(KEY).fill(KEY, "Lamp", token)
     assert waiter.without_load() == "Lamp"
+
+
+def test_a_fill_is_on_its_way_when_the_client_learns_of_a_failover(connect, deploy, stack):
+    # A cluster of its own, as primaries will not soon vote again to replace the same node.
+    cluster = deploy(stack.enter_context(servers.cluster(2, replicas=True)), topology="cluster")
+    cache, old = connect(cluster, {"timeout_ms": 600_000}), cluster.at(KEY)
+    elsewhere = next(key for key in products(20) if cluster.at(key) is not old)
+    loader = cache.fetch(KEY)
+    load = loader.asked()
+    old.call("CLIENT", "PAUSE", 600_000, "WRITE")
+    load.answer("Desk")
+    until(lambda: any("b" in connection["flags"] for connection in old.connections(cache.name)))
+    fail_over(cluster)
+    # That connection is held, so it takes another shard's MOVED to tell the client.
+    fail_over(cluster, elsewhere)
+    assert cache.fetch(elsewhere).loads("Lamp") == "Lamp"
+    old.call("CLIENT", "UNPAUSE")
+    assert loader.result() == cluster.at(KEY).value(KEY) == "Desk"
 
 
 def test_a_batch_follows_a_moved_slot(connect, cluster):

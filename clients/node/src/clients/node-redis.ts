@@ -1,5 +1,5 @@
 import slotOf from "cluster-key-slot";
-import { NotConfirmedError, replyCode } from "../errors.js";
+import { messageOf, NotConfirmedError, replyCode } from "../errors.js";
 import type { Key } from "../key.js";
 import { ignore } from "./adapter.js";
 import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapter.js";
@@ -45,6 +45,7 @@ interface ClusterNode {
 }
 
 interface Cluster extends Common {
+  isOpen: boolean;
   masters: unknown;
   slots?: ({ master: ClusterNode } | undefined)[];
   nodeClient(node: ClusterNode): Client | Promise<Client>;
@@ -71,13 +72,13 @@ export function adaptNodeRedis(client: RedisClient): Adapter {
 
 abstract class NodeRedisAdapter<C extends Common> implements Adapter {
   protected readonly client: C;
-  readonly #bytesClient: C;
+  protected readonly bytesClient: C;
   readonly prefix: Key;
   readonly isCluster: boolean = false;
 
   constructor(client: C) {
     this.client = client;
-    this.#bytesClient = client._self ? viewOf(client) : client;
+    this.bytesClient = client._self ? viewOf(client) : client;
     this.prefix = client._keyPrefix ?? "";
   }
 
@@ -89,7 +90,7 @@ abstract class NodeRedisAdapter<C extends Common> implements Adapter {
   abstract primaryOf(key: Key): Promise<Primary | undefined>;
 
   send(command: Command): Promise<unknown> {
-    return this.route(this.#bytesClient, command, REPLIES);
+    return this.route(this.bytesClient, command, REPLIES);
   }
 
   sendForText(command: Command): Promise<unknown> {
@@ -166,8 +167,17 @@ class PoolAdapter extends NodeRedisAdapter<Pool> {
 class ClusterAdapter extends NodeRedisAdapter<Cluster> {
   override readonly isCluster = true;
 
+  // Once node-redis learns of a failover, it destroys its connection to the old primary, and
+  // rejects the commands that were still on it instead of redirecting them.
   protected route(client: Cluster, command: Command, options?: CommandOptions): Promise<unknown> {
-    return client.sendCommand(command[1], false, command, options);
+    return client.sendCommand(command[1], false, command, options).catch((error) => {
+      if (!client.isOpen || messageOf(error) !== "Disconnects client") throw error;
+      return client.sendCommand(command[1], false, command, options);
+    });
+  }
+
+  override sendOnce(command: Command): Promise<unknown> {
+    return this.bytesClient.sendCommand(command[1], false, command, REPLIES);
   }
 
   override nodeOf = (key: Key): string => this.#owner(key)?.address ?? "";
