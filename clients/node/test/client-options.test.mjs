@@ -5,6 +5,7 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { describe, it } from "node:test";
+import { setImmediate } from "node:timers/promises";
 import { bytes, Cache, entry, NotConfirmedError } from "cacheguard";
 import ioredis6 from "ioredis";
 import ioredis5 from "ioredis-5";
@@ -200,6 +201,16 @@ for (const [version, { Redis, Cluster }] of [
   }
 }
 
+/** Does what node-redis does to a node that is no longer a primary, but keeps its slots there. */
+function drop(cluster, node) {
+  const successor = { ...node, client: undefined, connectPromise: undefined };
+  const replaced = (shard) => (shard.master === node ? { master: successor } : shard);
+  cluster._slots.slots = cluster.slots.map(replaced);
+  cluster.masters[cluster.masters.indexOf(node)] = successor;
+  cluster.nodeByAddress.set(node.address, successor);
+  node.client.destroy();
+}
+
 for (const [version, { createCluster }] of [
   [6, redis6],
   [5, redis5],
@@ -216,16 +227,29 @@ for (const [version, { createCluster }] of [
     await admin.clientPause(600_000, "WRITE");
     const lost = assert.rejects(queue.increment(likes, 1, noQuery), NotConfirmedError);
     const put = cache.put(row, "Lamp");
-    await until(async () => (await admin.info("clients")).includes("blocked_clients:1"));
-    // As node-redis does to a node that is no longer a primary.
-    node.client.destroy();
-    node.client = undefined;
-    await until(async () =>
-      (await admin.clientList()).some(({ cmd }) => cmd.includes("setjitter")),
-    );
-    await admin.clientUnpause();
+    const isHeld = async (name) => (await admin.clientList()).some(({ cmd }) => cmd === name);
+    try {
+      await until(async () => (await admin.info("clients")).includes("blocked_clients:1"));
+      drop(client, node);
+      await Promise.race([until(() => isHeld("cache.setjitter")), put]);
+    } finally {
+      await admin.clientUnpause();
+    }
     await Promise.all([lost, put]);
     assert.deepEqual(await admin.mGet([row, likes]), ["Lamp", "1"]);
+  });
+
+  it(`reads when node-redis ${version} drops a node that it is connecting to`, async (t) => {
+    const options = { rootNodes: [{ url: CLUSTER }], minimizeConnections: true };
+    const client = await createCluster(options).connect();
+    const read = open(t, client).fetch(randomUUID(), () => "row");
+    const connecting = () => client.masters.find((node) => node.client);
+    while (!connecting()) await undefined;
+    const node = connecting();
+    await once(node.client, "connect");
+    await setImmediate(); // The handshake has begun, and no reply has been read.
+    drop(client, node);
+    assert.equal(await read, "row");
   });
 }
 

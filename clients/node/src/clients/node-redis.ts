@@ -1,5 +1,5 @@
 import slotOf from "cluster-key-slot";
-import { messageOf, NotConfirmedError, replyCode } from "../errors.js";
+import { NotConfirmedError, replyCode } from "../errors.js";
 import type { Key } from "../key.js";
 import { ignore } from "./adapter.js";
 import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapter.js";
@@ -170,9 +170,12 @@ class ClusterAdapter extends NodeRedisAdapter<Cluster> {
   // Once node-redis learns of a failover, it destroys its connection to the old primary, and
   // rejects the commands that were still on it instead of redirecting them.
   protected route(client: Cluster, command: Command, options?: CommandOptions): Promise<unknown> {
-    return client.sendCommand(command[1], false, command, options).catch((error) => {
-      if (!client.isOpen || messageOf(error) !== "Disconnects client") throw error;
-      return client.sendCommand(command[1], false, command, options);
+    const key = command[1];
+    const { slots } = client; // Each discovery makes a new array.
+    return client.sendCommand(key, false, command, options).catch((error) => {
+      const hasMoved = this.#owner(key) !== slots?.[slotOf(key)]?.master;
+      if (!hasMoved || !client.isOpen || replyCode(error)) throw error;
+      return client.sendCommand(key, false, command, options);
     });
   }
 
