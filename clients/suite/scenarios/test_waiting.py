@@ -17,6 +17,19 @@ def test_a_waiter_parks_in_the_server_and_gets_the_fill(cache, server):
     assert call.without_load() == "Lamp"
 
 
+def test_a_waiter_finds_the_node_of_a_key_with_braces(connect, cluster):
+    cache = connect(cluster)
+    # If the first pair is empty, Redis hashes the whole key.
+    for shape in ('search:{}:{"page":N}', "{N}{other}", "}{{N}}", "{N", "caf\u00e9:N"):
+        for key in (shape.replace("N", digit) for digit in "1234"):
+            node = cluster.at(key)
+            token = node.lock(key)
+            call = cache.fetch(key)
+            node.await_waiter(key)
+            node.fill(key, "Lamp", token)
+            assert call.without_load() == "Lamp"
+
+
 def test_a_waiter_gets_a_missing_row(cache, server):
     token = server.lock(KEY)
     call = cache.fetch(KEY)

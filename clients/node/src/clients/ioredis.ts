@@ -1,9 +1,9 @@
 import type { Socket } from "node:net";
-import slotOf from "cluster-key-slot";
 import { NotConfirmedError, replyCode } from "../errors.js";
 import type { Key } from "../key.js";
 import { ignore } from "./adapter.js";
 import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapter.js";
+import { slotOf } from "./slot.js";
 
 interface IoCommand {
   reject(error: Error): void;

@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
-import slotOf from "cluster-key-slot";
 import type { Command } from "../clients/adapter.js";
+import { slotOf } from "../clients/slot.js";
 import { ms } from "../duration.js";
 import { replyCode } from "../errors.js";
 import { itemArgument } from "../filter.js";
