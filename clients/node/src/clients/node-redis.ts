@@ -173,8 +173,10 @@ class ClusterAdapter extends NodeRedisAdapter<Cluster> {
     const key = command[1];
     const { slots } = client; // Each discovery makes a new array.
     return client.sendCommand(key, false, command, options).catch((error) => {
-      const hasMoved = this.#owner(key) !== slots?.[slotOf(key)]?.master;
-      if (!hasMoved || !client.isOpen || replyCode(error)) throw error;
+      if (replyCode(error) || !client.isOpen) throw error;
+      const slot = slotOf(key);
+      const hasMoved = client.slots?.[slot]?.master !== slots?.[slot]?.master;
+      if (!hasMoved) throw error;
       return client.sendCommand(key, false, command, options);
     });
   }
