@@ -224,3 +224,27 @@ fn a_waiter_that_the_server_evicts_is_passed_over() {
     c.expect("DEL k", "1");
     next.expect_reply("[miss nil <token>]");
 }
+
+#[test]
+fn a_waiter_that_makes_way_is_answered_from_its_own_database() {
+    let server = Server::with("maxmemory 40mb\nmaxmemory-policy volatile-ttl");
+    let (mut c, mut waiters) = (server.client(), connect(&server, 100));
+    c.all(["SET hot other-database", "SELECT 1", "CACHE.GETLOCK hot 1h"]);
+    for waiter in &mut waiters {
+        waiter.expect("SELECT 1", "OK");
+        waiter.send("CACHE.GETLOCK hot WAIT 1h");
+    }
+    c.wait_for_stat("cache_waiters", 100);
+    wait_until("the waiters are within their limit", || {
+        fill_up(&mut c);
+        c.stat("cache_waiters_bytes") <= 2 * MB
+    });
+    c.expect("SET hot own-database", "OK");
+    for waiter in &mut waiters {
+        let reply = waiter.receive();
+        assert!(
+            reply.matches("[busy nil nil]") || reply.matches("[hit own-database nil]"),
+            "{reply}"
+        );
+    }
+}

@@ -88,6 +88,8 @@ impl Server for Run<'_, '_> {
     }
 
     fn time_out(&mut self, id: WaiterId, handed: Option<HandOver>) {
+        let db = self.with_list(|list| list.get(id).expect("a parked waiter").0.db);
+        self.ctx.select(db);
         let reply = self.request(id).time_out(self.ctx, self.access, handed, self.now);
         self.answer(id, reply, None);
     }
