@@ -11,7 +11,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::support::scenes::with_one_dot;
+use crate::support::scenes::INTERNAL;
 use crate::support::{Reply, Server, wait_until};
 
 fn pages() -> Vec<(PathBuf, String)> {
@@ -136,10 +136,11 @@ fn the_reference_gives_each_command_as_the_table_describes_it() {
     let server = Server::start();
     let mut c = server.client();
     let mut described = BTreeSet::new();
-    for name in
-        c.call("COMMAND LIST FILTERBY MODULE cache").items().iter().filter(|name| {
-            name.text() != "cache.apply" && name.text() == with_one_dot(&name.text())
-        })
+    for name in c
+        .call("COMMAND LIST FILTERBY MODULE cache")
+        .items()
+        .iter()
+        .filter(|name| !INTERNAL.contains(&&*name.text()))
     {
         let docs = &c.call(&format!("COMMAND DOCS {name}"))[1];
         let arguments =

@@ -5,12 +5,17 @@ use crate::engine::{entries, filters, queues, repeats, tags};
 use crate::error::{Error, Quoted, Result};
 use crate::host::{Argv, Call};
 
-pub fn apply(call: &mut Call, argv: Argv) -> Result {
-    if !call.flags().replaying() {
-        return Err(Error::new(
-            "ERR CACHE.APPLY is internal: only replication and the AOF may run it",
-        ));
+pub fn check_replaying(call: &Call, argv: Argv) -> Result {
+    if call.flags().replaying() {
+        return Ok(());
     }
+    let name = argv[0].bytes().to_ascii_uppercase();
+    let name = name.escape_ascii();
+    Err(Error::new(format!("ERR {name} is internal: only replication and the AOF may run it")))
+}
+
+pub fn apply(call: &mut Call, argv: Argv) -> Result {
+    check_replaying(call, argv)?;
     let (key, kind, args) = (argv[1], argv[2].bytes(), &argv[3..]);
     // An entry's record and a filter's shape hold tokens, which a replica's MONITOR would show.
     match kind {

@@ -15,7 +15,7 @@ fn describe(gate: &Gate, now: Millis) -> Value {
     let limits = gate.spec.limits;
     let of_breaker = |setting: i64| Value::from(limits.trip.map(|_| setting));
     let percentage = |parts: i64| Value::from(format!("{}%", parts as f64 / 10_000.0).as_bytes());
-    let mut fields = vec![
+    Value::Map(vec![
         ("pattern", gate.spec.pattern.text()[..].into()),
         ("rate", limits.rate.into()),
         ("concurrency", limits.concurrency.into()),
@@ -28,16 +28,10 @@ fn describe(gate: &Gate, now: Millis) -> Value {
         ("granted", Value::count(gate.granted)),
         ("shed", Value::count(gate.shed)),
         ("failed", Value::count(gate.failed)),
-    ];
-    // A gate that uses none of these keeps the reply that programs for 0.1.0 expect.
-    if limits.queue.or(limits.timeout).is_some() || !limits.enforce || gate.would_shed > 0 {
-        fields.extend([
-            ("queue", limits.queue.into()),
-            ("timeout", limits.timeout.into()),
-            ("enforce", if limits.enforce { "yes" } else { "no" }.into()),
-            ("queued", Value::count(waiters::queue_view(gate.id, None).callers)),
-            ("would-shed", Value::count(gate.would_shed)),
-        ]);
-    }
-    Value::Map(fields)
+        ("queue", limits.queue.into()),
+        ("timeout", limits.timeout.into()),
+        ("enforce", if limits.enforce { "yes" } else { "no" }.into()),
+        ("queued", Value::count(waiters::queue_view(gate.id, None).callers)),
+        ("would-shed", Value::count(gate.would_shed)),
+    ])
 }

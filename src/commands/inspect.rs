@@ -62,7 +62,6 @@ fn describe_cached(key: &Key, repeats: usize, waiters: Field, now: Millis) -> Re
         ("repeats", Value::count(repeats)),
         waiters,
     ];
-    // A key that has none of these keeps the reply that programs for 0.1.0 expect.
     if let Some(round) = round.filter(|round| round.passes(now)) {
         fields.push(("pass-ms", left(round.pass_until)));
     }

@@ -1,26 +1,26 @@
-//! Registers each row of the tables under all of its names.
+//! Registers each row of the tables.
 
 use std::ffi::CString;
 
-use super::bloom::table::{COMPATIBLE, OWN};
+use super::bloom::table::{COMPATIBLE, OWN, REPLAYED};
 use super::read;
 use super::table::TABLE;
 use crate::engine::settings;
 use crate::error::Result;
-use crate::host::{Access, Category, Command, Setup, log_warning};
+use crate::host::{Access, Category, Setup, log_warning};
 
 /// Comes after the settings are loaded.
 pub fn register(setup: &mut Setup) -> Result {
     let cache = Vec::from_iter(setup.category("cache"));
-    for command in TABLE {
+    for command in TABLE.iter().chain(REPLAYED) {
         let for_applications = !matches!(command.access, Access::Admin | Access::Internal);
-        register_names(setup, command, if for_applications { &cache } else { &[] })?;
+        setup.command(command.name, command, if for_applications { &cache } else { &[] })?;
     }
     let bf_aliases = settings::BF_ALIASES.get();
     let bloom =
         [cache, Vec::from_iter(bf_aliases.then(|| setup.category("bloom")).flatten())].concat();
     for command in COMPATIBLE.iter().chain(OWN) {
-        register_names(setup, command, &bloom)?;
+        setup.command(command.name, command, &bloom)?;
     }
     setup.prepare(&read::HIT);
     if bf_aliases {
@@ -29,18 +29,11 @@ pub fn register(setup: &mut Setup) -> Result {
     Ok(())
 }
 
-/// `CACHE.BFADD` is also `CACHE.BF.ADD`, a name that some cluster clients reject for its two dots.
-fn register_names(setup: &mut Setup, command: &Command, categories: &[Category]) -> Result {
-    setup.command(command.name, command, categories)?;
-    respelt(command, "cache.bf", "cache.bf.")
-        .or_else(|| respelt(command, "cache.wb", "cache.wb."))
-        .map_or(Ok(()), |alias| setup.command(&alias, command, categories))
-}
-
 /// Stops at the first name that is taken, so that `BF.*` is never shared with another module.
 fn register_bf_aliases(setup: &mut Setup, categories: &[Category]) {
     for command in COMPATIBLE {
-        let alias = respelt(command, "cache.bf", "bf.").expect("a filter's command");
+        let action = &command.name.to_bytes()["cache.bf".len()..];
+        let alias = CString::new([b"bf.", action].concat()).expect("no NUL");
         if setup.command(&alias, command, categories).is_err() {
             return log_warning(&format!(
                 "cache.bf-aliases is on, but the name {} is taken, probably by another Bloom \
@@ -49,10 +42,4 @@ fn register_bf_aliases(setup: &mut Setup, categories: &[Category]) {
             ));
         }
     }
-}
-
-/// The command's name with another prefix, if it has this one.
-fn respelt(command: &Command, prefix: &str, replacement: &str) -> Option<CString> {
-    let rest = command.name.to_bytes().strip_prefix(prefix.as_bytes())?;
-    CString::new([replacement.as_bytes(), rest].concat()).ok()
 }

@@ -7,7 +7,7 @@ fn play(script: &[(&str, &str)]) {
     let server = Server::start();
     let mut client = server.client();
     for (command, reply) in script {
-        client.expect(&format!("CACHE.BF.{command}"), reply);
+        client.expect(&format!("CACHE.BF{command}"), reply);
     }
 }
 
@@ -33,7 +33,7 @@ fn adds_are_remembered_and_counted_once() {
         ),
         ("INFO f items", "[4]"),
         ("INFO f COLOUR", "-Invalid information value"),
-        ("INFO f SIZE ITEMS", "-ERR wrong number of arguments for 'cache.bf.info' command"),
+        ("INFO f SIZE ITEMS", "-ERR wrong number of arguments for 'cache.bfinfo' command"),
     ]);
 }
 
@@ -63,7 +63,7 @@ fn a_full_filter_keeps_earlier_items_and_cuts_the_batch_short() {
 
 #[test]
 fn bad_arguments_are_named_and_create_nothing() {
-    let arity = "-ERR wrong number of arguments for 'cache.bf.insert' command";
+    let arity = "-ERR wrong number of arguments for 'cache.bfinsert' command";
     play(&[
         ("RESERVE f abc 100", "-ERR bad error rate"),
         ("RESERVE f nan 100", "-ERR bad error rate"),
@@ -113,12 +113,12 @@ fn a_key_of_another_type_is_left_alone() {
         "REBUILD s BEGIN 0.01 100",
         "REBUILD s ABORT 0",
     ] {
-        client.expect(&format!("CACHE.BF.{command}"), "-WRONGTYPE*");
+        client.expect(&format!("CACHE.BF{command}"), "-WRONGTYPE*");
     }
-    client.expect("CACHE.BF.EXISTS s a", "0");
-    client.expect("CACHE.BF.MEXISTS s a b", "[0 0]");
+    client.expect("CACHE.BFEXISTS s a", "0");
+    client.expect("CACHE.BFMEXISTS s a b", "[0 0]");
     client.expect("GET s", "v");
-    client.expect("CACHE.BF.ADD f a", "1");
+    client.expect("CACHE.BFADD f a", "1");
     client.expect("TYPE f", "cache-blm");
     client.expect("CACHE.GETLOCK f", "-WRONGTYPE*");
 }
@@ -127,13 +127,13 @@ fn a_key_of_another_type_is_left_alone() {
 fn resp3_has_booleans_and_maps() {
     let server = Server::start();
     let mut client = server.resp3_client();
-    client.expect("CACHE.BF.INSERT f NONSCALING ITEMS a a", "[true false]");
-    client.expect("CACHE.BF.ADD f b", "true");
-    client.expect("CACHE.BF.EXISTS f z", "false");
-    client.expect("CACHE.BF.MEXISTS f a z", "[true false]");
-    client.expect("CACHE.BF.INFO f", "{Capacity 100, Size *, Expansion rate nil}");
-    client.expect("CACHE.BF.INFO f ITEMS", "{Number of items inserted 2}");
-    client.expect("CACHE.BF.CHECK f z", "[1]");
+    client.expect("CACHE.BFINSERT f NONSCALING ITEMS a a", "[true false]");
+    client.expect("CACHE.BFADD f b", "true");
+    client.expect("CACHE.BFEXISTS f z", "false");
+    client.expect("CACHE.BFMEXISTS f a z", "[true false]");
+    client.expect("CACHE.BFINFO f", "{Capacity 100, Size *, Expansion rate nil}");
+    client.expect("CACHE.BFINFO f ITEMS", "{Number of items inserted 2}");
+    client.expect("CACHE.BFCHECK f z", "[1]");
 }
 
 #[test]
@@ -142,8 +142,8 @@ fn items_are_any_bytes() {
     let mut client = server.client();
     let long = vec![7; 100_000];
     for item in [&b""[..], b"\0", b"\0\0", b"\xff\r\n", &long] {
-        assert_eq!(client.call_args([&b"CACHE.BF.ADD"[..], b"\0key", item]).int(), 1);
-        assert_eq!(client.call_args([&b"CACHE.BF.EXISTS"[..], b"\0key", item]).int(), 1);
+        assert_eq!(client.call_args([&b"CACHE.BFADD"[..], b"\0key", item]).int(), 1);
+        assert_eq!(client.call_args([&b"CACHE.BFEXISTS"[..], b"\0key", item]).int(), 1);
     }
 }
 
@@ -152,16 +152,16 @@ fn a_filter_grows_and_keeps_its_rate() {
     let server = Server::start();
     let mut client = server.client();
     add(&mut client, "f", 0..50_000);
-    client.expect("CACHE.BF.INFO f FILTERS", "[9]");
+    client.expect("CACHE.BFINFO f FILTERS", "[9]");
     assert_holds(&mut client, "f", 0..50_000);
-    assert!(count(&mut client, "CACHE.BF.MEXISTS f", 50_000..100_000) <= 500);
+    assert!(count(&mut client, "CACHE.BFMEXISTS f", 50_000..100_000) <= 500);
 }
 
 #[test]
 fn an_add_that_changes_nothing_is_invisible() {
     let server = Server::start();
     let (mut client, mut watcher) = (server.client(), server.client());
-    client.expect("CACHE.BF.RESERVE f 1e-9 2 NONSCALING", "OK");
+    client.expect("CACHE.BFRESERVE f 1e-9 2 NONSCALING", "OK");
     let mut aborts_watch = |command: &str| {
         let changes = client.stat("rdb_changes_since_last_save");
         watcher.expect("WATCH f", "OK");
@@ -171,11 +171,11 @@ fn an_add_that_changes_nothing_is_invisible() {
         assert_eq!(client.stat("rdb_changes_since_last_save") > changes, aborted, "{command}");
         aborted
     };
-    assert!(aborts_watch("CACHE.BF.MADD f a b"));
-    assert!(!aborts_watch("CACHE.BF.MADD f a b"));
-    assert!(aborts_watch("CACHE.BF.ADD f refused"));
-    assert!(!aborts_watch("CACHE.BF.ADD f refused-too"));
-    assert!(!aborts_watch("CACHE.BF.REBUILD f COMMIT 0"));
+    assert!(aborts_watch("CACHE.BFMADD f a b"));
+    assert!(!aborts_watch("CACHE.BFMADD f a b"));
+    assert!(aborts_watch("CACHE.BFADD f refused"));
+    assert!(!aborts_watch("CACHE.BFADD f refused-too"));
+    assert!(!aborts_watch("CACHE.BFREBUILD f COMMIT 0"));
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn aliases_are_off_until_asked_for() {
     let mut client = server.client();
     client.expect("BF.RESERVE f 0.001 100", "OK");
     client.expect("BF.MADD f a b", "[1 1]");
-    client.expect("CACHE.BF.EXISTS f a", "1");
+    client.expect("CACHE.BFEXISTS f a", "1");
     client.expect("BF.INSERT f NOCREATE ITEMS", "-ERR wrong number of arguments for 'bf.insert' *");
     client.expect("BF.CHECK f a", "-ERR unknown command*");
 }
@@ -199,5 +199,5 @@ fn aliases_that_are_taken_are_reported_and_left_alone() {
     let mut client = server.client();
     client.expect("BF.RESERVE theirs", "theirs");
     client.expect("BF.ADD f a", "-ERR unknown command*");
-    client.expect("CACHE.BF.ADD f a", "1");
+    client.expect("CACHE.BFADD f a", "1");
 }

@@ -7,7 +7,7 @@ use crate::support::{Client, Server};
 fn source() -> (Server, Client) {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BF.RESERVE f 0.01 1000000", "OK");
+    client.expect("CACHE.BFRESERVE f 0.01 1000000", "OK");
     add(&mut client, "f", 0..5000);
     (server, client)
 }
@@ -38,7 +38,7 @@ fn a_dump_of_a_filter_that_took_adds_meanwhile_does_not_guard() {
     while let Some(chunk) = scan(&mut client, "f", cursor) {
         load(&mut client, "g", &chunk, "OK");
         cursor = chunk.0;
-        client.expect(&format!("CACHE.BF.ADD f late-{cursor}"), "1");
+        client.expect(&format!("CACHE.BFADD f late-{cursor}"), "1");
     }
     assert_holds(&mut client, "g", 0..5000);
     assert_open(&mut client, "g", "partial-copy");
@@ -70,7 +70,7 @@ fn a_wrong_chunk_gets_its_own_error_and_changes_nothing() {
     load(&mut client, "g", &(1, vec![]), "-ERR received bad data: the chunk is damaged*");
     load(&mut client, "g", &chunks[0], "OK");
 
-    client.expect("CACHE.BF.RESERVE other 0.01 1000000", "OK");
+    client.expect("CACHE.BFRESERVE other 0.01 1000000", "OK");
     let mut flipped = chunks[1].clone();
     flipped.1[1000] ^= 1;
     let wrong = [
@@ -85,11 +85,11 @@ fn a_wrong_chunk_gets_its_own_error_and_changes_nothing() {
         load(&mut client, "g", &chunk, &format!("-ERR received bad data: {cause}*"));
     }
     assert_eq!(client.call("DEBUG DIGEST"), before);
-    client.expect("CACHE.BF.LOADCHUNK g x y", "-ERR Second argument must be numeric");
-    client.expect("CACHE.BF.SCANDUMP f x", "-Second argument must be numeric");
-    client.expect("CACHE.BF.SCANDUMP f -1", "[0 \"\"]");
-    client.expect("CACHE.BF.SCANDUMP f 9223372036854775807", "[0 \"\"]");
-    client.expect("CACHE.BF.SCANDUMP none 0", "-ERR not found");
+    client.expect("CACHE.BFLOADCHUNK g x y", "-ERR Second argument must be numeric");
+    client.expect("CACHE.BFSCANDUMP f x", "-Second argument must be numeric");
+    client.expect("CACHE.BFSCANDUMP f -1", "[0 \"\"]");
+    client.expect("CACHE.BFSCANDUMP f 9223372036854775807", "[0 \"\"]");
+    client.expect("CACHE.BFSCANDUMP none 0", "-ERR not found");
 }
 
 #[test]
@@ -98,16 +98,16 @@ fn a_copy_is_independent_and_leaves_the_rebuild_behind() {
     let token = begin(&mut client, "f", "0.01 100");
     client.expect("COPY f g", "1");
     assert_guards(&mut client, "g", 0..5000);
-    client.expect(&format!("CACHE.BF.REBUILD g COMMIT {token}"), "-ERR *not the open one");
-    client.expect("CACHE.BF.ADD g new", "1");
-    client.expect("CACHE.BF.EXISTS f new", "0");
+    client.expect(&format!("CACHE.BFREBUILD g COMMIT {token}"), "-ERR *not the open one");
+    client.expect("CACHE.BFADD g new", "1");
+    client.expect("CACHE.BFEXISTS f new", "0");
 }
 
 #[test]
 fn restore_takes_a_whole_payload_and_survives_any_other() {
     let server = Server::with("rdbcompression no");
     let mut client = server.client();
-    client.expect("CACHE.BF.RESERVE f 0.01 20", "OK");
+    client.expect("CACHE.BFRESERVE f 0.01 20", "OK");
     add(&mut client, "f", 0..50);
     begin(&mut client, "f", "0.01 20");
     let payload = client.call("DUMP f").bytes().to_vec();
@@ -128,8 +128,8 @@ fn restore_takes_a_whole_payload_and_survives_any_other() {
         let mut damaged = payload.clone();
         damaged[position] ^= 0x81;
         if restore(&mut client, &damaged) {
-            client.expect("CACHE.BF.MADD g a b c", "[*]");
-            client.expect("CACHE.BF.MEXISTS g a b c", "[1 1 1]");
+            client.expect("CACHE.BFMADD g a b c", "[*]");
+            client.expect("CACHE.BFMEXISTS g a b c", "[1 1 1]");
         }
     }
     assert_guards(&mut client, "f", 0..50);
@@ -139,10 +139,10 @@ fn restore_takes_a_whole_payload_and_survives_any_other() {
 fn a_later_dump_poured_over_an_earlier_copy_stops_it_guarding() {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BF.RESERVE f 0.01 1000", "OK");
+    client.expect("CACHE.BFRESERVE f 0.01 1000", "OK");
     dump(&mut client, "f").iter().for_each(|chunk| load(&mut client, "g", chunk, "OK"));
-    client.expect("CACHE.BF.ADD f new", "1");
+    client.expect("CACHE.BFADD f new", "1");
     let later = dump(&mut client, "f");
     load(&mut client, "g", &later[1], "OK");
-    client.expect("CACHE.BF.CHECK g new", "[1]");
+    client.expect("CACHE.BFCHECK g new", "[1]");
 }

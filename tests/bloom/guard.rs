@@ -6,7 +6,7 @@ use crate::support::{Client, Server};
 fn guarded(config: &str) -> (Server, Client) {
     let server = Server::with(config);
     let mut client = server.client();
-    client.expect("CACHE.BF.RESERVE f 1e-9 100 NONSCALING", "OK");
+    client.expect("CACHE.BFRESERVE f 1e-9 100 NONSCALING", "OK");
     add(&mut client, "f", 0..100);
     (server, client)
 }
@@ -20,7 +20,7 @@ fn a_row_that_does_not_exist_stops_in_redis() {
     client.expect("CACHE.BLOOMGET row:1 f 1", "[busy nil nil]");
     client.expect(&format!("CACHE.SETJITTER row:1 v 60 TOKEN {token}"), "6*");
     client.expect("CACHE.BLOOMGET row:1 f 1", "[hit v nil]");
-    client.expect("CACHE.BF.CHECK f 1 x y", "[1 0 0]");
+    client.expect("CACHE.BFCHECK f 1 x y", "[1 0 0]");
     let counters = ["rejected", "passed", "open"];
     assert_eq!(counters.map(|name| client.stat(&format!("cache_guard_{name}"))), [3, 3, 0]);
 }
@@ -64,7 +64,7 @@ fn a_deleted_filter_lets_everything_through_even_after_an_add() {
     client.lock("CACHE.BLOOMGET row:1 f 1");
     assert_eq!(client.stat("cache_guard_open"), 1);
     assert_open(&mut client, "f", "missing");
-    client.expect("CACHE.BF.ADD f 100", "1");
+    client.expect("CACHE.BFADD f 100", "1");
     client.lock("CACHE.BLOOMGET row:2 f 2");
     assert_open(&mut client, "f", "created-by-add");
     assert_eq!(server.log().matches("does not guard").count(), 1);
@@ -75,9 +75,9 @@ fn an_evicted_filter_lets_everything_through() {
     let (_server, mut client) = guarded("maxmemory-policy allkeys-lru");
     client.configure("maxmemory", "1");
     client.eventually("EXISTS f", "0");
-    client.expect("CACHE.BF.ADD f 100", "-OOM*");
+    client.expect("CACHE.BFADD f 100", "-OOM*");
     client.configure("maxmemory", "0");
-    client.expect("CACHE.BF.INSERT f CAPACITY 1000 ITEMS 100", "[1]");
+    client.expect("CACHE.BFINSERT f CAPACITY 1000 ITEMS 100", "[1]");
     assert_open(&mut client, "f", "created-by-add");
 }
 
@@ -86,7 +86,7 @@ fn a_filter_that_refused_an_add_lets_everything_through_everywhere() {
     let (mut server, mut client) = guarded("");
     let replica = server.replica();
     assert_guards(&mut replica.client(), "f", 0..100);
-    client.expect("CACHE.BF.ADD f 100", "-ERR non scaling filter is full");
+    client.expect("CACHE.BFADD f 100", "-ERR non scaling filter is full");
     client.lock("CACHE.BLOOMGET row:100 f 100");
     server.sync(&replica);
     assert_open(&mut replica.client(), "f", "refused-add");
@@ -99,22 +99,22 @@ fn a_filter_that_refused_an_add_lets_everything_through_everywhere() {
 fn with_memory_full_adds_go_on_until_the_filter_must_grow() {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BF.RESERVE f 1e-9 100", "OK");
+    client.expect("CACHE.BFRESERVE f 1e-9 100", "OK");
     client.configure("maxmemory", "1");
     add(&mut client, "f", 0..100);
     assert_guards(&mut client, "f", 0..100);
     client.expect("CACHE.BLOOMGET row:x f x", "[absent nil nil]");
     let refusal = "-ERR problem inserting into filter: it needs * bytes, *maxmemory*";
-    client.expect("CACHE.BF.MADD f 100 5 101", &format!("[{refusal} 0 {refusal}]"));
+    client.expect("CACHE.BFMADD f 100 5 101", &format!("[{refusal} 0 {refusal}]"));
     assert_open(&mut client, "f", "refused-add");
 }
 
 #[test]
 fn a_replica_that_has_lost_its_primary_rejects_nothing() {
     let mut primary = Server::start();
-    primary.client().expect("CACHE.BF.RESERVE f 0.01 1000", "OK");
+    primary.client().expect("CACHE.BFRESERVE f 0.01 1000", "OK");
     let replica = primary.replica();
-    replica.client().expect("CACHE.BF.CHECK f new", "[0]");
+    replica.client().expect("CACHE.BFCHECK f new", "[0]");
     primary.kill();
-    replica.client().eventually("CACHE.BF.CHECK f new", "[1]");
+    replica.client().eventually("CACHE.BFCHECK f new", "[1]");
 }

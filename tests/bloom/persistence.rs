@@ -34,14 +34,14 @@ fn workload(client: &mut Client, prefix: &str) {
         let token = begin(client, key, &format!("0.01 {capacity}"));
         for_rows(client, &format!("{prefix}MADD {key}"), 0..300);
         if let Some(end) = end {
-            client.expect(&format!("CACHE.BF.REBUILD {key} {end} {token}"), "OK");
+            client.expect(&format!("CACHE.BFREBUILD {key} {end} {token}"), "OK");
         }
     }
     let chunks = dump(client, "large");
     chunks.iter().for_each(|chunk| load(client, "restored", chunk, "OK"));
     chunks[..2].iter().for_each(|chunk| load(client, "half-restored", chunk, "OK"));
     client.expect("COPY grown copied", "1");
-    client.expect("EVAL return(redis.call('CACHE.BF.ADD',KEYS[1],'lua')) 1 scripted", "1");
+    client.expect("EVAL return(redis.call('CACHE.BFADD',KEYS[1],'lua')) 1 scripted", "1");
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_replica_that_joins_during_a_rebuild_gets_the_replacement() {
     add(&mut client, "f", 0..500);
     let replica = server.replica();
     add(&mut client, "f", 500..1000);
-    client.expect(&format!("CACHE.BF.REBUILD f COMMIT {token}"), "OK");
+    client.expect(&format!("CACHE.BFREBUILD f COMMIT {token}"), "OK");
     server.sync(&replica);
     assert_guards(&mut replica.client(), "f", 0..1000);
     assert_eq!(digest(&replica), digest(&server));
@@ -84,7 +84,7 @@ fn a_replica_that_joins_during_a_rebuild_gets_the_replacement() {
 #[test]
 fn an_rdb_keeps_every_state() {
     let mut server = Server::start();
-    workload(&mut server.client(), "CACHE.BF.");
+    workload(&mut server.client(), "CACHE.BF");
     let expected = digest(&server);
     server.restart();
     assert_eq!(digest(&server), expected);
@@ -94,7 +94,7 @@ fn an_rdb_keeps_every_state() {
 #[test]
 fn an_aof_keeps_every_state_as_written_and_as_rewritten() {
     let mut server = Server::with("appendonly yes\naof-use-rdb-preamble no");
-    workload(&mut server.client(), "CACHE.BF.");
+    workload(&mut server.client(), "CACHE.BF");
     let expected = digest(&server);
     server.restart();
     assert_eq!(digest(&server), expected);
@@ -111,12 +111,12 @@ fn only_changes_are_written_and_never_under_an_alias() {
     client.expect("BF.RESERVE f 1e-9 100", "OK");
     client.expect("BF.ADD f a", "1");
     client.expect("BF.ADD f a", "0");
-    client.expect("CACHE.BF.MADD f a b", "[0 1]");
-    client.expect("CACHE.BF.MADD f a b", "[0 0]");
+    client.expect("CACHE.BFMADD f a b", "[0 1]");
+    client.expect("CACHE.BFMADD f a b", "[0 0]");
     client.expect("BF.INSERT f ITEMS c", "[1]");
     let aof = fs::read(server.dir().join("appendonlydir/appendonly.aof.1.incr.aof")).unwrap();
     let aof = String::from_utf8_lossy(&aof).to_lowercase();
     let commands: Vec<_> =
         aof.lines().filter(|line| line.starts_with("cache.") || line.starts_with("bf.")).collect();
-    assert_eq!(commands, ["cache.apply", "cache.bf.add", "cache.bf.madd", "cache.bf.madd"]);
+    assert_eq!(commands, ["cache.apply", "cache.bfadd", "cache.bfmadd", "cache.bfmadd"]);
 }

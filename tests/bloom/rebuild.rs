@@ -8,14 +8,14 @@ use crate::support::{Client, Server, wait_until};
 
 #[track_caller]
 fn commit(client: &mut Client, token: &str, reply: &str) {
-    client.expect(&format!("CACHE.BF.REBUILD f COMMIT {token}"), reply);
+    client.expect(&format!("CACHE.BFREBUILD f COMMIT {token}"), reply);
 }
 
 #[test]
 fn a_rebuild_drops_deleted_rows_and_keeps_the_expiry() {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BF.RESERVE f 0.01 2000 EXPANSION 4", "OK");
+    client.expect("CACHE.BFRESERVE f 0.01 2000 EXPANSION 4", "OK");
     client.expect("EXPIRE f 10000", "1");
     add(&mut client, "f", 0..2000);
     let token = begin(&mut client, "f", "1e-9 1000");
@@ -24,8 +24,8 @@ fn a_rebuild_drops_deleted_rows_and_keeps_the_expiry() {
     client.expect("CACHE.INSPECT f", "[type filter guards 1 * rebuild open rebuild-items 2000*");
     commit(&mut client, &token, "OK");
     assert_guards(&mut client, "f", 1000..3000);
-    assert_eq!(count(&mut client, "CACHE.BF.CHECK f", 0..1000), 0);
-    client.expect("CACHE.BF.INFO f EXPANSION", "[4]");
+    assert_eq!(count(&mut client, "CACHE.BFCHECK f", 0..1000), 0);
+    client.expect("CACHE.BFINFO f EXPANSION", "[4]");
     assert!(client.call("TTL f").int() > 0);
 }
 
@@ -34,7 +34,7 @@ fn a_first_load_guards_only_once_committed() {
     let server = Server::start();
     let mut client = server.client();
     let abandoned = begin(&mut client, "f", "0.01 1000");
-    client.expect(&format!("CACHE.BF.REBUILD f ABORT {abandoned}"), "OK");
+    client.expect(&format!("CACHE.BFREBUILD f ABORT {abandoned}"), "OK");
     assert_open(&mut client, "f", "missing");
     let token = begin(&mut client, "f", "0.01 1000");
     add(&mut client, "f", 0..1000);
@@ -48,20 +48,20 @@ fn only_the_open_rebuild_can_be_ended() {
     let server = Server::start();
     let mut client = server.client();
     let not_open = "-ERR this token's rebuild is not the open one";
-    client.expect("CACHE.BF.RESERVE f 0.01 1000", "OK");
+    client.expect("CACHE.BFRESERVE f 0.01 1000", "OK");
     add(&mut client, "f", 0..1000);
     let (first, second) = (begin(&mut client, "f", "0.01 10"), begin(&mut client, "f", "0.01 10"));
     commit(&mut client, &first, not_open);
     commit(&mut client, "nonsense", not_open);
-    client.expect(&format!("CACHE.BF.REBUILD f ABORT {first}"), not_open);
-    client.expect(&format!("CACHE.BF.REBUILD f ABORT {second}"), "OK");
+    client.expect(&format!("CACHE.BFREBUILD f ABORT {first}"), not_open);
+    client.expect(&format!("CACHE.BFREBUILD f ABORT {second}"), "OK");
     commit(&mut client, &second, not_open);
     assert_guards(&mut client, "f", 0..1000);
 
     let token = begin(&mut client, "f", "0.01 10");
     client.expect("DEL f", "1");
     commit(&mut client, &token, not_open);
-    client.expect("CACHE.BF.ADD f 1", "1");
+    client.expect("CACHE.BFADD f 1", "1");
     commit(&mut client, &token, not_open);
 }
 
@@ -69,10 +69,10 @@ fn only_the_open_rebuild_can_be_ended() {
 fn a_full_filter_guards_again_after_a_rebuild_that_is_large_enough() {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BF.RESERVE f 1e-9 1 NONSCALING", "OK");
-    client.expect("CACHE.BF.MADD f 0 1", "[1 -ERR non scaling filter is full]");
+    client.expect("CACHE.BFRESERVE f 1e-9 1 NONSCALING", "OK");
+    client.expect("CACHE.BFMADD f 0 1", "[1 -ERR non scaling filter is full]");
     let token = begin(&mut client, "f", "1e-9 2");
-    client.expect("CACHE.BF.MADD f 0 1 2", "[0 1 -ERR non scaling filter is full]");
+    client.expect("CACHE.BFMADD f 0 1 2", "[0 1 -ERR non scaling filter is full]");
     commit(&mut client, &token, "-ERR the replacement had to refuse an add*");
     let token = begin(&mut client, "f", "0.01 5000");
     add(&mut client, "f", 0..5000);
@@ -111,7 +111,7 @@ fn no_row_is_reported_absent_while_rows_come_and_rebuilds_run() {
         let mut client = server.client();
         while !loader.is_finished() {
             let known = 0..added.load(SeqCst);
-            assert_eq!(count(&mut client, "CACHE.BF.CHECK f", known.clone()), known.len());
+            assert_eq!(count(&mut client, "CACHE.BFCHECK f", known.clone()), known.len());
         }
         done.store(true, SeqCst);
     });
@@ -122,7 +122,7 @@ fn no_row_is_reported_absent_while_rows_come_and_rebuilds_run() {
 fn a_rebuild_that_lost_adds_in_a_crash_cannot_be_committed() {
     let mut server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BF.RESERVE f 0.01 1000", "OK");
+    client.expect("CACHE.BFRESERVE f 0.01 1000", "OK");
     add(&mut client, "f", 0..1000);
     let token = begin(&mut client, "f", "0.01 1000");
     client.expect("SAVE", "OK");
@@ -132,7 +132,7 @@ fn a_rebuild_that_lost_adds_in_a_crash_cannot_be_committed() {
     let mut client = server.client();
     commit(&mut client, &token, "-ERR a restart, failover or move*");
     client.expect("CACHE.INSPECT f", "* rebuild interrupted *");
-    client.expect(&format!("CACHE.BF.REBUILD f ABORT {token}"), "OK");
+    client.expect(&format!("CACHE.BFREBUILD f ABORT {token}"), "OK");
     assert_guards(&mut client, "f", 0..1000);
 }
 
@@ -141,7 +141,7 @@ fn a_rebuild_that_outlived_a_failover_cannot_be_committed() {
     let server = Server::start();
     let replica = server.replica();
     let (mut client, mut heir) = (server.client(), replica.client());
-    client.expect("CACHE.BF.RESERVE f 0.01 1000", "OK");
+    client.expect("CACHE.BFRESERVE f 0.01 1000", "OK");
     add(&mut client, "f", 0..1000);
     let token = begin(&mut client, "f", "0.01 1000");
     server.sync(&replica);

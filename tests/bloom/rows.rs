@@ -14,7 +14,7 @@ pub fn for_rows(client: &mut Client, command: &str, rows: Range<u32>) -> Vec<Rep
 
 #[track_caller]
 pub fn add(client: &mut Client, key: &str, rows: Range<u32>) {
-    let answers = for_rows(client, &format!("CACHE.BF.MADD {key}"), rows);
+    let answers = for_rows(client, &format!("CACHE.BFMADD {key}"), rows);
     assert_eq!(answers.iter().find(|answer| !matches!(answer, Reply::Int(_))), None);
 }
 
@@ -25,7 +25,7 @@ pub fn count(client: &mut Client, command: &str, rows: Range<u32>) -> usize {
 
 #[track_caller]
 pub fn assert_holds(client: &mut Client, key: &str, rows: Range<u32>) {
-    assert_eq!(count(client, &format!("CACHE.BF.MEXISTS {key}"), rows.clone()), rows.len());
+    assert_eq!(count(client, &format!("CACHE.BFMEXISTS {key}"), rows.clone()), rows.len());
 }
 
 const STRANGERS: Range<u32> = 900_000_000..900_001_000;
@@ -33,7 +33,7 @@ const STRANGERS: Range<u32> = 900_000_000..900_001_000;
 /// Every row passes the guard, and nearly nothing else does.
 #[track_caller]
 pub fn assert_guards(client: &mut Client, key: &str, rows: Range<u32>) {
-    let check = format!("CACHE.BF.CHECK {key}");
+    let check = format!("CACHE.BFCHECK {key}");
     assert_eq!(count(client, &check, rows.clone()), rows.len(), "a row was reported absent");
     assert!(count(client, &check, STRANGERS) < 100, "{key} lets strangers through");
 }
@@ -41,7 +41,7 @@ pub fn assert_guards(client: &mut Client, key: &str, rows: Range<u32>) {
 /// Everything passes the guard, for the reason that `CACHE.INSPECT` gives.
 #[track_caller]
 pub fn assert_open(client: &mut Client, key: &str, reason: &str) {
-    assert_eq!(count(client, &format!("CACHE.BF.CHECK {key}"), STRANGERS), STRANGERS.len());
+    assert_eq!(count(client, &format!("CACHE.BFCHECK {key}"), STRANGERS), STRANGERS.len());
     let pattern = format!("[type filter guards 0 reason {reason} *");
     client.expect(
         &format!("CACHE.INSPECT {key}"),
@@ -51,13 +51,13 @@ pub fn assert_open(client: &mut Client, key: &str, reason: &str) {
 
 #[track_caller]
 pub fn begin(client: &mut Client, key: &str, size: &str) -> String {
-    client.expect(&format!("CACHE.BF.REBUILD {key} BEGIN {size}"), "<token>").text()
+    client.expect(&format!("CACHE.BFREBUILD {key} BEGIN {size}"), "<token>").text()
 }
 
 /// The chunk after `cursor`, with its own cursor.
 #[track_caller]
 pub fn scan(client: &mut Client, key: &str, cursor: i64) -> Option<(i64, Vec<u8>)> {
-    let reply = client.call(&format!("CACHE.BF.SCANDUMP {key} {cursor}"));
+    let reply = client.call(&format!("CACHE.BFSCANDUMP {key} {cursor}"));
     (reply[0].int() != 0).then(|| (reply[0].int(), reply[1].bytes().to_vec()))
 }
 
@@ -69,7 +69,7 @@ pub fn dump(client: &mut Client, key: &str) -> Vec<(i64, Vec<u8>)> {
 #[track_caller]
 pub fn load(client: &mut Client, key: &str, (cursor, data): &(i64, Vec<u8>), pattern: &str) {
     let cursor = cursor.to_string();
-    let reply = client.call_args([b"CACHE.BF.LOADCHUNK", key.as_bytes(), cursor.as_bytes(), data]);
+    let reply = client.call_args([b"CACHE.BFLOADCHUNK", key.as_bytes(), cursor.as_bytes(), data]);
     assert!(reply.matches(pattern), "expected {pattern}, got {reply}");
 }
 

@@ -38,12 +38,12 @@ fn each_mistake_is_named_and_changes_nothing() {
         ("CACHE.INVALIDATE k other", "'other': expected STALE or AGAIN"),
         ("CACHE.INVALIDATE k AGAIN 0", "invalid AGAIN '0'"),
         ("CACHE.INVALIDATE k AGAIN 500", "AGAIN '500' is ambiguous"),
-        ("CACHE.WB.SET k k x", "different keys"),
-        ("CACHE.WB.INCRBY q n 1.5", "invalid increment '1.5'"),
-        ("CACHE.WB.CLAIM q 0", "invalid count '0'"),
-        ("CACHE.WB.ACK q 60 a 1 b", "each key needs a sequence"),
-        ("CACHE.WB.ACK q 60 a x", "invalid sequence 'x'"),
-        ("CACHE.WB.ACK q a 1 2", "invalid ttl 'a'"),
+        ("CACHE.WBSET k k x", "different keys"),
+        ("CACHE.WBINCRBY q n 1.5", "invalid increment '1.5'"),
+        ("CACHE.WBCLAIM q 0", "invalid count '0'"),
+        ("CACHE.WBACK q 60 a 1 b", "each key needs a sequence"),
+        ("CACHE.WBACK q 60 a x", "invalid sequence 'x'"),
+        ("CACHE.WBACK q a 1 2", "invalid ttl 'a'"),
     ];
     for (line, message) in mistakes {
         c.expect(line, &format!("-ERR *{message}*"));
@@ -78,7 +78,7 @@ fn a_users_bytes_in_an_error_are_escaped_and_cut_short() {
 fn a_foreign_key_gives_wrongtype_from_every_command() {
     let server = Server::start();
     let mut c = server.client();
-    c.all(["LPUSH list x", "CACHE.WB.SET queue dirty v"]);
+    c.all(["LPUSH list x", "CACHE.WBSET queue dirty v"]);
     let before = c.call("DEBUG DIGEST");
     let commands = [
         "GETLOCK *",
@@ -93,8 +93,8 @@ fn a_foreign_key_gives_wrongtype_from_every_command() {
         "UNLOCK * t",
         "INVALIDATE *",
         "INVALIDATE * STALE 1 AGAIN 1",
-        "WB.SET q * v",
-        "WB.INCRBY q * 1",
+        "WBSET q * v",
+        "WBINCRBY q * 1",
     ];
     for command in commands {
         for key in ["list", "queue"] {
@@ -103,10 +103,10 @@ fn a_foreign_key_gives_wrongtype_from_every_command() {
     }
     for command in [
         "INSPECT list",
-        "WB.SET list k v",
-        "WB.INCRBY list dirty 1",
-        "WB.CLAIM list 1",
-        "WB.ACK list 1 k 1",
+        "WBSET list k v",
+        "WBINCRBY list dirty 1",
+        "WBCLAIM list 1",
+        "WBACK list 1 k 1",
     ] {
         c.expect(&format!("CACHE.{command}"), "-WRONGTYPE *");
     }

@@ -18,12 +18,12 @@ const STATES: &[&str] = &[
     "CACHE.SETNULL @ 1h",
     "CACHE.SETJITTER @ v 1h VERSION 5 TAGS 2 shared @",
     "CACHE.INVALIDATE @ VERSION 5 HOLD 1h",
-    "CACHE.BF.RESERVE @ 0.01 100; CACHE.BF.ADD @ a",
-    "CACHE.BF.INSERT @ CAPACITY 1 ITEMS a b c d",
-    "CACHE.BF.REBUILD @ BEGIN 0.01 100; CACHE.BF.ADD @ a",
-    "CACHE.BF.RESERVE @ 0.01 100; CACHE.BF.REBUILD @ BEGIN 0.01 100; CACHE.BF.ADD @ a",
-    "CACHE.WB.SET @ dirty v",
-    "CACHE.WB.SET @ dirty v; CACHE.WB.CLAIM @ 1 1h; CACHE.WB.SET @ dirty w",
+    "CACHE.BFRESERVE @ 0.01 100; CACHE.BFADD @ a",
+    "CACHE.BFINSERT @ CAPACITY 1 ITEMS a b c d",
+    "CACHE.BFREBUILD @ BEGIN 0.01 100; CACHE.BFADD @ a",
+    "CACHE.BFRESERVE @ 0.01 100; CACHE.BFREBUILD @ BEGIN 0.01 100; CACHE.BFADD @ a",
+    "CACHE.WBSET @ dirty v",
+    "CACHE.WBSET @ dirty v; CACHE.WBCLAIM @ 1 1h; CACHE.WBSET @ dirty w",
 ];
 
 fn start() -> Server {
@@ -86,12 +86,12 @@ fn a_key_that_is_renamed_moved_swapped_restored_or_reloaded_stays_the_same() {
 fn a_copy_answers_as_its_source_does_and_shares_nothing_with_it() {
     in_each_state(|c, state| {
         c.expect("COPY k copy", "1");
-        for ask in ["TYPE @", "PEXPIRETIME @", "CACHE.VALUE @", "CACHE.BF.MEXISTS @ a b"] {
+        for ask in ["TYPE @", "PEXPIRETIME @", "CACHE.VALUE @", "CACHE.BFMEXISTS @ a b"] {
             let [source, copy] = ["k", "copy"].map(|key| c.call(&ask.replace('@', key)));
             assert_eq!(source, copy, "{state}: {ask}");
         }
         let before = contents(c, "copy");
-        for change in ["CACHE.INVALIDATE k STALE 1m", "CACHE.BF.ADD k z", "CACHE.WB.SET k d z"] {
+        for change in ["CACHE.INVALIDATE k STALE 1m", "CACHE.BFADD k z", "CACHE.WBSET k d z"] {
             c.call(change);
         }
         c.expect("UNLINK k", "1");
@@ -201,8 +201,8 @@ fn a_queue_that_arrives_under_a_waiting_worker_is_claimed() {
     let server = start();
     let mut c = server.client();
     let mut workers = ["renamed", "copied", "moved", "restored"]
-        .map(|queue| server.park(&format!("CACHE.WB.CLAIM {queue} 1 WAIT 1h")));
-    c.expect("CACHE.WB.SET q dirty v", "OK");
+        .map(|queue| server.park(&format!("CACHE.WBCLAIM {queue} 1 WAIT 1h")));
+    c.expect("CACHE.WBSET q dirty v", "OK");
     let dump = c.call("DUMP q");
     c.call_args([b"RESTORE", &b"restored"[..], b"0", dump.bytes()]);
     atomically(&mut c, ["COPY q copied", "COPY q moved DB 1", "RENAME q renamed"]);
@@ -230,7 +230,7 @@ fn active_defrag_moves_keys_in_every_state_and_changes_none() {
         c.pipeline((0..1000).filter(|n| n % 4 != 0).map(|n| format!("DEL {index}:{n}")));
     }
     // Long enough to be defragmented in steps.
-    c.pipeline((0..8000).map(|n| format!("CACHE.WB.SET long:{} dirty:{n} value-{n}", n % 2)));
+    c.pipeline((0..8000).map(|n| format!("CACHE.WBSET long:{} dirty:{n} value-{n}", n % 2)));
     c.expect("DEL long:0", "1");
     let token = c.lock("CACHE.GETLOCK k 1h");
     let mut waiter = server.park("CACHE.GETLOCK k WAIT 1h");

@@ -37,7 +37,7 @@ fn overwriting_a_string_changes_nothing_that_shared_its_bytes() {
         let values = c.call("MGET k twin copy");
         assert_eq!([0, 1, 2].map(|n| values[n].text()), [&new, &old, &old].map(String::as_str));
         assert!((1..=66_000).contains(&c.call("PTTL k").int()));
-        c.call_args(["CACHE.WB.SET", "queue", "k", &old]);
+        c.call_args(["CACHE.WBSET", "queue", "k", &old]);
         c.expect("PTTL k", "-1");
         primary.sync(&replica);
         assert_eq!(replica.client().call("DEBUG DIGEST"), c.call("DEBUG DIGEST"));

@@ -37,8 +37,8 @@ fn a_cluster_client_routes_every_command_to_its_shard_at_the_first_try() {
         for line in &lines[..lines.len() - 1] {
             routed(&mut client, &line.replace('@', &tag));
         }
-        let header = routed(&mut client, &format!("CACHE.BF.SCANDUMP {tag}filter 0"));
-        let mut load = redis::cmd("CACHE.BF.LOADCHUNK");
+        let header = routed(&mut client, &format!("CACHE.BFSCANDUMP {tag}filter 0"));
+        let mut load = redis::cmd("CACHE.BFLOADCHUNK");
         load.arg(format!("{tag}copy")).arg(1).arg(header[1].bytes()).exec(&mut client).unwrap();
         assert_in_step(cluster.primary(shard), cluster.replica(shard));
     }
@@ -139,10 +139,10 @@ fn one_timer_writing_to_many_slots_reaches_the_replica_and_the_aof() {
     for tag in &tags {
         let token = c.lock(&format!("CACHE.GETLOCK {tag}locked 1h"));
         waiters.push(cluster.primary(0).park(&format!("CACHE.GETLOCK {tag}locked 1h WAIT 1h")));
-        waiters.push(cluster.primary(0).park(&format!("CACHE.WB.CLAIM {tag}queue 1 1h WAIT 1h")));
+        waiters.push(cluster.primary(0).park(&format!("CACHE.WBCLAIM {tag}queue 1 1h WAIT 1h")));
         lines.extend([
             format!("CACHE.UNLOCK {tag}locked {token}"),
-            format!("CACHE.WB.SET {tag}queue {tag}dirty v"),
+            format!("CACHE.WBSET {tag}queue {tag}dirty v"),
             format!("CACHE.INVALIDATE {tag}gone AGAIN 50ms"),
             format!("SET {tag}gone old"),
             format!("CACHE.INVALIDATE {tag}stale STALE 1h AGAIN 50ms"),

@@ -5,7 +5,7 @@ use rand::RngExt;
 use super::mutate::{Bytes, cases, split};
 use super::parsers::dumps::reseal;
 use super::{Case, KEYS, check_log, exercise, is_error, populate, start};
-use crate::support::scenes::with_one_dot;
+use crate::support::scenes::INTERNAL;
 use crate::support::{Client, Reply};
 
 const VALID: &str = "\
@@ -36,24 +36,24 @@ const VALID: &str = "\
     CACHE.TOP 5
     CACHE.DOCTOR
     CACHE.APPLY new entry.1 cache.set record 1
-    CACHE.WB.SET queue n 41
-    CACHE.WB.INCRBY queue n 1
+    CACHE.WBSET queue n 41
+    CACHE.WBINCRBY queue n 1
     CACHE.WBDEL queue n
-    CACHE.WB.CLAIM queue 2 1ms WAIT 1ms
-    CACHE.WB.ACK queue 60 a 1 b 2
-    CACHE.BF.RESERVE new 0.01 100 EXPANSION 2
-    CACHE.BF.ADD rebuilding item
-    CACHE.BF.MADD filter a b c
-    CACHE.BF.INSERT new CAPACITY 2 ERROR 0.1 EXPANSION 4 ITEMS a b c
-    CACHE.BF.EXISTS filter item1
-    CACHE.BF.MEXISTS filter item1 b
-    CACHE.BF.CHECK loading item1 b
-    CACHE.BF.CARD filter
-    CACHE.BF.INFO filter CAPACITY
-    CACHE.BF.SCANDUMP filter 1
-    CACHE.BF.REBUILD filter BEGIN 0.01 100
-    CACHE.BF.REBUILD rebuilding COMMIT <rebuild>
-    CACHE.BF.REBUILD rebuilding ABORT <rebuild>";
+    CACHE.WBCLAIM queue 2 1ms WAIT 1ms
+    CACHE.WBACK queue 60 a 1 b 2
+    CACHE.BFRESERVE new 0.01 100 EXPANSION 2
+    CACHE.BFADD rebuilding item
+    CACHE.BFMADD filter a b c
+    CACHE.BFINSERT new CAPACITY 2 ERROR 0.1 EXPANSION 4 ITEMS a b c
+    CACHE.BFEXISTS filter item1
+    CACHE.BFMEXISTS filter item1 b
+    CACHE.BFCHECK loading item1 b
+    CACHE.BFCARD filter
+    CACHE.BFINFO filter CAPACITY
+    CACHE.BFSCANDUMP filter 1
+    CACHE.BFREBUILD filter BEGIN 0.01 100
+    CACHE.BFREBUILD rebuilding COMMIT <rebuild>
+    CACHE.BFREBUILD rebuilding ABORT <rebuild>";
 
 /// Fills the server afresh, and returns commands that suit what it holds.
 fn valid_commands(client: &mut Client) -> Vec<Vec<Bytes>> {
@@ -61,8 +61,8 @@ fn valid_commands(client: &mut Client) -> Vec<Vec<Bytes>> {
     let text = VALID.replace("<lock>", &lock).replace("<rebuild>", &rebuild);
     let mut commands: Vec<_> = text.lines().map(split).collect();
     for cursor in [0, 1] {
-        let chunk = client.call(&format!("CACHE.BF.SCANDUMP filter {cursor}"));
-        let head = split(&format!("CACHE.BF.LOADCHUNK loaded {}", chunk[0]));
+        let chunk = client.call(&format!("CACHE.BFSCANDUMP filter {cursor}"));
+        let head = split(&format!("CACHE.BFLOADCHUNK loaded {}", chunk[0]));
         commands.push([head, vec![chunk[1].bytes().into()]].concat());
     }
     commands
@@ -91,9 +91,8 @@ fn every_command_is_fuzzed() {
     let mut client = server.client();
     let valid = valid_commands(&mut client);
     let all = client.expect("COMMAND LIST FILTERBY MODULE cache", "[cache.*]");
-    let spelt = |name: &[u8]| with_one_dot(&String::from_utf8_lossy(name).to_lowercase());
-    for name in all.items() {
-        assert!(valid.iter().any(|command| spelt(&command[0]) == spelt(name.bytes())), "{name}");
+    for name in all.items().iter().filter(|name| !INTERNAL[1..].contains(&&*name.text())) {
+        assert!(valid.iter().any(|words| words[0].eq_ignore_ascii_case(name.bytes())), "{name}");
     }
 }
 

@@ -25,9 +25,9 @@ fn valid_aofs() -> [Vec<Vec<Bytes>>; 2] {
     let server = start("appendonly yes\nappendfsync always\naof-use-rdb-preamble no");
     let mut client = server.client();
     populate(&mut client);
-    client.expect("CACHE.WB.SET acked d five", "OK");
-    let sequence = client.call("CACHE.WB.CLAIM acked 1 1h")[0][2].int();
-    client.expect(&format!("CACHE.WB.ACK acked 1h d {sequence}"), "1");
+    client.expect("CACHE.WBSET acked d five", "OK");
+    let sequence = client.call("CACHE.WBCLAIM acked 1 1h")[0][2].int();
+    client.expect(&format!("CACHE.WBACK acked 1h d {sequence}"), "1");
     let appended = recorded(&server, ".incr.");
     server.rewrite_aof();
     [appended, recorded(&server, ".base.")].map(|mut aof| {

@@ -61,20 +61,20 @@ fn populate(client: &mut Client) -> (String, String) {
          CACHE.LOGICALGET logical 1h EARLY 1d
          CACHE.INVALIDATE logical STALE 1h AGAIN 1h
          CACHE.SETNULL null 1h
-         CACHE.WB.SET queue a one
-         CACHE.WB.SET queue b two
-         CACHE.WB.CLAIM queue 2 1h
-         CACHE.WB.SET queue c three
+         CACHE.WBSET queue a one
+         CACHE.WBSET queue b two
+         CACHE.WBCLAIM queue 2 1h
+         CACHE.WBSET queue c three
          CACHE.WBDEL queue e
-         CACHE.WB.SET queue a four
-         CACHE.BF.RESERVE filter 0.01 10
-         CACHE.BF.MADD filter {items}
-         CACHE.BF.RESERVE rebuilding 0.01 10 NONSCALING
-         CACHE.BF.REBUILD loading BEGIN 0.01 10"
+         CACHE.WBSET queue a four
+         CACHE.BFRESERVE filter 0.01 10
+         CACHE.BFMADD filter {items}
+         CACHE.BFRESERVE rebuilding 0.01 10 NONSCALING
+         CACHE.BFREBUILD loading BEGIN 0.01 10"
     );
     let replies = client.pipeline(setup.lines().map(String::from));
     assert!(!replies.iter().any(is_error), "{replies:?}");
-    let rebuild = client.call("CACHE.BF.REBUILD rebuilding BEGIN 0.01 10").text();
+    let rebuild = client.call("CACHE.BFREBUILD rebuilding BEGIN 0.01 10").text();
     (client.lock("CACHE.GETLOCK locked 1h"), rebuild)
 }
 
@@ -96,14 +96,14 @@ fn exercise(client: &mut Client, key: &str) {
     let uses = "CACHE.INSPECT @; MEMORY USAGE @; DEBUG DIGEST-VALUE @; COPY @ copy REPLACE;
         CACHE.GET @ WITHTTL; CACHE.LOGICALGET @ EARLY 1d WITHTTL; CACHE.INVALIDATE @ STALE 1h;
         CACHE.GETLOCK @ WITHTTL WITHVERSION;
-        CACHE.WB.SET @ a five; CACHE.BF.INFO @; CACHE.BF.CHECK @ x;
-        CACHE.BF.MADD @ a b c d e f g h i j k l; CACHE.BF.SCANDUMP @ 0; CACHE.BF.SCANDUMP @ 1";
+        CACHE.WBSET @ a five; CACHE.BFINFO @; CACHE.BFCHECK @ x;
+        CACHE.BFMADD @ a b c d e f g h i j k l; CACHE.BFSCANDUMP @ 0; CACHE.BFSCANDUMP @ 1";
     client.pipeline(uses.replace('@', key).split(';').map(String::from));
     reloads(client);
-    if let Reply::Array(claims) = client.call(&format!("CACHE.WB.CLAIM {key} 100")) {
+    if let Reply::Array(claims) = client.call(&format!("CACHE.WBCLAIM {key} 100")) {
         for claim in claims {
             let write = vec![claim[0].bytes().to_vec(), claim[2].to_string().into()];
-            client.call_args([split(&format!("CACHE.WB.ACK {key} 1h")), write].concat());
+            client.call_args([split(&format!("CACHE.WBACK {key} 1h")), write].concat());
         }
     }
     client.call("DEL again copy");

@@ -19,7 +19,7 @@ fn every_way_of_getting_a_lock_passes_the_gate_and_a_hit_does_not() {
     let mut waiter = server.park("CACHE.GETLOCK first WAIT 1h");
     c.call("DEL first");
     waiter.expect_reply("[shed nil nil]");
-    c.expect("CACHE.GATES", "[[* in-flight 1 granted 1 shed 5 failed 0]]");
+    c.expect("CACHE.GATES", "[[* in-flight 1 granted 1 shed 5 failed 0 *]]");
     c.expect("DBSIZE", "2");
 
     // A hard delete is final here too.
@@ -46,7 +46,7 @@ fn a_slot_comes_back_however_its_load_ends() {
         c.pipeline(ending.iter().map(|line| line.replace('*', &token)));
         c.eventually("CACHE.GATES", "* in-flight 0 *");
     }
-    c.expect("CACHE.GATES", "* granted 7 shed 7 failed 2]]");
+    c.expect("CACHE.GATES", "* granted 7 shed 7 failed 2 *]]");
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn the_breaker_opens_serves_stale_values_and_closes_after_a_probe() {
     server.resp3_client().expect(
         "CACHE.GATES",
         "[{pattern *, rate nil, concurrency nil, trip 50%, min-loads 2, window 3600000, cooldown 3600000, \
-         breaker open, in-flight 0, granted 2, shed 2, failed 2}]",
+         breaker open, in-flight 0, granted 2, shed 2, failed 2, *}]",
     );
 
     // An operator who shortens the cooldown need not sit out the old one.

@@ -71,7 +71,7 @@ fn the_longest_match_on_the_key_wins_and_a_literal_wins_a_tie() {
 #[test]
 fn queue_timeout_and_enforce_are_off_unless_given_and_survive_config_rewrite() {
     let (mut server, mut c) = gated("* concurrency=1");
-    c.expect("CACHE.GATES", "[[* failed 0]]");
+    c.expect("CACHE.GATES", "[[* failed 0 *]]");
     c.configure("cache.gates", "* timeout=1s");
     assert_gate(&mut c, "queue nil, timeout 1000, enforce yes, queued 0, would-shed 0");
     c.configure("cache.gates", "{*}user:* concurrency=1 Queue=100 timeout=10s ENFORCE=No");

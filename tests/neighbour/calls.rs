@@ -12,7 +12,7 @@ fn a_calling_module_is_answered_at_once() {
         ("CACHE.LOGICALGET k WAIT 1h", "[busy nil nil]"),
         ("CACHE.BLOOMGET k f item WAIT 1h", "[busy nil nil]"),
         ("CACHE.GETLOCK free WAIT 1h", "[miss nil <token>]"),
-        ("CACHE.WB.CLAIM q 1 WAIT 1h", "[]"),
+        ("CACHE.WBCLAIM q 1 WAIT 1h", "[]"),
     ] {
         c.expect(&format!("NEIGHBOUR.CALL {wait}"), "0");
         expect_its_reply(&mut c, answer);

@@ -1,6 +1,6 @@
 //! ACLs, the internal command, and where tokens may be seen. The rules come from the manual.
 
-use crate::support::scenes::{InFlight, atomically, every_command, with_one_dot};
+use crate::support::scenes::{InFlight, atomically, every_command};
 use crate::support::{Client, Reply, Server};
 
 const PAGE: &str = include_str!("../../docs/access.md");
@@ -55,7 +55,7 @@ fn the_manuals_users_can_do_their_work_and_no_more() {
         }
         let mut admin = server.client();
         for line in every_command(&mut admin) {
-            let line = with_one_dot(line).replace("@filter", "products").replace('@', "product:");
+            let line = line.replace("@filter", "products").replace('@', "product:");
             let is_admin = admin.call(&format!("COMMAND INFO {line}"))[0][2].matches("*admin*");
             assert_eq!(app.call(&line).matches("-NOPERM *"), is_admin, "{line}");
             let refused = reader.call(&line).matches("-NOPERM *");
@@ -78,8 +78,7 @@ fn the_manuals_table_gives_each_commands_category_and_permissions() {
     let (server, lines) = populated();
     let mut admin = server.client();
     for line in lines {
-        let name =
-            format!("`{}`", &with_one_dot(line).split(' ').next().unwrap()["CACHE.".len()..]);
+        let name = format!("`{}`", &line.split(' ').next().unwrap()["CACHE.".len()..]);
         let row = PAGE.lines().find(|row| row.starts_with('|') && row.contains(&name));
         let cells: Vec<_> = row.expect(line).split('|').map(str::trim).collect();
         assert_eq!(cells[2] == "`@read`", is_read_only(&mut admin, line), "{line}");
@@ -140,7 +139,7 @@ fn a_waiter_whose_permission_is_revoked_gets_no_value_lock_or_claim() {
             (read, "SET k secret", "[hit secret nil]"),
             (read, "DEL k", "[miss nil <token>]"),
             ("CACHE.BLOOMGET k f item 1h WAIT 1h", "DEL k", "[miss nil <token>]"),
-            ("CACHE.WB.CLAIM q 1 1h WAIT 1h", "CACHE.WB.SET q d secret", "[[d secret *]]"),
+            ("CACHE.WBCLAIM q 1 1h WAIT 1h", "CACHE.WBSET q d secret", "[[d secret *]]"),
         ] {
             c.expect("FLUSHALL", "OK");
             c.lock("CACHE.GETLOCK k 1h");
@@ -239,11 +238,11 @@ fn a_token_appears_only_in_the_reply_that_grants_it() {
     });
     let mut c = primary.client();
     let token = InFlight::begin(&mut c, "").token;
-    let rebuild = c.call("CACHE.BF.REBUILD filter BEGIN 0.01 100").text();
+    let rebuild = c.call("CACHE.BFREBUILD filter BEGIN 0.01 100").text();
     let uses = [
         "CACHE.INSPECT locked",
         "CACHE.INSPECT filter",
-        "CACHE.BF.SCANDUMP filter 0",
+        "CACHE.BFSCANDUMP filter 0",
         "CACHE.GETLOCK locked WITHTTL",
         "CACHE.RENEW locked $ 1h",
         "CACHE.RENEW locked $ never",
@@ -252,8 +251,8 @@ fn a_token_appears_only_in_the_reply_that_grants_it() {
         "CACHE.SETJITTER queue v 1h TOKEN $",
         "CACHE.LOGICALSET other v 1h token $",
         "CACHE.SETNULL other TOKEN $",
-        "CACHE.BF.REBUILD other ABORT #",
-        "CACHE.BF.REBUILD filter COMMIT #",
+        "CACHE.BFREBUILD other ABORT #",
+        "CACHE.BFREBUILD filter COMMIT #",
         "MULTI",
         "CACHE.UNLOCK locked $ FAILED",
         "CACHE.SETJITTER locked v 1h TOKEN $",
@@ -280,7 +279,7 @@ fn dump_shows_an_entrys_round_and_a_queues_values_as_the_manual_warns() {
     let server = Server::with("rdbcompression no");
     let mut c = server.client();
     let token = c.lock("CACHE.GETLOCK k 1h");
-    c.expect("CACHE.WB.SET q forbidden secret", "OK");
+    c.expect("CACHE.WBSET q forbidden secret", "OK");
     let mut reader = user(&server, "+@all %R~k %R~q");
     assert!(shows(&reader.call("DUMP k"), &token));
     reader.expect("DUMP q", "*secret*");

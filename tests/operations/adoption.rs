@@ -47,15 +47,15 @@ fn old_clients_see_no_error_through_adoption_rollback_and_removal() {
     wait_until("entries come and go", || c.stat("cache_fills_accepted") > 100);
     old.iter().chain([&new]).for_each(Instance::keeps_working);
     c.all([
-        "CACHE.BF.ADD filter x",
-        "CACHE.WB.SET queue dirty 1",
+        "CACHE.BFADD filter x",
+        "CACHE.WBSET queue dirty 1",
         "CACHE.LOGICALSET cold row 1h",
         "CACHE.INVALIDATE k0 AGAIN 50ms",
     ]);
 
     new.stop();
-    let sequence = c.call("CACHE.WB.CLAIM queue 1 1m")[0][2].int();
-    c.expect(&format!("CACHE.WB.ACK queue 1h dirty {sequence}"), "1");
+    let sequence = c.call("CACHE.WBCLAIM queue 1 1m")[0][2].int();
+    c.expect(&format!("CACHE.WBACK queue 1h dirty {sequence}"), "1");
     old.iter().for_each(Instance::keeps_working);
 
     for kind in ["cache-ent", "cache-blm", "cache-wbq"] {

@@ -17,10 +17,10 @@ fn oldest_waiter(c: &mut Client) -> u64 {
 fn fall_due_under(server: &Server, freeze: &str) -> [Client; 2] {
     let mut c = server.client();
     let token = c.lock("CACHE.GETLOCK k 1h");
-    let waiters = [WAIT_FOR_K, "CACHE.WB.CLAIM q 1 1h WAIT 1h"].map(|line| server.park(line));
+    let waiters = [WAIT_FOR_K, "CACHE.WBCLAIM q 1 1h WAIT 1h"].map(|line| server.park(line));
     let run_out = format!("CACHE.RENEW k {token} 1ms");
     let race = ["CACHE.INVALIDATE raced AGAIN 1ms", "SET raced old"];
-    atomically(&mut c, [&run_out, "CACHE.WB.SET q dirty v", race[0], race[1], freeze]);
+    atomically(&mut c, [&run_out, "CACHE.WBSET q dirty v", race[0], race[1], freeze]);
     waiters
 }
 
@@ -90,7 +90,7 @@ fn failover_writes_nothing_while_it_waits_and_then_releases_the_waiters() {
     c.eventually("ROLE", "[master *");
     c.eventually("EXISTS raced", "0");
     c.lock("CACHE.GETLOCK k 1h");
-    c.expect("CACHE.WB.CLAIM q 1 1h", "[[dirty v *]]");
+    c.expect("CACHE.WBCLAIM q 1 1h", "[[dirty v *]]");
     assert_in_step(&new, &old);
     assert_eq!(old.client().stat("cache_repeats_fired"), 0);
 }
@@ -156,8 +156,7 @@ fn a_shutdown_that_waits_for_a_replica_holds_timers_back() {
 fn client_unblock_answers_as_a_timeout_would_and_takes_no_lock() {
     let server = Server::start();
     let mut c = server.client();
-    for (line, timed_out) in [(WAIT_FOR_K, "[busy nil nil]"), ("CACHE.WB.CLAIM q 1 WAIT 1h", "[]")]
-    {
+    for (line, timed_out) in [(WAIT_FOR_K, "[busy nil nil]"), ("CACHE.WBCLAIM q 1 WAIT 1h", "[]")] {
         for (mode, reply) in [("TIMEOUT", timed_out), ("ERROR", "-UNBLOCKED *")] {
             c.lock("CACHE.GETLOCK k 1h");
             let mut waiter = server.park(line);
@@ -224,7 +223,7 @@ fn transactions_and_scripts_never_wait_and_waiters_see_only_their_outcome() {
     let server = Server::start();
     let replica = server.replica();
     let mut c = server.client();
-    let lines = [WAIT_FOR_K, "CACHE.WB.CLAIM q 1 WAIT 1h", "DEL k", "SET k draft", "SET k row"];
+    let lines = [WAIT_FOR_K, "CACHE.WBCLAIM q 1 WAIT 1h", "DEL k", "SET k draft", "SET k row"];
     let calls = lines.map(|line| format!("redis.call('{}')", line.replace(' ', "','")));
     let body = format!("return {{{}}}", calls.join(","));
     let library = format!("#!lua name=l\nredis.register_function('f', function() {body} end)");
@@ -289,12 +288,12 @@ fn full_memory_refuses_a_waiter_its_lock_and_leaves_every_way_out_open() {
     let [mut reader, mut worker] = fall_due_under(&server, "CONFIG SET maxmemory 1");
     reader.expect_reply("-OOM *");
     let sequence = &worker.expect_reply("[[dirty v *]]")[0][2];
-    c.expect(&format!("CACHE.WB.ACK q 1h dirty {sequence}"), "1");
+    c.expect(&format!("CACHE.WBACK q 1h dirty {sequence}"), "1");
     c.wait_for_stat("cache_repeats_fired", 1);
     c.expect("CACHE.LOGICALGET work:stale", "[stale old nil]");
     c.expect("CACHE.BLOOMGET row work:filter never", "[absent nil nil]");
-    c.expect("CACHE.BF.ADD work:filter late", "1");
-    c.expect("CACHE.WB.SET q dirty w", "-OOM *");
+    c.expect("CACHE.BFADD work:filter late", "1");
+    c.expect("CACHE.WBSET q dirty w", "-OOM *");
     c.expect(&format!("CACHE.SETJITTER work:locked row 1h TOKEN {}", work.token), "-OOM *");
     c.configure("maxmemory", "0");
     c.expect(&format!("CACHE.SETJITTER work:locked row 1h 0 TOKEN {}", work.token), "3600000");

@@ -82,7 +82,7 @@ fn every_command_has_docs_and_keys_at_fixed_positions() {
             "{info}"
         );
     }
-    c.expect("COMMAND GETKEYS CACHE.WB.ACK q 60 a 1 b 2", "[q a b]");
-    c.expect("COMMAND GETKEYS CACHE.WB.SET q k v", "[q k]");
+    c.expect("COMMAND GETKEYS CACHE.WBACK q 60 a 1 b 2", "[q a b]");
+    c.expect("COMMAND GETKEYS CACHE.WBSET q k v", "[q k]");
     c.expect("COMMAND GETKEYS CACHE.MGETLOCK a b c", "[a b c]");
 }

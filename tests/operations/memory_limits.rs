@@ -108,7 +108,7 @@ fn waiters_displace_a_twentieth_of_a_full_cache_and_the_rest_are_answered_at_onc
     assert!((20..100).contains(&parked), "{parked}");
     assert_eq!(c.stat("cache_waits_refused"), 300 - parked);
     assert!((MB..=2 * MB).contains(&c.stat("cache_waiters_bytes")));
-    c.expect("CACHE.WB.CLAIM queue 1 WAIT 1h", "[]");
+    c.expect("CACHE.WBCLAIM queue 1 WAIT 1h", "[]");
 
     c.expect("SET hot v", "OK");
     let replies: Vec<_> = callers.iter_mut().map(Client::receive).collect();

@@ -6,7 +6,7 @@ use crate::support::{Client, Server};
 
 /// A key of each native type, at `k`.
 const NATIVE: [&str; 3] =
-    ["CACHE.LOGICALSET k v 1h", "CACHE.BF.RESERVE k 0.01 100", "CACHE.WB.SET k dirty v"];
+    ["CACHE.LOGICALSET k v 1h", "CACHE.BFRESERVE k 0.01 100", "CACHE.WBSET k dirty v"];
 
 #[track_caller]
 fn assert_fails(c: &mut Client, command: &str, running: &str, status: &str) {
@@ -55,7 +55,7 @@ fn a_waiter_that_panics_gets_one_error_and_the_others_are_served() {
     for (wait, event, answer) in [
         ("CACHE.GETLOCK k 1h", "SET k v", "[hit v nil]"),
         ("CACHE.GETLOCK k 1h", "DEL k", "[miss nil <token>]"),
-        ("CACHE.WB.CLAIM q 1 1h", "CACHE.WB.SET q d v", "[[d v *]]"),
+        ("CACHE.WBCLAIM q 1 1h", "CACHE.WBSET q d v", "[[d v *]]"),
     ] {
         c.expect("FLUSHALL", "OK");
         c.lock("CACHE.GETLOCK k 1h");

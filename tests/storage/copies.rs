@@ -41,22 +41,22 @@ const COMMANDS: &[&str] = &[
     "CACHE.SETJITTER <key> <item> <time> TOKEN <token> VERSION <item>",
     "CACHE.INVALIDATETAG <tag> AGAIN <time>",
     "RENAME <key> <key>",
-    "CACHE.WB.CLAIM <queue> 1 <time> WAIT 1h",
-    "CACHE.WB.INCRBY <queue> <key> <item>",
-    "CACHE.WB.SET <queue> <key> <item>",
-    "CACHE.WB.CLAIM <queue> 2 <time>",
-    "CACHE.WB.ACK <queue> <time> <claim>",
-    "CACHE.WB.SET <queue> <key> <item>",
-    "CACHE.WB.CLAIM <queue> 1 1h",
-    "CACHE.WB.ACK <queue> 1h <claim>",
-    "CACHE.BF.RESERVE <filter> 0.01 4",
-    "CACHE.BF.RESERVE <filter> 0.01 4 NONSCALING",
-    "CACHE.BF.ADD <filter> <item>",
-    "CACHE.BF.MADD <filter> <item> <item> <item>",
-    "CACHE.BF.INSERT <filter> CAPACITY 2 ITEMS <item> <item>",
-    "CACHE.BF.REBUILD <filter> BEGIN 0.001 4",
-    "CACHE.BF.REBUILD <filter> COMMIT <token>",
-    "CACHE.BF.REBUILD <filter> ABORT <token>",
+    "CACHE.WBCLAIM <queue> 1 <time> WAIT 1h",
+    "CACHE.WBINCRBY <queue> <key> <item>",
+    "CACHE.WBSET <queue> <key> <item>",
+    "CACHE.WBCLAIM <queue> 2 <time>",
+    "CACHE.WBACK <queue> <time> <claim>",
+    "CACHE.WBSET <queue> <key> <item>",
+    "CACHE.WBCLAIM <queue> 1 1h",
+    "CACHE.WBACK <queue> 1h <claim>",
+    "CACHE.BFRESERVE <filter> 0.01 4",
+    "CACHE.BFRESERVE <filter> 0.01 4 NONSCALING",
+    "CACHE.BFADD <filter> <item>",
+    "CACHE.BFMADD <filter> <item> <item> <item>",
+    "CACHE.BFINSERT <filter> CAPACITY 2 ITEMS <item> <item>",
+    "CACHE.BFREBUILD <filter> BEGIN 0.001 4",
+    "CACHE.BFREBUILD <filter> COMMIT <token>",
+    "CACHE.BFREBUILD <filter> ABORT <token>",
     "SET <key> <item>",
     "DEL <any>",
     "PEXPIRE <any> <millis>",
@@ -122,10 +122,10 @@ impl Workload {
                 }
                 let reply = c.call(&words.join(" "));
                 let granted = match &*words[0] {
-                    "CACHE.WB.CLAIM" if reply.matches("[[*") => {
+                    "CACHE.WBCLAIM" if reply.matches("[[*") => {
                         format!("{} {}", reply[0][0], reply[0][2])
                     }
-                    "CACHE.BF.REBUILD" if reply.matches("<token>") => reply.text(),
+                    "CACHE.BFREBUILD" if reply.matches("<token>") => reply.text(),
                     _ if reply.matches("[* <token>]") => reply[2].text(),
                     _ => continue,
                 };

@@ -28,43 +28,38 @@ const EVERY_COMMAND: &str = "\
     CACHE.LOADS
     CACHE.TOP
     CACHE.DOCTOR
-    CACHE.WB.SET @queue @dirty secret
-    CACHE.WB.DEL @queue @counter
-    CACHE.WB.INCRBY @queue @counter 1
-    CACHE.WB.CLAIM @queue 1 1ms
-    CACHE.WB.ACK @queue 1h @dirty 1 @counter 1
-    CACHE.BF.RESERVE @filter 0.01 100
-    CACHE.BF.ADD @filter a
-    CACHE.BF.MADD @filter b c
-    CACHE.BF.INSERT @filter ITEMS d
-    CACHE.BF.EXISTS @filter a
-    CACHE.BF.MEXISTS @filter a b
-    CACHE.BF.CHECK @filter a
-    CACHE.BF.CARD @filter
-    CACHE.BF.INFO @filter
-    CACHE.BF.SCANDUMP @filter 0
-    CACHE.BF.REBUILD @filter BEGIN 0.01 100
+    CACHE.WBSET @queue @dirty secret
+    CACHE.WBDEL @queue @counter
+    CACHE.WBINCRBY @queue @counter 1
+    CACHE.WBCLAIM @queue 1 1ms
+    CACHE.WBACK @queue 1h @dirty 1 @counter 1
+    CACHE.BFRESERVE @filter 0.01 100
+    CACHE.BFADD @filter a
+    CACHE.BFMADD @filter b c
+    CACHE.BFINSERT @filter ITEMS d
+    CACHE.BFEXISTS @filter a
+    CACHE.BFMEXISTS @filter a b
+    CACHE.BFCHECK @filter a
+    CACHE.BFCARD @filter
+    CACHE.BFINFO @filter
+    CACHE.BFSCANDUMP @filter 0
+    CACHE.BFREBUILD @filter BEGIN 0.01 100
     CACHE.BLOOMGET @key @filter a";
 
-/// A line, or a name, with a filter's or queue's command spelt as the manual spells it.
-pub fn with_one_dot(line: &str) -> String {
-    let prefixes = ["CACHE.BF.", "CACHE.WB.", "cache.bf.", "cache.wb."];
-    match prefixes.iter().find(|prefix| line.starts_with(*prefix)) {
-        Some(prefix) => line.replacen(prefix, prefix.trim_end_matches('.'), 1),
-        None => line.into(),
-    }
-}
+/// The commands that only replication and the AOF may run.
+pub const INTERNAL: [&str; 4] =
+    ["cache.apply", "cache.bf.add", "cache.bf.madd", "cache.bf.loadchunk"];
 
 /// [`EVERY_COMMAND`], checked against the server's list so that a new command cannot be left out.
 /// The last line is the exception: its chunk is no dump, so it gets as far as being refused.
 pub fn every_command(c: &mut Client) -> Vec<&'static str> {
     let mut lines: Vec<_> = EVERY_COMMAND.lines().map(str::trim).collect();
-    lines.push("CACHE.BF.LOADCHUNK @copy 1 chunk");
+    lines.push("CACHE.BFLOADCHUNK @copy 1 chunk");
     let names = lines.iter().map(|line| line.split(' ').next().unwrap().to_lowercase());
     let listed = c.call("COMMAND LIST FILTERBY MODULE cache");
     assert_eq!(
-        BTreeSet::from_iter(names.chain(["cache.apply".into()]).map(|name| with_one_dot(&name))),
-        listed.items().iter().map(|name| with_one_dot(&name.text())).collect()
+        BTreeSet::from_iter(names.chain(INTERNAL.map(String::from))),
+        listed.items().iter().map(Reply::text).collect()
     );
     lines
 }
@@ -131,18 +126,18 @@ impl InFlight {
         c.expect(&format!("CACHE.LOGICALSET {tag}stale old 1h 0"), "3600000");
         c.expect(&format!("CACHE.INVALIDATE {tag}stale STALE 1h AGAIN 1h"), "1");
         c.expect(&format!("CACHE.SETNULL {tag}null 1h 0"), "3600000");
-        c.expect(&format!("CACHE.BF.RESERVE {tag}filter 0.000001 100"), "OK");
-        c.expect(&format!("CACHE.BF.ADD {tag}filter before"), "1");
-        let rebuild = c.expect(&format!("CACHE.BF.REBUILD {tag}filter BEGIN 0.01 100"), "<token>");
-        c.expect(&format!("CACHE.BF.ADD {tag}filter during"), "1");
-        c.expect(&format!("CACHE.WB.SET {tag}queue {tag}dirty 7"), "OK");
-        let sequence = c.call(&format!("CACHE.WB.CLAIM {tag}queue 9 1h"))[0][2].int();
+        c.expect(&format!("CACHE.BFRESERVE {tag}filter 0.000001 100"), "OK");
+        c.expect(&format!("CACHE.BFADD {tag}filter before"), "1");
+        let rebuild = c.expect(&format!("CACHE.BFREBUILD {tag}filter BEGIN 0.01 100"), "<token>");
+        c.expect(&format!("CACHE.BFADD {tag}filter during"), "1");
+        c.expect(&format!("CACHE.WBSET {tag}queue {tag}dirty 7"), "OK");
+        let sequence = c.call(&format!("CACHE.WBCLAIM {tag}queue 9 1h"))[0][2].int();
         Self { tag: tag.into(), token, rebuild, sequence }
     }
 
     /// Parks a reader behind the lock, a worker behind the claim, and one on a missing queue.
     pub fn park(&self, server: &Server) -> [Client; 3] {
-        ["CACHE.GETLOCK @locked 1h", "CACHE.WB.CLAIM @queue 1", "CACHE.WB.CLAIM @missing 1"]
+        ["CACHE.GETLOCK @locked 1h", "CACHE.WBCLAIM @queue 1", "CACHE.WBCLAIM @missing 1"]
             .map(|line| server.park(&format!("{} WAIT 1h", line.replace('@', &self.tag))))
     }
 
@@ -156,12 +151,12 @@ impl InFlight {
             (&format!("CACHE.SETJITTER @locked row 1h 0 TOKEN {token}"), "3600000"),
             ("CACHE.MGET @locked @stale @null", "[[hit row nil] [stale old nil] [absent nil nil]]"),
             // Adds may have been lost on the way, so the rebuild has to begin again.
-            (&format!("CACHE.BF.REBUILD @filter COMMIT {rebuild}"), "-ERR *BEGIN again"),
-            ("CACHE.BF.CHECK @filter before during never", "[1 1 0]"),
-            ("CACHE.WB.CLAIM @queue 9", "[]"),
-            ("CACHE.WB.INCRBY @queue @dirty 1", "8"),
-            (&format!("CACHE.WB.ACK @queue 1h @dirty {sequence}"), "0"),
-            ("CACHE.WB.CLAIM @queue 9 1h", "[[*dirty 8 *]]"),
+            (&format!("CACHE.BFREBUILD @filter COMMIT {rebuild}"), "-ERR *BEGIN again"),
+            ("CACHE.BFCHECK @filter before during never", "[1 1 0]"),
+            ("CACHE.WBCLAIM @queue 9", "[]"),
+            ("CACHE.WBINCRBY @queue @dirty 1", "8"),
+            (&format!("CACHE.WBACK @queue 1h @dirty {sequence}"), "0"),
+            ("CACHE.WBCLAIM @queue 9 1h", "[[*dirty 8 *]]"),
         ] {
             let reply = call(&line.replace('@', tag));
             assert!(reply.matches(pattern), "{line}\n  expected {pattern}\n  got      {reply}");

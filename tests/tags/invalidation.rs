@@ -32,7 +32,7 @@ const PROBES: &[&str] = &[
     "CACHE.SETJITTER @ 2 1m 0 NX",
     "CACHE.SETJITTER @ 2 1m 0 VERSION 4",
     "CACHE.INVALIDATE @ STALE 1h",
-    "CACHE.WB.INCRBY queue @ 1",
+    "CACHE.WBINCRBY queue @ 1",
 ];
 
 fn without_tokens(reply: &Reply) -> Reply {

@@ -16,7 +16,7 @@ fn a_waiter_is_checked_against_the_database_that_it_waits_in() {
         for (wait, event, answer) in [
             ("CACHE.GETLOCK k 1h WAIT 1h", "SET k v", "[hit v nil]"),
             ("CACHE.GETLOCK k 1h WAIT 1h", "DEL k", "[miss nil <token>]"),
-            ("CACHE.WB.CLAIM q 1 WAIT 1h", "CACHE.WB.SET q d v", "[[d v *]]"),
+            ("CACHE.WBCLAIM q 1 WAIT 1h", "CACHE.WBSET q d v", "[[d v *]]"),
         ] {
             for revoked in [false, true] {
                 let (select, user) =
@@ -46,8 +46,8 @@ fn renamed_commands_neither_fake_nor_hide_the_move_of_a_waiters_slot() {
     c.lock(&format!("CACHE.GETLOCK {tag}k 1h"));
     let read = format!("CACHE.GETLOCK {tag}k 1h WAIT 1h");
     let [mut first, mut second] = [(); 2].map(|()| node.park(&read));
-    let mut worker = node.park(&format!("CACHE.WB.CLAIM {tag}q 1 WAIT 1h"));
-    c.all([&format!("DEL {tag}k"), &format!("CACHE.WB.SET {tag}q {tag}d v")]);
+    let mut worker = node.park(&format!("CACHE.WBCLAIM {tag}q 1 WAIT 1h"));
+    c.all([&format!("DEL {tag}k"), &format!("CACHE.WBSET {tag}q {tag}d v")]);
     first.expect_reply("[miss nil <token>]");
     worker.expect_reply("[[*d v *]]");
 

@@ -28,7 +28,7 @@ fn a_delete_is_in_order_with_the_other_writes_of_its_key() {
     let mut c = server.resp3_client();
     c.expect("CACHE.WBSET q k 41", "OK");
     let set = c.expect("CACHE.WBCLAIM q 9 1h", "[[k 41 *]]")[0][2].int();
-    c.expect("CACHE.WB.DEL q k", "OK");
+    c.expect("CACHE.WBDEL q k", "OK");
     c.expect(&format!("CACHE.WBACK q 1h k {set}"), "0");
     c.expect("CACHE.GET k", "[absent nil nil]");
     let delete = c.expect("CACHE.WBCLAIM q 9 1h", "[[k nil *]]")[0][2].int();

@@ -41,7 +41,7 @@ impl World {
     }
 
     fn increment(&mut self, key: usize) {
-        match self.c.call(&format!("CACHE.WB.INCRBY q {key} 1")) {
+        match self.c.call(&format!("CACHE.WBINCRBY q {key} 1")) {
             Reply::Nil => self.begin_load(key),
             count => {
                 self.truth[key] = Some(self.truth[key].unwrap_or(0) + 1);
@@ -58,13 +58,13 @@ impl World {
             written: false,
         };
         self.workers[worker]
-            .extend(self.c.call(&format!("CACHE.WB.CLAIM q {options}")).items().iter().map(work));
+            .extend(self.c.call(&format!("CACHE.WBCLAIM q {options}")).items().iter().map(work));
     }
 
     fn advance(&mut self, worker: usize, index: usize) {
         let work = self.workers[worker].swap_remove(index);
         if work.written {
-            self.c.call(&format!("CACHE.WB.ACK q 1h {} {}", work.key, work.sequence)).int();
+            self.c.call(&format!("CACHE.WBACK q 1h {} {}", work.key, work.sequence)).int();
             return;
         }
         if work.sequence > self.database[work.key].1 {
@@ -95,7 +95,7 @@ fn the_database_ends_at_the_last_acknowledged_write_and_counters_are_exact() {
                 4 => {
                     let value = rng.random_range(0..1000);
                     world.truth[key] = Some(value);
-                    world.c.expect(&format!("CACHE.WB.SET q {key} {value}"), "OK");
+                    world.c.expect(&format!("CACHE.WBSET q {key} {value}"), "OK");
                 }
                 5..=8 => world.claim(worker, "2 1ms"),
                 9..=17 if held > 0 => world.advance(worker, rng.random_range(0..held)),

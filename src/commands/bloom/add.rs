@@ -11,9 +11,8 @@ use crate::engine::memory;
 use crate::error::{Error, Result};
 use crate::host::{Argv, Call, Reply, Str};
 
-/// Replicas of every release know these names.
-const ADD: &CStr = c"cache.bf.add";
-const MADD: &CStr = c"cache.bf.madd";
+const ADD: &CStr = c"cache.bfadd";
+const MADD: &CStr = c"cache.bfmadd";
 
 /// Whether an item was new.
 type Outcome = std::result::Result<bool, Refusal>;

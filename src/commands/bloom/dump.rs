@@ -10,7 +10,7 @@ use crate::engine::filters::{StoredFilter, store};
 use crate::error::{Error, Result};
 use crate::host::{Argv, Call};
 
-const LOADCHUNK: &CStr = c"cache.bf.loadchunk";
+const LOADCHUNK: &CStr = c"cache.bfloadchunk";
 
 pub fn scandump(call: &mut Call, argv: Argv) -> Result {
     let (out, key) = (call.reply(), call.read(argv[1]));
@@ -62,7 +62,7 @@ fn bad_data(cause: &str) -> Error {
 
 fn refused(error: DumpError) -> Error {
     bad_data(match error {
-        DumpError::Damaged => "the chunk is damaged, or not from CACHE.BF.SCANDUMP",
+        DumpError::Damaged => "the chunk is damaged, or not from CACHE.BFSCANDUMP",
         DumpError::FromRedisBloom => {
             "this is a RedisBloom dump, whose hashing differs; add the items again instead"
         }

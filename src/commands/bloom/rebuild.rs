@@ -1,4 +1,4 @@
-//! `CACHE.BF.REBUILD`.
+//! `CACHE.BFREBUILD`.
 
 use super::spec;
 use crate::engine::filters::rebuild::{abort, begin, commit};

@@ -1,10 +1,14 @@
 //! The filter's commands.
 
+use std::ffi::CStr;
+
 use super::query::Field;
 use super::rebuild::Step;
 use super::spec::InsertKeyword;
 use super::{add, dump, query, rebuild};
-use crate::host::{Access, Arg, Command, Handler, KeySpec};
+use crate::commands::apply::check_replaying;
+use crate::error::Result;
+use crate::host::{Access, Arg, Argv, Call, Command, Handler, KeySpec};
 
 const KEY: Arg = Arg::key(c"key");
 const ITEM: Arg = Arg::text(c"item");
@@ -188,3 +192,37 @@ pub static OWN: &[Command] = &[
         handler: Handler::of(query::check),
     },
 ];
+
+/// The names under which adds and chunks stand in the AOFs and replication streams of 0.1.0 and 0.2.0.
+pub static REPLAYED: &[Command] = &[
+    replayed(c"cache.bf.add", &[KEY, ITEM], Handler::of(|call, argv| replay(add::add, call, argv))),
+    replayed(
+        c"cache.bf.madd",
+        &[KEY, ITEM.repeated()],
+        Handler::of(|call, argv| replay(add::madd, call, argv)),
+    ),
+    replayed(
+        c"cache.bf.loadchunk",
+        &[KEY, CURSOR, Arg::text(c"data")],
+        Handler::of(|call, argv| replay(dump::loadchunk, call, argv)),
+    ),
+];
+
+const fn replayed(name: &'static CStr, args: &'static [Arg], handler: Handler) -> Command {
+    Command {
+        name,
+        since: c"0.1.0",
+        summary: c"Internal: replays what an earlier release has stored.",
+        complexity: c"O(N) where N is the size of the arguments",
+        access: Access::Internal,
+        fast: false,
+        keys: &const { [KeySpec::write(1)] },
+        args,
+        handler,
+    }
+}
+
+fn replay(handler: fn(&mut Call, Argv) -> Result, call: &mut Call, argv: Argv) -> Result {
+    check_replaying(call, argv)?;
+    handler(call, argv)
+}

@@ -10,8 +10,6 @@
 //! CACHE.APPLY queue queue.2 item key record              (a delete)
 //! ```
 //!
-//! Only a delete needs `queue.2`, so a replica of the first release follows until one is used.
-//!
 //! An empty queue keeps its key, as a stream does: it remembers the last sequence, which must not
 //! fall even if the clock does.
 

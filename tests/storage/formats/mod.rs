@@ -26,7 +26,10 @@ fn folders() -> Vec<(PathBuf, (u32, u32))> {
 }
 
 fn replay(c: &mut Client, folder: &Path, file: &str) -> Reply {
-    let commands = commands(&fs::read(folder.join(file)).unwrap());
+    let mut commands = commands(&fs::read(folder.join(file)).unwrap());
+    // The chunks are the stored format. The command around them is the client's.
+    let chunks = commands.iter_mut().filter(|words| words[0].ends_with(b"LOADCHUNK"));
+    chunks.for_each(|words| words[0] = "CACHE.BFLOADCHUNK".into());
     Reply::Array(commands.iter().map(|words| c.call_args(words)).collect())
 }
 

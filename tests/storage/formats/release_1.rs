@@ -24,26 +24,26 @@ pub fn populate(c: &mut Client) -> (String, Vec<u8>) {
     let outdated = c.lock("CACHE.GETLOCK outdated 1h EARLY 2h");
     run(c, "CACHE.INVALIDATE outdated STALE 1h");
 
-    run(c, "CACHE.BF.ADD implicit a");
-    let first_load = c.call("CACHE.BF.REBUILD filter BEGIN 0.000001 20");
-    run(c, &format!("CACHE.BF.REBUILD filter COMMIT {first_load}"));
-    c.pipeline((0..15).map(|n| format!("CACHE.BF.MADD filter {n} {}", n + 15)));
+    run(c, "CACHE.BFADD implicit a");
+    let first_load = c.call("CACHE.BFREBUILD filter BEGIN 0.000001 20");
+    run(c, &format!("CACHE.BFREBUILD filter COMMIT {first_load}"));
+    c.pipeline((0..15).map(|n| format!("CACHE.BFMADD filter {n} {}", n + 15)));
     let (mut chunks, mut cursor) = (vec![], 0);
     while let [Reply::Int(next @ 1..), chunk] =
-        c.call(&format!("CACHE.BF.SCANDUMP filter {cursor}")).items()
+        c.call(&format!("CACHE.BFSCANDUMP filter {cursor}")).items()
     {
         cursor = *next;
-        let head = format!("CACHE.BF.LOADCHUNK loaded {cursor}");
+        let head = format!("CACHE.BFLOADCHUNK loaded {cursor}");
         chunks.push(head.split(' ').map(Vec::from).chain([chunk.bytes().into()]).collect());
         assert!(c.call_args(chunks.last().unwrap()).matches("OK"));
     }
-    let rebuild = c.call("CACHE.BF.REBUILD filter BEGIN 0.01 100");
-    run(c, "CACHE.BF.ADD filter 0");
+    let rebuild = c.call("CACHE.BFREBUILD filter BEGIN 0.01 100");
+    run(c, "CACHE.BFADD filter 0");
 
-    run(c, "CACHE.WB.SET queue acknowledged 1; CACHE.WB.SET queue claimed 2");
-    let claims = c.call("CACHE.WB.CLAIM queue 2 1h");
-    run(c, &format!("CACHE.WB.ACK queue 1h acknowledged {}", claims[0][2]));
-    run(c, "CACHE.WB.SET queue unclaimed 3");
+    run(c, "CACHE.WBSET queue acknowledged 1; CACHE.WBSET queue claimed 2");
+    let claims = c.call("CACHE.WBCLAIM queue 2 1h");
+    run(c, &format!("CACHE.WBACK queue 1h acknowledged {}", claims[0][2]));
+    run(c, "CACHE.WBSET queue unclaimed 3");
     let_pass(c, 5);
     (format!("{locked}\n{outdated}\n{rebuild}\n{}\n", claims[1][2]), pack(&chunks))
 }
@@ -63,14 +63,14 @@ pub fn check(c: &mut Client, &[locked, outdated, rebuild, sequence]: &[&str; 4])
 
     check_filter(c, "filter");
     check_filter(c, "loaded");
-    c.expect(&format!("CACHE.BF.REBUILD filter ABORT {rebuild}"), "OK");
-    c.expect("CACHE.BF.MEXISTS implicit a never", "[1 0]");
-    c.expect("CACHE.BF.CHECK implicit never", "[1]");
+    c.expect(&format!("CACHE.BFREBUILD filter ABORT {rebuild}"), "OK");
+    c.expect("CACHE.BFMEXISTS implicit a never", "[1 0]");
+    c.expect("CACHE.BFCHECK implicit never", "[1]");
 
     c.expect("CACHE.INSPECT queue", "[type queue backlog 2 claimed 1 *");
-    let next = c.expect("CACHE.WB.CLAIM queue 9", "[[unclaimed 3 *]]")[0][2].int();
+    let next = c.expect("CACHE.WBCLAIM queue 9", "[[unclaimed 3 *]]")[0][2].int();
     assert!(next > sequence.parse().unwrap());
-    c.expect(&format!("CACHE.WB.ACK queue 1h claimed {sequence}"), "1");
+    c.expect(&format!("CACHE.WBACK queue 1h claimed {sequence}"), "1");
     c.expect("MGET acknowledged claimed", "[1 2]");
 }
 
@@ -78,6 +78,6 @@ pub fn check(c: &mut Client, &[locked, outdated, rebuild, sequence]: &[&str; 4])
 pub fn check_filter(c: &mut Client, key: &str) {
     let items: Vec<_> = (0..30).map(|n| n.to_string()).collect();
     let all_found = format!("[{} 0]", ["1"; 30].join(" "));
-    c.expect(&format!("CACHE.BF.CHECK {key} {} never", items.join(" ")), &all_found);
-    c.expect(&format!("CACHE.BF.INFO {key} FILTERS"), "[2]");
+    c.expect(&format!("CACHE.BFCHECK {key} {} never", items.join(" ")), &all_found);
+    c.expect(&format!("CACHE.BFINFO {key} FILTERS"), "[2]");
 }
