@@ -3,7 +3,6 @@
 mod answer;
 mod batch;
 mod content;
-mod db_key;
 mod entry;
 mod floor;
 mod jitter;
@@ -20,7 +19,6 @@ mod model_test;
 pub use answer::{Answer, Reading, Status};
 pub use batch::BatchId;
 pub use content::Content;
-pub use db_key::DbKey;
 pub use entry::{Entry, Relocate};
 pub use floor::{Floor, Version};
 pub use jitter::Jitter;

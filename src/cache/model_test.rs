@@ -122,7 +122,7 @@ impl Run {
                 assert_eq!((served.map_or(Status::Miss, |answer| answer.status), true), expected);
                 let token;
                 (self.state, token) = self.state.lock(
-                    Token::random(&mut self.rng),
+                    Token::new(self.rng.random(), self.rng.random()),
                     served.is_some(),
                     lease,
                     self.now,

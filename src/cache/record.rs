@@ -18,7 +18,8 @@ use super::content::Content;
 use super::floor::Floor;
 use super::round::Round;
 use super::state::State;
-use crate::tag::{LONGEST_TAG, MOST_TAGS, Stamp};
+use crate::stamp::Stamp;
+use crate::tag::{LONGEST_TAG, MOST_TAGS};
 use crate::words::{self, Record};
 
 const HEAD: usize = 3;

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use super::DbKey;
+use crate::key::DbKey;
 use crate::time::{Millis, NEVER, TEN_YEARS};
 use crate::words::{self, Record};
 

@@ -112,11 +112,11 @@ impl State {
         Reading::Settled(served.unwrap_or(obstacle))
     }
 
-    /// Grants a token on a lockable key, in the open round if there is one. `random` supplies its
+    /// Grants a token on a lockable key, in the open round if there is one. `new` supplies its
     /// bits. During a pass only a `refresh`, whose caller has a value to serve, takes the lock itself.
-    pub fn lock(&self, random: Token, refresh: bool, lease: Lease, now: Millis) -> (Self, Token) {
-        let round = self.round.unwrap_or(Round::open(random.round));
-        let token = Token { round: round.id, ..random };
+    pub fn lock(&self, new: Token, refresh: bool, lease: Lease, now: Millis) -> (Self, Token) {
+        let round = self.round.unwrap_or(Round::open(new.round));
+        let token = Token { round: round.id, ..new };
         if round.passes(now) && !refresh {
             return (self.with(round.shared(lease, now)), token.shared());
         }

@@ -2,8 +2,6 @@
 
 use std::num::NonZeroU64;
 
-use rand::{Rng, RngExt};
-
 /// 128 bits, shown as 32 hex digits. Both halves depend on chance, so that a token cannot come back
 /// after a restart, a failover that lost writes, or a `COPY` of its entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,14 +16,12 @@ impl Token {
     const DIGITS: usize = 32;
     const SHARED: u64 = 1;
 
-    /// An exclusive token of a round.
-    pub fn new(round: u64, rng: &mut impl Rng) -> Self {
-        let holder = NonZeroU64::new(rng.random_range(2..=u64::MAX) & !Self::SHARED);
-        Self { round, holder: holder.expect("at least 2") }
-    }
-
-    pub fn random(rng: &mut impl Rng) -> Self {
-        Self::new(rng.random(), rng)
+    /// An exclusive token, from two sealed stamps.
+    pub fn new(round: u64, holder: u64) -> Self {
+        Self {
+            round,
+            holder: NonZeroU64::new((holder & !Self::SHARED).max(2)).expect("at least 2"),
+        }
     }
 
     /// The same token, marked as one of the many that a pass grants side by side. The key does not

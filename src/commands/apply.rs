@@ -1,11 +1,12 @@
 //! `CACHE.APPLY key kind ...`: the one internal command, which carries effects to replicas and
 //! the AOF.
 
-use crate::engine::{entries, filters, queues, repeats, tags};
+use crate::engine::cache::{self, repeat};
+use crate::engine::{Engine, bloom, queue, tag};
 use crate::error::{Error, Quoted, Result};
-use crate::host::{Argv, Call};
+use crate::host::{Argument, Call, KeyName, Reply};
 
-pub fn check_replaying(call: &Call, argv: Argv) -> Result {
+pub fn check_replaying(call: &impl Call, argv: &[impl Argument]) -> Result {
     if call.flags().replaying() {
         return Ok(());
     }
@@ -14,28 +15,28 @@ pub fn check_replaying(call: &Call, argv: Argv) -> Result {
     Err(Error::new(format!("ERR {name} is internal: only replication and the AOF may run it")))
 }
 
-pub fn apply(call: &mut Call, argv: Argv) -> Result {
+pub fn apply(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     check_replaying(call, argv)?;
-    let (key, kind, args) = (argv[1], argv[2].bytes(), &argv[3..]);
+    let (key, kind, args) = (call.key(&argv[1]), argv[2].bytes(), &argv[3..]);
     // An entry's record and a filter's shape hold tokens, which a replica's MONITOR would show.
     match kind {
-        entries::effect::KIND_1 | entries::effect::KIND_2 => call.redact(4),
-        filters::store::NEW | filters::store::SHAPE => call.redact(3),
+        cache::effect::KIND_1 | cache::effect::KIND_2 => call.redact(4),
+        bloom::store::NEW | bloom::store::SHAPE => call.redact(3),
         _ => {}
     }
     match kind {
-        entries::effect::KIND_1 | entries::effect::KIND_2 => {
-            entries::arrival::apply(call, key, args)
+        cache::effect::KIND_1 | cache::effect::KIND_2 => {
+            cache::arrival::apply(engine, call, key, args)
         }
-        tags::invalidate::EFFECT => tags::invalidate::apply(key, args),
-        repeats::TAG_EFFECT => repeats::apply_for_tag(key, args),
-        repeats::EFFECT => repeats::apply(call, key, args),
-        queues::effects::KIND | queues::effects::DELETE_KIND => {
-            queues::effects::apply(call, key, kind, args)
+        tag::invalidate::EFFECT => tag::invalidate::apply(engine, key.text, args),
+        repeat::TAG_EFFECT => repeat::apply(engine, KeyName { db: repeat::TAGS, ..key }, args),
+        repeat::EFFECT => repeat::apply(engine, key, args),
+        queue::effects::KIND | queue::effects::DELETE_KIND => {
+            queue::effects::apply(engine, call, key, kind, args)
         }
-        filters::store::NEW => filters::store::apply_new(call, key, args),
-        filters::store::SHAPE => filters::store::apply_shape(call, key, args),
-        filters::store::BITS => filters::store::apply_bits(call, key, args),
+        bloom::store::NEW => bloom::store::apply_new(engine, call, key, args),
+        bloom::store::SHAPE => bloom::store::apply_shape(engine, call, key, args),
+        bloom::store::BITS => bloom::store::apply_bits(engine, call, key, args),
         _ => Err(Error::new(format!(
             "ERR effect {} needs a newer release of the cache module",
             Quoted(kind)

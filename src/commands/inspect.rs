@@ -2,41 +2,40 @@
 
 use crate::bloom::{Filter, RebuildState};
 use crate::cache::{Content, Status};
-use crate::engine::entries::store;
-use crate::engine::filters::StoredFilter;
-use crate::engine::filters::guard::why_open;
-use crate::engine::filters::rebuild::ROLE_CHANGES;
-use crate::engine::queues::StoredQueue;
-use crate::engine::{repeats, waiters};
+use crate::engine::bloom::StoredFilter;
+use crate::engine::bloom::guard::why_open;
+use crate::engine::cache::{repeat, store};
+use crate::engine::queue::StoredQueue;
+use crate::engine::{Engine, wait};
 use crate::error::Result;
-use crate::host::{self, Argv, Call, Key, Kind, Value};
+use crate::host::{Argument, Call, Deferred, Key, Kind, Reply, Value};
 use crate::queue::Queue;
 use crate::time::{Millis, time_left};
 
 type Field = (&'static str, Value);
 type Fields = Vec<Field>;
 
-pub fn inspect(call: &mut Call, argv: Argv) -> Result {
-    let (name, db, now) = (argv[1], call.db(), host::now());
+pub fn inspect(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    let (name, now) = (call.key(&argv[1]), engine.host.now());
     let (out, key) = (call.reply(), call.peek(name));
     if key.kind() == Kind::Missing {
         out.nil();
         return Ok(());
     }
     if let Some(filter) = key.native::<StoredFilter>() {
-        out.value(&Value::Map(describe_filter(filter)));
+        Value::Map(describe_filter(engine, filter)).send(&out);
         return Ok(());
     }
-    let waiters = ("waiters", Value::count(waiters::count(db, name)));
+    let waiters = ("waiters", Value::count(wait::count(engine, name)));
     let fields = match key.native::<StoredQueue>() {
         Some(queue) => describe_queue(queue, now).into_iter().chain([waiters]).collect(),
-        None => describe_cached(&key, repeats::count(db, name), waiters, now)?,
+        None => describe_cached(&key, repeat::count(engine, name), waiters, now)?,
     };
-    out.value(&Value::Map(fields));
+    Value::Map(fields).send(&out);
     Ok(())
 }
 
-fn describe_cached(key: &Key, repeats: usize, waiters: Field, now: Millis) -> Result<Fields> {
+fn describe_cached(key: &impl Key, repeats: usize, waiters: Field, now: Millis) -> Result<Fields> {
     let (entry, state) = (store::entry(key)?, store::state(key, now)?);
     let (condition, fresh_for) = match state.peek(now) {
         None => ("empty", 0),
@@ -85,13 +84,14 @@ fn describe_queue(queue: &Queue, now: Millis) -> Fields {
     ]
 }
 
-fn describe_filter(filter: &Filter) -> Fields {
+fn describe_filter(engine: &Engine, filter: &Filter) -> Fields {
     let chain = filter.serving();
-    let rebuild = filter.rebuild_state(ROLE_CHANGES.get()).map(|state| match state {
-        RebuildState::Open => "open",
-        RebuildState::Failed => "failed",
-        RebuildState::Interrupted => "interrupted",
-    });
+    let rebuild =
+        filter.rebuild_state(engine.filters.role_changes.get()).map(|state| match state {
+            RebuildState::Open => "open",
+            RebuildState::Failed => "failed",
+            RebuildState::Interrupted => "interrupted",
+        });
     vec![
         ("type", "filter".into()),
         ("guards", Value::count(why_open(filter).is_none())),

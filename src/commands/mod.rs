@@ -1,16 +1,24 @@
 //! The command table, and its handlers. A handler parses, calls the engine and replies.
 
-mod apply;
-mod bloom;
-mod gates;
-mod inspect;
-mod invalidate;
-mod lock;
+/// Makes a handler for a real server out of one for any.
+macro_rules! handler {
+    ($function:path) => {
+        $crate::host::redis::Handler::of(
+            #[inline(always)]
+            |engine, call, argv| $function(engine, call, argv),
+        )
+    };
+}
+
+pub mod apply;
+pub mod bloom;
+pub mod cache;
+pub mod inspect;
+
+mod gate;
 mod observe;
-mod read;
+mod queue;
 mod register;
 mod table;
-mod write;
-mod write_behind;
 
 pub use register::register;

@@ -2,28 +2,28 @@
 
 use crate::cache::Status;
 use crate::doctor::{self, LoadFacts};
-use crate::engine::observe::{checkup, families, loads, watched};
+use crate::engine::Engine;
+use crate::engine::observe::{checkup, families, loads};
 use crate::error::Result;
-use crate::host::{Argv, Call, Reply, Value};
+use crate::host::{Argument, Call, Deferred, Reply, Value};
 use crate::observe::{Activity, Count, Family, Histogram};
 use crate::syntax::{Args, StatsKeyword};
 
 const DEFAULT_COUNT: i64 = 10;
 const LARGEST_COUNT: i64 = 1000;
 
-pub fn stats(call: &mut Call, argv: Argv) -> Result {
+pub fn stats(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let (out, mut args) = (call.reply(), Args::new(&argv[1..]));
     let keyword = args.keyword(StatsKeyword::ALL)?;
     args.finish()?;
     if keyword == Some(StatsKeyword::Reset) {
-        families::reset();
-        watched::OPEN_GUARDS.clear();
+        families::reset(engine);
         out.simple(c"OK");
         return Ok(());
     }
     let bounds = Histogram::BOUNDS.iter().map(ToString::to_string);
     let bounds: Vec<_> = bounds.chain(["inf".into()]).collect();
-    families::read(|families| {
+    engine.families.with(|families| {
         let all = families.all();
         out.array(all.len());
         all.into_iter().for_each(|family| send_family(out, family, &bounds));
@@ -31,7 +31,7 @@ pub fn stats(call: &mut Call, argv: Argv) -> Result {
     Ok(())
 }
 
-fn send_family(out: Reply, Family { name, total, .. }: &Family, bounds: &[String]) {
+fn send_family(out: impl Reply, Family { name, total, .. }: &Family, bounds: &[String]) {
     let number = |name: &str, number: u64| {
         out.bytes(name.as_bytes());
         out.int(number.cast_signed());
@@ -51,7 +51,7 @@ fn send_family(out: Reply, Family { name, total, .. }: &Family, bounds: &[String
     }
 }
 
-pub fn loads(call: &mut Call, argv: Argv) -> Result {
+pub fn loads(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let describe = |LoadFacts { db, key, age, client, waiters, gate }| {
         Value::Map(vec![
             ("key", key[..].into()),
@@ -62,12 +62,12 @@ pub fn loads(call: &mut Call, argv: Argv) -> Result {
             ("gate", gate.as_deref().into()),
         ])
     };
-    let oldest = loads::oldest(call, count(argv)?);
-    call.reply().value(&Value::Array(oldest.into_iter().map(describe).collect()));
+    let oldest = loads::oldest(engine, count(argv)?);
+    Value::Array(oldest.into_iter().map(describe).collect()).send(&call.reply());
     Ok(())
 }
 
-pub fn top(call: &mut Call, argv: Argv) -> Result {
+pub fn top(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let describe = |Activity { db, key, loads, waits, refused }| {
         Value::Map(vec![
             ("key", key[..].into()),
@@ -77,19 +77,19 @@ pub fn top(call: &mut Call, argv: Argv) -> Result {
             ("refused", Value::count(refused)),
         ])
     };
-    let busiest = families::busiest_keys(count(argv)?);
-    call.reply().value(&Value::Array(busiest.into_iter().map(describe).collect()));
+    let busiest = families::busiest_keys(engine, count(argv)?);
+    Value::Array(busiest.into_iter().map(describe).collect()).send(&call.reply());
     Ok(())
 }
 
-fn count(argv: Argv) -> Result<usize> {
+fn count(argv: &[impl Argument]) -> Result<usize> {
     let mut args = Args::new(&argv[1..]);
     let count = if argv.len() > 1 { args.number("count", LARGEST_COUNT)? } else { DEFAULT_COUNT };
     args.finish().and(Ok(count as usize))
 }
 
-pub fn doctor(call: &mut Call, _: Argv) -> Result {
-    let page = doctor::page(checkup::facts(call));
+pub fn doctor(engine: &Engine, call: &mut impl Call, _: &[impl Argument]) -> Result {
+    let page = doctor::page(checkup::facts(engine, call));
     call.reply().text(&page);
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! Every command, described once. Arity follows from the arguments.
 
-use super::{apply, gates, inspect, invalidate, lock, observe, read, write, write_behind};
+use super::cache::{invalidate, lock, read, write};
+use super::{apply, gate, inspect, observe, queue};
+use crate::engine::Engine;
 use crate::engine::effects::APPLY;
-use crate::host::{Access, Arg, Command, Handler, KeySpec};
+use crate::host::redis::{Access, Arg, Command, KeySpec};
 use crate::syntax::{InvalidateKeyword, ReadKeyword, StatsKeyword, UnlockKeyword, WriteKeyword};
 
 const KEY: Arg = Arg::key(c"key");
@@ -31,7 +33,7 @@ const CONDITION: Arg = Arg::one_of(
 )
 .optional();
 
-pub static TABLE: &[Command] = &[
+pub static TABLE: &[Command<Engine>] = &[
     Command {
         name: c"cache.fresh",
         since: c"0.2.0",
@@ -41,7 +43,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY, Arg::text(c"margin").optional()],
-        handler: Handler::of(read::fresh),
+        handler: handler!(read::fresh),
     },
     Command {
         name: c"cache.mfresh",
@@ -52,7 +54,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1).every(1)],
         args: &[KEY.repeated()],
-        handler: Handler::of(read::mfresh),
+        handler: handler!(read::mfresh),
     },
     Command {
         name: c"cache.getlock",
@@ -63,7 +65,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read_write(1)],
         args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH],
-        handler: Handler::of(read::getlock),
+        handler: handler!(read::getlock),
     },
     Command {
         name: c"cache.logicalget",
@@ -74,7 +76,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read_write(1)],
         args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH],
-        handler: Handler::of(read::logicalget),
+        handler: handler!(read::logicalget),
     },
     Command {
         name: c"cache.bloomget",
@@ -96,7 +98,7 @@ pub static TABLE: &[Command] = &[
             BATCH,
             Arg::flag(ReadKeyword::Logical.spelling()).optional(),
         ],
-        handler: Handler::of(read::bloomget),
+        handler: handler!(read::bloomget),
     },
     Command {
         name: c"cache.mgetlock",
@@ -107,7 +109,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read_write(1).every(1)],
         args: &[KEY.repeated()],
-        handler: Handler::of(read::mgetlock),
+        handler: handler!(read::mgetlock),
     },
     Command {
         name: c"cache.get",
@@ -118,7 +120,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY, WITHTTL, WITHVERSION],
-        handler: Handler::of(read::get),
+        handler: handler!(read::get),
     },
     Command {
         name: c"cache.mget",
@@ -129,7 +131,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1).every(1)],
         args: &[KEY.repeated()],
-        handler: Handler::of(read::mget),
+        handler: handler!(read::mget),
     },
     Command {
         name: c"cache.value",
@@ -140,7 +142,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY],
-        handler: Handler::of(read::value),
+        handler: handler!(read::value),
     },
     Command {
         name: c"cache.setjitter",
@@ -151,7 +153,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1)],
         args: &[KEY, VALUE, TTL, JITTER, CONDITION, VERSION, TAGS],
-        handler: Handler::of(write::setjitter),
+        handler: handler!(write::setjitter),
     },
     Command {
         name: c"cache.logicalset",
@@ -162,7 +164,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1)],
         args: &[KEY, VALUE, TTL, JITTER, STALE, CONDITION, VERSION, TAGS],
-        handler: Handler::of(write::logicalset),
+        handler: handler!(write::logicalset),
     },
     Command {
         name: c"cache.setnull",
@@ -173,7 +175,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1)],
         args: &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION, VERSION, TAGS],
-        handler: Handler::of(write::setnull),
+        handler: handler!(write::setnull),
     },
     Command {
         name: c"cache.renew",
@@ -184,7 +186,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1)],
         args: &[KEY, TOKEN, LOCK_TTL],
-        handler: Handler::of(lock::renew),
+        handler: handler!(lock::renew),
     },
     Command {
         name: c"cache.unlock",
@@ -202,7 +204,7 @@ pub static TABLE: &[Command] = &[
                 Arg::block(c"pass", &[Arg::flag(UnlockKeyword::Pass.spelling()), Arg::text(c"window").optional()]),
             ]).optional(),
         ],
-        handler: Handler::of(lock::unlock),
+        handler: handler!(lock::unlock),
     },
     Command {
         name: c"cache.invalidate",
@@ -213,7 +215,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1)],
         args: &[KEY, STALE, AGAIN, VERSION, HOLD],
-        handler: Handler::of(invalidate::invalidate),
+        handler: handler!(invalidate::invalidate),
     },
     Command {
         name: c"cache.invalidatetag",
@@ -224,7 +226,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1)],
         args: &[Arg::key(c"tag"), STALE, AGAIN],
-        handler: Handler::of(invalidate::invalidatetag),
+        handler: handler!(invalidate::invalidatetag),
     },
     Command {
         name: c"cache.gates",
@@ -235,7 +237,7 @@ pub static TABLE: &[Command] = &[
         fast: false,
         keys: &[],
         args: &[],
-        handler: Handler::of(gates::gates),
+        handler: handler!(gate::gates),
     },
     Command {
         name: c"cache.stats",
@@ -246,7 +248,7 @@ pub static TABLE: &[Command] = &[
         fast: false,
         keys: &[],
         args: &[Arg::flag(StatsKeyword::Reset.spelling()).optional()],
-        handler: Handler::of(observe::stats),
+        handler: handler!(observe::stats),
     },
     Command {
         name: c"cache.loads",
@@ -257,7 +259,7 @@ pub static TABLE: &[Command] = &[
         fast: false,
         keys: &[],
         args: &[COUNT],
-        handler: Handler::of(observe::loads),
+        handler: handler!(observe::loads),
     },
     Command {
         name: c"cache.top",
@@ -268,7 +270,7 @@ pub static TABLE: &[Command] = &[
         fast: false,
         keys: &[],
         args: &[COUNT],
-        handler: Handler::of(observe::top),
+        handler: handler!(observe::top),
     },
     Command {
         name: c"cache.doctor",
@@ -279,7 +281,7 @@ pub static TABLE: &[Command] = &[
         fast: false,
         keys: &[],
         args: &[],
-        handler: Handler::of(observe::doctor),
+        handler: handler!(observe::doctor),
     },
     Command {
         name: c"cache.wbset",
@@ -290,7 +292,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1), KeySpec::write(2)],
         args: &[QUEUE, KEY, VALUE],
-        handler: Handler::of(write_behind::set),
+        handler: handler!(queue::set),
     },
     Command {
         name: c"cache.wbincrby",
@@ -301,7 +303,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read_write(1), KeySpec::read_write(2)],
         args: &[QUEUE, KEY, Arg::integer(c"increment")],
-        handler: Handler::of(write_behind::incrby),
+        handler: handler!(queue::incrby),
     },
     Command {
         name: c"cache.wbdel",
@@ -312,7 +314,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1), KeySpec::write(2)],
         args: &[QUEUE, KEY],
-        handler: Handler::of(write_behind::del),
+        handler: handler!(queue::del),
     },
     Command {
         name: c"cache.wbclaim",
@@ -323,7 +325,7 @@ pub static TABLE: &[Command] = &[
         fast: false,
         keys: &[KeySpec::read_write(1)],
         args: &[QUEUE, Arg::integer(c"count"), LOCK_TTL, WAIT],
-        handler: Handler::of(write_behind::claim),
+        handler: handler!(queue::claim),
     },
     Command {
         name: c"cache.wback",
@@ -335,7 +337,7 @@ pub static TABLE: &[Command] = &[
         // The ttl stands where a sequence would, so one range covers the queue and every key.
         keys: &[KeySpec::write(1).every(2)],
         args: &[QUEUE, TTL, Arg::block(c"write", &[KEY, Arg::integer(c"sequence")]).repeated()],
-        handler: Handler::of(write_behind::ack),
+        handler: handler!(queue::ack),
     },
     Command {
         name: c"cache.inspect",
@@ -346,7 +348,7 @@ pub static TABLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY],
-        handler: Handler::of(inspect::inspect),
+        handler: handler!(inspect::inspect),
     },
     Command {
         name: APPLY,
@@ -357,6 +359,6 @@ pub static TABLE: &[Command] = &[
         fast: false,
         keys: &[KeySpec::write(1)],
         args: &[KEY, Arg::text(c"kind"), Arg::text(c"data").optional().repeated()],
-        handler: Handler::of(apply::apply),
+        handler: handler!(apply::apply),
     },
 ];

@@ -3,23 +3,26 @@
 
 use std::collections::BTreeMap;
 
-use crate::host::Global;
-
 /// Only the databases that have been swapped are in these.
-static IDENTITIES: Global<BTreeMap<i32, i32>> = Global::new(BTreeMap::new());
-static NUMBERS: Global<BTreeMap<i32, i32>> = Global::new(BTreeMap::new());
-
-pub fn identity(number: i32) -> i32 {
-    IDENTITIES.with(|map| map.get(&number).copied().unwrap_or(number))
+#[derive(Default)]
+pub struct Databases {
+    identities: BTreeMap<i32, i32>,
+    numbers: BTreeMap<i32, i32>,
 }
 
-pub fn number(identity: i32) -> i32 {
-    NUMBERS.with(|map| map.get(&identity).copied().unwrap_or(identity))
-}
+impl Databases {
+    pub fn identity(&self, number: i32) -> i32 {
+        self.identities.get(&number).copied().unwrap_or(number)
+    }
 
-pub fn swapped(first: i32, second: i32) {
-    for (number, identity) in [(first, identity(second)), (second, identity(first))] {
-        IDENTITIES.with(|map| map.insert(number, identity));
-        NUMBERS.with(|map| map.insert(identity, number));
+    pub fn number(&self, identity: i32) -> i32 {
+        self.numbers.get(&identity).copied().unwrap_or(identity)
+    }
+
+    pub fn swap(&mut self, first: i32, second: i32) {
+        for (number, identity) in [(first, self.identity(second)), (second, self.identity(first))] {
+            self.identities.insert(number, identity);
+            self.numbers.insert(identity, number);
+        }
     }
 }

@@ -1,22 +1,26 @@
-//! What lives between commands: the native types, loads, waiters, repeats, gates, the timer,
-//! statistics and settings. It applies the pure rules to the server through `host`.
+//! One [`Engine`] owns all that lives between commands. The functions here apply the pure rules to it,
+//! and to a server that they know only by the traits of `host`.
 
-pub mod background;
+pub mod bloom;
+pub mod cache;
 pub mod effects;
-pub mod entries;
-pub mod filters;
-pub mod gates;
-pub mod info;
+pub mod gate;
 pub mod memory;
 pub mod observe;
-pub mod queues;
-pub mod repeats;
-pub mod settings;
-pub mod stats;
-pub mod tags;
-pub mod waiters;
+pub mod queue;
+pub mod tag;
+pub mod wait;
 
+mod background;
 mod databases;
-mod loads;
+mod load;
 mod plain_get;
+mod settings;
+mod state;
+mod stats;
 mod timer;
+
+pub use settings::Settings;
+pub use state::Engine;
+pub use stats::Stat;
+pub use timer::PAUSE_RETRY;

@@ -1,56 +1,96 @@
-//! The `cache.*` settings, apart from the gates.
+//! The `cache.*` settings, and what they need of the server's own.
 
-use super::memory::MemoryLimit;
-use super::plain_get;
+use std::cell::Cell;
+use std::ffi::CStr;
+
 use crate::cache::Lease;
 use crate::error::Result;
-use crate::host::{Flag, Number, Setup};
+use crate::gate::{self, Spec};
+use crate::host::redis::Setup;
+use crate::host::{Flag, Host, Number, Section, Text};
+use crate::observe::Naming;
+use crate::syntax::SizeLimit;
 use crate::time::{DAY, HOUR, Millis, TEN_YEARS};
 
-pub static LOCK_TTL: Number = Number::new(c"lock-ttl-ms", 3000, 1..=HOUR);
-pub static LATE_FILL: Number = Number::new(c"late-fill-ms", 30_000, 0..=HOUR);
-pub static BACKOFF: Number = Number::new(c"backoff-ms", 1000, 0..=HOUR);
-pub static PASS: Number = Number::new(c"pass-ms", 1000, 0..=HOUR);
-pub static NULL_TTL: Number = Number::new(c"null-ttl-ms", 60_000, 1..=TEN_YEARS);
-pub static VERSION_HOLD: Number = Number::new(c"version-hold-ms", 10_000, 0..=HOUR);
-pub static TAG_HISTORY: Number = Number::new(c"tag-history-ms", 300_000, 0..=DAY);
-pub static JITTER_PERCENT: Number = Number::new(c"jitter-percent", 10, 0..=100);
-pub static BLOOM_MAX_BYTES: Number = Number::bytes(c"bloom-max-bytes", 2 << 30, 1..=i64::MAX);
-pub static MAXMEMORY_REPEATS: MemoryLimit = MemoryLimit::new(c"maxmemory-repeats", c"10%");
-pub static MAXMEMORY_WAITERS: MemoryLimit = MemoryLimit::new(c"maxmemory-waiters", c"5%");
-pub static MAXMEMORY_GATES: MemoryLimit = MemoryLimit::new(c"maxmemory-gates", c"5%");
-pub static MAXMEMORY_TAG_HISTORY: MemoryLimit = MemoryLimit::new(c"maxmemory-tag-history", c"2%");
-pub static MAXMEMORY_QUEUES: MemoryLimit = MemoryLimit::new(c"maxmemory-queues", c"0");
-pub static BF_ALIASES: Flag = Flag::new(c"bf-aliases", None);
-pub static PLAIN_GET: Flag = Flag::new(c"plain-get", Some(plain_get::apply));
+/// Limits one use of memory, which eviction could not take back.
+pub type MemoryLimit = Text<SizeLimit>;
 
-pub fn register(setup: &mut Setup) -> Result {
-    for number in [
-        &LOCK_TTL,
-        &LATE_FILL,
-        &BACKOFF,
-        &PASS,
-        &NULL_TTL,
-        &VERSION_HOLD,
-        &TAG_HISTORY,
-        &JITTER_PERCENT,
-        &BLOOM_MAX_BYTES,
-    ] {
-        setup.number(number)?;
-    }
-    for limit in [
-        &MAXMEMORY_REPEATS,
-        &MAXMEMORY_WAITERS,
-        &MAXMEMORY_GATES,
-        &MAXMEMORY_TAG_HISTORY,
-        &MAXMEMORY_QUEUES,
-    ] {
-        setup.text(&limit.0)?;
-    }
-    setup.flag(&BF_ALIASES)?;
-    setup.flag(&PLAIN_GET)
+macro_rules! settings {
+    ($($register:ident $name:ident: $type:ty = $value:expr;)*) => {
+        pub struct Settings {
+            $(pub $name: $type,)*
+            /// Kept until a setting changes, as asking the server is slow.
+            memory: Cell<Option<Memory>>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($name: $value,)* memory: Cell::default() }
+            }
+        }
+
+        impl Settings {
+            pub fn register<M>(&'static self, setup: &mut Setup<M>) -> Result {
+                $(setup.$register(&self.$name)?;)*
+                setup.load_settings()
+            }
+        }
+    };
 }
 
-pub fn lease(lock_ttl: Option<Millis>) -> Lease {
-    Lease { ttl: lock_ttl.unwrap_or_else(|| LOCK_TTL.get()), late_fill: LATE_FILL.get() }
+settings! {
+    number lock_ttl: Number = Number::new(c"lock-ttl-ms", 3000, 1..=HOUR);
+    number late_fill: Number = Number::new(c"late-fill-ms", 30_000, 0..=HOUR);
+    number backoff: Number = Number::new(c"backoff-ms", 1000, 0..=HOUR);
+    number pass: Number = Number::new(c"pass-ms", 1000, 0..=HOUR);
+    number null_ttl: Number = Number::new(c"null-ttl-ms", 60_000, 1..=TEN_YEARS);
+    number version_hold: Number = Number::new(c"version-hold-ms", 10_000, 0..=HOUR);
+    number tag_history: Number = Number::new(c"tag-history-ms", 300_000, 0..=DAY);
+    number jitter_percent: Number = Number::new(c"jitter-percent", 10, 0..=100);
+    number bloom_max_bytes: Number = Number::bytes(c"bloom-max-bytes", 2 << 30, 1..=i64::MAX);
+    text maxmemory_repeats: MemoryLimit = limit(c"maxmemory-repeats", c"10%");
+    text maxmemory_waiters: MemoryLimit = limit(c"maxmemory-waiters", c"5%");
+    text maxmemory_gates: MemoryLimit = limit(c"maxmemory-gates", c"5%");
+    text maxmemory_tag_history: MemoryLimit = limit(c"maxmemory-tag-history", c"2%");
+    text maxmemory_queues: MemoryLimit = limit(c"maxmemory-queues", c"0");
+    text gates: Text<Vec<Spec>> = Text::new(c"gates", c"", gate::parse);
+    text families: Text<Naming> = Text::new(c"families", c"", Naming::parse);
+    flag bf_aliases: Flag = Flag::new(c"bf-aliases", false).fixed();
+    flag plain_get: Flag = Flag::new(c"plain-get", false);
+}
+
+fn limit(name: &'static CStr, default: &'static CStr) -> MemoryLimit {
+    Text::new(name, default, SizeLimit::parse)
+}
+
+#[derive(Clone, Copy)]
+pub struct Memory {
+    /// Zero if there is no limit.
+    pub maxmemory: u64,
+    /// What a limit's share is of: `maxmemory`, or without one the machine's memory.
+    pub whole: u64,
+    /// The policy is one of `allkeys-*`.
+    pub evicts_any_key: bool,
+}
+
+impl Settings {
+    pub fn lease(&self, lock_ttl: Option<Millis>) -> Lease {
+        Lease { ttl: lock_ttl.unwrap_or(self.lock_ttl.get()), late_fill: self.late_fill.get() }
+    }
+
+    pub fn memory(&self, host: &dyn Host) -> Memory {
+        let field = |name: &CStr| host.info(Section::Memory, name).unwrap_or_default();
+        let size = |name| field(name).parse().ok().filter(|&bytes: &u64| bytes > 0);
+        let memory = self.memory.get().unwrap_or_else(|| Memory {
+            maxmemory: size(c"maxmemory").unwrap_or(0),
+            whole: size(c"maxmemory").or_else(|| size(c"total_system_memory")).unwrap_or(u64::MAX),
+            evicts_any_key: field(c"maxmemory_policy").starts_with("allkeys"),
+        });
+        self.memory.set(Some(memory));
+        memory
+    }
+
+    pub(super) fn forget_memory(&self) {
+        self.memory.take();
+    }
 }

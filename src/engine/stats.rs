@@ -1,42 +1,57 @@
 //! The counters of `INFO cache`.
 
-use crate::cache::Status;
-use crate::host::Counter;
+use std::cell::Cell;
 
-macro_rules! counters {
-    ($($name:ident)*) => {
-        $(pub static $name: Counter = Counter::new();)*
-        static COUNTERS: &[(&str, &Counter)] = &[$((stringify!($name), &$name)),*];
+use crate::cache::Status;
+
+macro_rules! stats {
+    ($($stat:ident $name:literal),* $(,)?) => {
+        #[derive(Clone, Copy)]
+        pub enum Stat {
+            $($stat,)*
+            /// Waits of readers that ended in `busy`. `WaitTimeouts` also counts idle workers.
+            ReadTimeouts,
+            /// Attempts to claim, even from an empty queue.
+            Claims,
+        }
+        const NAMES: &[&str] = &[$($name),*];
     };
 }
 
-counters! {
-    LOCKS_GRANTED LOCKS_RUN_OUT
-    FILLS_ACCEPTED FILLS_LATE FILLS_OUTDATED FILLS_REFUSED WRITES_OVER_LOCK
-    WAITS WAITS_REFUSED WAIT_TIMEOUTS HANDED_OVER
-    REPEATS_FIRED
-    TAG_INVALIDATIONS TAG_SWEPT
-    WB_WRITES WB_CLAIMED WB_CLEANED
-    GUARD_REJECTED GUARD_PASSED GUARD_OPEN
+stats! {
+    LocksGranted "locks_granted", LocksRunOut "locks_run_out",
+    FillsAccepted "fills_accepted", FillsLate "fills_late", FillsOutdated "fills_outdated",
+    FillsRefused "fills_refused", WritesOverLock "writes_over_lock",
+    Waits "waits", WaitsRefused "waits_refused", WaitTimeouts "wait_timeouts",
+    HandedOver "handed_over", RepeatsFired "repeats_fired",
+    TagInvalidations "tag_invalidations", TagSwept "tag_swept",
+    WbWrites "wb_writes", WbClaimed "wb_claimed", WbCleaned "wb_cleaned",
+    GuardRejected "guard_rejected", GuardPassed "guard_passed", GuardOpen "guard_open",
 }
 
-/// Waits of readers that ended in `busy`. `WAIT_TIMEOUTS` also counts idle workers.
-pub static READ_TIMEOUTS: Counter = Counter::new();
-/// Attempts to claim, even from an empty queue.
-pub static CLAIMS: Counter = Counter::new();
-
-static ANSWERS: [Counter; Status::ALL.len()] = [const { Counter::new() }; Status::ALL.len()];
-
-#[inline]
-pub fn answered(status: Status) {
-    ANSWERS[status as usize].add(1);
+#[derive(Default)]
+pub struct Stats {
+    answers: [Cell<u64>; Status::ALL.len()],
+    others: [Cell<u64>; Stat::Claims as usize + 1],
 }
 
-pub fn for_each(mut visit: impl FnMut(&str, u64)) {
-    for status in Status::ALL {
-        visit(status.name(), ANSWERS[status as usize].get());
+impl Stats {
+    #[inline(always)]
+    pub fn answered(&self, status: Status) {
+        self.answers[status as usize].update(|count| count.wrapping_add(1));
     }
-    for (name, counter) in COUNTERS {
-        visit(&name.to_ascii_lowercase(), counter.get());
+
+    #[inline]
+    pub fn add(&self, stat: Stat, amount: usize) {
+        self.others[stat as usize].update(|count| count.wrapping_add(amount as u64));
+    }
+
+    pub fn get(&self, stat: Stat) -> u64 {
+        self.others[stat as usize].get()
+    }
+
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let names = Status::ALL.into_iter().map(Status::name).chain(NAMES.iter().copied());
+        names.zip(self.answers.iter().chain(&self.others).map(Cell::get))
     }
 }

@@ -1,6 +1,6 @@
 //! What the timer's jobs share. `background` runs them.
 
-use crate::host::{self, Ctx};
+use crate::host::Host;
 use crate::time::Millis;
 
 /// How soon to try again when writes are paused. The server does not tell when a pause ends.
@@ -15,10 +15,10 @@ pub enum WriteAccess {
 }
 
 impl WriteAccess {
-    pub fn of(ctx: &Ctx) -> Self {
-        if ctx.is_replica() {
+    pub fn of(host: &dyn Host) -> Self {
+        if host.is_replica() {
             Self::Replica
-        } else if host::writes_paused() {
+        } else if host.writes_paused() {
             Self::Paused
         } else {
             Self::Allowed
@@ -27,17 +27,17 @@ impl WriteAccess {
 }
 
 /// The time that a job may take before the server gets back to its clients.
-pub struct TimeSlice {
-    ends_at: Millis,
+pub struct TimeSlice<'a> {
+    host: &'a dyn Host,
+    began: Millis,
 }
 
-impl TimeSlice {
-    /// The clock is rounded down, so this is between one and two milliseconds.
-    pub fn begin() -> Self {
-        Self { ends_at: host::monotonic() + 2 }
+impl<'a> TimeSlice<'a> {
+    pub fn begin(host: &'a dyn Host) -> Self {
+        Self { host, began: host.monotonic() }
     }
 
     pub fn is_over(&self) -> bool {
-        host::monotonic() >= self.ends_at
+        self.host.has_run_too_long(self.began)
     }
 }

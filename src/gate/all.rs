@@ -2,8 +2,7 @@
 
 use super::breaker::Outcome;
 use super::clock::Clock;
-use super::loads::LockId;
-use super::one::{Gate, GateId};
+use super::one::{Gate, GateId, SlotId};
 use super::spec::Spec;
 use crate::syntax::Pattern;
 use crate::time::{Millis, NEVER};
@@ -13,13 +12,10 @@ pub struct Gates {
     /// In the order of the setting.
     gates: Vec<Gate>,
     last_id: GateId,
+    clock: Clock,
 }
 
 impl Gates {
-    pub const fn new() -> Self {
-        Self { gates: Vec::new(), last_id: 0 }
-    }
-
     /// A gate whose pattern is still there keeps its state.
     pub fn configure(&mut self, specs: Vec<Spec>) {
         let mut old = std::mem::take(&mut self.gates);
@@ -42,10 +38,10 @@ impl Gates {
 
     /// The time for the other methods. A rate is the database's, so it refills by real time, even if
     /// the clock has stood still.
-    pub fn read_clock(&mut self, clock: &mut Clock, real: Millis, paused: bool) -> Millis {
-        let behind = clock.stood_still();
-        let now = clock.read(real, self.has_loads(), paused);
-        let missed = clock.stood_still() - behind;
+    pub fn read_clock(&mut self, real: Millis, paused: bool) -> Millis {
+        let behind = self.clock.stood_still();
+        let now = self.clock.read(real, self.has_loads(), paused);
+        let missed = self.clock.stood_still() - behind;
         if missed > 0 {
             self.gates.iter_mut().for_each(|gate| gate.bucket.catch_up(missed));
         }
@@ -68,48 +64,48 @@ impl Gates {
         self.iter().any(|gate| gate.in_flight() > 0)
     }
 
-    /// What the loads in flight take.
+    /// What the slots take.
     pub fn memory(&self) -> usize {
-        self.iter().map(|gate| gate.loads.memory()).sum()
+        self.iter().map(|gate| gate.slots.memory()).sum()
     }
 
     pub fn for_key(&mut self, key: &[u8]) -> Option<&mut Gate> {
         Pattern::best(key, self.gates.iter_mut(), |gate| &gate.spec.pattern)
     }
 
-    /// The gate that admitted a lock, which after a change of settings need not be the key's.
-    fn holding(&mut self, lock: LockId, now: Millis) -> Option<&mut Gate> {
-        let gate = self.gates.iter_mut().find(|gate| gate.loads.of(lock).is_some())?;
+    /// The gate that gave a slot, if that is still taken. After a change of settings it need not be
+    /// the key's.
+    pub fn of(&self, slot: SlotId) -> Option<&Gate> {
+        self.get(slot.gate).filter(|gate| gate.holds(slot))
+    }
+
+    fn swept(&mut self, slot: SlotId, now: Millis) -> Option<&mut Gate> {
+        let gate = self.gates.iter_mut().find(|gate| gate.id == slot.gate)?;
         gate.sweep(now);
         Some(gate)
     }
 
-    /// A loader is still at work. Only one that still holds the lock of a `key` can bring back a
-    /// load that had been given up for dead.
-    pub fn renew(&mut self, key: Option<&[u8]>, lock: LockId, lock_ttl: Millis, now: Millis) {
-        if !self.holding(lock, now).is_some_and(|gate| gate.extend(lock, lock_ttl, now))
-            && let Some(gate) = key.and_then(|key| self.for_key(key))
-        {
-            gate.revive(lock, lock_ttl, now);
+    /// A loader is still at work. Returns false if it has been given up for dead.
+    pub fn renew(&mut self, slot: SlotId, lock_ttl: Millis, now: Millis) -> bool {
+        self.swept(slot, now).is_some_and(|gate| gate.extend(slot.number, lock_ttl, now))
+    }
+
+    /// At most once for each token.
+    pub fn give_back(&mut self, slot: SlotId, outcome: Outcome, now: Millis) {
+        if let Some(gate) = self.swept(slot, now) {
+            gate.give_back(slot.number, outcome, now);
         }
     }
 
-    pub fn give_back(&mut self, lock: LockId, outcome: Outcome, now: Millis) {
-        if let Some(gate) = self.holding(lock, now) {
-            gate.give_back(lock, outcome, now);
-        }
-    }
-
-    /// A lock has run out, and its key is about to get another.
-    pub fn ran_out(&mut self, lock: LockId, now: Millis) {
-        if let Some(gate) = self.holding(lock, now) {
-            gate.ran_out(lock, now);
-        }
+    /// A lock has run out, and its key is about to get another. Returns whether that gives its token
+    /// back, as it does unless the gate's `timeout` keeps it.
+    pub fn ran_out(&mut self, slot: SlotId, now: Millis) -> bool {
+        self.swept(slot, now).is_none_or(|gate| gate.ran_out(slot.number, now))
     }
 
     /// Ends the loads that have been silent for too long, and returns when the next one will have.
     pub fn sweep(&mut self, now: Millis) -> Millis {
         self.gates.iter_mut().for_each(|gate| gate.sweep(now));
-        self.iter().filter_map(|gate| gate.loads.next_end()).min().unwrap_or(NEVER)
+        self.iter().filter_map(|gate| gate.slots.next_end()).min().unwrap_or(NEVER)
     }
 }

@@ -15,10 +15,6 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub const fn new() -> Self {
-        Self { read_at: 0, stood_still: 0 }
-    }
-
     /// How far it is behind real time.
     pub fn stood_still(&self) -> Millis {
         self.stood_still
@@ -41,7 +37,7 @@ mod tests {
 
     #[test]
     fn stalls_and_pauses_do_not_count_but_idle_time_does() {
-        let mut clock = Clock::new();
+        let mut clock = Clock::default();
         let timeline = [
             (1000, false, false, 1000),
             (1025, true, false, 1025),

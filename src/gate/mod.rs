@@ -4,9 +4,9 @@
 mod all;
 mod breaker;
 mod clock;
-mod loads;
 mod one;
 mod rate;
+mod slots;
 mod spec;
 
 #[cfg(test)]
@@ -14,7 +14,7 @@ mod property_test;
 
 pub use all::Gates;
 pub use breaker::Outcome;
-pub use clock::{Clock, HEARTBEAT};
-pub use loads::{LARGEST_BATCH, LockId};
-pub use one::{Gate, GateId, QueueView, Refusal, Request};
+pub use clock::HEARTBEAT;
+pub use one::{Gate, GateId, QueueView, Refusal, Request, SlotId};
+pub use slots::LARGEST_BATCH;
 pub use spec::{Limits, Spec, parse};

@@ -1,17 +1,17 @@
 //! One gate: whom it admits, and what it makes of the tokens that come back.
 
 use super::breaker::{Breaker, Outcome};
-use super::loads::{InFlight, Loads, LockId, Verdict};
 use super::rate::Bucket;
+use super::slots::{Number, Slot, Slots, Verdict};
 use super::spec::Spec;
-use crate::cache::{Answer, BatchId, Round, Status, Token};
+use crate::cache::{Answer, BatchId, Status};
 use crate::time::{Millis, NEVER};
 
 /// The most loads to consider for a refused caller's retry time. Beyond that, as when a limit has
 /// been lowered under a flood, the time given is too early.
 pub(super) const LOOK_AHEAD: usize = 64;
 
-/// The most tokens to give up for dead at a time.
+/// The most loads to give up for dead at a time.
 pub(super) const SWEEP_BUDGET: usize = 4096;
 
 /// How far a gate's clock may be behind a key's, as both are rounded down.
@@ -20,10 +20,15 @@ const ROUNDING: Millis = 2;
 /// Stays the same for as long as the gate's pattern stays in the setting.
 pub type GateId = u64;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SlotId {
+    pub(super) gate: GateId,
+    pub(super) number: Number,
+}
+
 /// A caller that is about to get a lock.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Request {
-    pub lock: LockId,
     pub lock_ttl: Millis,
     pub batch: Option<BatchId>,
     /// It has a value to serve meanwhile, so it never queues.
@@ -32,19 +37,6 @@ pub struct Request {
     pub out_of_memory: bool,
     /// A load that is still in flight can serve it, so it need not be shed for want of a slot.
     pub awaits_load: bool,
-}
-
-impl Request {
-    pub fn new(lock: LockId, lock_ttl: Millis) -> Self {
-        Self {
-            lock,
-            lock_ttl,
-            batch: None,
-            refresh: false,
-            out_of_memory: false,
-            awaits_load: false,
-        }
-    }
 }
 
 /// The callers parked at a gate, as one caller finds them.
@@ -80,13 +72,13 @@ pub struct Gate {
     pub failed: u64,
     pub(super) bucket: Bucket,
     breaker: Breaker,
-    pub(super) loads: Loads,
+    pub(super) slots: Slots,
 }
 
 impl Gate {
     pub(super) fn new(id: GateId, spec: Spec) -> Self {
-        let (bucket, breaker, loads) = Default::default();
-        Self { id, spec, granted: 0, shed: 0, would_shed: 0, failed: 0, bucket, breaker, loads }
+        let (bucket, breaker, slots) = Default::default();
+        Self { id, spec, granted: 0, shed: 0, would_shed: 0, failed: 0, bucket, breaker, slots }
     }
 
     pub(super) fn reconfigure(&mut self, spec: Spec) {
@@ -95,30 +87,16 @@ impl Gate {
     }
 
     pub(super) fn reset(&mut self) {
-        (self.loads, self.breaker) = Default::default();
+        self.slots.clear();
+        self.breaker = Breaker::default();
     }
 
     pub fn in_flight(&self) -> usize {
-        self.loads.len()
+        self.slots.len()
     }
 
-    pub fn is_in_flight(&self, lock: LockId) -> bool {
-        self.loads.of(lock).is_some()
-    }
-
-    /// Whether a caller who would get `token` is served by a load in flight: that of its key's last
-    /// lock, which `timeout` keeps after the lock has run out, or one whose fill it is `owed`. The
-    /// loads of a pass are not expected to fill.
-    pub fn is_loading_for(
-        &self,
-        token: Token,
-        round: Option<Round>,
-        mut owed: impl Iterator<Item = Token>,
-    ) -> bool {
-        let holder = round.and_then(|round| round.holder);
-        !token.is_shared()
-            && (holder.is_some_and(|holder| self.is_in_flight(holder.get()))
-                || owed.any(|token| self.is_in_flight(token.holder.get())))
+    pub fn holds(&self, slot: SlotId) -> bool {
+        slot.gate == self.id && self.slots.get(slot.number).is_some()
     }
 
     pub fn breaker_state(&self, now: Millis) -> &'static str {
@@ -133,38 +111,37 @@ impl Gate {
     /// Fails the loads that have ended without a word. If very many end together, the rest are left
     /// for the next sweep: they are judged as of their own end, and hold nobody back.
     pub(super) fn sweep(&mut self, now: Millis) {
-        let mut swept = 0;
-        while swept < SWEEP_BUDGET && self.loads.next_end().is_some_and(|ends_at| ends_at <= now) {
-            let (id, load) = self.loads.by_end().next().expect("a load that has ended");
-            let ends_at = load.ends_at;
-            swept += load.tokens();
-            self.loads.remember_batch(id);
-            let verdict = self.loads.end(id, Outcome::Failed);
+        for _ in 0..SWEEP_BUDGET {
+            let first = self.slots.by_end().next().map(|(number, slot)| (number, slot.ends_at));
+            let Some((number, ends_at)) = first.filter(|(_, ends_at)| *ends_at <= now) else {
+                break;
+            };
+            let verdict = self.slots.end(number, Outcome::Failed);
             self.record(verdict, ends_at);
         }
     }
 
+    /// A gate on trial gives no slot when there is no memory for one.
     pub fn admit(
         &mut self,
         request: Request,
         queue: QueueView,
         now: Millis,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<SlotId>, Refusal> {
         self.sweep(now);
-        let (lock, limits) = (request.lock, self.spec.limits);
+        let limits = self.spec.limits;
         if request.out_of_memory && !limits.enforce {
             self.granted += 1;
-            return Ok(());
+            return Ok(None);
         }
         if request.out_of_memory {
             self.shed += 1;
-            let retry_in = self.loads.next_end().map_or(request.lock_ttl, |ends_at| ends_at - now);
+            let retry_in = self.slots.next_end().map_or(request.lock_ttl, |ends_at| ends_at - now);
             return Err(Refusal { retry_in: retry_in.max(1), is_shed: true, queue: None });
         }
-        if request.batch.and_then(|batch| self.loads.join(lock, batch)).is_some() {
+        if let Some(slot) = self.join(request.batch, request.lock_ttl, now) {
             self.granted += 1;
-            self.extend(lock, request.lock_ttl, now);
-            return Ok(());
+            return Ok(Some(slot));
         }
         let open_at = self.open_at(now);
         let refused = open_at > now || (queue.others_first && limits.queue.is_some());
@@ -180,24 +157,27 @@ impl Gate {
                 queue: queues.then_some(self.id),
             });
         }
-        let mut load = self.new_load(request.lock_ttl, now);
+        let mut slot = self.new_slot(request.lock_ttl, now);
         if refused {
             self.would_shed += 1;
-            load.would_shed = true;
+            slot.would_shed = true;
         } else {
             limits.rate.into_iter().for_each(|rate| self.bucket.take(rate, now));
-            load.epoch = self.breaker.admit(load.ends_at);
+            slot.epoch = self.breaker.admit(slot.ends_at);
         }
         self.granted += 1;
-        self.loads.begin(lock, load, request.batch);
-        Ok(())
+        Ok(Some(SlotId { gate: self.id, number: self.slots.take(slot, request.batch) }))
     }
 
-    fn new_load(&self, lock_ttl: Millis, now: Millis) -> InFlight {
+    fn join(&mut self, batch: Option<BatchId>, lock_ttl: Millis, now: Millis) -> Option<SlotId> {
+        let number = self.slots.join(batch?)?;
+        self.extend(number, lock_ttl, now);
+        Some(SlotId { gate: self.id, number })
+    }
+
+    fn new_slot(&self, lock_ttl: Millis, now: Millis) -> Slot {
         let timeout = self.spec.limits.timeout.unwrap_or(0);
-        let mut load = InFlight::new(now + lock_ttl.max(timeout), 0);
-        load.outlives_lock = timeout > lock_ttl;
-        load
+        Slot::new(now + lock_ttl.max(timeout), timeout > lock_ttl)
     }
 
     /// When the oldest parked caller should ask again, to be admitted or shed. `NEVER` while that
@@ -219,10 +199,10 @@ impl Gate {
 
     fn slot_free_at(&self, now: Millis) -> Millis {
         let limits = &self.spec.limits;
-        let taken = if limits.enforce { self.loads.len() } else { self.loads.taking_a_slot() };
+        let taken = if limits.enforce { self.slots.len() } else { self.slots.against_the_limit() };
         let surplus = limits.concurrency.and_then(|limit| taken.checked_sub(limit as usize));
         surplus
-            .and_then(|surplus| self.loads.by_end().nth(surplus.min(LOOK_AHEAD)))
+            .and_then(|surplus| self.slots.by_end().nth(surplus.min(LOOK_AHEAD)))
             .map_or(now, |(_, load)| load.ends_at)
     }
 
@@ -235,7 +215,7 @@ impl Gate {
         }
         // The loads that run out meanwhile are failures, which may trip the breaker.
         let mut breaker = self.breaker.clone();
-        let running_out = self.loads.by_end().take_while(|(_, load)| load.ends_at <= earliest);
+        let running_out = self.slots.by_end().take_while(|(_, load)| load.ends_at <= earliest);
         for (_, load) in running_out.take(LOOK_AHEAD + 1) {
             if !breaker.is_closed() {
                 break;
@@ -245,40 +225,37 @@ impl Gate {
         earliest.max(breaker.admits_at(limits))
     }
 
-    /// Restarts the time of a token's load. Returns false if that is not in flight.
-    pub(super) fn extend(&mut self, lock: LockId, lock_ttl: Millis, now: Millis) -> bool {
-        let InFlight { ends_at, outlives_lock, .. } = self.new_load(lock_ttl, now);
-        let load = self.loads.extend(lock, ends_at, outlives_lock);
-        load.map(|load| self.breaker.renew(load.breaker_epoch(), load.ends_at)).is_some()
+    /// Restarts the time of a slot. Returns false if that has ended.
+    pub(super) fn extend(&mut self, number: Number, lock_ttl: Millis, now: Millis) -> bool {
+        let slot = self.slots.extend(number, &self.new_slot(lock_ttl, now));
+        slot.map(|slot| self.breaker.renew(slot.breaker_epoch(), slot.ends_at)).is_some()
     }
 
     /// A load that had been given up for dead takes a slot again, unless its batch has one.
-    pub(super) fn revive(&mut self, lock: LockId, lock_ttl: Millis, now: Millis) {
-        if self.loads.contains(lock) {
-            return;
-        }
-        let batch = self.loads.take_remembered_batch(lock);
-        if batch.and_then(|batch| self.loads.join(lock, batch)).is_some() {
-            self.extend(lock, lock_ttl, now);
-            return;
-        }
-        let mut load = self.new_load(lock_ttl, now);
-        load.judged = true;
-        self.loads.begin(lock, load, batch);
+    pub fn revive(&mut self, batch: Option<BatchId>, lock_ttl: Millis, now: Millis) -> SlotId {
+        self.join(batch, lock_ttl, now).unwrap_or_else(|| {
+            let mut slot = self.new_slot(lock_ttl, now);
+            slot.judged = true;
+            SlotId { gate: self.id, number: self.slots.take(slot, batch) }
+        })
     }
 
-    pub(super) fn give_back(&mut self, lock: LockId, outcome: Outcome, now: Millis) {
-        let verdict = self.loads.give_back(lock, outcome);
+    pub(super) fn give_back(&mut self, number: Number, outcome: Outcome, now: Millis) {
+        let verdict = self.slots.give_back(number, outcome);
         self.record(verdict, now);
     }
 
-    /// A lock has run out, and its key is about to get another. If the gate's clock says that the
-    /// load still has time, the server stood still meanwhile, and the silence is no failure.
-    pub(super) fn ran_out(&mut self, lock: LockId, now: Millis) {
-        if let Some((_, load)) = self.loads.of(lock).filter(|(_, load)| !load.outlives_lock) {
-            let silent = load.ends_at <= now + ROUNDING;
-            self.give_back(lock, if silent { Outcome::Failed } else { Outcome::Cancelled }, now);
+    /// If the gate's clock says that the slot still has time, the server stood still meanwhile, and
+    /// the silence is no failure.
+    pub(super) fn ran_out(&mut self, number: Number, now: Millis) -> bool {
+        match self.slots.get(number) {
+            Some(slot) if slot.outlives_lock => return false,
+            Some(slot) if slot.ends_at <= now + ROUNDING => {
+                self.give_back(number, Outcome::Failed, now)
+            }
+            _ => self.give_back(number, Outcome::Cancelled, now),
         }
+        true
     }
 
     fn record(&mut self, verdict: Option<Verdict>, now: Millis) {

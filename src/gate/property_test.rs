@@ -12,7 +12,7 @@ use crate::time::{Millis, NEVER};
 const START: Millis = 1_000_000;
 
 fn gates(setting: &str) -> Gates {
-    let mut gates = Gates::new();
+    let mut gates = Gates::default();
     gates.configure(parse(setting.as_bytes()).unwrap());
     gates
 }
@@ -22,9 +22,13 @@ impl Gates {
         self.iter().next().unwrap()
     }
 
-    fn admit_until(&mut self, lock: LockId, ends_at: Millis, now: Millis) -> Result<(), Millis> {
-        let (gate, request) = (self.for_key(b"k").unwrap(), Request::new(lock, ends_at - now));
-        gate.admit(request, QueueView::default(), now).map_err(|refusal| refusal.retry_in)
+    fn admit_until(&mut self, ends_at: Millis, now: Millis) -> Result<SlotId, Millis> {
+        self.admit(Request { lock_ttl: ends_at - now, ..Request::default() }, now)
+    }
+
+    fn admit(&mut self, request: Request, now: Millis) -> Result<SlotId, Millis> {
+        let admitted = self.for_key(b"k").unwrap().admit(request, QueueView::default(), now);
+        admitted.map(Option::unwrap).map_err(|refusal| refusal.retry_in)
     }
 }
 
@@ -38,8 +42,8 @@ fn no_interval_admits_more_than_rate_times_time_plus_burst() {
         for now in START..START + 10_000 {
             excess = (excess - rate).max(0);
             let idle = now > START + 5000 && (now / 1500 % 2 == 0 || rng.random_bool(0.5));
-            while !idle && gates.admit_until(1, now + 1, now).is_ok() {
-                gates.give_back(1, Outcome::Succeeded, now);
+            while !idle && let Ok(slot) = gates.admit_until(now + 1, now) {
+                gates.give_back(slot, Outcome::Succeeded, now);
                 (excess, total) = (excess + 1000, total + 1);
             }
             assert!(excess <= rate * 1000, "rate {rate} at {now}");
@@ -60,18 +64,17 @@ fn slots_never_leak_and_a_caller_that_waits_as_told_is_admitted() {
             *["", "trip=50% min-loads=3 window=100ms cooldown=30ms"].choose(&mut rng).unwrap();
         let mut gates = gates(&format!("* rate={rate} concurrency={limit} {breaker}"));
         // The model: every load whose token has not come back, with the end of its lock.
-        let mut live: Vec<(LockId, Millis)> = vec![];
+        let mut live: Vec<(SlotId, Millis)> = vec![];
         let mut now = START;
-        for id in 0..2000 {
+        for _ in 0..2000 {
             let (ttl, chosen) = (rng.random_range(1..60), live.choose(&mut rng).map(|load| load.0));
             match (rng.random_range(0..8), chosen) {
-                (0..=3, _) => match gates.admit_until(id, now + ttl, now) {
-                    Ok(()) => live.push((id, now + ttl)),
+                (0..=3, _) => match gates.admit_until(now + ttl, now) {
+                    Ok(slot) => live.push((slot, now + ttl)),
                     Err(wait) if rng.random() => {
                         assert!(wait > 0);
                         now += wait;
-                        assert_eq!(gates.admit_until(id, now + ttl, now), Ok(()), "seed {seed}");
-                        live.push((id, now + ttl));
+                        live.push((gates.admit_until(now + ttl, now).unwrap(), now + ttl));
                     }
                     Err(_) => {}
                 },
@@ -84,7 +87,7 @@ fn slots_never_leak_and_a_caller_that_waits_as_told_is_admitted() {
                     live.retain(|load| load.0 != chosen);
                 }
                 (6, Some(chosen)) => {
-                    gates.renew(Some(b"k"), chosen, ttl, now);
+                    assert!(gates.renew(chosen, ttl, now));
                     live.iter_mut()
                         .filter(|load| load.0 == chosen)
                         .for_each(|load| load.1 = now + ttl);
@@ -94,7 +97,7 @@ fn slots_never_leak_and_a_caller_that_waits_as_told_is_admitted() {
             live.retain(|load| load.1 > now);
             gates.sweep(now);
             assert_eq!(
-                (gates.first().in_flight(), gates.first().loads.by_end().count()),
+                (gates.first().in_flight(), gates.first().slots.by_end().count()),
                 (live.len(), live.len()),
                 "seed {seed}"
             );
@@ -109,32 +112,29 @@ fn slots_never_leak_and_a_caller_that_waits_as_told_is_admitted() {
 fn a_dead_probe_is_followed_by_another_and_an_old_result_does_not_close_the_breaker() {
     let mut gates = gates("* trip=50% min-loads=2 cooldown=100ms");
     let state = |gates: &Gates, time| gates.first().breaker_state(START + time);
-    let admit =
-        |gates: &mut Gates, id, ttl, time| gates.admit_until(id, START + time + ttl, START + time);
-    for id in 1..=3 {
-        assert_eq!(admit(&mut gates, id, 10_000, 0), Ok(()));
-    }
-    gates.give_back(1, Outcome::Failed, START);
+    let admit = |gates: &mut Gates, ttl, time| gates.admit_until(START + time + ttl, START + time);
+    let [failed, succeeded, old] = [(); 3].map(|()| admit(&mut gates, 10_000, 0).unwrap());
+    gates.give_back(failed, Outcome::Failed, START);
     assert_eq!(state(&gates, 0), "closed", "too few loads to judge");
-    gates.give_back(2, Outcome::Succeeded, START);
-    assert_eq!((state(&gates, 0), admit(&mut gates, 4, 50, 40)), ("open", Err(60)));
+    gates.give_back(succeeded, Outcome::Succeeded, START);
+    assert_eq!((state(&gates, 0), admit(&mut gates, 50, 40)), ("open", Err(60)));
 
-    assert_eq!(admit(&mut gates, 4, 50, 100), Ok(()));
-    gates.give_back(3, Outcome::Succeeded, START + 110);
-    assert_eq!((state(&gates, 110), admit(&mut gates, 5, 50, 110)), ("half-open", Err(140)));
+    admit(&mut gates, 50, 100).unwrap();
+    gates.give_back(old, Outcome::Succeeded, START + 110);
+    assert_eq!((state(&gates, 110), admit(&mut gates, 50, 110)), ("half-open", Err(140)));
 
-    assert_eq!((admit(&mut gates, 5, 50, 150), state(&gates, 150)), (Err(100), "open"));
-    assert_eq!(admit(&mut gates, 5, 50, 250), Ok(()));
-    gates.give_back(5, Outcome::Succeeded, START + 260);
+    assert_eq!((admit(&mut gates, 50, 150), state(&gates, 150)), (Err(100), "open"));
+    let probe = admit(&mut gates, 50, 250).unwrap();
+    gates.give_back(probe, Outcome::Succeeded, START + 260);
     assert_eq!(state(&gates, 260), "closed");
 }
 
 #[test]
 fn failures_leave_the_window() {
     let mut gates = gates("* trip=100% min-loads=2 window=1s");
-    for (id, time, state) in [(1, 0, "closed"), (2, 1000, "closed"), (3, 1899, "open")] {
-        gates.admit_until(id, NEVER, START + time).unwrap();
-        gates.give_back(id, Outcome::Failed, START + time);
+    for (time, state) in [(0, "closed"), (1000, "closed"), (1899, "open")] {
+        let slot = gates.admit_until(NEVER, START + time).unwrap();
+        gates.give_back(slot, Outcome::Failed, START + time);
         assert_eq!(gates.first().breaker_state(START + time), state);
     }
 }
@@ -143,17 +143,17 @@ fn failures_leave_the_window() {
 fn a_refusal_looks_at_few_loads_however_many_are_in_flight() {
     let mut gates = gates("* rate=1000000");
     for id in 0..10_000 {
-        gates.admit_until(id, START + 1 + id.cast_signed(), START).unwrap();
+        gates.admit_until(START + 1 + id, START).unwrap();
     }
     gates.configure(parse(b"* concurrency=5 trip=50% min-loads=1000").unwrap());
-    assert_eq!(gates.admit_until(10_000, NEVER, START), Err(1 + LOOK_AHEAD as Millis));
+    assert_eq!(gates.admit_until(NEVER, START), Err(1 + LOOK_AHEAD as Millis));
 }
 
 #[test]
 fn loads_that_end_together_are_swept_in_slices_and_hold_nobody_back() {
     let mut gates = gates("* concurrency=20000");
-    (0..20_000).for_each(|id| gates.admit_until(id, START + 10, START).unwrap());
-    assert_eq!(gates.admit_until(20_000, START + 20, START + 10), Ok(()));
+    (0..20_000).for_each(|_| _ = gates.admit_until(START + 10, START).unwrap());
+    gates.admit_until(START + 20, START + 10).unwrap();
     assert_eq!(gates.first().in_flight(), 20_001 - SWEEP_BUDGET);
     while gates.sweep(START + 10) <= START + 10 {}
     assert_eq!((gates.first().in_flight(), gates.first().failed), (1, 20_000));
@@ -185,13 +185,12 @@ fn a_batch_is_one_load_that_fails_once_at_most_and_leaves_nothing_behind() {
     for seed in 0..200 {
         let (mut gates, mut rng) = (gates("* concurrency=1"), StdRng::seed_from_u64(seed));
         let size = rng.random_range(1..6);
-        for lock in 0..size {
-            let request = Request { batch: Some(BatchId::of(b"page")), ..Request::new(lock, 10) };
-            gates.for_key(b"k").unwrap().admit(request, QueueView::default(), START).unwrap();
-        }
-        let (mut out, mut failed): (Vec<_>, _) = ((0..size).collect(), false);
+        let request =
+            Request { batch: Some(BatchId::of(b"page")), lock_ttl: 10, ..Request::default() };
+        let mut out: Vec<_> = (0..size).map(|_| gates.admit(request, START).unwrap()).collect();
+        let mut failed = false;
         while !out.is_empty() && rng.random_ratio(9, 10) {
-            assert_eq!(gates.admit_until(99, NEVER, START), Err(10));
+            assert_eq!(gates.admit_until(NEVER, START), Err(10));
             let outcome = *[Outcome::Succeeded, Outcome::Failed].choose(&mut rng).unwrap();
             failed |= outcome == Outcome::Failed;
             gates.give_back(out.swap_remove(rng.random_range(0..out.len())), outcome, START);

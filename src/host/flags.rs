@@ -2,21 +2,12 @@
 
 use redis_module::raw;
 
-use super::callback::assert_locked;
-
 /// The state of the server and of the calling client.
 #[derive(Clone, Copy)]
-pub struct Flags(pub(super) u32);
+pub struct Flags(pub u32);
 
 impl Flags {
-    /// For a callback that has no context, and so no client.
-    pub fn of_server() -> Self {
-        assert_locked();
-        // SAFETY: the server allows a null context here.
-        Self(unsafe { api!(RedisModule_GetContextFlags(std::ptr::null_mut())) }.cast_unsigned())
-    }
-
-    pub(super) fn any(self, bits: u32) -> bool {
+    fn any(self, bits: u32) -> bool {
         self.0 & bits != 0
     }
 

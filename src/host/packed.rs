@@ -1,4 +1,5 @@
 //! A native value as the server holds it: one allocation behind one thin pointer.
+#![allow(unsafe_code)]
 
 use std::alloc::{Layout, alloc, handle_alloc_error};
 use std::ffi::c_void;

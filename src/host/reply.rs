@@ -1,115 +1,60 @@
-//! Replies: written straight to the client, or built as a [`Value`] to be sent later.
+//! Replies: written straight to the client, or kept to be sent later.
 
-use std::cell::Cell;
-use std::ffi::{CStr, CString, c_long};
-use std::rc::Rc;
-
-use redis_module::raw;
+use std::any::Any;
+use std::ffi::{CStr, c_void};
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
 
 use crate::error::Error;
 
-/// How many elements a reply still lacks.
-pub(super) struct Progress(Cell<usize>);
-
-impl Progress {
-    pub fn new() -> Self {
-        Self(Cell::new(1))
-    }
-
-    pub fn missing(&self) -> usize {
-        self.0.get().cast_signed().max(0).cast_unsigned()
-    }
-
-    /// One element has been sent, and has announced `nested` more.
-    #[inline(always)]
-    pub fn note(&self, nested: usize) {
-        self.0.set(self.0.get().wrapping_add(nested).wrapping_sub(1));
-    }
-}
-
 /// Appends to the caller's reply, in RESP2 or RESP3 as it has chosen. Nothing here allocates.
-#[derive(Clone, Copy)]
-pub struct Reply<'call> {
-    pub(super) ctx: *mut raw::RedisModuleCtx,
-    pub(super) progress: &'call Progress,
-}
+pub trait Reply {
+    fn nil(&self);
+    fn int(&self, number: i64);
+    /// 1 or 0 in RESP2.
+    fn bool(&self, flag: bool);
+    fn bytes(&self, bytes: &[u8]);
+    /// A simple string. It is not escaped, so it is never made from a user's bytes.
+    fn simple(&self, text: &'static CStr);
+    /// For a person to read. In RESP2 it is an ordinary string.
+    fn text(&self, text: &str);
+    fn array(&self, len: usize);
+    /// A flat array in RESP2.
+    fn map(&self, pairs: usize);
+    fn error(&self, error: &Error);
 
-/// Defines methods that pass their arguments to one reply function, and announce `$nested` more.
-macro_rules! replies {
-    ($(
-        $(#[$doc:meta])*
-        $name:ident($($arg:ident: $type:ty),*) => $function:ident($($pass:expr),*) $(+ $nested:expr)?;
-    )*) => {$(
-        $(#[$doc])*
-        #[inline]
-        pub fn $name(self, $($arg: $type),*) {
-            // SAFETY: the context is live, and the server copies what it is given.
-            unsafe { api!($function(self.ctx, $($pass),*)) };
-            self.progress.note(0 $(+ $nested)?);
-        }
-    )*};
-}
-
-impl Reply<'_> {
-    replies! {
-        nil() => RedisModule_ReplyWithNull();
-        int(number: i64) => RedisModule_ReplyWithLongLong(number);
-        /// 1 or 0 in RESP2.
-        bool(flag: bool) => RedisModule_ReplyWithBool(flag.into());
-        bytes(bytes: &[u8]) => RedisModule_ReplyWithStringBuffer(bytes.as_ptr().cast(), bytes.len());
-        /// A simple string. It is not escaped, so it is never made from a user's bytes.
-        simple(text: &'static CStr) => RedisModule_ReplyWithSimpleString(text.as_ptr());
-        /// For a person to read. In RESP2 it is an ordinary string.
-        text(text: &str) => RedisModule_ReplyWithVerbatimString(text.as_ptr().cast(), text.len());
-        array(len: usize) => RedisModule_ReplyWithArray(len as c_long) + len;
-        /// A flat array in RESP2.
-        map(pairs: usize) => RedisModule_ReplyWithMap(pairs as c_long) + 2 * pairs;
+    fn prepared(&self, prepared: &Prepared) {
+        self.bytes(prepared.text.as_bytes());
     }
 
-    #[inline]
-    pub fn bytes_or_nil(self, bytes: Option<&[u8]>) {
+    #[inline(always)]
+    fn bytes_or_nil(&self, bytes: Option<&[u8]>) {
         match bytes {
             Some(bytes) => self.bytes(bytes),
             None => self.nil(),
         }
     }
+}
 
-    #[cold]
-    pub fn error(self, error: &Error) {
-        let message = CString::new(error.to_string()).unwrap_or_else(|_| c"ERR".into());
-        // SAFETY: the context is live, and the server copies the message.
-        unsafe { api!(RedisModule_ReplyWithError(self.ctx, message.as_ptr())) };
-        self.progress.note(0);
-    }
+/// A fixed string, kept as the protocol's bytes. The server appends those in one step, where it
+/// takes three for a string, which on Redis 7.0 is 4% of a hit.
+pub struct Prepared {
+    pub(super) text: &'static str,
+    /// Never freed. Null if the server could not make it.
+    pub(super) reply: AtomicPtr<c_void>,
+}
 
-    /// Sends `error` for each element that is still missing, so that the client gets one whole
-    /// reply however far a failed handler had come.
-    #[cold]
-    pub(super) fn finish_with(self, error: &Error) {
-        (0..self.progress.missing()).for_each(|_| self.error(error));
+impl Prepared {
+    pub const fn new(text: &'static str) -> Self {
+        Self { text, reply: AtomicPtr::new(ptr::null_mut()) }
     }
+}
 
-    pub fn value(self, value: &Value) {
-        match value {
-            Value::Nil => self.nil(),
-            Value::Int(number) => self.int(*number),
-            Value::Simple(text) => self.simple(text),
-            Value::Text(text) => self.bytes(text.as_bytes()),
-            Value::Bytes(bytes) => self.bytes(bytes),
-            Value::Error(error) => self.error(error),
-            Value::Array(items) => {
-                self.array(items.len());
-                items.iter().for_each(|item| self.value(item));
-            }
-            Value::Map(fields) => {
-                self.map(fields.len());
-                for (name, value) in fields {
-                    self.bytes(name.as_bytes());
-                    self.value(value);
-                }
-            }
-        }
-    }
+/// A whole reply that is sent later.
+pub trait Deferred: Any {
+    fn send(&self, out: &dyn Reply);
+    /// Roughly the bytes that it takes to send.
+    fn weight(&self) -> usize;
 }
 
 pub enum Value {
@@ -117,8 +62,7 @@ pub enum Value {
     Int(i64),
     Simple(&'static CStr),
     Text(&'static str),
-    /// Shared, so that a thousand waiters hold one copy.
-    Bytes(Rc<[u8]>),
+    Bytes(Box<[u8]>),
     Error(Error),
     Array(Vec<Value>),
     Map(Vec<(&'static str, Value)>),
@@ -128,9 +72,32 @@ impl Value {
     pub fn count(count: impl TryInto<i64>) -> Self {
         Self::Int(count.try_into().unwrap_or(i64::MAX))
     }
+}
 
-    /// Roughly the bytes that it takes to send.
-    pub fn weight(&self) -> usize {
+impl Deferred for Value {
+    fn send(&self, out: &dyn Reply) {
+        match self {
+            Self::Nil => out.nil(),
+            Self::Int(number) => out.int(*number),
+            Self::Simple(text) => out.simple(text),
+            Self::Text(text) => out.bytes(text.as_bytes()),
+            Self::Bytes(bytes) => out.bytes(bytes),
+            Self::Error(error) => out.error(error),
+            Self::Array(items) => {
+                out.array(items.len());
+                items.iter().for_each(|item| item.send(out));
+            }
+            Self::Map(fields) => {
+                out.map(fields.len());
+                for (name, value) in fields {
+                    out.bytes(name.as_bytes());
+                    value.send(out);
+                }
+            }
+        }
+    }
+
+    fn weight(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
             Self::Array(items) => items.iter().map(Self::weight).sum(),

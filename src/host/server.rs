@@ -1,52 +1,61 @@
-//! What can be asked of the server without a context: its clocks and its state. None of it runs
-//! another module's code, so a key may be open meanwhile.
+//! What can be asked of the server at any time. None of it runs another module's code, so a key may
+//! be open meanwhile, and the keyspace may be in mid-change.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 
-use redis_module::raw;
-
-use super::callback::assert_locked;
-use super::ffi::{OK, detached};
+use super::flags::Flags;
+use super::text::Argument;
 use crate::time::Millis;
 
-/// The time of the running command. From Redis 7.2 that is the server's own cached reading, which
-/// costs nothing and, like key expiry, stands still within a transaction or script.
-#[inline]
-pub fn now() -> Millis {
-    // SAFETY: the pointer is only written at load.
-    let Some(cached) = (unsafe { raw::RedisModule_CachedMicroseconds }) else {
-        return precise_now();
-    };
-    assert_locked();
-    // SAFETY: the function takes no arguments, and the server's lock guards what it reads.
-    unsafe { cached() / 1000 }
-}
+pub trait Host {
+    /// The time of the running command. Like key expiry, it may stand still within a transaction.
+    fn now(&self) -> Millis;
+    fn precise_now(&self) -> Millis;
+    fn unix_micros(&self) -> i64;
+    /// Time since some fixed moment, whatever is done to the system's clock.
+    fn monotonic(&self) -> Millis;
+    /// Whether a job that began at this monotonic time should let the server get back to its clients.
+    /// The clock is rounded down, so that is after one to two milliseconds.
+    fn has_run_too_long(&self, began: Millis) -> bool {
+        self.monotonic() >= began + 2
+    }
+    /// Differs on every node and in every run.
+    fn seed(&self) -> [u8; 32];
+    /// Has the one timer run no later than `time`: if that is past, as soon as the server has
+    /// answered the commands that it has read.
+    fn run_timer_by(&self, time: Millis);
 
-#[inline]
-pub fn precise_now() -> Millis {
-    // SAFETY: the function takes no arguments.
-    unsafe { api!(RedisModule_Milliseconds()) }
-}
+    /// Those that concern no client.
+    fn flags(&self) -> Flags;
+    /// Unlike the flag, this is also true of a cluster replica that has just started and not yet
+    /// turned to its primary.
+    fn is_replica(&self) -> bool;
+    /// True under `CLIENT PAUSE`, `FAILOVER` or a shutdown, when a write from a timer crashes the server.
+    fn writes_paused(&self) -> bool;
+    /// The share of `maxmemory` in use as eviction reckons it, or zero without `maxmemory`.
+    fn used_memory_ratio(&self) -> f64;
+    /// A field of `INFO`. This is slow: the server renders the whole section.
+    fn info(&self, section: Section, field: &CStr) -> Option<String>;
+    /// Over all databases. This is slow too.
+    fn key_counts(&self) -> KeyCounts;
+    fn has_database(&self, db: i32) -> bool;
+    /// Whether an RDB holds [`Native::save_aux`](super::Native::save_aux), as it does from Redis 7.2.
+    fn saves_aux(&self) -> bool;
+    /// As `id=7 name=shop-3 addr=10.0.0.5:41234`.
+    fn describe_client(&self, id: u64) -> String;
+    fn log_warning(&self, message: &str);
 
-/// Time since some fixed moment, whatever is done to the system's clock.
-pub fn monotonic() -> Millis {
-    // SAFETY: the function takes no arguments.
-    (unsafe { api!(RedisModule_MonotonicMicroseconds()) } / 1000).cast_signed()
-}
+    /// A copy of some bytes that the server can share.
+    fn string(&self, bytes: &[u8]) -> Box<dyn Argument>;
+    /// Starts turning `GET key` into `target key`, or stops.
+    fn redirect_get(&self, target: Option<&'static CStr>);
 
-/// True under `CLIENT PAUSE`, `FAILOVER` or a shutdown, when a write from a timer crashes the server.
-pub fn writes_paused() -> bool {
-    assert_locked();
-    // SAFETY: the function takes no arguments.
-    unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
-}
-
-/// The share of `maxmemory` in use as eviction reckons it, which leaves out the buffers of replicas
-/// and the AOF. Zero without `maxmemory`.
-pub fn used_memory_ratio() -> f64 {
-    assert_locked();
-    // SAFETY: the function takes no arguments.
-    unsafe { api!(RedisModule_GetUsedMemoryRatio()) }.into()
+    /// The cluster's nodes that have an address, and how many others it knows. None outside a cluster.
+    fn nodes(&self) -> (Vec<Node>, usize);
+    /// Returns false if there is no link to the node. A message that is sent may still be lost.
+    fn send(&self, to: &NodeId, message: &[u8]) -> bool;
+    /// Whether a key that is being written comes by Redis's atomic slot migration.
+    fn arrives_by_slot_import(&self, name: &[u8]) -> bool;
 }
 
 /// Sections that the server renders by itself. For any other it would call on the modules.
@@ -54,37 +63,10 @@ pub fn used_memory_ratio() -> f64 {
 pub enum Section {
     Server,
     Memory,
+    Persistence,
     Stats,
+    Replication,
     Keyspace,
-}
-
-/// A field of `INFO`. This is slow: the server renders the whole section.
-pub fn server_info(section: Section, field: &CStr) -> Option<String> {
-    with_section(section, |text| text(field))
-}
-
-/// Renders a section once, and lends `body` a way to read its fields.
-fn with_section<T>(
-    section: Section,
-    body: impl FnOnce(&dyn Fn(&CStr) -> Option<String>) -> T,
-) -> T {
-    assert_locked();
-    let section = match section {
-        Section::Server => c"server",
-        Section::Memory => c"memory",
-        Section::Stats => c"stats",
-        Section::Keyspace => c"keyspace",
-    };
-    // SAFETY: a field's text is copied before the section is freed.
-    unsafe {
-        let info = api!(RedisModule_GetServerInfo(detached(), section.as_ptr()));
-        let result = body(&|field| {
-            let text = api!(RedisModule_ServerInfoGetFieldC(info, field.as_ptr()));
-            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
-        });
-        api!(RedisModule_FreeServerInfo(detached(), info));
-        result
-    }
 }
 
 #[derive(Default)]
@@ -93,33 +75,13 @@ pub struct KeyCounts {
     pub with_expiry: u64,
 }
 
-/// Over all databases. This is slow too.
-pub fn key_counts() -> KeyCounts {
-    with_section(Section::Keyspace, |text| {
-        let mut counts = KeyCounts::default();
-        let field = |db| text(&CString::new(format!("db{db}")).ok()?);
-        for line in (0..database_count()).filter_map(field) {
-            let number =
-                |name| line.split(',').find_map(|part| part.strip_prefix(name)?.parse().ok());
-            counts.all += number("keys=").unwrap_or(0);
-            counts.with_expiry += number("expires=").unwrap_or(0);
-        }
-        counts
-    })
-}
+pub type NodeId = [u8; 40];
 
-/// The API tells only by refusing to select one more.
-fn database_count() -> i32 {
-    // SAFETY: the context lives as long as the module, and gets its database back.
-    unsafe {
-        let selected = api!(RedisModule_GetSelectedDb(detached()));
-        let missing = (0..i32::MAX).find(|&db| api!(RedisModule_SelectDb(detached(), db)) != OK);
-        api!(RedisModule_SelectDb(detached(), selected));
-        missing.unwrap_or(i32::MAX)
-    }
-}
-
-/// This is slow too.
-pub fn is_valkey() -> bool {
-    server_info(Section::Server, c"valkey_version").is_some()
+/// A node, as this one sees it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Node {
+    pub id: NodeId,
+    pub is_other_primary: bool,
+    /// Most primaries agree that it is down.
+    pub has_failed: bool,
 }

@@ -31,6 +31,7 @@ impl Family {
     }
 }
 
+#[derive(Default)]
 pub struct Families {
     naming: Naming,
     by_id: HashMap<FamilyId, Box<Family>, BuildNoHashHasher<FamilyId>>,

@@ -1,10 +1,9 @@
-//! What an operator sees during an incident: counts for each family of keys, the loads in flight,
-//! and the busiest keys. Each takes bounded memory. There is no I/O here, and time is an argument.
+//! What an operator sees during an incident: counts for each family of keys, and the busiest keys.
+//! Each takes bounded memory. There is no I/O here, and time is an argument.
 
 mod counts;
 mod families;
 mod histogram;
-mod in_flight;
 mod naming;
 mod top;
 
@@ -14,7 +13,6 @@ mod tests;
 pub use counts::{Count, Counts};
 pub use families::{Families, Family, OTHER, PERIOD};
 pub use histogram::Histogram;
-pub use in_flight::{InFlight, Load, MOST_LOADS};
 pub use naming::{MOST_FAMILIES, Naming};
 pub use top::{Activity, KeyEvent, Top};
 

@@ -94,21 +94,3 @@ fn the_busiest_keys_stand_out_of_a_flood_and_are_forgotten_after_two_periods() {
     top.end_period();
     assert_eq!(top.busiest(1), []);
 }
-
-#[test]
-fn a_flood_of_loads_keeps_the_oldest_and_makes_room_once_their_locks_are_over() {
-    let mut loads = InFlight::NONE;
-    let load =
-        |began| Load { db: 0, key: shortened(b"k"), client: 1, began, lock_until: began + 9 };
-    (0..2 * MOST_LOADS as u64).for_each(|n| loads.begin(n, || load(n.cast_signed())));
-    let oldest = |loads: &InFlight| -> Vec<_> {
-        loads.oldest(2, |_, _| true).into_iter().map(|(lock, _)| lock).collect()
-    };
-    assert_eq!((oldest(&loads), loads.iter().count()), (vec![0, 1], MOST_LOADS));
-    loads.renew(7, 1_000_000);
-    loads.drop_silent(1_000_000, 100_000, |lock| lock == 9);
-    assert_eq!((oldest(&loads), loads.iter().count()), (vec![7, 9], 2));
-    // Now that there is room, a late fill's start is remembered.
-    loads.drop_silent(1_000_000, 100_000, |_| false);
-    assert_eq!([loads.end(9), loads.end(9)], [Some(9), None]);
-}

@@ -9,7 +9,7 @@ use super::invalidations::TagInvalidation;
 use super::key_set::Keys;
 use super::registry::{Registry, Tag};
 use super::set::TagSet;
-use super::stamp::{Stamp, Stamps};
+use crate::stamp::{Stamp, Stamps};
 use crate::time::{Millis, NEVER};
 
 /// The most tags to drop from the history at a time.
@@ -25,7 +25,8 @@ pub struct Tags {
 impl Tags {
     /// `random` must differ from that of every other node, and of every earlier run.
     pub fn new(random: u64) -> Self {
-        let (registry, history) = Default::default();
+        let (registry, history) =
+            (Registry::new(xxh3_64_with_seed(b"", random) as u32), History::default());
         Self { registry, stamps: Stamps::new(random), history, seed: random }
     }
 
@@ -76,7 +77,7 @@ impl Tags {
 
     /// The id for a round that opens now.
     pub fn open_round(&mut self, now: Millis) -> u64 {
-        self.stamps.open_round(now)
+        self.stamps.seal(now).1
     }
 
     /// The fence. If one of a fill's tags has been invalidated since its round opened, or may have
@@ -86,7 +87,7 @@ impl Tags {
         round: u64,
         names: impl IntoIterator<Item = &'a [u8]>,
     ) -> Option<Millis> {
-        match self.stamps.opened(round) {
+        match self.stamps.sealed_at(round) {
             Some(opened) => self.since(opened, names),
             None => names.into_iter().next().map(|_| 0),
         }
@@ -109,7 +110,7 @@ impl Tags {
 
     /// After a change of role, this node cannot vouch for the rounds that it opened before.
     pub fn disown_rounds(&mut self, random: u64) {
-        self.stamps.disown_rounds(random);
+        self.stamps.change_secret(random);
     }
 
     /// For a data set that comes from a file or a primary, to which the old history does not apply.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::invalidations::{Invalidations, TagInvalidation};
-use super::stamp::Stamp;
+use crate::stamp::Stamp;
 use crate::time::Millis;
 
 /// What the two trees take for a tag, as measured.

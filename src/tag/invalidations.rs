@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::stamp::Stamp;
+use crate::stamp::Stamp;
 use crate::time::Millis;
 use crate::words::{self, Record};
 

@@ -6,7 +6,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::LazyLock;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -21,13 +20,13 @@ pub struct KeySet {
     first: Box<[u8]>,
     /// By the lowest hash of each.
     rest: BTreeMap<u64, Box<[u8]>>,
-    len: usize,
+    len: u32,
+    /// So that nobody can choose names that fill one bucket. It decides only the sweep's order.
+    seed: u32,
 }
 
-/// Seeded, so that nobody can choose names that fill one bucket. It decides only the sweep's order.
-fn hash(name: &[u8]) -> u64 {
-    static SEED: LazyLock<u64> = LazyLock::new(rand::random);
-    xxh3_64_with_seed(name, *SEED)
+fn hash(name: &[u8], seed: u32) -> u64 {
+    xxh3_64_with_seed(name, seed.into())
 }
 
 fn pack(db: i32, name: &[u8], out: &mut Vec<u8>) {
@@ -49,33 +48,38 @@ fn unpack(mut bucket: &[u8]) -> impl Iterator<Item = (i32, &[u8], &[u8])> {
 }
 
 impl KeySet {
+    pub fn new(seed: u32) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
     pub const fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
-    fn bucket(&mut self, hash: u64) -> (u64, &mut Box<[u8]>) {
-        let found = self.rest.range_mut(..=hash).next_back();
+    fn bucket(&mut self, name: &[u8]) -> (u64, &mut Box<[u8]>) {
+        let found = self.rest.range_mut(..=hash(name, self.seed)).next_back();
         found.map_or((0, &mut self.first), |(lowest, bucket)| (*lowest, bucket))
     }
 
     pub fn insert(&mut self, db: i32, name: &[u8]) {
         self.len += 1;
-        let (_, bucket) = self.bucket(hash(name));
+        let seed = self.seed;
+        let (_, bucket) = self.bucket(name);
         let mut bytes = Vec::with_capacity(bucket.len() + name.len() + 2);
         bytes.extend_from_slice(bucket);
         pack(db, name, &mut bytes);
-        let upper = split_if_full(&mut bytes);
+        let upper = split_if_full(&mut bytes, seed);
         *bucket = bytes.into();
         self.rest.extend(upper);
     }
 
     /// Removes it once, if it is there.
     pub fn remove(&mut self, db: i32, name: &[u8]) {
-        let (lowest, bucket) = self.bucket(hash(name));
+        let (lowest, bucket) = self.bucket(name);
         let mut end = 0;
         let found = unpack(bucket).find(|key| {
             end += key.2.len();
@@ -101,11 +105,12 @@ impl KeySet {
 }
 
 /// Takes out the keys with the higher hashes, and returns them with the lowest of those.
-fn split_if_full(bucket: &mut Vec<u8>) -> Option<(u64, Box<[u8]>)> {
+fn split_if_full(bucket: &mut Vec<u8>, seed: u32) -> Option<(u64, Box<[u8]>)> {
     if bucket.len() <= BUCKET_BYTES {
         return None;
     }
-    let mut keys: Vec<_> = unpack(bucket).map(|(_, name, bytes)| (hash(name), bytes)).collect();
+    let mut keys: Vec<_> =
+        unpack(bucket).map(|(_, name, bytes)| (hash(name, seed), bytes)).collect();
     keys.sort_unstable();
     let middle = keys[keys.len() / 2].0;
     let (lower, upper) = keys.split_at(keys.partition_point(|(hash, _)| *hash < middle));

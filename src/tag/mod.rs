@@ -19,7 +19,6 @@ mod key_set;
 mod message;
 mod registry;
 mod set;
-mod stamp;
 
 #[cfg(test)]
 mod tests;
@@ -30,4 +29,3 @@ pub use key_set::{KeySet, Keys};
 pub use message::{Confirmation, Message};
 pub use registry::{LONGEST_TAG, MOST_NAME_BYTES, MOST_TAGS, Tag};
 pub use set::TagSet;
-pub use stamp::Stamp;

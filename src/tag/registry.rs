@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::invalidations::{Invalidations, TagInvalidation};
 use super::key_set::{KeySet, Keys};
-use super::stamp::Stamp;
+use crate::stamp::Stamp;
 use crate::time::Millis;
 
 pub const LONGEST_TAG: usize = 512;
@@ -26,9 +26,10 @@ struct Table {
     last_turn: u64,
     /// The tags that list far more names than they have entries, as after a flush.
     to_prune: Vec<Weak<Tag>>,
+    seed: u32,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Registry(Arc<Mutex<Table>>);
 
 #[derive(Debug)]
@@ -63,6 +64,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Registry {
+    pub fn new(seed: u32) -> Self {
+        Self(Arc::new(Table { seed, ..Table::default() }.into()))
+    }
+
     pub fn len(&self) -> usize {
         lock(&self.0).by_name.len()
     }
@@ -77,7 +82,8 @@ impl Registry {
 
     pub fn get_or_create(&self, name: &[u8]) -> Arc<Tag> {
         self.get(name).unwrap_or_else(|| {
-            let (invalidated, details) = Default::default();
+            let keys = KeySet::new(lock(&self.0).seed);
+            let (invalidated, details) = (0.into(), Details { keys, ..Details::default() }.into());
             let tag =
                 Arc::new(Tag { invalidated, name: name.into(), details, registry: self.clone() });
             lock(&self.0).by_name.insert(tag.name.clone(), Arc::downgrade(&tag));

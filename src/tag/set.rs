@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::invalidations::TagInvalidation;
 use super::registry::{MOST_NAME_BYTES, Tag};
-use super::stamp::Stamp;
+use crate::stamp::Stamp;
 
 #[derive(Clone, Debug)]
 pub struct TagSet {

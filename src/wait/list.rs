@@ -9,11 +9,25 @@
 //! as a whole, in the place of its oldest waiter.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use super::hand_over::{HandOver, HandOvers, WaiterId};
-use crate::cache::{DbKey, Token, Version};
+use super::hand_over::{HandOver, HandOvers};
 use crate::gate::{GateId, QueueView};
-use crate::time::{Millis, NEVER};
+use crate::key::DbKey;
+use crate::load::{Load, key_hash};
+use crate::stamp::Stamp;
+use crate::time::{Millis, NEVER, SECOND};
+
+/// The moment at which it came, among the stamps of the loads.
+pub type WaiterId = Stamp;
+
+/// The module is not told when a missing key's slot leaves this node, nor when `RENAME`, `COPY`,
+/// `MOVE` or `RESTORE` creates the key, so each line is visited at least this often.
+const LONGEST_SLEEP: Millis = SECOND;
+
+pub fn next_visit(wanted: Millis, now: Millis) -> Millis {
+    wanted.clamp(now + 1, now + LONGEST_SLEEP)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
@@ -47,7 +61,8 @@ struct Line {
 
 impl Line {
     fn oldest(&self, lanes: &[Lane]) -> Option<(WaiterId, Lane)> {
-        let head = |&lane: &Lane| self.members.range((lane, 0)..=(lane, WaiterId::MAX)).next();
+        let head =
+            |&lane: &Lane| self.members.range((lane, Stamp(0))..=(lane, WaiterId::MAX)).next();
         lanes.iter().filter_map(head).map(|&(lane, id)| (id, lane)).min()
     }
 }
@@ -59,7 +74,6 @@ struct GateQueue {
 }
 
 pub struct WaitList<W> {
-    last_id: WaiterId,
     parked: BTreeMap<WaiterId, Parked<W>>,
     deadlines: BTreeSet<(Millis, WaiterId)>,
     lines: BTreeMap<DbKey, Line>,
@@ -69,14 +83,7 @@ pub struct WaitList<W> {
 
 impl<W> Default for WaitList<W> {
     fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<W> WaitList<W> {
-    pub const fn new() -> Self {
         Self {
-            last_id: 0,
             parked: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             lines: BTreeMap::new(),
@@ -84,7 +91,9 @@ impl<W> WaitList<W> {
             queues: BTreeMap::new(),
         }
     }
+}
 
+impl<W> WaitList<W> {
     pub fn len(&self) -> usize {
         self.parked.len()
     }
@@ -97,13 +106,20 @@ impl<W> WaitList<W> {
         self.lines.get(key).map_or(0, |line| line.members.len())
     }
 
+    /// The length of the line of a load's key, of whose name the load may keep only the start.
+    pub fn waiting_for(&self, load: &Load) -> usize {
+        const MOST_ALIKE: usize = 1000;
+        let lines = self.lines.range(DbKey::new(load.db, &load.key)..).take(MOST_ALIKE);
+        let mut alike = lines.take_while(|(key, _)| key.name.starts_with(&load.key));
+        let own = alike.find(|(key, _)| key_hash(key.db, &key.name) == load.key_hash);
+        own.map_or(0, |(_, line)| line.members.len())
+    }
+
     pub fn get(&self, id: WaiterId) -> Option<(&DbKey, &W)> {
         self.parked.get(&id).map(|parked| (&parked.key, &parked.waiter))
     }
 
-    pub fn park(&mut self, key: DbKey, lane: Lane, deadline: Millis, waiter: W) -> WaiterId {
-        self.last_id += 1;
-        let id = self.last_id;
+    pub fn park(&mut self, id: WaiterId, key: DbKey, lane: Lane, deadline: Millis, waiter: W) {
         let line = self.lines.entry(key.clone()).or_insert_with(|| Line {
             members: BTreeSet::new(),
             wake_at: NEVER,
@@ -116,7 +132,6 @@ impl<W> WaitList<W> {
         }
         self.deadlines.insert((deadline, id));
         self.parked.insert(id, Parked { key, lane, deadline, waiter });
-        id
     }
 
     pub fn remove(&mut self, id: WaiterId) -> Option<W> {
@@ -181,8 +196,9 @@ impl<W> WaitList<W> {
     /// Makes the line behind this one in its gate's queue due.
     pub fn wake_next_in_queue(&mut self, key: &DbKey) {
         let queued = self.lines.get(key).and_then(|line| line.queued);
-        let next = queued
-            .and_then(|(gate, place)| self.queues.get(&gate)?.lines.range(place + 1..).next());
+        let next = queued.and_then(|(gate, place)| {
+            self.queues.get(&gate)?.lines.range(Stamp(place.0 + 1)..).next()
+        });
         if let Some(key) = next.map(|(_, key)| key.clone()) {
             self.wake_by(&key, 0);
         }
@@ -206,45 +222,35 @@ impl<W> WaitList<W> {
         }
     }
 
-    /// Notes a token that has been granted for a key, whose load all present waiters can use.
-    pub fn note_grant(&mut self, key: &DbKey, token: Token, floor: Option<Version>) {
+    /// Notes a load that has begun for a key, which all present waiters can use.
+    pub fn follow(&mut self, key: &DbKey, load: impl FnOnce() -> Rc<Load>) {
         if let Some(line) = self.lines.get_mut(key)
             && let Some((oldest, _)) = line.oldest(&Lane::READERS)
         {
-            line.hand_overs.note_grant(token, floor, oldest..=self.last_id);
+            line.hand_overs.follow(oldest, load);
         }
     }
 
-    /// The tokens whose fill would serve the oldest waiter of a `line`.
-    pub fn owed_to(&self, line: Option<&DbKey>) -> impl Iterator<Item = Token> {
+    /// The loads whose fill would serve the oldest waiter of a `line`.
+    pub fn owed_to(&self, line: Option<&DbKey>) -> impl Iterator<Item = &Rc<Load>> {
         let line = line.and_then(|key| self.lines.get(key));
         let oldest = line.and_then(|line| line.oldest(&Lane::READERS));
-        line.zip(oldest).into_iter().flat_map(|(line, (id, _))| line.hand_overs.grants_for(id))
+        line.zip(oldest).into_iter().flat_map(|(line, (id, _))| line.hand_overs.loads_for(id))
     }
 
-    /// A token has come back with nothing to hand over. Returns whether the key has a line, which is
-    /// then due, as it may have been waiting for that load.
-    pub fn forget_grant(&mut self, key: &DbKey, token: Token) -> bool {
+    pub fn forget(&mut self, key: &DbKey, load: &Rc<Load>) {
         if let Some(line) = self.lines.get_mut(key) {
-            line.hand_overs.forget_grant(token);
+            line.hand_overs.forget(load);
         }
-        self.wake_by(key, 0)
     }
 
-    /// Keeps a fill's value, or `None` for no row, for the waiters that were parked before its token
-    /// was granted. Returns whether there are any. The line is due in any case, as it may have been
-    /// waiting for that load.
-    pub fn hand_over(
-        &mut self,
-        key: &DbKey,
-        token: Token,
-        value: Option<&[u8]>,
-        version: Option<Version>,
-    ) -> bool {
-        let Some(line) = self.lines.get_mut(key) else { return false };
-        let oldest = line.oldest(&Lane::READERS).map_or(WaiterId::MAX, |(id, _)| id);
-        let serves = line.hand_overs.offer(token, oldest, value, version);
-        self.wake_by(key, 0) && serves
+    /// Keeps a fill's value, or `None` for no row, for the waiters that came before its load `began`.
+    pub fn hand_over(&mut self, key: &DbKey, began: Stamp, value: Option<&[u8]>) {
+        if let Some(line) = self.lines.get_mut(key)
+            && let Some((oldest, _)) = line.oldest(&Lane::READERS)
+        {
+            line.hand_overs.offer(began, oldest, value);
+        }
     }
 
     /// What has been handed over to a waiter. Asking for each waiter of a line in turn also frees it.
@@ -297,11 +303,16 @@ impl<W> WaitList<W> {
 mod tests {
     use super::*;
 
+    fn park(list: &mut WaitList<u64>, id: u64, key: &DbKey, lane: Lane, until: Millis) -> WaiterId {
+        list.park(Stamp(id), key.clone(), lane, until, id);
+        Stamp(id)
+    }
+
     #[test]
     fn a_line_is_served_oldest_first_across_lanes_and_leaves_nothing_behind() {
-        let (mut list, key) = (WaitList::new(), DbKey::new(0, b"k"));
-        let a = list.park(key.clone(), Lane::Logical, 300, 'a');
-        let b = list.park(key.clone(), Lane::Fresh, 100, 'b');
+        let (mut list, key) = (WaitList::default(), DbKey::new(0, b"k"));
+        let a = park(&mut list, 1, &key, Lane::Logical, 300);
+        let b = park(&mut list, 2, &key, Lane::Fresh, 100);
         assert_eq!(list.oldest(&key, &Lane::ALL), Some((a, Lane::Logical)));
         assert_eq!(list.oldest(&key, &[Lane::Fresh]), Some((b, Lane::Fresh)));
         assert_eq!(list.oldest(&DbKey::new(1, b"k"), &Lane::ALL), None);
@@ -313,17 +324,19 @@ mod tests {
         assert_eq!((list.next_due(), list.overdue(99), list.overdue(100)), (100, None, Some(b)));
 
         list.wake_by(&key, 60);
-        assert_eq!((list.remove(b), list.remove(a), list.remove(a)), (Some('b'), Some('a'), None));
+        assert_eq!((list.remove(b), list.remove(a), list.remove(a)), (Some(2), Some(1), None));
         assert!(list.lines.is_empty());
         assert_eq!(list.next_due(), NEVER);
     }
 
     #[test]
     fn a_gates_queue_counts_callers_and_admits_the_oldest_line_first() {
-        let (mut list, [a, b]) = (WaitList::new(), [b"a", b"b"].map(|name| DbKey::new(0, name)));
-        let ids = [&a, &b, &a].map(|key| list.park(key.clone(), Lane::Fresh, NEVER, ()));
+        let (mut list, [a, b]) =
+            (WaitList::default(), [b"a", b"b"].map(|name| DbKey::new(0, name)));
+        let ids = [(1, &a), (2, &b), (3, &a)]
+            .map(|(id, key)| park(&mut list, id, key, Lane::Fresh, NEVER));
         list.queue_at(&b, Some(7));
-        let view = |list: &WaitList<()>, key| {
+        let view = |list: &WaitList<u64>, key| {
             let QueueView { callers, others_first, joined } = list.queue_view(7, key);
             (callers, others_first, joined)
         };
@@ -347,15 +360,10 @@ mod tests {
 
     #[test]
     fn a_fill_goes_only_to_those_parked_before_its_token_was_granted() {
-        let (mut list, key) = (WaitList::new(), DbKey::new(0, b"k"));
-        let [token, other] = [(); 2].map(|()| Token::random(&mut rand::rng()));
-        let before = list.park(key.clone(), Lane::Fresh, NEVER, ());
-        list.note_grant(&key, token, Some(5));
-        let after = list.park(key.clone(), Lane::Fresh, NEVER, ());
-        assert!(!list.hand_over(&key, other, Some(b"made up"), Some(5)));
-        assert!(list.hand_over(&key, token, Some(b"row"), Some(5)));
-        assert!(!list.hand_over(&key, token, Some(b"again"), Some(5)));
-        assert_eq!(list.handed_to(before), Some(HandOver::Value(b"row"[..].into())));
+        let (mut list, key) = (WaitList::default(), DbKey::new(0, b"k"));
+        let [before, after] = [1, 3].map(|id| park(&mut list, id, &key, Lane::Fresh, NEVER));
+        list.hand_over(&key, Stamp(2), Some(b"row"));
+        assert_eq!(list.handed_to(before), Some(Some(b"row"[..].into())));
         assert_eq!(list.handed_to(after), None);
     }
 }

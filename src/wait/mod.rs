@@ -3,8 +3,6 @@
 
 mod hand_over;
 mod list;
-mod serve;
 
-pub use hand_over::{HandOver, WaiterId};
-pub use list::{Lane, WaitList};
-pub use serve::{Server, StillWaiting, next_visit, serve};
+pub use hand_over::HandOver;
+pub use list::{Lane, WaitList, WaiterId, next_visit};

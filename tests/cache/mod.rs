@@ -11,3 +11,4 @@ mod pushes;
 mod repeats;
 mod swapped_databases;
 mod values;
+mod versions;

@@ -1,7 +1,7 @@
 //! Imports in src/ run one way, and never in a circle. `make lint` runs this.
 //!
 //! ```text
-//! lib.rs > commands > engine > host | the pure folders > error.rs, time.rs, words.rs, failpoint.rs
+//! lib.rs > commands > engine > host | the pure folders > error.rs, time.rs, words.rs, key.rs, failpoint.rs
 //! ```
 //!
 //! `mod x;` and the `pub use` of a mod.rs are not imports, and code for tests is exempt.
@@ -29,7 +29,7 @@ impl Layer {
             "commands" => Self::Commands,
             "engine" => Self::Engine,
             "host" => Self::Host,
-            "error" | "time" | "words" | "failpoint" => Self::Leaf,
+            "error" | "time" | "words" | "key" | "failpoint" => Self::Leaf,
             _ => Self::Pure,
         }
     }

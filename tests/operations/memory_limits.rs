@@ -155,7 +155,7 @@ fn past_their_limit_gates_shed_new_loads_until_old_ones_end() {
     let lines = (0..500).flat_map(|_| ["CACHE.GETLOCK row:1 1h", "DEL row:1"]).map(String::from);
     let answers: Vec<_> = c.pipeline(lines).into_iter().step_by(2).collect();
     let granted = answers.iter().take_while(|answer| answer.matches("[miss *")).count();
-    assert!((50..200).contains(&granted), "{granted}");
+    assert!((20..60).contains(&granted), "{granted}");
     assert!(answers[granted..].iter().all(|answer| answer.matches("[shed nil nil]")));
     assert_eq!(c.call("CACHE.GATES")[0].field("in-flight"), &Reply::Int(granted as i64));
     c.lock("CACHE.GETLOCK ungated");

@@ -5,11 +5,11 @@ use std::ffi::CStr;
 use super::errors::not_found;
 use super::spec;
 use crate::bloom::{Filter, Refusal, Spec};
-use crate::engine::filters::limits::{self, Limits};
-use crate::engine::filters::{StoredFilter, discard, store};
-use crate::engine::memory;
+use crate::engine::bloom::limits::{self, Limits};
+use crate::engine::bloom::{StoredFilter, discard, store};
+use crate::engine::{Engine, memory};
 use crate::error::{Error, Result};
-use crate::host::{Argv, Call, Reply, Str};
+use crate::host::{Argument, Call, Key, KeyMut, KeyName, Reply, Word};
 
 const ADD: &CStr = c"cache.bfadd";
 const MADD: &CStr = c"cache.bfmadd";
@@ -17,51 +17,61 @@ const MADD: &CStr = c"cache.bfmadd";
 /// Whether an item was new.
 type Outcome = std::result::Result<bool, Refusal>;
 
-pub fn reserve(call: &mut Call, argv: Argv) -> Result {
+pub fn reserve(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let spec = spec::reserve(&argv[2..])?;
-    if call.write(argv[1]).expect::<StoredFilter>()?.is_some() {
+    if call.write(call.key(&argv[1])).expect::<StoredFilter>()?.is_some() {
         return Err(Error::new("ERR item exists"));
     }
-    store::create(call, argv[1], Filter::reserved(limits::new_chain(spec)?));
+    store::create(
+        engine,
+        call,
+        call.key(&argv[1]),
+        Filter::reserved(limits::new_chain(engine, spec)?),
+    );
     call.reply().simple(c"OK");
     Ok(())
 }
 
-pub fn add(call: &mut Call, argv: Argv) -> Result {
+pub fn add(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let out = call.reply();
-    Adding::plain(ADD, argv).run(call, |outcome| send(out, outcome))
+    Adding::plain(ADD, call.key(&argv[1]), argv)
+        .run(engine, call, |outcome| send(engine, out, outcome))
 }
 
-pub fn madd(call: &mut Call, argv: Argv) -> Result {
-    batch(call, &Adding::plain(MADD, argv))
+pub fn madd(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    batch(engine, call, &Adding::plain(MADD, call.key(&argv[1]), argv))
 }
 
-pub fn insert(call: &mut Call, argv: Argv) -> Result {
+pub fn insert(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let (create, items) = spec::insert(argv)?;
-    batch(call, &Adding { name: argv[1], items, create, record: MADD, verbatim: false })
+    batch(
+        engine,
+        call,
+        &Adding { name: call.key(&argv[1]), items, create, record: MADD, verbatim: false },
+    )
 }
 
 /// The reply's length is only known at the end, as a full filter cuts it short.
-fn batch(call: &mut Call, adding: &Adding) -> Result {
+fn batch(engine: &Engine, call: &mut impl Call, adding: &Adding<impl Argument>) -> Result {
     let mut outcomes = Vec::with_capacity(adding.items.len());
-    adding.run(call, |outcome| outcomes.push(outcome))?;
+    adding.run(engine, call, |outcome| outcomes.push(outcome))?;
     let out = call.reply();
     out.array(outcomes.len());
-    outcomes.into_iter().for_each(|outcome| send(out, outcome));
+    outcomes.into_iter().for_each(|outcome| send(engine, out, outcome));
     Ok(())
 }
 
 #[inline]
-fn send(out: Reply, outcome: Outcome) {
+fn send(engine: &Engine, out: impl Reply, outcome: Outcome) {
     match outcome {
         Ok(new) => out.bool(new),
-        Err(refusal) => out.error(&limits::cannot_add(refusal)),
+        Err(refusal) => out.error(&limits::cannot_add(engine, refusal)),
     }
 }
 
-struct Adding<'a> {
-    name: &'a Str,
-    items: Argv<'a>,
+struct Adding<'a, A> {
+    name: KeyName<'a>,
+    items: &'a [A],
     /// What to make of a missing key.
     create: Option<Spec>,
     /// The command that replicates accepted items.
@@ -70,19 +80,19 @@ struct Adding<'a> {
     verbatim: bool,
 }
 
-impl<'a> Adding<'a> {
+impl<'a, A: Argument> Adding<'a, A> {
     #[inline]
-    fn plain(record: &'static CStr, argv: Argv<'a>) -> Self {
+    fn plain(record: &'static CStr, name: KeyName<'a>, argv: &'a [A]) -> Self {
         // A replica need not have `cache.bf-aliases` on, so `BF.ADD` will not do.
         let verbatim =
             argv[0].bytes().first().is_some_and(|first| first.eq_ignore_ascii_case(&b'c'));
-        Self { name: argv[1], items: &argv[2..], create: Some(spec::DEFAULT), record, verbatim }
+        Self { name, items: &argv[2..], create: Some(spec::DEFAULT), record, verbatim }
     }
 
     /// Takes the items in runs. Nearly always there is one; between two, the shape changes, and
     /// replicas learn of that at the same point.
     #[inline]
-    fn run(&self, call: &mut Call, mut tell: impl FnMut(Outcome)) -> Result {
+    fn run(&self, engine: &Engine, call: &mut impl Call, mut tell: impl FnMut(Outcome)) -> Result {
         let mut rest = self.items;
         let mut refused = None;
         loop {
@@ -99,7 +109,7 @@ impl<'a> Adding<'a> {
             rest = &rest[taken..];
             let Some((stuck, after)) = rest.split_first() else { return Ok(()) };
             if refused.is_none() {
-                refused = self.make_room(call, stuck)?;
+                refused = self.make_room(engine, call, stuck)?;
             }
             if let Some(refusal) = refused {
                 tell(Err(refusal));
@@ -112,32 +122,39 @@ impl<'a> Adding<'a> {
     }
 
     #[inline]
-    fn replicate(&self, call: &mut Call, items: Argv) {
+    fn replicate(&self, call: &mut impl Call, items: &[impl Argument]) {
         if self.verbatim && items.len() == self.items.len() {
             call.replicate_verbatim();
         } else {
-            call.replicate_on_key(self.record, self.name, items);
+            let words: Vec<_> = items.iter().map(|item| Word::Str(item.text())).collect();
+            call.replicate(self.record, self.name, &words);
         }
         call.modified(self.name);
     }
 
     #[cold]
-    fn make_room(&self, call: &mut Call, item: &Str) -> Result<Option<Refusal>> {
-        let grow = |filter: &mut Filter| filter.make_room(item.bytes(), &Limits, discard).err();
-        if let Some(refused) = store::reshape(call, self.name, grow)? {
+    fn make_room(
+        &self,
+        engine: &Engine,
+        call: &mut impl Call,
+        item: &A,
+    ) -> Result<Option<Refusal>> {
+        let grow =
+            |filter: &mut Filter| filter.make_room(item.bytes(), &Limits(engine), discard).err();
+        if let Some(refused) = store::reshape(engine, call, self.name, grow)? {
             return Ok(refused);
         }
         let spec = self.create.ok_or_else(not_found)?;
         if memory::is_full(call) {
             return Err(Error::out_of_memory());
         }
-        store::create(call, self.name, Filter::implicit(limits::new_chain(spec)?));
+        store::create(engine, call, self.name, Filter::implicit(limits::new_chain(engine, spec)?));
         Ok(None)
     }
 
     /// Takes what the primary took, and leaves the shape to it.
     #[cold]
-    fn replay(&self, call: &mut Call, items: Argv, tell: &mut dyn FnMut(Outcome)) {
+    fn replay(&self, call: &mut impl Call, items: &[impl Argument], tell: &mut dyn FnMut(Outcome)) {
         let mut key = call.write(self.name);
         let mut filter = key.native_mut::<StoredFilter>();
         for item in items {

@@ -5,15 +5,16 @@ use std::ffi::CStr;
 use super::errors::not_found;
 use super::spec;
 use crate::bloom::{Chunk, DumpError};
-use crate::engine::filters::limits::{self, Limits};
-use crate::engine::filters::{StoredFilter, store};
+use crate::engine::Engine;
+use crate::engine::bloom::limits::{self, Limits};
+use crate::engine::bloom::{StoredFilter, store};
 use crate::error::{Error, Result};
-use crate::host::{Argv, Call};
+use crate::host::{Argument, Call, Key, KeyMut, Reply, Word};
 
 const LOADCHUNK: &CStr = c"cache.bfloadchunk";
 
-pub fn scandump(call: &mut Call, argv: Argv) -> Result {
-    let (out, key) = (call.reply(), call.read(argv[1]));
+pub fn scandump(_: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    let (out, key) = (call.reply(), call.read(call.key(&argv[1])));
     let filter = key.expect::<StoredFilter>()?.ok_or_else(not_found)?;
     let cursor = spec::integer(argv[2].bytes());
     let cursor = cursor.ok_or_else(|| Error::new("Second argument must be numeric"))?;
@@ -25,10 +26,11 @@ pub fn scandump(call: &mut Call, argv: Argv) -> Result {
     Ok(())
 }
 
-pub fn loadchunk(call: &mut Call, argv: Argv) -> Result {
+pub fn loadchunk(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let cursor = spec::integer(argv[2].bytes());
     let cursor = cursor.ok_or_else(|| Error::new("ERR Second argument must be numeric"))?;
-    let (name, replaying) = (argv[1], call.flags().replaying());
+    let (name, replaying) = (call.key(&argv[1]), call.flags().replaying());
+    let refused = |error| refused(engine, error);
     let mut key = call.write(name);
     let filter = key.expect_mut::<StoredFilter>()?;
     if filter.is_none() && cursor != 1 && !replaying {
@@ -37,15 +39,22 @@ pub fn loadchunk(call: &mut Call, argv: Argv) -> Result {
     match (Chunk::parse(cursor.cast_unsigned(), argv[3].bytes()).map_err(refused)?, filter) {
         (Chunk::Header(_), Some(_)) => return Err(bad_data("the key already holds a filter")),
         (Chunk::Header(mut filter), None) => {
-            filter.fits(&Limits).and_then(|()| filter.allocate()).map_err(limits::cannot_create)?;
+            filter
+                .fits(&Limits(engine))
+                .and_then(|()| filter.allocate())
+                .map_err(|refusal| limits::cannot_create(engine, refusal))?;
             drop(key);
-            store::create(call, name, filter);
+            store::create(engine, call, name, filter);
         }
         (Chunk::Bits(bits), Some(filter)) => {
             let changed = filter.load(&bits).map_err(refused)?;
             drop(key);
             if changed {
-                call.replicate_on_key(LOADCHUNK, name, &argv[2..]);
+                call.replicate(
+                    LOADCHUNK,
+                    name,
+                    &[Word::Str(argv[2].text()), Word::Str(argv[3].text())],
+                );
                 call.modified(name);
             }
         }
@@ -60,7 +69,7 @@ fn bad_data(cause: &str) -> Error {
     Error::new(format!("ERR received bad data: {cause}"))
 }
 
-fn refused(error: DumpError) -> Error {
+fn refused(engine: &Engine, error: DumpError) -> Error {
     bad_data(match error {
         DumpError::Damaged => "the chunk is damaged, or not from CACHE.BFSCANDUMP",
         DumpError::FromRedisBloom => {
@@ -74,6 +83,6 @@ fn refused(error: DumpError) -> Error {
             "the chunk is from another filter, or the source was replaced during the dump"
         }
         DumpError::OutOfOrder => "an earlier chunk is missing; load them in order",
-        DumpError::Refused(refusal) => return limits::cannot_create(refusal),
+        DumpError::Refused(refusal) => return limits::cannot_create(engine, refusal),
     })
 }

@@ -1,10 +1,10 @@
 //! Errors that several of the filter's commands give.
 
 use crate::error::Error;
-use crate::host::Argv;
+use crate::host::Argument;
 
 /// The server's own error, for what an arity cannot express.
-pub fn wrong_arity(argv: Argv) -> Error {
+pub fn wrong_arity(argv: &[impl Argument]) -> Error {
     let name = argv[0].bytes().to_ascii_lowercase();
     Error::new(format!("ERR wrong number of arguments for '{}' command", name.escape_ascii()))
 }

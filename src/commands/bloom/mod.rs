@@ -1,10 +1,10 @@
 //! The filter's commands.
 
+pub mod add;
+pub mod query;
 pub mod table;
 
-mod add;
 mod dump;
 mod errors;
-mod query;
 mod rebuild;
 mod spec;

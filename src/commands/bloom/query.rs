@@ -1,10 +1,10 @@
 //! Asking a filter. All but `check` answer from the bits alone, whether or not the filter guards.
 
 use super::errors::{not_found, wrong_arity};
-use crate::engine::filters::StoredFilter;
-use crate::engine::filters::guard;
+use crate::engine::Engine;
+use crate::engine::bloom::{StoredFilter, guard};
 use crate::error::{Error, Result};
-use crate::host::{Argv, Call};
+use crate::host::{Argument, Call, Key, Reply};
 use crate::syntax::{Keyword, keywords};
 
 keywords! {
@@ -18,15 +18,15 @@ keywords! {
 }
 
 /// As in RedisBloom, a key of another type holds nothing.
-pub fn exists(call: &mut Call, argv: Argv) -> Result {
-    let (out, key) = (call.reply(), call.read(argv[1]));
+pub fn exists(_: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    let (out, key) = (call.reply(), call.read(call.key(&argv[1])));
     let filter = key.native::<StoredFilter>();
     out.bool(filter.is_some_and(|filter| filter.serving().contains(argv[2].bytes())));
     Ok(())
 }
 
-pub fn mexists(call: &mut Call, argv: Argv) -> Result {
-    let (items, out, key) = (&argv[2..], call.reply(), call.read(argv[1]));
+pub fn mexists(_: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    let (items, out, key) = (&argv[2..], call.reply(), call.read(call.key(&argv[1])));
     out.array(items.len());
     match key.native::<StoredFilter>() {
         Some(filter) => filter.serving().contains_each(items, |found| out.bool(found)),
@@ -35,23 +35,32 @@ pub fn mexists(call: &mut Call, argv: Argv) -> Result {
     Ok(())
 }
 
-pub fn check(call: &mut Call, argv: Argv) -> Result {
+pub fn check(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let (items, out) = (&argv[2..], call.reply());
-    guard::check(call, argv[1], items, || out.array(items.len()), |passes| out.int(passes.into()))
+    guard::check(
+        engine,
+        call,
+        call.key(&argv[1]),
+        items,
+        || out.array(items.len()),
+        |passes| out.int(passes.into()),
+    )
 }
 
-pub fn card(call: &mut Call, argv: Argv) -> Result {
-    let items =
-        call.read(argv[1]).expect::<StoredFilter>()?.map_or(0, |filter| filter.serving().items());
+pub fn card(_: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    let items = call
+        .read(call.key(&argv[1]))
+        .expect::<StoredFilter>()?
+        .map_or(0, |filter| filter.serving().items());
     call.reply().int(items.cast_signed());
     Ok(())
 }
 
-pub fn info(call: &mut Call, argv: Argv) -> Result {
+pub fn info(_: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     if argv.len() > 3 {
         return Err(wrong_arity(argv));
     }
-    let (out, flags, key) = (call.reply(), call.flags(), call.read(argv[1]));
+    let (out, flags, key) = (call.reply(), call.flags(), call.read(call.key(&argv[1])));
     let filter = key.expect::<StoredFilter>()?.ok_or_else(not_found)?;
     let chain = filter.serving();
     let fields = [

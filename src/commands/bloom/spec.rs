@@ -3,7 +3,7 @@
 use super::errors::wrong_arity;
 use crate::bloom::{MIN_RATE, Spec};
 use crate::error::{Error, Result};
-use crate::host::Argv;
+use crate::host::Argument;
 use crate::syntax::{Args, Keyword, keywords};
 
 keywords! {
@@ -67,7 +67,7 @@ pub fn size(args: &mut Args<impl AsRef<[u8]>>) -> Result<Spec> {
 }
 
 /// `error-rate capacity [EXPANSION n] [NONSCALING]`
-pub fn reserve(args: Argv) -> Result<Spec> {
+pub fn reserve(args: &[impl Argument]) -> Result<Spec> {
     let mut args = Args::new(args);
     let spec = size(&mut args)?;
     let (mut given, mut scaling) = (None, true);
@@ -87,7 +87,7 @@ pub fn reserve(args: Argv) -> Result<Spec> {
 }
 
 /// Parses the whole of an `INSERT`. Returns what to create, if anything, and the items.
-pub fn insert(argv: Argv) -> Result<(Option<Spec>, Argv)> {
+pub fn insert<A: Argument>(argv: &[A]) -> Result<(Option<Spec>, &[A])> {
     let mut args = Args::new(&argv[2..]);
     let (mut spec, mut create, mut scaling) = (DEFAULT, true, true);
     let unknown =

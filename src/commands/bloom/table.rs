@@ -7,8 +7,8 @@ use super::rebuild::Step;
 use super::spec::InsertKeyword;
 use super::{add, dump, query, rebuild};
 use crate::commands::apply::check_replaying;
-use crate::error::Result;
-use crate::host::{Access, Arg, Argv, Call, Command, Handler, KeySpec};
+use crate::engine::Engine;
+use crate::host::redis::{Access, Arg, Command, Handler, KeySpec};
 
 const KEY: Arg = Arg::key(c"key");
 const ITEM: Arg = Arg::text(c"item");
@@ -24,7 +24,7 @@ const TOKEN: Arg = Arg::text(c"token");
 ///
 /// Adds run when memory is full. One that the server refused would never reach the module, and the
 /// filter would go on guarding without its item.
-pub static COMPATIBLE: &[Command] = &[
+pub static COMPATIBLE: &[Command<Engine>] = &[
     Command {
         name: c"cache.bfreserve",
         since: c"0.1.0",
@@ -34,7 +34,7 @@ pub static COMPATIBLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::write(1)],
         args: &[KEY, RATE, CAPACITY, EXPANSION, NONSCALING],
-        handler: Handler::of(add::reserve),
+        handler: handler!(add::reserve),
     },
     Command {
         name: c"cache.bfadd",
@@ -45,7 +45,7 @@ pub static COMPATIBLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read_write(1)],
         args: &[KEY, ITEM],
-        handler: Handler::of(add::add),
+        handler: handler!(add::add),
     },
     Command {
         name: c"cache.bfmadd",
@@ -56,7 +56,7 @@ pub static COMPATIBLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read_write(1)],
         args: &[KEY, ITEM.repeated()],
-        handler: Handler::of(add::madd),
+        handler: handler!(add::madd),
     },
     Command {
         name: c"cache.bfinsert",
@@ -75,7 +75,7 @@ pub static COMPATIBLE: &[Command] = &[
             NONSCALING,
             ITEM.after(InsertKeyword::Items.spelling()).repeated(),
         ],
-        handler: Handler::of(add::insert),
+        handler: handler!(add::insert),
     },
     Command {
         name: c"cache.bfexists",
@@ -86,7 +86,7 @@ pub static COMPATIBLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY, ITEM],
-        handler: Handler::of(query::exists),
+        handler: handler!(query::exists),
     },
     Command {
         name: c"cache.bfmexists",
@@ -97,7 +97,7 @@ pub static COMPATIBLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY, ITEM.repeated()],
-        handler: Handler::of(query::mexists),
+        handler: handler!(query::mexists),
     },
     Command {
         name: c"cache.bfcard",
@@ -108,7 +108,7 @@ pub static COMPATIBLE: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY],
-        handler: Handler::of(query::card),
+        handler: handler!(query::card),
     },
     Command {
         name: c"cache.bfinfo",
@@ -132,7 +132,7 @@ pub static COMPATIBLE: &[Command] = &[
             )
             .optional(),
         ],
-        handler: Handler::of(query::info),
+        handler: handler!(query::info),
     },
     Command {
         name: c"cache.bfscandump",
@@ -143,7 +143,7 @@ pub static COMPATIBLE: &[Command] = &[
         fast: false,
         keys: &[KeySpec::read(1)],
         args: &[KEY, CURSOR],
-        handler: Handler::of(dump::scandump),
+        handler: handler!(dump::scandump),
     },
     Command {
         name: c"cache.bfloadchunk",
@@ -154,11 +154,11 @@ pub static COMPATIBLE: &[Command] = &[
         fast: false,
         keys: &[KeySpec::write(1)],
         args: &[KEY, CURSOR, Arg::text(c"data")],
-        handler: Handler::of(dump::loadchunk),
+        handler: handler!(dump::loadchunk),
     },
 ];
 
-pub static OWN: &[Command] = &[
+pub static OWN: &[Command<Engine>] = &[
     Command {
         name: c"cache.bfrebuild",
         since: c"0.1.0",
@@ -178,7 +178,7 @@ pub static OWN: &[Command] = &[
                 ],
             ),
         ],
-        handler: Handler::of(rebuild::rebuild),
+        handler: handler!(rebuild::rebuild),
     },
     Command {
         name: c"cache.bfcheck",
@@ -189,26 +189,31 @@ pub static OWN: &[Command] = &[
         fast: true,
         keys: &[KeySpec::read(1)],
         args: &[KEY, ITEM.repeated()],
-        handler: Handler::of(query::check),
+        handler: handler!(query::check),
     },
 ];
 
+macro_rules! replay {
+    ($function:path) => {
+        Handler::of(|engine, call, argv| {
+            check_replaying(call, argv)?;
+            $function(engine, call, argv)
+        })
+    };
+}
+
 /// The names under which adds and chunks stand in the AOFs and replication streams of 0.1.0 and 0.2.0.
-pub static REPLAYED: &[Command] = &[
-    replayed(c"cache.bf.add", &[KEY, ITEM], Handler::of(|call, argv| replay(add::add, call, argv))),
-    replayed(
-        c"cache.bf.madd",
-        &[KEY, ITEM.repeated()],
-        Handler::of(|call, argv| replay(add::madd, call, argv)),
-    ),
-    replayed(
-        c"cache.bf.loadchunk",
-        &[KEY, CURSOR, Arg::text(c"data")],
-        Handler::of(|call, argv| replay(dump::loadchunk, call, argv)),
-    ),
+pub static REPLAYED: &[Command<Engine>] = &[
+    replayed(c"cache.bf.add", &[KEY, ITEM], replay!(add::add)),
+    replayed(c"cache.bf.madd", &[KEY, ITEM.repeated()], replay!(add::madd)),
+    replayed(c"cache.bf.loadchunk", &[KEY, CURSOR, Arg::text(c"data")], replay!(dump::loadchunk)),
 ];
 
-const fn replayed(name: &'static CStr, args: &'static [Arg], handler: Handler) -> Command {
+const fn replayed(
+    name: &'static CStr,
+    args: &'static [Arg],
+    handler: Handler<Engine>,
+) -> Command<Engine> {
     Command {
         name,
         since: c"0.1.0",
@@ -220,9 +225,4 @@ const fn replayed(name: &'static CStr, args: &'static [Arg], handler: Handler) -
         args,
         handler,
     }
-}
-
-fn replay(handler: fn(&mut Call, Argv) -> Result, call: &mut Call, argv: Argv) -> Result {
-    check_replaying(call, argv)?;
-    handler(call, argv)
 }

@@ -1,60 +1,71 @@
 //! Gathers the facts for `CACHE.DOCTOR`. None of it depends on the number of keys.
 
-use super::watched::{OPEN_GUARDS, QUEUES};
-use super::{families, loads};
-use crate::cache::Schedule;
+use super::observations::Watched;
+use super::{families, loads, watched};
 use crate::doctor::{Facts, FamilyFacts, GateFacts, QueueFacts, Settings};
-use crate::engine::filters::guard::why_open;
-use crate::engine::filters::{self, StoredFilter};
-use crate::engine::queues::{self, StoredQueue};
-use crate::engine::{gates, memory, repeats, settings, stats, waiters};
+use crate::engine::bloom::StoredFilter;
+use crate::engine::bloom::guard::why_open;
+use crate::engine::queue::StoredQueue;
+use crate::engine::{Engine, Stat, gate, memory, wait};
 use crate::gate::{Gate, Limits};
-use crate::host::{self, Ctx, Key, Section, Str};
+use crate::host::{Context, Key, KeyName, Section};
 use crate::observe::shortened;
-use crate::time::Millis;
 
 /// How many of the oldest loads, and of the busiest keys, to examine.
 const SAMPLE: usize = 100;
 
-pub fn facts(ctx: &mut Ctx) -> Facts {
-    let (span, recent) = families::recent();
-    let (families, families_are_full) = families::read(|families| {
+pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
+    let (span, recent) = families::recent(engine);
+    let (families, families_are_full) = engine.families.with(|families| {
         let all = families.all().into_iter();
         let facts =
             all.map(|family| FamilyFacts { name: family.name.clone(), recent: family.recent() });
         (facts.collect(), families.is_full())
     });
     let limits = [
-        ("cache.maxmemory-repeats", &settings::MAXMEMORY_REPEATS, repeats::read(Schedule::memory)),
-        ("cache.maxmemory-gates", &settings::MAXMEMORY_GATES, gates::memory()),
-        ("cache.maxmemory-queues", &settings::MAXMEMORY_QUEUES, queues::backlog_bytes()),
+        (
+            "cache.maxmemory-repeats",
+            &engine.settings.maxmemory_repeats,
+            engine.repeats.with(|it| it.schedule.memory()),
+        ),
+        (
+            "cache.maxmemory-gates",
+            &engine.settings.maxmemory_gates,
+            engine.gates.with(|gates| gate::memory(engine, gates)),
+        ),
+        ("cache.maxmemory-queues", &engine.settings.maxmemory_queues, engine.backlog.memory()),
     ];
     Facts {
         span,
-        is_replica: ctx.is_replica(),
+        is_replica: engine.host.is_replica(),
         families,
         families_are_full,
-        oldest_loads: loads::oldest(ctx, SAMPLE),
-        overdue_loads: loads::overdue(),
-        busiest_keys: families::busiest_keys(SAMPLE),
-        gates: gates::map(gate),
-        open_guards: OPEN_GUARDS.examine(ctx, |_, name, key| {
+        oldest_loads: loads::oldest(engine, SAMPLE),
+        overdue_loads: loads::overdue(engine),
+        busiest_keys: families::busiest_keys(engine, SAMPLE),
+        gates: gate::map(engine, |gate, _| describe_gate(engine, gate)),
+        open_guards: watched::examine(engine, ctx, Watched::OpenGuards, |ctx, name| {
+            let key = ctx.peek(name);
             let filter = key.native::<StoredFilter>();
             Some((shortened(name.bytes()), filter.map_or(Some("missing"), |it| why_open(it))?))
         }),
-        queues: QUEUES.examine(ctx, queue),
-        backlog: queues::backlog(),
-        limits: limits.map(|(name, limit, used)| (name, used as f64 / limit.bytes() as f64)).into(),
+        queues: watched::examine(engine, ctx, Watched::Queues, |ctx, name| {
+            queue(engine, name, &ctx.peek(name))
+        }),
+        backlog: engine.backlog.keys(),
+        limits: limits
+            .map(|(name, limit, used)| (name, used as f64 / memory::bytes(engine, limit) as f64))
+            .into(),
         is_out_of_memory: memory::is_full(ctx),
-        has_filters: filters::total_bytes() > 0,
-        uses_write_behind: queues::backlog() > 0 || stats::WB_WRITES.get() > 0,
-        locks_granted: stats::LOCKS_GRANTED.get(),
+        has_filters: engine.filters.bytes() > 0,
+        uses_write_behind: engine.backlog.keys() > 0 || engine.stats.get(Stat::WbWrites) > 0,
+        locks_granted: engine.stats.get(Stat::LocksGranted),
         recent,
-        settings: server_settings(ctx),
+        settings: server_settings(engine, ctx),
     }
 }
 
-fn gate(gate: &Gate, _: Millis) -> GateFacts {
+fn describe_gate(engine: &Engine, gate: &Gate) -> GateFacts {
     let limits = gate.spec.limits;
     GateFacts {
         pattern: gate.spec.pattern.text(),
@@ -62,31 +73,31 @@ fn gate(gate: &Gate, _: Millis) -> GateFacts {
         is_trial: !limits.enforce,
         has_limits: limits != Limits::default(),
         is_full: limits.concurrency.is_some_and(|most| gate.in_flight() >= most as usize),
-        queued: waiters::queue_view(gate.id, None).callers,
+        queued: wait::queue_view(engine, gate.id, None).callers,
         asked: gate.granted + gate.shed,
         would_shed: gate.would_shed,
     }
 }
 
-fn queue(db: i32, name: &Str, key: &Key) -> Option<QueueFacts> {
-    let (queue, now) = (key.native::<StoredQueue>()?, host::now());
+fn queue(engine: &Engine, name: KeyName, key: &impl Key) -> Option<QueueFacts> {
+    let (queue, now) = (key.native::<StoredQueue>()?, engine.host.now());
     Some(QueueFacts {
         name: shortened(name.bytes()),
         backlog: queue.len(),
         oldest: (now - queue.oldest()? / 1000).max(0),
-        has_worker: waiters::count(db, name) > 0
+        has_worker: wait::count(engine, name) > 0
             || queue.next_deadline().is_some_and(|end| end > now),
     })
 }
 
-fn server_settings(ctx: &mut Ctx) -> Settings {
+fn server_settings(engine: &Engine, ctx: &mut impl Context) -> Settings {
     Settings {
-        maxmemory: memory::config().maxmemory,
-        policy: host::server_info(Section::Memory, c"maxmemory_policy").unwrap_or_default(),
+        maxmemory: memory::config(engine).maxmemory,
+        policy: engine.host.info(Section::Memory, c"maxmemory_policy").unwrap_or_default(),
         limits_clients: ctx.setting("maxmemory-clients").map(|limit| limit != "0"),
         has_aof: ctx.setting("appendonly").map(|aof| aof == "yes"),
         has_snapshots: ctx.setting("save").map(|points| !points.is_empty()),
-        limits_queues: settings::MAXMEMORY_QUEUES.bytes() != u64::MAX,
-        plain_get: settings::PLAIN_GET.get(),
+        limits_queues: memory::bytes(engine, &engine.settings.maxmemory_queues) != u64::MAX,
+        plain_get: engine.settings.plain_get.get(),
     }
 }

@@ -2,5 +2,10 @@
 
 pub mod checkup;
 pub mod families;
+pub mod info;
 pub mod loads;
 pub mod watched;
+
+mod observations;
+
+pub use observations::Observations;

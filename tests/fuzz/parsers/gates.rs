@@ -26,7 +26,7 @@ fn check(words: &[Bytes]) -> bool {
     accepted(gate::parse(&text), |specs| {
         let other = gate::parse(VALID.as_bytes()).unwrap();
         // The text decides the keys and the pace too, so that an input always runs the same way.
-        let (mut gates, mut now, mut choices) = (Gates::new(), 0, xxh3_64(&text));
+        let (mut gates, mut now, mut choices) = (Gates::default(), 0, xxh3_64(&text));
         for specs in [other.clone(), specs, other] {
             gates.configure(specs);
             for outcome in [Some(Outcome::Failed), Some(Outcome::Succeeded), None].repeat(2) {
@@ -34,11 +34,12 @@ fn check(words: &[Bytes]) -> bool {
                 let key = ["a:1", "{t}b", "c"][(choices / 3 % 3) as usize];
                 choices /= 9;
                 let Some(gate) = gates.for_key(key.as_bytes()) else { continue };
-                let admitted = gate.admit(Request::new(now as u64, 300), QueueView::default(), now);
+                let request = Request { lock_ttl: 300, ..Request::default() };
+                let admitted = gate.admit(request, QueueView::default(), now);
                 match (admitted, outcome) {
                     (Err(refusal), _) => assert!(refusal.retry_in > 0 && gate.spec.limits.enforce),
-                    (Ok(()), Some(outcome)) => gates.give_back(now as u64, outcome, now),
-                    (Ok(()), None) => {}
+                    (Ok(slot), Some(outcome)) => gates.give_back(slot.unwrap(), outcome, now),
+                    (Ok(_), None) => {}
                 }
             }
         }

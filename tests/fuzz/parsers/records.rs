@@ -4,7 +4,9 @@ use std::num::NonZeroU64;
 
 use cacheguard::cache::record::{self, Decoded, Tagged};
 use cacheguard::cache::*;
-use cacheguard::tag::{Stamp, TagInvalidation, Tags};
+use cacheguard::key::DbKey;
+use cacheguard::stamp::Stamp;
+use cacheguard::tag::{TagInvalidation, Tags};
 use cacheguard::time::{HOUR, Millis, NEVER};
 
 use super::{Bytes, Parser};

@@ -1,0 +1,6 @@
+//! The commands for cached keys.
+
+pub mod invalidate;
+pub mod lock;
+pub mod read;
+pub mod write;

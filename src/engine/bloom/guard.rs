@@ -1,0 +1,87 @@
+//! The guard: a filter may say that a row is absent only if it has been given every row.
+
+use super::stored::StoredFilter;
+use crate::bloom::{Chain, Filter, GuardState};
+use crate::engine::observe::watched::{self, Watched};
+use crate::engine::{Engine, Stat};
+use crate::error::{Quoted, Result};
+use crate::host::{Argument, Context, Key, KeyName};
+use crate::time::MINUTE;
+
+/// A filter, and the item that stands for a key in it.
+#[derive(Clone, Copy)]
+pub struct Guard<'a> {
+    pub filter: KeyName<'a>,
+    pub item: &'a [u8],
+}
+
+impl Guard<'_> {
+    /// Whether the filter knows that there is no such row.
+    pub fn rejects(self, engine: &Engine, ctx: &mut impl Context) -> Result<bool> {
+        let key = ctx.read(self.filter);
+        let chain = guard(engine, &key, self.filter, 1, false)?;
+        Ok(chain.is_some_and(|chain| !counted(engine, chain.contains(self.item))))
+    }
+}
+
+/// Tells `verdict` whether each item passes, after `begin` unless there is an error.
+pub fn check(
+    engine: &Engine,
+    ctx: &mut impl Context,
+    name: KeyName,
+    items: &[impl Argument],
+    begin: impl FnOnce(),
+    verdict: impl Fn(bool),
+) -> Result {
+    let cut_off = ctx.flags().cut_off();
+    let key = ctx.read(name);
+    let guard = guard(engine, &key, name, items.len(), cut_off)?;
+    begin();
+    match guard {
+        Some(chain) => chain.contains_each(items, |found| verdict(counted(engine, found))),
+        None => items.iter().for_each(|_| verdict(true)),
+    }
+    Ok(())
+}
+
+fn counted(engine: &Engine, found: bool) -> bool {
+    engine.stats.add(if found { Stat::GuardPassed } else { Stat::GuardRejected }, 1);
+    found
+}
+
+/// The chain to ask about this many items, or `None` if they all pass.
+fn guard<'k>(
+    engine: &Engine,
+    key: &'k impl Key,
+    name: KeyName,
+    items: usize,
+    cut_off: bool,
+) -> Result<Option<&'k Chain>> {
+    let filter = key.expect::<StoredFilter>()?;
+    let reason = filter.map_or(Some("missing"), |filter| why_open(filter));
+    let Some(reason) = reason.or(cut_off.then_some("this replica has lost its primary")) else {
+        return Ok(filter.map(|filter| filter.serving()));
+    };
+    engine.stats.add(Stat::GuardOpen, items);
+    watched::add(engine, Watched::OpenGuards, name);
+    let now = engine.host.now();
+    if engine.filters.next_warning.get() <= now {
+        engine.filters.next_warning.set(now + MINUTE);
+        engine.host.log_warning(&format!(
+            "the filter {} does not guard ({reason}), so every lookup passes",
+            Quoted(name.bytes())
+        ));
+    }
+    Ok(None)
+}
+
+pub fn why_open(filter: &Filter) -> Option<&'static str> {
+    match filter.guard_state() {
+        GuardState::Guards => None,
+        GuardState::Implicit => Some("created-by-add"),
+        GuardState::FirstLoad => Some("first-load"),
+        GuardState::RefusedAdd => Some("refused-add"),
+        GuardState::PartialCopy => Some("partial-copy"),
+        GuardState::Restoring => Some("restoring"),
+    }
+}

@@ -1,0 +1,175 @@
+//! One call invalidates a tag on every primary. The node that gets it tells the others over the
+//! cluster bus, and keeps its caller blocked until all of them have confirmed.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::callers::{Callers, Pending};
+use super::index::CONFIRM_WITHIN;
+use super::invalidate::invalidate;
+use crate::engine::cache::repeat;
+use crate::engine::timer::WriteAccess;
+use crate::engine::{Engine, wait};
+use crate::error::{Error, Result};
+use crate::host::{BlockedId, Call, Context, Deferred, KeyName, Node, NodeId, Str, Value, Word};
+use crate::tag::{Confirmation, Message, TagInvalidation};
+use crate::time::{Millis, NEVER};
+
+fn unconfirmed(node: &[u8], why: &str) -> Error {
+    let node = node.escape_ascii();
+    Error::new(format!("TRYAGAIN the tag may still be valid on some nodes: primary {node} {why}"))
+}
+
+/// The reply for `CLIENT UNBLOCK`, if the client waits here.
+pub fn interrupt(engine: &Engine, client: BlockedId) -> Option<Box<dyn Deferred>> {
+    let node = engine.callers.with(|callers| callers.remove_client(client))?;
+    Some(Box::new(Value::Error(unconfirmed(&node, "has not confirmed yet"))))
+}
+
+/// Returns false if the caller has been blocked, and so is owed no reply yet.
+pub fn invalidate_everywhere(
+    engine: &Engine,
+    call: &mut impl Call,
+    tag: Str,
+    stale: Millis,
+    again: Option<Millis>,
+) -> Result<bool> {
+    let outcome = invalidate_here(engine, call, tag, stale, again);
+    let (nodes, without_address) = engine.host.nodes();
+    if nodes.is_empty() {
+        return outcome.and(Ok(true));
+    }
+    let lost = lost_owner(engine, call, (nodes.clone(), without_address));
+    // Once another has taken a failed primary's slots, it is nobody's concern.
+    let is_told = |node: &&Node| node.is_other_primary && (lost.is_some() || !node.has_failed);
+    let primaries: Vec<_> = nodes.iter().filter(is_told).map(|node| node.id).collect();
+    let id = engine.callers.with(Callers::next_id);
+    let told = primaries.iter().map(|node| xxh3_64(node)).collect();
+    let message = Message::Invalidate { id, tag: tag.bytes(), stale, again, told }.encode();
+    // All that can be reached are told, whatever the reply will be.
+    let unreached = primaries.iter().filter(|node| !engine.host.send(node, &message));
+    if let Some(node) = unreached.map(|node| node.to_vec()).chain(lost).last() {
+        return Err(unconfirmed(&node, "cannot be reached"));
+    }
+    let Some(first) = primaries.first() else { return outcome.and(Ok(true)) };
+    if !call.may_block() {
+        return Err(Error::new(
+            "ERR the tag may still be valid on some nodes: in a cluster, CACHE.INVALIDATETAG cannot \
+             wait for the other primaries inside MULTI or a script, or on a replica",
+        ));
+    }
+    let waiting = engine.callers.with(|callers| callers.pending.len());
+    if !wait::has_room_for(engine, 1 + waiting, 0, call.flags()) {
+        return Err(unconfirmed(first, "cannot be waited for within cache.maxmemory-waiters"));
+    }
+    let (client, deadline) = (call.block(), engine.host.monotonic() + CONFIRM_WITHIN);
+    engine
+        .callers
+        .with(|it| it.add(id, Pending { client, unconfirmed: primaries, deadline, outcome }));
+    engine.host.run_timer_by(engine.host.now() + CONFIRM_WITHIN);
+    Ok(false)
+}
+
+/// An error says that no repeat was kept. Each node repeats for itself.
+fn invalidate_here(
+    engine: &Engine,
+    ctx: &mut impl Context,
+    tag: Str,
+    stale: Millis,
+    again: Option<Millis>,
+) -> Result {
+    let (now, hold) = (engine.host.now(), engine.settings.version_hold.get());
+    invalidate(engine, ctx, tag, TagInvalidation::new(stale, hold, now));
+    let name = KeyName { db: repeat::TAGS, text: tag };
+    again.map_or(Ok(()), |delay| repeat::add(engine, ctx, name, delay, stale, now))
+}
+
+/// A primary that has failed or lost its address and still owns slots. It counts, as it may come back.
+///
+/// The module API tells nothing of slots, and leaves out a node that has no address. A line of
+/// `CLUSTER NODES` has eight fields before the slots.
+fn lost_owner(
+    engine: &Engine,
+    ctx: &mut impl Context,
+    view: (Vec<Node>, usize),
+) -> Option<Vec<u8>> {
+    let all_is_well = view.1 == 0 && !view.0.iter().any(|it| it.is_other_primary && it.has_failed);
+    if all_is_well || engine.callers.with(|callers| callers.checked == view) {
+        return None;
+    }
+    let Some(reply) = ctx.call(c"CLUSTER", &[Word::Bytes(b"NODES")]) else {
+        return Some("(CLUSTER NODES would name it)".into());
+    };
+    let lost = String::from_utf8_lossy(&reply.concat()).lines().find_map(|line| {
+        let fields: Vec<_> = line.split(' ').collect();
+        let is_lost = fields.get(2)?.split(',').any(|flag| ["fail", "noaddr"].contains(&flag));
+        (is_lost && fields.len() > 8).then(|| fields[0].into())
+    });
+    if lost.is_none() {
+        engine.callers.with(|callers| callers.checked = view);
+    }
+    lost
+}
+
+pub fn on_message(engine: &Engine, ctx: &mut impl Context, sender: NodeId, message: &[u8]) {
+    match Message::decode(message) {
+        Some(Message::Invalidate { id, tag, stale, again, told }) => {
+            let is_unknown = |node: &Node| {
+                node.is_other_primary
+                    && !node.has_failed
+                    && node.id != sender
+                    && !told.contains(&xxh3_64(&node.id))
+            };
+            // Like a timer, this has to check for itself that it may write.
+            let confirmation = if WriteAccess::of(&*engine.host) != WriteAccess::Allowed
+                || ctx.flags().interrupted()
+            {
+                Confirmation::CannotWrite
+            } else {
+                match invalidate_here(engine, ctx, tag.into(), stale, again) {
+                    _ if engine.host.nodes().0.iter().any(is_unknown) => {
+                        Confirmation::UnknownPrimary
+                    }
+                    Ok(()) => Confirmation::Done,
+                    Err(_) => Confirmation::NoRepeat,
+                }
+            };
+            engine.host.send(&sender, &Message::Confirm { id, confirmation }.encode());
+        }
+        Some(Message::Confirm { id, confirmation }) => {
+            engine.callers.with(|callers| confirmed(callers, id, &sender, confirmation));
+        }
+        None => {}
+    }
+}
+
+fn confirmed(callers: &mut Callers, id: u64, node: &NodeId, confirmation: Confirmation) {
+    let Some(pending) = callers.pending.get_mut(&id) else { return };
+    let refusal = match confirmation {
+        Confirmation::Done => None,
+        Confirmation::NoRepeat => {
+            pending.outcome = Err(repeat::none_kept());
+            None
+        }
+        Confirmation::CannotWrite => Some("is paused, busy or no longer a primary"),
+        Confirmation::UnknownPrimary => Some("knows of a primary that this node does not"),
+    };
+    pending.unconfirmed.retain(|other| other != node);
+    if refusal.is_some() || pending.unconfirmed.is_empty() {
+        callers.answer(id, refusal.map(|why| unconfirmed(node, why)));
+    }
+}
+
+/// The timer's job. Returns when it is next needed.
+pub fn time_out(engine: &Engine, access: WriteAccess, wall_clock: Millis) -> Millis {
+    engine.callers.with(|callers| {
+        while let Some((&id, pending)) = callers.pending.first_key_value() {
+            let left = pending.deadline - engine.host.monotonic();
+            if left > 0 && access != WriteAccess::Replica {
+                return wall_clock + left;
+            }
+            let error = unconfirmed(&pending.unconfirmed[0], "has not confirmed in time");
+            callers.answer(id, Some(error));
+        }
+        NEVER
+    })
+}
