@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -202,7 +203,6 @@ func TestReadOnlyClusterClientReadsFromThePrimary(t *testing.T) {
 	}
 	wantValue(t, open[string](t, client), key, noQuery, "new")
 	wantValue(t, open[string](t, struct{ redis.UniversalClient }{client}), key, noQuery, "new")
-	fixture{t, cacheguard.Cache{Client: struct{ redis.UniversalClient }{client}}, key}.expect(time.Hour, noQuery, "new", nil)
 }
 
 func TestTagOnAWrappedRingIsRefused(t *testing.T) {
@@ -285,5 +285,36 @@ func TestOutageIsNoticedByCallersWhoseDeadlinesComeBeforeTheTimeout(t *testing.T
 	until(t, "a direct load", func() bool {
 		row, _ := cache.Fetch(newDeadline(), newKey(), giving("row", nil))
 		return row == "row"
+	})
+}
+
+func TestCrowdLargerThanThePoolLoadsOnce(t *testing.T) {
+	onEach(t, redis.UniversalOptions{PoolSize: 8}, func(t *testing.T, client redis.UniversalClient) {
+		cache, key := open[string](t, client), newKey()
+		var loads atomic.Int32
+		together(100, func(int) {
+			wantValue(t, cache, key, func(context.Context) (string, error) {
+				loads.Add(1)
+				return "row", nil
+			}, "row")
+		})()
+		if loads.Load() != 1 {
+			t.Errorf("%d loads", loads.Load())
+		}
+	})
+}
+
+func TestUnblockedWaiterReadsAgain(t *testing.T) {
+	onEach(t, redis.UniversalOptions{}, func(t *testing.T, client redis.UniversalClient) {
+		cache, key := open[string](t, client), newKey()
+		node, blocked := nodeOf(client, key), regexp.MustCompile(`(?m)^id=(\d+) .* flags=b `)
+		must(t, client.Do(ctx, "CACHE.GETLOCK", key).Err())
+		waiter := together(1, func(int) { wantValue(t, cache, key, noQuery, "row") })
+		until(t, "an unblocked waiter", func() bool {
+			match := blocked.FindStringSubmatch(node.ClientList(ctx).Val())
+			return match != nil && node.Do(ctx, "CLIENT", "UNBLOCK", match[1], "ERROR").Val() == int64(1)
+		})
+		must(t, client.Set(ctx, key, "row", 0).Err())
+		waiter()
 	})
 }

@@ -11,14 +11,12 @@ import (
 // engine is the part of a cache that does not depend on its type. An idle one has no goroutine.
 type engine struct {
 	server
-	seesNesting bool // Not for a Cache, whose loader gets its own key's stale value, as in 0.1.0.
 
 	closed   atomic.Bool
 	lifetime context.Context // Ends on close.
 	end      context.CancelFunc
 	tasks    sync.WaitGroup
 
-	noFresh    atomic.Pointer[noFresh]
 	refreshing atomic.Int64
 	outages    outages
 

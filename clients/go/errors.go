@@ -20,7 +20,7 @@ var (
 	ErrUnavailable = errors.New("cacheguard: Redis is unavailable")
 	// ErrNoModule wraps the error of a server that has not loaded Cacheguard.
 	ErrNoModule = errors.New("cacheguard: the server has not loaded the Cacheguard module")
-	// ErrOldModule says that the call needs a later module than the server's.
+	// ErrOldModule says that the server's module is older than this package needs.
 	ErrOldModule = errors.New("cacheguard: the server's module is too old: this needs 0.2.0")
 	// ErrInvalid says that an argument or an option is out of range.
 	ErrInvalid = errors.New("cacheguard: invalid argument")

@@ -56,11 +56,6 @@ func (c *Typed[T]) fresh(ctx context.Context, key string, options []Option) (val
 	if e.isDown(ctx, p, key) {
 		return value, newFetch[T](ctx, e, p, key).direct(), nil
 	}
-	if note := e.withoutFresh(); note != nil && !p.needsCurrentModule() {
-		f := newFetch[T](ctx, e, p, key)
-		f.question.old = note.old
-		return value, f, nil
-	}
 	cmd := freshCmd(ctx, p, key)
 	if err = e.client.Process(ctx, e.onPrimary(cmd)); err == nil {
 		if value, err = decodeReply[T](p, key, cmd); err == nil {
@@ -103,10 +98,6 @@ func (f *fetch[T]) notFresh(cmd *redis.StringCmd, err error) error {
 	e, key := f.engine, f.question.key
 	if errors.Is(err, ErrCodec) {
 		f.noteCorrupt(cmd.Val(), err)
-		return nil
-	}
-	if note := e.refusedFresh(err); note != nil && !(note.old && f.policy.needsCurrentModule()) {
-		f.question.old = note.old
 		return nil
 	}
 	if interrupted(err) {

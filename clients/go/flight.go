@@ -221,7 +221,7 @@ func (e *engine) deliver(q question, f *flight, group []*caller, a answer, after
 			owner, leader = group[i], group[i]
 		}
 		f.loads++
-		h = e.newHold(owner.ctx, owner.policy, q.old)
+		h = e.newHold(owner.ctx, owner.policy)
 		h.locks = []lock{{q.key, a}}
 		h.after = func() {
 			if e.loadEnded(q, f); after != nil {

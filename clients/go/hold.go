@@ -33,7 +33,6 @@ func unlock(how ...any) ending {
 type hold struct {
 	engine *engine
 	policy *policy
-	old    bool            // The module is 0.1.0.
 	ctx    context.Context // Has the caller's values, and ends on release.
 	cancel context.CancelFunc
 	after  func()
@@ -47,8 +46,8 @@ type hold struct {
 	dismissal sync.Once
 }
 
-func (e *engine) newHold(ctx context.Context, p *policy, old bool) *hold {
-	h := &hold{engine: e, policy: p, old: old, dismissed: make(chan struct{})}
+func (e *engine) newHold(ctx context.Context, p *policy) *hold {
+	h := &hold{engine: e, policy: p, dismissed: make(chan struct{})}
 	h.ctx, h.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	return h
 }
@@ -134,14 +133,6 @@ func (h *hold) release(end ending, o outcome) {
 
 // abandon leaves the load to another caller.
 func (h *hold) abandon() { h.release(unlock(), outcome{again: true}) }
-
-// pass returns the ending for a result that is not to be cached.
-func (h *hold) pass() ending {
-	if h.old {
-		return unlock()
-	}
-	return unlock("pass")
-}
 
 // giveBack only logs errors: the loader's outcome matters more to the caller than a fault in Redis.
 func (h *hold) giveBack(locks []lock, end ending) {

@@ -98,12 +98,12 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) map[string
 	fills := make(map[string]ending, len(loads))
 	for _, l := range loads {
 		value, found := rows[l.key]
-		r, data := prepare(l, value, found, h.old)
+		r, data := prepare(l, value, found)
 		switch {
 		case r.err != nil:
-			fills[l.key], shared.answer = h.pass(), answer{err: p.failed(ctx, l.key, r.err)}
+			fills[l.key], shared.answer = unlock("pass"), answer{err: p.failed(ctx, l.key, r.err)}
 		case l.skip:
-			fills[l.key], shared = h.pass(), outcome{pass: true}
+			fills[l.key], shared = unlock("pass"), outcome{pass: true}
 		case found:
 			fills[l.key], shared.answer = l.fill(&data), answer{status: statusHit, value: data}
 		default:
@@ -120,14 +120,12 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) map[string
 
 // prepare encodes a row. Its caller gets the row decoded again, just as from a hit, and so learns
 // at once of a codec that cannot read what it writes.
-func prepare[T any](l *Load, value T, found, old bool) (r result[T], data string) {
+func prepare[T any](l *Load, value T, found bool) (r result[T], data string) {
 	switch {
 	case l.skip:
 		r.value = value
 	case l.err != nil:
 		r.err = l.err
-	case old && l.policy.needsCurrentModule():
-		r.err = fmt.Errorf("%w for tags and versions", ErrOldModule)
 	case found:
 		if data, r.err = encode(l.policy.codec, l.key, value); r.err == nil {
 			r.value, r.err = decode[T](l.policy.codec, l.key, []byte(data))
@@ -154,7 +152,7 @@ func releaseFailed(ctx context.Context, h *hold, loads []*Load, err error) bool 
 	case cause != nil || errors.Is(err, context.Canceled):
 		h.abandon()
 	case skip:
-		h.release(h.pass(), outcome{pass: true})
+		h.release(unlock("pass"), outcome{pass: true})
 		return false
 	default:
 		h.policy.emit(ctx, Event{Kind: EventError, Key: loads[0].key, Err: err})

@@ -104,7 +104,7 @@ func (b *batch[T]) readFresh(keys []string) {
 				continue
 			}
 		}
-		if unknownCommand(err) { // BATCH came with FRESH.
+		if unknownCommand(err) { // One diagnosis does for all the keys.
 			b.errs[key], b.pending = p.failed(ctx, key, e.explain(ctx, key, err)), nil
 			return
 		}
@@ -218,7 +218,7 @@ func (b *batch[T]) lock(h *hold, fetches []*fetch[T]) ([]answer, *hold) {
 		if h != nil {
 			h.add(locks)
 		} else if len(locks) > 0 {
-			r.hold = e.newHold(ctx, b.policy, false)
+			r.hold = e.newHold(ctx, b.policy)
 			r.hold.locks = locks
 			r.hold.keep()
 		}

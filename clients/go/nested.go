@@ -21,16 +21,13 @@ type runningKey struct{ engine *engine }
 
 // runLoader calls loader, and adds to loads what the loaders inside it have said of their keys.
 func runLoader[T any](ctx context.Context, e *engine, loads []*Load, loader batchLoader[T]) (map[string]T, error) {
-	if e.seesNesting {
-		r := &running{loads: make(map[string]*Load, len(loads))}
-		r.outer, _ = ctx.Value(runningKey{e}).(*running)
-		for _, l := range loads {
-			r.loads[l.key] = l
-		}
-		ctx = context.WithValue(ctx, runningKey{e}, r)
-		defer r.end()
+	r := &running{loads: make(map[string]*Load, len(loads))}
+	r.outer, _ = ctx.Value(runningKey{e}).(*running)
+	for _, l := range loads {
+		r.loads[l.key] = l
 	}
-	return loader(ctx, slices.Clone(loads))
+	defer r.end()
+	return loader(context.WithValue(ctx, runningKey{e}, r), slices.Clone(loads))
 }
 
 func (r *running) end() {

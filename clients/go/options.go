@@ -65,11 +65,6 @@ func override[T any](base *policy, options []Option) (*policy, error) {
 	return &p, nil
 }
 
-// needsCurrentModule reports whether the policy uses what the module lacked in 0.1.0.
-func (p *policy) needsCurrentModule() bool {
-	return len(p.tags) > 0 || p.version != noVersion
-}
-
 // WithTTL sets how long a value stays fresh, in place of the time given to [New].
 func WithTTL(ttl time.Duration) Option {
 	return func(p *policy) error {

@@ -5,42 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
-
-// recheckFresh is how long a server that refused CACHE.FRESH is not sent it again.
-const recheckFresh = 10 * time.Second
-
-// noFresh notes that hits must come from locking reads, as they did in 0.1.0. Either the module is
-// that old, or the user's ACL rule is.
-type noFresh struct {
-	old   bool
-	until time.Time
-}
-
-// withoutFresh returns nil if CACHE.FRESH is to be sent.
-func (e *engine) withoutFresh() *noFresh {
-	note := e.noFresh.Load()
-	if note != nil && time.Now().After(note.until) {
-		e.noFresh.CompareAndSwap(note, nil)
-		return nil
-	}
-	return note
-}
-
-// refusedFresh returns nil unless err says that this server or user cannot run CACHE.FRESH.
-func (e *engine) refusedFresh(err error) *noFresh {
-	old := unknownCommand(err)
-	if !old && !(replied(err, "NOPERM") && strings.Contains(replyOf(err), "'cache.fresh'")) {
-		return nil
-	}
-	note := &noFresh{old, time.Now().Add(recheckFresh)}
-	e.noFresh.Store(note)
-	return note
-}
 
 func freshCmd(ctx context.Context, p *policy, key string) *redis.StringCmd {
 	if p.early > 0 {
@@ -57,7 +25,6 @@ type question struct {
 	guarded      bool
 	filter, item string
 	batch        string
-	old          bool    // The module is 0.1.0.
 	direct       int     // If positive, Redis is not asked, and this many callers may load.
 	depth        int     // Of a direct load: how many others it runs inside.
 	only         *caller // If set, nobody else shares the read.
@@ -102,9 +69,7 @@ func (s *server) lockingRead(ctx context.Context, q question, wait time.Duration
 	} else if q.logical {
 		args[0] = "cache.logicalget"
 	}
-	if args = append(args, "withttl"); !q.old {
-		args = append(args, "withversion")
-	}
+	args = append(args, "withttl", "withversion")
 	if wait > 0 {
 		args = append(args, "wait", millis(wait))
 	}

@@ -136,11 +136,6 @@ func untilParked(t *testing.T, node *redis.Client, count int) {
 	until(t, fmt.Sprint(count, " waiters"), func() bool { return parked(node) >= count })
 }
 
-func commandCount(node *redis.Client, command string) (count int) {
-	fmt.Sscanf(node.InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_"+command), "calls=%d", &count)
-	return count
-}
-
 func configure(t *testing.T, node *redis.Client, name, value string) {
 	before := node.ConfigGet(ctx, name).Val()[name]
 	must(t, node.ConfigSet(ctx, name, value).Err())

@@ -24,9 +24,7 @@ func New[T any](client redis.UniversalClient, ttl time.Duration, options ...Opti
 	if err != nil {
 		return nil, err
 	}
-	e := newEngine(client)
-	e.seesNesting = true
-	return &Typed[T]{e, p}, nil
+	return &Typed[T]{newEngine(client), p}, nil
 }
 
 // Close gives back the cache's tokens, and returns once its goroutines have ended. It leaves the

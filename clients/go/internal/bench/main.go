@@ -52,10 +52,6 @@ func main() {
 	compare("a string of 50 kB", 1,
 		func() error { _, err := client.Get(ctx, "text:2").Result(); return err },
 		func() error { _, err := texts.Fetch(ctx, "text:2", miss[string]); return err })
-	compare("a string, from a Cache", 1, get, func() error {
-		_, err := cacheguard.Cache{Client: client}.Fetch(ctx, "text:1", time.Hour, miss[string])
-		return err
-	})
 	compare("a struct, as JSON", 1, func() error {
 		data, err := client.Get(ctx, "product:1").Bytes()
 		check(err)
