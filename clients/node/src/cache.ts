@@ -73,28 +73,19 @@ export class Cache<T = string> {
     loader: Loader<V>,
     options?: FetchOptions<C>,
   ): Promise<Value<C, V> | null>;
-  /** The same, with a ttl for this call. In this form, the loader is given no argument. */
-  fetch<V extends T>(
-    key: Key,
-    ttl: Duration,
-    loader: () => ReturnType<Loader<V>>,
-  ): Promise<Value<T, V> | null>;
-  /** The same, with a ttl and options for this call. */
+  /** The same, with a ttl for this call. */
   fetch<V extends C, C = T>(
     key: Key,
     ttl: Duration,
     loader: Loader<V>,
-    options: FetchOptions<C> | undefined,
+    options?: FetchOptions<C>,
   ): Promise<Value<C, V> | null>;
   fetch(key: Key, second: unknown, third?: unknown, fourth?: unknown): Promise<unknown> {
     // Not an async function: that would wrap each hit in another promise.
     try {
       checkKey(key);
       const { ttl, loader, options } = readArguments<Loader<unknown>>(second, third, fourth);
-      // A loader that was written for 0.1.0 may have an optional parameter of its own.
-      const isBare = ttl !== undefined && arguments.length === 3;
-      const load = isBare ? () => (loader as () => unknown)() : loader;
-      return fetchOne(this.#context, this.#begin(options, ttl), key, load, options?.signal);
+      return fetchOne(this.#context, this.#begin(options, ttl), key, loader, options?.signal);
     } catch (error) {
       return Promise.reject(error);
     }

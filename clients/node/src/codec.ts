@@ -14,7 +14,6 @@ const REPLACEMENT = "\uFFFD";
 export const text: Codec<string> = {
   encode(value) {
     if (typeof value === "string") return value;
-    if (Buffer.isBuffer(value) && isUtf8(value)) return value; // As 0.1.0 did.
     throw new TypeError(`the text codec takes a string, not ${show(value)}: try the json codec`);
   },
   decode(stored) {

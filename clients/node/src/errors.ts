@@ -10,7 +10,7 @@ export class ShedError extends Error {
   }
 }
 
-/** The server lacks the Cacheguard module, or has one that is too old for the call. */
+/** The server lacks the Cacheguard module, or has one that is too old. */
 export class ModuleError extends Error {
   override readonly name = "ModuleError";
 }

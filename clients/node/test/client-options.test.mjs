@@ -288,23 +288,14 @@ it("leaves node-redis's client-side cache as it is", async (t) => {
   assert.equal(clientSideCache.size(), 1);
 });
 
-for (const [name, connect] of Object.entries({
-  "node-redis's multi-database client": () => {
-    const databases = [{ options: { url: STANDALONE } }];
-    return redis6.createMultiDbClient({ databases }).client.connect();
-  },
-  "a wrapper with only sendCommand, as 0.1.0 allowed": async () => {
-    const client = await redis6.createClient({ url: STANDALONE }).connect();
-    return { sendCommand: (args) => client.sendCommand(args), destroy: () => client.destroy() };
-  },
-})) {
-  it(`asks again instead of parking, with ${name}`, async (t) => {
-    const [plain, key] = [await plainClient(), randomUUID()];
-    const token = await plain.lock(key);
-    const reads = await plain.watch(t, `GETLOCK" "${key}`);
-    const waiter = open(t, await connect()).fetch(key, noQuery);
-    await until(() => reads.length >= 2);
-    await plain.call("CACHE.SETJITTER", key, "row", "1h", "TOKEN", token);
-    assert.equal(await waiter, "row");
-  });
-}
+it("asks again instead of parking, with node-redis's multi-database client", async (t) => {
+  const [plain, key] = [await plainClient(), randomUUID()];
+  const token = await plain.lock(key);
+  const reads = await plain.watch(t, `GETLOCK" "${key}`);
+  const databases = [{ options: { url: STANDALONE } }];
+  const client = await redis6.createMultiDbClient({ databases }).client.connect();
+  const waiter = open(t, client).fetch(key, noQuery);
+  await until(() => reads.length >= 2);
+  await plain.call("CACHE.SETJITTER", key, "row", "1h", "TOKEN", token);
+  assert.equal(await waiter, "row");
+});

@@ -197,17 +197,9 @@ it("logs a faulty onEvent, and goes on", async (t) => {
   assert.equal(warnings.length, 2);
 });
 
-it("serves an ACL user that is allowed only the commands that 0.1.0 sent", async (t) => {
-  const [admin, username] = [await plainClient(), randomUUID()];
-  const commands = ["getlock", "setjitter", "setnull", "unlock"].map((name) => `+cache.${name}`);
-  await admin.call("ACL", "SETUSER", username, "on", ">secret", "~*", ...commands);
-  const { cache, plain, key } = await setUp(t, {}, { username, password: "secret" });
-  const [token, reads] = [await plain.lock(key), await plain.watch(t, key)];
-  const waiter = cache.fetch(key, () => "row");
-  await until(() => reads.length > 1);
-  await plain.call("CACHE.UNLOCK", key, token);
-  assert.equal(await waiter, "row");
-  assert.equal(await cache.fetch(key, noQuery), "row");
+it("gives a loader its argument when the ttl comes before it", async (t) => {
+  const { cache, key } = await setUp(t);
+  assert.equal(await cache.fetch(key, 60, ({ signal }) => `${signal.aborted}`), "false");
 });
 
 it("never waits in another database, if it may not ask which one was selected", async (t) => {

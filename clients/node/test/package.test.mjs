@@ -92,7 +92,7 @@ describe("with both clients", { concurrency: true }, () => {
     "node-redis": `await (await import("redis")).createClient({ url, pingInterval: 50 }).connect()`,
     ioredis: `new (await import("ioredis")).Redis(url)`,
   };
-  // Programs written for 0.1.0 have no cache.close(). What keeps a process alive is listed, so
+  // A program need not call cache.close(). What keeps a process alive is listed, so
   // that a timer or a socket is caught even if it would end by itself.
   for (const [name, connect] of Object.entries(CLIENTS)) {
     for (const closes of [true, false]) {

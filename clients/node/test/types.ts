@@ -19,16 +19,14 @@ export async function use(): Promise<void> {
   new Cache(createSentinel({ name: "shop", sentinelRootNodes: [] }));
   new Cache(new Cluster([]));
 
-  const released: Cache = new Cache(createClient(), { stale: 60, maxWait: 1 });
-  typeOf(await released.fetch("key", 60, async () => "row")).is<string | null>(true);
-  typeOf(await released.fetch("key", 60, async () => null)).is<string | null>(true);
+  const texts: Cache = new Cache(createClient(), { stale: 60, maxWait: 1 });
+  typeOf(await texts.fetch("key", 60, async () => "row")).is<string | null>(true);
+  typeOf(await texts.fetch("key", 60, async () => null)).is<string | null>(true);
   typeOf(new ShedError(1).retryAfter).is<number>(true);
   // @ts-expect-error The text codec takes strings.
-  await released.fetch("key", 60, findProduct);
-  typeOf(await released.fetch("key", findProduct, { codec: json })).is<Product | null>(true);
-  typeOf(await released.fetch("k", () => Buffer.alloc(1), { codec: bytes })).is<Buffer | null>(
-    true,
-  );
+  await texts.fetch("key", 60, findProduct);
+  typeOf(await texts.fetch("key", findProduct, { codec: json })).is<Product | null>(true);
+  typeOf(await texts.fetch("k", () => Buffer.alloc(1), { codec: bytes })).is<Buffer | null>(true);
 
   const cache = new Cache(new Redis(), { codec: json, ttl: "5m" });
   typeOf(await cache.fetch("key", findProduct)).is<Product | null>(true);

@@ -3,7 +3,6 @@ import { ignore } from "../clients/adapter.js";
 import { decodeShared } from "../codec.js";
 import { isRedisFailure, ShedError } from "../errors.js";
 import type { Key } from "../key.js";
-import { needsCurrent } from "../server/writes.js";
 import { abortable, before, TIMED_OUT } from "../signals.js";
 import { Lines, now, type Turn } from "./line.js";
 import { ABANDONED, type Load, type Outcome } from "./load.js";
@@ -197,7 +196,6 @@ export class Fetch {
     const { context, policy } = this.#job;
     const loads = [...unstarted];
     const isDirect = loads.some((load) => load.isDirect);
-    if (needsCurrent(policy) && !isDirect) context.server.requireCurrent("tags and versions");
     if (policy.backgroundRefresh && steps.every((step) => step.value !== NO_VALUE)) {
       this.#signal.throwIfAborted();
       if (!context.backgroundSlots.tryTake()) return;

@@ -56,9 +56,7 @@ export class Lock {
 
   async unlock(why: Unlock): Promise<void> {
     clearInterval(this.#renewals);
-    const { server } = this.#context;
-    const words = UNLOCK[why === "pass" && server.isOld ? "unused" : why];
-    await this.#send(["CACHE.UNLOCK", this.#name, this.#token, ...words]);
+    await this.#send(["CACHE.UNLOCK", this.#name, this.#token, ...UNLOCK[why]]);
   }
 
   // A reply of 0 is no reason to stop: the lock is void, but the load is still in flight at its gate.

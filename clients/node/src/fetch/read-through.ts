@@ -45,7 +45,7 @@ export function fetchOne(
       const value = useFresh(context, policy, key, reply);
       return value === undefined ? miss() : value;
     },
-    (error) => miss(context.server.freshError(error)),
+    (error) => context.server.explain(context.server.name(key), error).then(miss),
   );
 }
 
@@ -73,7 +73,7 @@ export async function fetchMany(
     const failed = reply instanceof Failure;
     const value = failed ? undefined : useFresh(context, policy, key, reply);
     if (value !== undefined) results.set(key, value);
-    else unserved.push([key, failed ? context.server.freshError(reply.error) : undefined]);
+    else unserved.push([key, failed ? reply.error : undefined]);
   });
   const job = { context, policy, query: queryMany(loader, keys) };
   if (owned.length > 0) {
@@ -90,16 +90,17 @@ export async function fetchMany(
 /** Gives a reply or a `Failure` for each key. One command costs far less, if it will do. */
 async function freshEach(context: Context, policy: Policy, keys: string[]): Promise<unknown[]> {
   const { server } = context;
-  const fail = (error: unknown): Failure => new Failure(error);
+  const fail = (name: Key) => async (error: unknown) =>
+    new Failure(await server.explain(name, error));
   const names = keys.map((key) => server.name(key));
   const [first] = names;
   if (first === undefined) return [];
   if (!policy.early && !(policy.whenRedisFails === "load" && server.outages.check(first))) {
-    const replies = await server.freshMany(names, readsText(policy.codec)).catch(fail);
+    const replies = await server.freshMany(names, readsText(policy.codec)).catch(fail(first));
     if (replies) return replies instanceof Failure ? keys.map(() => replies) : replies;
   }
   server.adapter.pipeline();
-  return Promise.all(keys.map((key) => fresh(context, policy, key).catch(fail)));
+  return Promise.all(keys.map((key) => fresh(context, policy, key).catch(fail(server.name(key)))));
 }
 
 function fresh({ server }: Context, policy: Policy, key: Key): Promise<unknown> {
@@ -113,7 +114,7 @@ function fresh({ server }: Context, policy: Policy, key: Key): Promise<unknown> 
 /** Gives undefined unless there is a value to return. */
 function useFresh(context: Context, policy: Policy, key: Key, reply: unknown): unknown {
   const { codec } = policy;
-  const stored = context.server.freshReply(reply);
+  const stored = reply as Buffer | string | null;
   if (stored === null) return undefined;
   let value;
   try {

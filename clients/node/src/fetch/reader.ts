@@ -6,7 +6,6 @@ import { replyCode } from "../errors.js";
 import { itemArgument } from "../filter.js";
 import type { Key } from "../key.js";
 import type { Policy } from "../options.js";
-import { toBytes } from "../server/server.js";
 import type { Queueing } from "../server/wait-pool.js";
 import type { Context } from "./context.js";
 import { Load } from "./load.js";
@@ -38,6 +37,8 @@ export interface Reader {
   ): Promise<Answer | undefined>;
 }
 
+type Reply = [status: unknown, value: Buffer | null, token: Buffer | null, ...rest: unknown[]];
+
 const BUSY: Answer = { status: "busy", bytes: null, ms: 0 };
 const ABSENT: Answer = { status: "absent", bytes: null, ms: 0 };
 
@@ -66,7 +67,7 @@ export class ServerReader implements Reader {
         typeof guard.item === "function" ? guard.item(`${key}`) : guard.item,
       );
       if (server.adapter.isCluster && slotOf(filter) !== slotOf(name)) {
-        this.#check = [server.isOld ? "CACHE.BF.CHECK" : "CACHE.BFCHECK", filter, item];
+        this.#check = ["CACHE.BFCHECK", filter, item];
       } else {
         this.#command = ["CACHE.BLOOMGET", name, filter, item, ...(stale ? ["LOGICAL"] : [])];
       }
@@ -119,16 +120,13 @@ export class ServerReader implements Reader {
   }
 
   #build(batch: string | undefined): Command {
-    const command: Command = [...this.#command, "WITHTTL"];
-    if (this.#context.server.isOld) return command;
-    return [...command, "WITHVERSION", ...(batch ? ["BATCH", batch] : [])];
+    return [...this.#command, "WITHTTL", "WITHVERSION", ...(batch ? ["BATCH", batch] : [])];
   }
 
   #parse(reply: unknown): Answer {
-    const [word, value, granted, time, version] = reply as unknown[];
+    const [word, bytes, token, time, version] = reply as Reply;
     const status = String(word) as Answer["status"];
-    const token = toBytes(granted);
-    const answer = { status, bytes: toBytes(value), ms: Number(time) };
+    const answer = { status, bytes, ms: Number(time) };
     if (!token) return answer;
     if (status === "miss" && answer.ms > 0) this.#context.server.lockTime = answer.ms;
     const floor = version ? BigInt(String(version)) : null;

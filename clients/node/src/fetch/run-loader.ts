@@ -2,7 +2,7 @@ import { decodeShared } from "../codec.js";
 import type { Key } from "../key.js";
 import { Uncached } from "../loader.js";
 import { override, type Policy } from "../options.js";
-import { needsCurrent, prepareRow } from "../server/writes.js";
+import { prepareRow } from "../server/writes.js";
 import { abortable } from "../signals.js";
 import type { Context } from "./context.js";
 import { ABANDONED, type Load, type Outcome } from "./load.js";
@@ -112,7 +112,6 @@ function endLoaded(job: Job, loads: Load[], result: unknown): Ending[] {
       const result = (): unknown => decodeShared(policy.codec, row.bytes);
       return () => load.unlock("pass", { kind: "uncached", result });
     }
-    if (needsCurrent(row.policy) && !load.isDirect) server.requireCurrent("tags and versions");
     decodeShared(policy.codec, row.bytes); // What the codec cannot read back would never be a hit.
     return () => load.fill(row);
   });

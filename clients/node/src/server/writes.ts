@@ -27,11 +27,6 @@ export function prepareRow(server: Server, name: Key, given: unknown, base: Poli
   return { bytes, command, policy };
 }
 
-/** Whether a write under this policy has options that 0.1.0 lacks. */
-export function needsCurrent({ version, tags }: Policy): boolean {
-  return version !== undefined || tags.length > 0;
-}
-
 function valueCommand(name: Key, bytes: Buffer, policy: Policy): Command {
   const args = [bytes, ms(requireTtl(policy)), ...jitterArgument(policy.jitter, 1)];
   return policy.stale
