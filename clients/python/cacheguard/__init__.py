@@ -4,7 +4,6 @@ from .codecs import BYTES, JSON, PICKLE, TEXT, Codec
 from .errors import ClosedError, CodecError, ModuleError, ShedError
 from .events import Event
 from .loaders import Load, Loaded, Uncached, Write, current_load
-from .local import LocalCache
 from .options import CacheOptions, Guard, Options
 from .tasks import AsyncCache, AsyncCached, AsyncQueue, AsyncWorker
 from .threads import Cache, Cached, Queue, Worker
@@ -29,7 +28,6 @@ __all__ = [
     "Guard",
     "Load",
     "Loaded",
-    "LocalCache",
     "ModuleError",
     "Options",
     "Queue",

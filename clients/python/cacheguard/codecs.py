@@ -20,7 +20,7 @@ class Codec(Generic[T]):
 def _encode_bytes(value: object) -> bytes:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
-    # redis-py stores text and numbers too, and loaders written for 0.1.0 return them.
+    # Text and numbers are stored as redis-py's own SET stores them.
     if isinstance(value, str | int | float) and not isinstance(value, bool):
         return (value if isinstance(value, str) else repr(value)).encode()
     raise TypeError("the default codec stores bytes: choose another, such as codec=JSON")

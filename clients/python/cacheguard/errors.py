@@ -15,7 +15,7 @@ class ShedError(Exception):
 
 
 class ModuleError(ResponseError):
-    """The server has no Cacheguard module, or one that is too old for this call."""
+    """The server has no Cacheguard module, or one that is too old."""
 
 
 class ClosedError(RuntimeError):

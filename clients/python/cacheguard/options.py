@@ -55,6 +55,8 @@ class _Shared(TypedDict, total=False):
     codec: Codec[Any]
     guard: Guard | None
     tags: Iterable[Key]
+    stale: Duration | None
+    max_wait: Duration
     fallback: Callable[[Any, ShedError], Any] | None
     uncached_errors: type[Exception] | tuple[type[Exception], ...]
 
@@ -62,8 +64,6 @@ class _Shared(TypedDict, total=False):
 class Options(_Shared, total=False):
     """What one call can override."""
 
-    stale: Duration | None
-    max_wait: Duration
     version: int | None
 
 

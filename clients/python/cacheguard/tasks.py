@@ -61,15 +61,8 @@ class AsyncCache(Front):
     Like its client, it belongs to one event loop. Its options are those of `Cache`.
     """
 
-    def __init__(
-        self,
-        client: Redis | RedisCluster,
-        stale: Duration | None = 0,
-        max_wait: Duration = 10,
-        **options: Unpack[CacheOptions],
-    ) -> None:
-        settings = {"stale": stale, "max_wait": max_wait, **options}
-        super().__init__(TaskClient(client), Tasks, settings)
+    def __init__(self, client: Redis | RedisCluster, **options: Unpack[CacheOptions]) -> None:
+        super().__init__(TaskClient(client), Tasks, options)
 
     @overload
     async def fetch(

@@ -63,15 +63,8 @@ class Cache(Front):
     bounds the wait for another caller's load.
     """
 
-    def __init__(
-        self,
-        client: Redis | RedisCluster,
-        stale: Duration | None = 0,
-        max_wait: Duration = 10,
-        **options: Unpack[CacheOptions],
-    ) -> None:
-        settings = {"stale": stale, "max_wait": max_wait, **options}
-        super().__init__(ThreadClient(client), Threads, settings)
+    def __init__(self, client: Redis | RedisCluster, **options: Unpack[CacheOptions]) -> None:
+        super().__init__(ThreadClient(client), Threads, options)
         _caches.add(self)
 
     @overload

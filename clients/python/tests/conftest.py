@@ -1,4 +1,3 @@
-import os
 import uuid
 
 import pytest
@@ -17,20 +16,6 @@ def port():
 def cluster_port():
     with servers.cluster() as ports:
         yield ports[0]
-
-
-@pytest.fixture(scope="module", params=["CACHEGUARD_MODULE", "CACHEGUARD_RELEASED_MODULE"])
-def release(request):
-    """Servers that start from here on load this module, or that of 0.1.0."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CACHEGUARD_MODULE", os.environ[request.param])
-        yield
-
-
-@pytest.fixture(scope="module")
-def port_of_each_release(release):
-    with servers.standalone() as port:
-        yield port
 
 
 @pytest.fixture

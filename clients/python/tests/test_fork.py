@@ -5,31 +5,23 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 
 import pytest
 import redis
 
-from cacheguard import Cache, LocalCache
+from cacheguard import Cache
 from servers import HOST, PATIENCE, until
 
 fork = multiprocessing.get_context("fork")
 
 
-@pytest.fixture(params=["LocalCache", "local_size", "local_size in a cluster"])
+@pytest.fixture(params=["standalone", "cluster"])
 def local(request, port, cluster_port):
     """Gives a client, and a function that reads through a local cache."""
-    with ExitStack() as stack:
-        if "cluster" in request.param:
-            client = stack.enter_context(redis.RedisCluster(HOST, cluster_port))
-        else:
-            client = stack.enter_context(redis.Redis(HOST, port))
-        if request.param == "LocalCache":
-            alone = stack.enter_context(closing(LocalCache(2, 3600, host=HOST, port=port)))
-            yield client, lambda key: alone.get(key, lambda: None)
-        else:
-            cache = stack.enter_context(Cache(client, local_size=2, local_max_age=3600))
-            yield client, lambda key: cache.fetch(key, 60, lambda: None)
+    is_cluster = request.param == "cluster"
+    client = redis.RedisCluster(HOST, cluster_port) if is_cluster else redis.Redis(HOST, port)
+    with client, Cache(client, local_size=2, local_max_age=3600) as cache:
+        yield client, lambda key: cache.fetch(key, 60, lambda: None)
 
 
 def test_each_process_has_its_own_copies_and_connections(local, key):

@@ -39,6 +39,6 @@ def test_it_installs_and_runs_the_first_example(tmp_path, server, port, source):
     example = re.search(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
     example = example.replace("redis.Redis()", f"redis.Redis({HOST!r}, {port})")
     server.delete("product:42")
-    printed = run(python, "-I", "-c", example + "import local_cache", cwd=tmp_path)
+    printed = run(python, "-I", "-c", example, cwd=tmp_path)
     assert printed.splitlines() == ["querying", *["{'id': 42, 'name': 'Lamp'}"] * 2]
     assert list(tmp_path.glob("venv/lib/*/site-packages/cacheguard/py.typed"))

@@ -75,7 +75,7 @@ class Batch(Call):
         for (key, name), reply in zip(names.items(), replies, strict=True):
             if isinstance(reply, bytes) and self._take(key, reply):
                 engine.outages.note_up(name)
-            elif isinstance(reply, Exception) and not can_do_without_fresh(engine, reply, policy):
+            elif isinstance(reply, Exception) and not can_do_without_fresh(engine, reply):
                 self._fail_over(key, name, reply)
             else:
                 pending.append(target_of(engine, key, policy))

@@ -15,6 +15,8 @@ from redis import ResponseError
 
 from .._io.base import Client, TrackingWire
 
+_POLL_INTERVAL = 0.001
+
 
 class Tracker:
     """The connections to one primary. One caller at a time uses the reader."""
@@ -36,13 +38,12 @@ class Copy(NamedTuple):
 
 
 class Copies:
-    """Messages are looked for when a copy is used, if the last look is `poll_interval` old."""
+    """Messages are looked for when a copy is used, if the last look is `_POLL_INTERVAL` old."""
 
-    def __init__(self, client: Client, size: int, max_age: float, poll_interval: float) -> None:
+    def __init__(self, client: Client, size: int, max_age: float) -> None:
         self._client = client
         self._size = size
         self._max_age = max_age
-        self._poll_interval = poll_interval
         self._copies: OrderedDict[bytes, Copy] = OrderedDict()
         self._trackers: dict[str, Tracker] = {}
         self._mutex = threading.Lock()
@@ -55,7 +56,7 @@ class Copies:
             return None
         try:
             with self._mutex:
-                if now - copy.tracker.polled_at >= self._poll_interval:
+                if now - copy.tracker.polled_at >= _POLL_INTERVAL:
                     self._poll(copy.tracker)
                 if self._copies.get(name) is not copy:
                     return None

@@ -17,7 +17,6 @@ from .reporter import Reporter
 
 REFRESH = "cacheguard-refresh"
 
-_POLL_COPIES = 0.001
 _WIND_DOWN = 2.0  # How long closing waits for a command that is under way.
 
 
@@ -36,8 +35,9 @@ class Engine:
         self.refreshes = Slots(runtime, settings.background_refresh)
         self.direct_loads = Slots(runtime, settings.direct_loads)
         size, max_age = settings.local_size, settings.local_max_age
-        self.copies = Copies(client, size, max_age, _POLL_COPIES) if size else None
+        self.copies = Copies(client, size, max_age) if size else None
         self.copies_paused_until = 0.0
+        self.mfresh_paused_until = 0.0
         self.workers: set[Callable[[], None]] = set()
         """For each running worker, the function that asks it to stop."""
         self.is_closed = False
@@ -46,11 +46,7 @@ class Engine:
     def review_shortcut(self) -> None:
         """Decides whether a fetch begins with a plain FRESH, which its caller can then send."""
         self.has_shortcut = not (
-            self.is_closed
-            or self.copies
-            or self.outages.down
-            or self.client.prefers_replicas
-            or self.link.lacks("FRESH")
+            self.is_closed or self.copies or self.outages.down or self.client.prefers_replicas
         )
 
     def check_open(self) -> None:

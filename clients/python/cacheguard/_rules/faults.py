@@ -10,9 +10,6 @@ _DENIED = (errors.AuthenticationError, errors.AuthorizationError, errors.NoPermi
 _POOL_IS_FULL = ("Too many connections", "No connection available.")
 _UNKNOWN_COMMAND = re.compile(r"^unknown command|command doesn't exist in Redis commands")
 _UNKNOWN_KEYWORD = re.compile(r"['\"](WITHVERSION|BATCH|PASS|TAGS|VERSION|HOLD)['\"]")
-_RELEASED_COMMANDS = re.compile(
-    r"CACHE\.(GET|GETLOCK|LOGICALGET|BLOOMGET|SETJITTER|LOGICALSET|SETNULL|INVALIDATE)"
-)
 
 
 def was_turned_away(error: object, command: object) -> bool:
@@ -57,8 +54,8 @@ def is_outage(error: object) -> bool:
 def explained(error: Exception, command: object) -> Exception:
     """Names the cause of an error that comes from a missing or an old module."""
     if _UNKNOWN_COMMAND.search(str(error)):
-        state = "" if _RELEASED_COMMANDS.fullmatch(str(command)) else ", or is older than 0.2.0"
-        message = f"the server has no {command}: the Cacheguard module is not loaded{state}"
+        cause = "the Cacheguard module is not loaded, or is older than 0.2.0"
+        message = f"the server has no {command}: {cause}"
     elif isinstance(error, errors.ResponseError) and (word := _UNKNOWN_KEYWORD.search(str(error))):
         message = f"the Cacheguard module is too old for {word[1]}, which needs version 0.2.0"
     else:

@@ -56,7 +56,7 @@ async def fetch(
             engine.reporter.emit("hit", key)
             return value
     call = Fetch(engine, key, policy, loader, deadline)
-    if isinstance(reply, Exception) and not can_do_without_fresh(engine, reply, policy):
+    if isinstance(reply, Exception) and not can_do_without_fresh(engine, reply):
         call.survive(key, name, reply, began)
         return await call.without_redis()
     return await call.through_redis()
@@ -64,7 +64,7 @@ async def fetch(
 
 async def _read_fresh(engine: Engine, key: Key, name: bytes, policy: Policy) -> bytes | Copy | None:
     copy = engine.copies and await _copy(engine, engine.copies, key, name, policy)
-    if copy or engine.link.lacks("FRESH"):
+    if copy:
         return copy if isinstance(copy, Copy) else None
     data: bytes | None = await engine.link.call(fresh(name, policy))
     engine.outages.note_up(name)
@@ -112,8 +112,7 @@ class Fetch(Call):
 
     async def through_redis(self) -> Any:
         policy, target = self.policy, self._target
-        lock = own_lock(self.engine, target.name)
-        if lock and not (lock.offers_stale and policy.stale):
+        if lock := own_lock(self.engine, target.name):
             self._note_miss()
             ending = await self.loading.load_within({self._key: lock})
             return await self._deliver(ending[0] if isinstance(ending, list) else ending)

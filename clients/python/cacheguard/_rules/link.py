@@ -13,7 +13,6 @@ from .pacing import Slots, pauses
 _PIPELINE = 1000
 _POOL_PATIENCE = 10.0
 _POOL_CONTENDERS = 8
-_UPGRADE_CHECK = 60.0
 
 
 class Link:
@@ -22,18 +21,10 @@ class Link:
         self.prefix = client.encode(prefix)
         self._runtime = runtime
         self._contenders = Slots(runtime, _POOL_CONTENDERS)
-        self._lacking: dict[str, float] = {}
 
     def name(self, key: Key) -> bytes:
         """The name of a key, a tag, a filter or a queue in Redis."""
         return self.prefix + self.client.encode(key)
-
-    def lacks(self, feature: str) -> bool:
-        """Whether the server lately refused a feature. It may have been upgraded since."""
-        return feature in self._lacking and time.monotonic() < self._lacking[feature]
-
-    def note_lack(self, feature: str) -> None:
-        self._lacking[feature] = time.monotonic() + _UPGRADE_CHECK
 
     async def call(self, command: Command, *, resend: bool = True) -> Any:
         send = self.client.call if resend else self.client.call_once

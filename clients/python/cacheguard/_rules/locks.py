@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from .._io.base import Command, Runtime
-from ..errors import ModuleError
 from ..events import Key
 from .link import Link
 from .reporter import Reporter
@@ -39,8 +38,6 @@ class Lock:
     """The tags of fetches that the loader made for this same key, which its fill must carry."""
     is_uncached: bool = False
     """One of those fetches gave a result that is not to be cached."""
-    offers_stale: bool = False
-    """Those fetches get the stale value, on which a loader written for 0.1.0 may build."""
 
 
 class Locks:
@@ -101,26 +98,19 @@ class Locks:
     async def _send(self, endings: Sequence[tuple[Lock, Command]]) -> None:
         """A fault in Redis is only reported: the load's outcome matters more to the caller."""
         replies = await self._link.send([command for _, command in endings])
-        still_held, mistake, is_logged = [], None, False
+        still_held, is_logged = [], False
         for (lock, command), reply in zip(endings, replies, strict=True):
             if not isinstance(reply, Exception):
                 continue
-            is_fill = command[0] != "CACHE.UNLOCK"
             # After a fill's error, such as OOM, the lock and its place in a gate are still held.
-            # A module from before PASS takes a plain UNLOCK.
-            if is_fill or (isinstance(reply, ModuleError) and command[-1] == "PASS"):
+            if command[0] != "CACHE.UNLOCK":
                 still_held.append((lock, unlocking(lock)))
-            if not isinstance(reply, ModuleError):
-                self._reporter.emit("error", lock.key, error=reply)
-                if not is_logged:
-                    log.error("%s failed for %r", command[0], lock.key, exc_info=reply)
-                is_logged = True
-            elif is_fill:
-                mistake = reply
+            self._reporter.emit("error", lock.key, error=reply)
+            if not is_logged:
+                log.error("%s failed for %r", command[0], lock.key, exc_info=reply)
+            is_logged = True
         if still_held:
             await self._send(still_held)
-        if mistake:
-            raise mistake
 
     async def _renew(self) -> None:
         try:

@@ -4,11 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from redis import ResponseError
-
 from .._io.base import REDIS_ERRORS, Command
-from ..codecs import BYTES
-from ..errors import ClosedError, ModuleError
+from ..errors import ClosedError
 from ..events import Key
 from ..options import Policy
 from .engine import Engine
@@ -16,9 +13,8 @@ from .faults import is_outage, is_unreachable, refuses_writes
 from .locks import Lock
 from .pacing import pauses
 
-# What the 0.1.0 module lacks, and a read can do without.
-NEW_READ_OPTIONS = "WITHVERSION and BATCH"
 _MOST_KEYS = 1000
+_MFRESH_PAUSE = 60.0
 
 
 class Target(NamedTuple):
@@ -59,14 +55,8 @@ class Reader:
         self._engine.check_open()
         known = await self._ask_filter(targets) if self._filter is not None else {}
         asked = [target for target in targets if target not in known]
-        link = self._engine.link
-        was_current = not link.lacks(NEW_READ_OPTIONS)
-        replies = await link.send([self._command(target) for target in asked])
+        replies = await self._engine.link.send([self._command(target) for target in asked])
         known |= {it: self._answer(it, reply) for it, reply in zip(asked, replies, strict=True)}
-        too_new = [it for it in asked if _is_unknown_option(known[it].error)]
-        if too_new and was_current:
-            link.note_lack(NEW_READ_OPTIONS)
-            known |= zip(too_new, await self.read(too_new), strict=True)
         if refused := [it for it in asked if refuses_writes(known[it].error)]:
             known |= await self._read_without_lock(refused)
         return await self._unless_closed([known[target] for target in targets])
@@ -91,28 +81,25 @@ class Reader:
             command += ["LOGICAL"] if policy.stale else []
         else:
             command = ["CACHE.LOGICALGET" if policy.stale else "CACHE.GETLOCK", target.name]
-        command += ["WITHTTL"]
+        command += ["WITHTTL", "WITHVERSION"]
         if policy.margin:
             command += ["EARLY", policy.margin]
-        if not self._engine.link.lacks(NEW_READ_OPTIONS):
-            command += ["WITHVERSION", "BATCH", self.batch] if self.batch else ["WITHVERSION"]
+        if self.batch:
+            command += ["BATCH", self.batch]
         return command
 
     def _answer(self, target: Target, reply: Any) -> Answer:
         if isinstance(reply, Exception):
             return Answer(b"error", error=reply)
         self._engine.outages.note_up(target.name)
-        status, data, token, ms, *version = reply
+        status, data, token, ms, version = reply
         lock = None
         if token is not None:
-            floor = int(version[0]) if version and version[0] is not None else None
+            floor = None if version is None else int(version)
             # With a value, WITHTTL gives that value's time and not the lock's.
             lasts = ms / 1000 if status == b"miss" else None
             lock = self._engine.locks.hold(
                 target.key, target.name, token, floor, lasts, self._policy.max_load
-            )
-            lock.offers_stale = (
-                status == b"stale" and not self.batch and self._policy.codec is BYTES
             )
         return Answer(status, data, lock, ms / 1000)
 
@@ -159,9 +146,8 @@ def fresh(name: bytes, policy: Policy) -> Command:
 async def read_fresh(engine: Engine, names: Sequence[bytes], policy: Policy) -> list[Any]:
     """Returns what FRESH gives or raises for each key. One MFRESH costs far less, if it will do."""
     link = engine.link
-    if link.lacks("FRESH"):
-        return [None] * len(names)
-    if names[1:] and not (policy.margin or engine.client.is_cluster or link.lacks("MFRESH")):
+    is_refused = time.monotonic() < engine.mfresh_paused_until
+    if names[1:] and not (policy.margin or engine.client.is_cluster or is_refused):
         replies: list[Any] = []
         try:
             for start in range(0, len(names), _MOST_KEYS):
@@ -170,29 +156,13 @@ async def read_fresh(engine: Engine, names: Sequence[bytes], policy: Policy) -> 
         except REDIS_ERRORS as error:
             # A plain client can be used with a cluster that has one shard.
             is_cross_slot = "hash to the same slot" in str(error)
-            if not is_cross_slot and not _is_unavailable(error, "cache.mfresh"):
+            is_denied = "'cache.mfresh' command" in str(error).lower()
+            if not (is_cross_slot or is_denied):
                 return replies + [error] * (len(names) - len(replies))
-            link.note_lack("MFRESH")
+            engine.mfresh_paused_until = time.monotonic() + _MFRESH_PAUSE
     return await link.send([fresh(name, policy) for name in names])
 
 
-def can_do_without_fresh(engine: Engine, error: Exception, policy: Policy) -> bool:
-    """The 0.1.0 module has no FRESH, and an ACL rule from its time does not allow it."""
-    if engine.client.prefers_replicas and is_unreachable(error):
-        return True  # Pinned to its primary, it was not retried as a locking read will be.
-    if not _is_unavailable(error, "cache.fresh"):
-        return False
-    if isinstance(error, ModuleError) and (policy.tags or policy.version is not None):
-        return False
-    engine.link.note_lack("FRESH")
-    engine.review_shortcut()
-    return True
-
-
-def _is_unavailable(error: Exception, command: str) -> bool:
-    is_denied = isinstance(error, ResponseError) and f"'{command}' command" in str(error).lower()
-    return is_denied or isinstance(error, ModuleError)
-
-
-def _is_unknown_option(error: Exception | None) -> bool:
-    return isinstance(error, ModuleError) and "too old for" in str(error)
+def can_do_without_fresh(engine: Engine, error: Exception) -> bool:
+    """A FRESH that was pinned to its primary was not retried, as a locking read will be."""
+    return engine.client.prefers_replicas and is_unreachable(error)

@@ -1,4 +1,4 @@
-"""`follow`, as programs written for 0.1.0 use it."""
+"""`follow`, called from an application's own program."""
 
 import contextlib
 import time
@@ -8,7 +8,7 @@ import psycopg2
 import pytest
 
 from cacheguard import Cache
-from change_log import follow
+from cacheguard.change_log.postgresql import follow
 from servers import until
 
 

@@ -1,0 +1,53 @@
+"""What is particular to Python in a plain fetch. The shared suite tests the rest."""
+
+import contextlib
+import sys
+
+import pytest
+import redis
+
+import servers
+from cacheguard import Cache
+
+
+def no_query():
+    pytest.fail("the database was queried")
+
+
+def test_the_ttl_and_the_loader_may_be_named(server, key):
+    assert Cache(server).fetch(key=key, ttl=60, loader=lambda: b"row") == b"row"
+    assert Cache(server).fetch(key, 60, loader=no_query) == b"row"
+
+
+@pytest.mark.parametrize(("row", "stored"), [("é", "é".encode()), (7, b"7")])
+def test_text_and_numbers_are_bytes_on_a_miss_as_on_a_hit(server, key, row, stored):
+    assert Cache(server).fetch(key, 60, lambda: row) == stored
+    assert Cache(server).fetch(key, 60, no_query) == stored
+
+
+def test_a_refresh_that_fetches_its_own_key_runs_the_inner_loader(server, key):
+    cache = Cache(server, ttl=60, stale=60)
+    cache.put(key, b"old")
+    cache.invalidate(key, stale=60)
+    assert cache.fetch(key, lambda: cache.fetch(key, lambda: b"new")) == b"new"
+
+
+def test_a_loaders_stop_iteration_arrives_as_it_is(server, key):
+    with pytest.raises(StopIteration):
+        Cache(server).fetch(key, 60, lambda: next(iter([])))
+
+
+def test_an_interrupted_caller_unlocks_without_a_backoff(server, key):
+    with pytest.raises(SystemExit):
+        Cache(server).fetch(key, 60, sys.exit)
+    assert not server.exists(key)
+
+
+def test_the_row_is_returned_if_the_cluster_is_gone_after_the_load(key):
+    def query():
+        running.close()
+        return b"row"
+
+    with contextlib.ExitStack() as running:
+        [port] = running.enter_context(servers.cluster(1))
+        assert Cache(redis.RedisCluster(servers.HOST, port)).fetch(key, 60, query) == b"row"
