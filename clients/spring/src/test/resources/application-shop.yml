@@ -1,6 +1,22 @@
-spring.config.import: classpath:application-released.yml
 cacheguard:
+  defaults:
+    ttl: 1h
+    lock-ttl: 10m
+    max-wait: 2m
+    ignored-exceptions: java.io.EOFException
   caches:
+    products:
+      jitter: 50%
+      null-ttl: 5m
+    hotItems:
+      ttl: 1ms
+      stale: 1h
+    feeds:
+      ttl: 1ms
+      stale: 1h
+      background-refresh: true
+    impatient:
+      max-wait: 20ms
     strict:
       when-shed: fail
     selective:

@@ -74,7 +74,7 @@ public final class Cacheguard implements AutoCloseable {
     threads = new Threads(settings.executor);
     server = new Server(connector, threads);
     waits = new WaitPool(server, settings.waitConnections);
-    commands = new Commands(server, waits, prefix, events);
+    commands = new Commands(server, waits, prefix);
     outages = new Outages(server);
     tracking = new Tracking(connector, server, threads);
     locks = new Locks(commands, threads, events);
@@ -158,18 +158,17 @@ public final class Cacheguard implements AutoCloseable {
   }
 
   /**
-   * Asks every primary, and says whether all have at least version 0.2.0 of the module. It needs no
-   * ACL permission.
+   * Asks every primary for the module. It needs no ACL permission.
    *
-   * @throws ModuleException if one does not have the module
+   * @throws ModuleException if one does not have the module, or has too old a one
    */
-  public boolean checkModule() {
-    return Futures.await(checkModuleAsync());
+  public void checkModule() {
+    Futures.await(checkModuleAsync());
   }
 
-  public CompletableFuture<Boolean> checkModuleAsync() {
+  public CompletableFuture<Void> checkModuleAsync() {
     checkOpen();
-    return commands.isCurrent();
+    return commands.checkModule();
   }
 
   /**

@@ -17,8 +17,9 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
 
-/** Speaks the module's commands, and makes do with a server that has only those of 0.1.0. */
+/** Speaks the module's commands. */
 final class Commands {
   private static final long RECHECK = Duration.ofSeconds(30).toNanos();
   private static final int MOST_KEYS = 1000;
@@ -26,30 +27,14 @@ final class Commands {
   private final Server server;
   private final WaitPool waits;
   private final byte[] prefix;
-  private final Events events;
-  private final Lack fresh = new Lack();
-  private final Lack mfresh = new Lack();
-  private final Lack keywords = new Lack();
 
-  /** Something that a node turned out not to have. It may be upgraded, so this is forgotten. */
-  private static final class Lack {
-    private volatile Long noted;
+  /** When CACHE.MFRESH was last refused. */
+  private volatile long mfreshRefused = System.nanoTime() - RECHECK;
 
-    void note() {
-      noted = System.nanoTime();
-    }
-
-    boolean holds() {
-      Long since = noted;
-      return since != null && System.nanoTime() - since < RECHECK;
-    }
-  }
-
-  Commands(Server server, WaitPool waits, byte[] prefix, Events events) {
+  Commands(Server server, WaitPool waits, byte[] prefix) {
     this.server = server;
     this.waits = waits;
     this.prefix = prefix;
-    this.events = events;
   }
 
   /** A filter's, a queue's or a tag's name in Redis. */
@@ -59,26 +44,12 @@ final class Commands {
 
   /** Gives a hit, or null if a locking read has to follow. */
   CompletableFuture<Answer> fresh(byte[] key, Duration margin) {
-    if (fresh.holds()) {
-      return completedFuture(null);
-    }
-    return server
-        .send(new Request(Verb.FRESH, key).add(margin))
-        .handle(
-            (value, error) -> {
-              if (error == null) {
-                return hit(value);
-              }
-              if (!lacksFresh(error)) {
-                throw unchecked(error);
-              }
-              return null;
-            });
+    return send(new Request(Verb.FRESH, key).add(margin)).thenApply(Commands::hit);
   }
 
   /** As {@link #fresh} for each key, but in one command, which costs far less, if that will do. */
   List<CompletableFuture<Answer>> freshEach(List<byte[]> keys, Duration margin) {
-    if (margin != null || server.isCluster() || mfresh.holds()) {
+    if (margin != null || server.isCluster() || System.nanoTime() - mfreshRefused < RECHECK) {
       return keys.stream().map(key -> fresh(key, margin)).toList();
     }
     List<CompletableFuture<Answer>> answers = new ArrayList<>(keys.size());
@@ -99,25 +70,22 @@ final class Commands {
   }
 
   /**
-   * Gives null if the server lacks the command, if the user may not run it, or if a plain client is
-   * used with a cluster that has one shard.
+   * Gives null if the user may not run the command, or if a plain client is used with a cluster
+   * that has one shard.
    */
   private CompletableFuture<List<?>> mfresh(List<byte[]> keys) {
     Request request = new Request(Verb.MFRESH, keys.get(0));
     keys.subList(1, keys.size()).forEach(request::add);
-    return server
-        .send(request)
+    return send(request)
         .handle(
             (values, error) -> {
               if (error == null) {
                 return (List<?>) values;
               }
-              if (!Errors.isUnknownCommand(error)
-                  && !isDenied(error, "cache.mfresh")
-                  && !Errors.isReply(error, "CROSSSLOT")) {
+              if (!isDenied(error, "cache.mfresh") && !Errors.isReply(error, "CROSSSLOT")) {
                 throw unchecked(error);
               }
-              mfresh.note();
+              mfreshRefused = System.nanoTime();
               return null;
             });
   }
@@ -132,21 +100,6 @@ final class Commands {
 
   private static boolean isDenied(Throwable error, String command) {
     return Errors.isReply(error, "NOPERM") && error.getMessage().contains("'" + command + "'");
-  }
-
-  /** ACL rules that were written for 0.1.0 may not allow the command either. */
-  private boolean lacksFresh(Throwable error) {
-    if (Errors.isUnknownCommand(error)) {
-      fresh.note();
-      keywords.note();
-      return true;
-    }
-    if (isDenied(error, "cache.fresh")) {
-      events.warn("reads more slowly, as its user may not run CACHE.FRESH", error);
-      fresh.note();
-      return true;
-    }
-    return false;
   }
 
   static Request peeking(byte[] key) {
@@ -186,15 +139,10 @@ final class Commands {
   }
 
   private CompletableFuture<Answer> lock(Read read, String batch, boolean guarded) {
-    boolean modern = !keywords.holds();
-    return send(locking(read, batch, guarded, modern))
+    return send(locking(read, batch, guarded))
         .thenApply(Answer::parse)
         .exceptionallyCompose(
             error -> {
-              if (modern && Errors.unwrap(error) instanceof ModuleException) {
-                keywords.note();
-                return lock(read, batch, guarded);
-              }
               if (!Errors.isWriteRefused(error)) {
                 return failedFuture(error);
               }
@@ -212,12 +160,11 @@ final class Commands {
 
   /** Waits in the server, after a read has passed the guard. Null if no connection is free. */
   CompletableFuture<Answer> await(Read read, String batch, Duration wait) {
-    CompletableFuture<Object> parked =
-        waits.park(locking(read, batch, false, !keywords.holds()), wait);
+    CompletableFuture<Object> parked = waits.park(locking(read, batch, false), wait);
     return parked == null ? null : parked.thenApply(Answer::parse);
   }
 
-  private static Request locking(Read read, String batch, boolean guarded, boolean modern) {
+  private static Request locking(Read read, String batch, boolean guarded) {
     Verb verb = guarded ? Verb.BLOOMGET : read.servesStale() ? Verb.LOGICALGET : Verb.GETLOCK;
     Request request = new Request(verb, read.key().array());
     if (guarded) {
@@ -225,7 +172,7 @@ final class Commands {
     }
     request.add(read.lockTtl()).add("EARLY", read.early()).add("WITHTTL");
     request.add(guarded && read.servesStale() ? "LOGICAL" : null);
-    return modern ? request.add("WITHVERSION").add("BATCH", batch) : request;
+    return request.add("WITHVERSION").add("BATCH", batch);
   }
 
   /** A write of a value, or of the null marker. The caller may add a condition. */
@@ -255,7 +202,7 @@ final class Commands {
     Request request = new Request(Verb.UNLOCK, key).add(token);
     return send(
         switch (ending) {
-          case PASS -> request.add(keywords.holds() ? null : "PASS");
+          case PASS -> request.add("PASS");
           case FAIL -> request.add("FAILED");
           case DEADLINE -> request.add("FAILED", 0);
           case FILL, CANCEL -> request;
@@ -281,30 +228,32 @@ final class Commands {
             });
   }
 
-  /** Whether every primary has the commands of 0.2.0. Fails if one lacks the module. */
-  CompletableFuture<Boolean> isCurrent() {
-    // Redis checks a command's name and arity before its keys, the user's rules or its slot.
+  /** Fails unless every primary has a module that this library can use. */
+  CompletableFuture<Void> checkModule() {
     return server
         .onEachPrimary(
             node ->
-                node.apply(new Request(Verb.GETLOCK, null))
-                    .handle((reply, error) -> isKnown(error))
-                    .thenCompose(
-                        loaded ->
-                            loaded
-                                ? node.apply(new Request(Verb.FRESH, null))
-                                : failedFuture(ModuleException.missing(null)))
-                    .handle((reply, error) -> isKnown(error)))
-        .thenApply(nodes -> !nodes.contains(false));
+                require(node, Verb.GETLOCK, ModuleException::missing)
+                    .thenCompose(loaded -> require(node, Verb.FRESH, ModuleException::tooOld)))
+        .thenApply(nodes -> null);
   }
 
-  private static boolean isKnown(Throwable error) {
-    if (error != null && !Errors.isReply(error, "ERR")) {
-      throw Errors.unwrap(error) instanceof ModuleException missing
-          ? missing
-          : Errors.ofRedis(error);
-    }
-    return !Errors.isUnknownCommand(error);
+  /** Redis checks a command's name and arity before its keys, the user's rules or its slot. */
+  private static CompletableFuture<Verb> require(
+      Function<Request, CompletableFuture<Object>> node,
+      Verb verb,
+      Function<Throwable, ModuleException> otherwise) {
+    return node.apply(new Request(verb, null))
+        .handle(
+            (reply, error) -> {
+              if (Errors.isUnknownCommand(error)) {
+                throw otherwise.apply(Errors.unwrap(error));
+              }
+              if (error != null && !Errors.isReply(error, "ERR")) {
+                throw Errors.ofRedis(error);
+              }
+              return verb;
+            });
   }
 
   CompletableFuture<Object> send(Request request) {

@@ -1,6 +1,6 @@
 package cacheguard;
 
-/** The server does not have the Cacheguard module, or has too old a one for what was asked. */
+/** The server does not have the Cacheguard module, or has too old a one. */
 public final class ModuleException extends IllegalStateException {
   private static final long serialVersionUID = 1;
 
@@ -15,7 +15,6 @@ public final class ModuleException extends IllegalStateException {
 
   static ModuleException tooOld(Throwable reply) {
     return new ModuleException(
-        "The server's Cacheguard module is too old for this call, which needs version 0.2.0",
-        reply);
+        "The server's Cacheguard module is too old: this library needs 0.2.0 or later", reply);
   }
 }

@@ -95,7 +95,7 @@ class ApiTest extends Servers {
     for (int number = 0; number < 30; number++) {
       spread.putAll(Map.of("[a]*" + number, "goes", "ab" + number, "stays"));
     }
-    assertThat(onCluster.checkModule()).isTrue();
+    onCluster.checkModule();
     assertThat(onCluster.evictPrefix(stored("[a]*"))).isEqualTo(30);
     assertThat(spread.get("ab7", NEVER)).isEqualTo("stays");
     assertThatThrownBy(() -> onCluster.evictPrefix("")).hasMessageContaining("empty Redis");

@@ -12,8 +12,7 @@ record ModuleHealth(State state, String detail) {
 
   /** From best to worst, each with its Actuator status. */
   enum State {
-    CURRENT("UP"),
-    RELEASED("UP"),
+    LOADED("UP"),
     /** Boot's own indicator reports that, unless the application has chosen to turn it off. */
     UNREACHABLE("UNKNOWN"),
     MISSING("DOWN");
@@ -27,9 +26,8 @@ record ModuleHealth(State state, String detail) {
 
   static ModuleHealth of(Cacheguard client) {
     try {
-      return Futures.await(client.checkModuleAsync().copy().orTimeout(PATIENCE_SECONDS, SECONDS))
-          ? new ModuleHealth(State.CURRENT, "0.2.0 or later")
-          : new ModuleHealth(State.RELEASED, "0.1.0");
+      Futures.await(client.checkModuleAsync().copy().orTimeout(PATIENCE_SECONDS, SECONDS));
+      return new ModuleHealth(State.LOADED, "0.2.0 or later");
     } catch (ModuleException e) {
       return new ModuleHealth(State.MISSING, e.getMessage());
     } catch (RuntimeException e) {

@@ -100,11 +100,6 @@ final class Policy {
     return clearsByTag || !tags.isEmpty() || version != null;
   }
 
-  /** Whether a setting asks for something that release 0.1.0 of the module cannot do. */
-  boolean usesTagsOrVersions() {
-    return storesTagsOrVersions() || !evictTags.isEmpty() || evictVersion != null;
-  }
-
   boolean allowsTimeToIdle() {
     return stale == null && early == null && !storesTagsOrVersions() && localSize == 0;
   }

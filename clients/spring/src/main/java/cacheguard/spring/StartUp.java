@@ -225,15 +225,6 @@ final class StartUp implements SmartInitializingSingleton {
               health.detail() + ", or set cacheguard.enabled=false to use Spring's own cache");
       case UNREACHABLE ->
           LOG.warn("Could not check that Redis has the Cacheguard module: " + health.detail());
-      case RELEASED -> {
-        Set<String> demanding =
-            names(store -> store.client == client && store.policy.usesTagsOrVersions());
-        Assert.state(
-            demanding.isEmpty(),
-            () ->
-                "Caches %s use tags or versions, which need Cacheguard 0.2.0, but Redis has 0.1.0"
-                    .formatted(demanding));
-      }
       default -> LOG.info("Cacheguard guards the caches " + names(store -> store.client == client));
     }
   }

@@ -21,7 +21,7 @@ import org.springframework.cache.CacheManager;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
-/** What release 0.1.0 offered: on one server, on a cluster, and on that release's module. */
+/** What the annotations do, on one server and on a cluster. */
 abstract class Behaviour extends TwoInstances {
   Behaviour(boolean cluster) {
     super(cluster);

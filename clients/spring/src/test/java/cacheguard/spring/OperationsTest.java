@@ -23,7 +23,6 @@ import org.springframework.test.util.ReflectionTestUtils;
 @Timeout(180)
 @ExtendWith(OutputCaptureExtension.class)
 class OperationsTest {
-  private static final String MODULE = "CACHEGUARD_MODULE";
   private static final String TIMEOUT = "spring.data.redis.timeout=2s";
 
   private static String health(ConfigurableApplicationContext app) throws Exception {
@@ -33,7 +32,7 @@ class OperationsTest {
 
   @Test
   void evictionThatRedisMissesAtTheCommitIsLoggedAndMadeUpFor(CapturedOutput log) throws Exception {
-    try (Server server = new Server(MODULE);
+    try (Server server = new Server(true);
         var app =
             App.on(false, server.port, TIMEOUT, "cacheguard.caches.feeds.when-redis-fails=load")
                 .initializers(App.customizer(builder -> builder.transactionAware()))
@@ -66,7 +65,7 @@ class OperationsTest {
 
   @Test
   void evictionThatFailsManyTimesIsMadeUpForOnce() throws Exception {
-    try (Server server = new Server(MODULE);
+    try (Server server = new Server(true);
         RedisClient client = RedisClient.create("redis://127.0.0.1:" + server.port);
         var app = App.on(false, server.port).run()) {
       var redis = client.connect().sync();
@@ -95,7 +94,7 @@ class OperationsTest {
 
   @Test
   void applicationStartsWithoutRedisAndIsDownOnceThatProvesToLackTheModule() throws Exception {
-    try (Server bare = new Server(null)) {
+    try (Server bare = new Server(false)) {
       bare.stop();
       try (var app = App.on(false, bare.port, TIMEOUT).run()) {
         assertThat(health(app)).startsWith("UNKNOWN");
@@ -108,8 +107,8 @@ class OperationsTest {
 
   @Test
   void clearingScansThePrimaryWhenReadsGoToReplicas() throws Exception {
-    try (Server primary = new Server(MODULE, "--repl-diskless-sync-delay", "0");
-        Server replica = new Server(MODULE, "--replicaof", "127.0.0.1", "" + primary.port);
+    try (Server primary = new Server(true, "--repl-diskless-sync-delay", "0");
+        Server replica = new Server(true, "--replicaof", "127.0.0.1", "" + primary.port);
         RedisClient client = RedisClient.create("redis://127.0.0.1:" + replica.port)) {
       var onReplica = client.connect().sync();
       TwoInstances.until(() -> onReplica.info().contains("master_link_status:up"));

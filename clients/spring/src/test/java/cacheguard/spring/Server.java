@@ -9,7 +9,6 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Objects;
 import org.springframework.util.FileSystemUtils;
 
 /** A server of a test's own, for what would disturb the shared ones. */
@@ -21,8 +20,8 @@ final class Server implements AutoCloseable {
   private final List<String> command = new ArrayList<>();
   private Process process;
 
-  /** Loads the module that this environment variable names, or none. */
-  Server(String module, String... arguments) {
+  /** Loads the module that CACHEGUARD_MODULE names, or none. */
+  Server(boolean hasModule, String... arguments) {
     try (ServerSocket free = new ServerSocket(0, 1, HOST)) {
       port = free.getLocalPort();
       directory = Files.createTempDirectory("redis");
@@ -32,9 +31,8 @@ final class Server implements AutoCloseable {
     String program = System.getenv("REDIS_SERVER");
     command.add(program == null || program.isEmpty() ? "redis-server" : program);
     command.addAll(List.of("--bind", "127.0.0.1", "--port", "" + port, "--dir", "" + directory));
-    if (module != null) {
-      command.addAll(
-          List.of("--loadmodule", Objects.requireNonNull(System.getenv(module), module)));
+    if (hasModule) {
+      command.addAll(List.of("--loadmodule", System.getenv("CACHEGUARD_MODULE")));
       command.addAll(List.of("--cache.lock-ttl-ms", "600000", "--cache.backoff-ms", "600000"));
     }
     command.addAll(List.of(arguments));

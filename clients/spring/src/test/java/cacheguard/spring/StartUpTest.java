@@ -98,7 +98,7 @@ class StartUpTest {
 
   @Test
   void serverWithoutTheModuleStopsTheStartUnlessTheLibraryIsOff() throws Exception {
-    try (Server bare = new Server(null)) {
+    try (Server bare = new Server(false)) {
       assertStops(App.on(false, bare.port), "does not have the Cacheguard module");
       try (var app = App.on(false, bare.port, "cacheguard.enabled=false").run()) {
         assertThat(App.shop(app).product("1", () -> "row")).isEqualTo("row");
