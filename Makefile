@@ -105,7 +105,7 @@ lint: ## Run rustfmt, clippy, the check of imports and shellcheck
 	cargo clippy --locked --package cacheguard-fuzz --no-default-features -- -D warnings
 	cargo test --locked --test imports
 	shellcheck -x -P SCRIPTDIR .ci/run scripts/* clients/test clients/lint clients/setup.sh \
-		clients/bench clients/suite/run clients/suite/build-released clients/python/test clients/python/tools/drive \
+		clients/bench clients/suite/run clients/python/test clients/python/tools/drive \
 		clients/spring/build-driver clients/spring/shop/run
 
 help: ## List the targets

@@ -81,12 +81,12 @@ def _server(port: int, lines: Sequence[str], *arguments: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def standalone(*config: str, module: bool | str = True, port: int = 0) -> Iterator[int]:
-    """Yields the port of a server, given more lines of redis.conf. `module` may be a path."""
+def standalone(*config: str, module: bool = True, port: int = 0) -> Iterator[int]:
+    """Yields the port of a server, given more lines of redis.conf."""
     port = port or free_port()
     lines = ['save ""', "repl-diskless-sync-delay 0"]
     if module:
-        path = os.environ["CACHEGUARD_MODULE"] if module is True else module
+        path = os.environ["CACHEGUARD_MODULE"]
         # No lock or backoff ends by itself, however slow the machine is.
         lines += ["cache.lock-ttl-ms 600000", "cache.backoff-ms 600000"]
         lines += [f'loadmodule "{Path(path).resolve()}"']

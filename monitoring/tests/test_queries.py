@@ -56,15 +56,15 @@ def test_every_alert_is_in_the_manual_and_links_to_the_runbook(prometheus):
         assert f"[`{rule['name']}`]({link.removeprefix('docs/')})" in manual
 
 
-def test_the_released_alerts_fire_with_families_and_without(make_trouble, prometheus, instances):
+def test_the_server_wide_alerts_fire_with_families_and_without(make_trouble, prometheus, instances):
     named = {"CacheHitRatioLow", "CacheLocksRunningOut", "CacheShedding"}
-    released = named | {"CacheMemoryHigh", "CacheGuardOpen", "CacheWriteBehindBacklogGrowing"}
+    server_wide = named | {"CacheMemoryHigh", "CacheGuardOpen", "CacheWriteBehindBacklogGrowing"}
 
     def all_fire():
         make_trouble()
         return (
-            prometheus.firing(instance=instances.limited).keys() == released
-            and prometheus.firing(instance=instances.full).keys() >= released
+            prometheus.firing(instance=instances.limited).keys() == server_wide
+            and prometheus.firing(instance=instances.full).keys() >= server_wide
             and prometheus.firing(family="sick").keys() >= named
         )
 

@@ -1,13 +1,11 @@
 """From INFO cache and CACHE.STATS, through redis_exporter, to series in Prometheus."""
 
-import os
 import re
-import subprocess
 from urllib.parse import unquote_to_bytes
 
 import pytest
 import redis
-from stack import MONITORING, exporter, scrape
+from stack import exporter, scrape
 
 from servers import HOST, standalone, until
 
@@ -107,14 +105,10 @@ def test_a_family_that_is_seldom_read_is_left_out(server, instances):
     assert set(re.findall(r'family=([^ "]+)', scrape(instances.full))) == {"product"}
 
 
-@pytest.mark.parametrize("trouble", ["no module", "0.1.0", "memory full", "replica"])
+@pytest.mark.parametrize("trouble", ["no module", "memory full", "replica"])
 def test_a_scrape_survives(trouble):
     config = {"memory full": "maxmemory 1", "replica": f"replicaof {HOST} 0"}.get(trouble, "")
     module = trouble != "no module"
-    if trouble == "0.1.0":
-        build = [MONITORING.parent / "clients/suite/build-released"]
-        module = os.environ.get("CACHEGUARD_RELEASED_MODULE")
-        module = module or subprocess.check_output(build, text=True).strip()
     with standalone(config, module=module) as port, exporter(port) as target:
         if module:
             with redis.Redis(HOST, port) as server:
@@ -123,5 +117,5 @@ def test_a_scrape_survives(trouble):
     assert "\nredis_up 1\n" in metrics
     replica = re.search(r'\nredis_instance_info.*role="slave"', metrics)
     assert bool(replica) == (trouble == "replica")
-    assert ('key="cache_miss"} 100' in metrics) == bool(module)
-    assert ("family=product" in metrics) == (module is True)
+    assert ('key="cache_miss"} 100' in metrics) == module
+    assert ("family=product" in metrics) == module

@@ -32,6 +32,7 @@ class Proxy:
         self.is_down = False  # New connections are cut at once.
         self.is_silent = False  # Requests are dropped, and connections stay open.
         self.on_request: Callable[[Link, bytes], None] = lambda link, request: None
+        self.rewrite: Callable[[bytes], bytes] = lambda request: request
         _spawn(self._accept)
 
     def close(self) -> None:
@@ -73,7 +74,7 @@ class Proxy:
             while request := link.client.recv(65536):
                 self.on_request(link, request)
                 if not self.is_silent:
-                    link.server.sendall(request)
+                    link.server.sendall(self.rewrite(request))
         link.cut()
 
     def _carry_replies(self, link: Link) -> None:

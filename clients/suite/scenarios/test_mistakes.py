@@ -1,6 +1,5 @@
 """A mistake is an error that names its cause, and never a cache that silently does not cache."""
 
-import os
 import re
 
 import pytest
@@ -10,13 +9,13 @@ from harness.stories import KEY
 from servers import until
 
 
-def refusal(new_cache, node, options, op="fetch", /, client=None, **fields):
+def refusal(new_cache, node, options, client=None):
     """The message of the error from opening a cache or, failing that, from its first call."""
     cache = new_cache()
     cache.answer_all(lambda ask: ask.answer("Lamp"))
     call = cache.open(node.client | (client or {}), **options)
     if not call.outcome().get("error"):
-        call = cache.start(op, **{"key": KEY, "options": {}} | fields)
+        call = cache.fetch(KEY)
     return call.error()["message"]
 
 
@@ -62,9 +61,19 @@ class TestWhateverIsDoneWhenRedisFails:
         node = attach(stack.enter_context(servers.standalone(module=False)))
         assert "module" in refusal(new_cache, node, options).lower()
 
+    def test_a_module_that_is_too_old(self, new_cache, proxy, options):
+        proxy.rewrite = lambda request: re.sub(rb"(?i)cache\.fresh", b"cache.later", request)
+        assert "0.2.0" in refusal(new_cache, proxy, options)
+
     def test_a_key_of_a_foreign_type(self, new_cache, server, options):
         server.call("RPUSH", KEY, "item")
         assert "WRONGTYPE" in refusal(new_cache, server, options)
+
+    def test_a_user_who_may_not_read_hits(self, new_cache, server, options):
+        rules = ["reset", "on", ">secret", "~*", "+@all", "-cache.fresh"]
+        server.call("ACL", "SETUSER", "locker", *rules)
+        client = {"username": "locker", "password": "secret"}
+        assert re.search("NOPERM|permission", refusal(new_cache, server, options, client=client))
 
     def test_a_user_who_may_not_lock(self, new_cache, server, options):
         server.call("ACL", "SETUSER", "reader", "reset", "on", ">secret", "%R~*", "+@all")
@@ -81,53 +90,3 @@ def test_a_user_who_may_lock_but_not_fill_is_told(connect, server):
     call.asked().answer("Lamp")
     until(lambda: re.search("NOPERM|permission", f"{call.outcome()}{cache.driver.log[logged:]}"))
     until(lambda: not server.inspect(KEY).get("lock-ms"))
-
-
-class TestTheReleasedModule:
-    @pytest.fixture
-    def server(self, stack, attach):
-        module = os.environ["CACHEGUARD_RELEASED_MODULE"]
-        return attach(stack.enter_context(servers.standalone(module=module)))
-
-    def test_what_the_released_library_offered_still_works(self, cache, server):
-        assert cache.fetch(KEY).loads("Lamp") == "Lamp"
-        assert cache.fetch("gone").loads(None) is None
-        assert cache.fetch("gone").without_load() is None
-        server.record()
-        assert cache.fetch(KEY).without_load() == "Lamp"
-        assert len(server.sent(key=KEY)) == 1
-
-        token = server.lock("theirs")
-        waiter = cache.fetch("theirs")
-        server.await_waiter("theirs")
-        server.fill("theirs", "Desk", token)
-        assert waiter.without_load() == "Desk"
-
-        server.set_stale("stale", "old")
-        assert cache.fetch("stale", stale_ms=60_000).loads("new") == server.value("stale") == "new"
-
-        failing = cache.fetch("failing")
-        failing.asked().fail()
-        failing.error("loader")
-        cache.fetch("failing").error("shed")
-
-    def test_a_result_that_is_not_to_be_cached_leaves_no_lock(self, cache, server):
-        call = cache.fetch(KEY)
-        call.asked().answer("private", **{"pass": True})
-        call.outcome()
-        until(lambda: not server.call("EXISTS", KEY))
-
-    @pytest.mark.parametrize(
-        ("op", "fields"),
-        [
-            ("fetch", {"options": {"tags": ["lamp"]}}),
-            ("put", {"value": "Lamp", "options": {"version": "7"}}),
-            ("invalidate", {"version": "7"}),
-            ("invalidate_tag", {"tag": "lamp"}),
-        ],
-        ids=lambda value: value if isinstance(value, str) else "",
-    )
-    def test_what_it_lacks_is_an_error_that_says_so(self, new_cache, server, op, fields):
-        message = refusal(new_cache, server, {}, op, **fields)
-        assert re.search(r"0\.[12]|too old|older|upgrade", message, re.IGNORECASE)
-        assert server.value(KEY) is None
