@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import redis
-from stack import MONITORING, exporter, running_prometheus
+from stack import EXPORTER_USER, exporter, running_prometheus
 
 from servers import HOST, free_port, standalone
 
@@ -33,8 +33,7 @@ def prometheus(tmp_path_factory, instances):
 
 @pytest.fixture
 def server(port, prometheus):
-    manual = (MONITORING.parent / "docs/monitoring.md").read_text()
-    [user] = [line for line in manual.splitlines() if line.startswith("user exporter ")]
+    user = EXPORTER_USER
     limited = user.replace("user exporter", "user limited").replace(" +cache.stats", "")
     config = [
         "maxmemory 1gb",

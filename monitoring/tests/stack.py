@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import sys
 import time
 import urllib.error
 import urllib.parse
@@ -13,16 +14,20 @@ from pathlib import Path
 from servers import HOST, free_port, listening, until
 
 MONITORING = Path(__file__).parent.parent
+MANUAL = (MONITORING.parent / "docs/monitoring.md").read_text()
+[EXPORTER_USER] = re.findall(r"^user exporter .*", MANUAL, re.MULTILINE)
+DEBIAN_EXPORTER = "prometheus-redis-exporter"
+RECENT_EXPORTER = f"{sys.prefix}/bin/redis_exporter"  # clients/test installs it.
 # Otherwise the rules' minutes are cut to seconds.
 REAL_TIME = bool(os.environ.get("CACHEGUARD_REAL_TIME"))
 http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @contextlib.contextmanager
-def exporter(redis_port, *options):
+def exporter(redis_port, *options, program=DEBIAN_EXPORTER):
     port = free_port()
     command = [
-        "prometheus-redis-exporter",
+        program,
         f"--redis.addr=redis://{HOST}:{redis_port}",
         f"--web.listen-address={HOST}:{port}",
         f"--script={MONITORING / 'exporter.lua'}",
