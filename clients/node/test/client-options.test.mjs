@@ -299,3 +299,12 @@ it("asks again instead of parking, with node-redis's multi-database client", asy
   await plain.call("CACHE.SETJITTER", key, "row", "1h", "TOKEN", token);
   assert.equal(await waiter, "row");
 });
+
+it("sends each key straight to its node, with node-redis's cluster client", async (t) => {
+  const cluster = await redis6.createCluster({ rootNodes: [{ url: CLUSTER }] }).connect();
+  const nodes = await Promise.all(cluster.masters.map((node) => cluster.nodeClient(node)));
+  const errors = () => Promise.all(nodes.map((node) => node.info("errorstats")));
+  const [cache, before] = [open(t, cluster), await errors()];
+  for (let count = 0; count < 20; count++) await cache.fetch(randomUUID(), () => "row");
+  assert.deepEqual(await errors(), before);
+});
