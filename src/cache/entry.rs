@@ -6,6 +6,7 @@ use super::content::Content;
 use super::floor::Floor;
 use super::round::Round;
 use super::state::State;
+use crate::stamp::Stamp;
 use crate::tag::TagSet;
 use crate::time::Millis;
 
@@ -119,15 +120,15 @@ impl Entry {
         self.rare().is_some_and(|rare| rare.tags.is_invalidated())
     }
 
-    /// Not positive unless there is a value that has not been invalidated.
-    #[inline]
-    pub fn fresh_until(&self) -> Millis {
-        if self.awaits_sweep() { 0 } else { self.fresh_until }
-    }
-
-    #[inline]
-    pub fn is_fresh(&self, now: Millis) -> bool {
-        now < self.fresh_until()
+    /// Not positive unless there is a value that has not been invalidated. `latest` gives the stamp
+    /// of the node's last invalidation of any tag.
+    #[inline(always)]
+    pub fn fresh_until(&self, latest: impl FnOnce() -> Stamp) -> Millis {
+        if self.rare().is_none_or(|rare| rare.tags.is_valid(latest())) {
+            self.fresh_until
+        } else {
+            0
+        }
     }
 
     /// Whether bytes are stored with it, even if they are no longer to be served.
@@ -157,9 +158,11 @@ impl Entry {
         self.tags().and_then(TagSet::invalidation).map_or(stored, |by| stored.invalidate_by_tag(by))
     }
 
-    /// Whether the sweep has anything to store. An entry that is stale already may stay as it is.
-    pub fn is_changed_by_tags(&self) -> bool {
-        self.awaits_sweep() && self.state() != self.stored_state()
+    /// Whether the sweep has anything to store in a key with this expiry. An entry that is stale
+    /// already may stay as it is, as long as its key outlasts its hold.
+    pub fn is_changed_by_tags(&self, expiry: Millis) -> bool {
+        let (stored, read) = (self.stored_state(), self.state());
+        read.ends_at() > expiry || State { floor: stored.floor, ..read } != stored
     }
 
     #[inline]
@@ -172,14 +175,16 @@ impl Entry {
         }
     }
 
-    /// What it owns beyond itself, before the allocator's rounding. The tags themselves are shared.
-    pub fn memory(&self) -> usize {
+    /// What it owns beyond itself, with its share of its tags, in a key whose name is this long.
+    pub fn memory(&self, name_len: usize) -> usize {
         let both = if let Some(Extra::Both(both)) = self.extra.as_deref() {
             size_of_val(&**both)
         } else {
             0
         };
-        self.extra.as_deref().map_or(0, size_of_val) + both + self.tags().map_or(0, TagSet::memory)
+        self.extra.as_deref().map_or(0, size_of_val)
+            + both
+            + self.tags().map_or(0, |tags| tags.memory(name_len))
     }
 
     pub fn relocate(&mut self, to: &mut impl Relocate) {

@@ -99,7 +99,9 @@ impl Run {
         let stored =
             Entry::from(&record::decode(&record::encode(&self.state, None)).unwrap().state);
         assert_eq!(stored.state(), self.state);
-        if stored.is_fresh(self.now) || matches!(self.state.content, Content::Null { .. }) {
+        if stored.fresh_until(Default::default) > self.now
+            || matches!(self.state.content, Content::Null { .. })
+        {
             assert_eq!(self.cached, self.row, "an old row is served as fresh");
         }
     }

@@ -197,7 +197,9 @@ impl State {
     /// What the invalidation of one of its tags has made of a key. This needs no clock, and so comes
     /// out the same on a replica.
     pub fn invalidate_by_tag(&self, by: TagInvalidation) -> Self {
-        let floor = self.at(by.at).floor;
+        // The sweep does not store each repeat, so a stale entry's hold may be longer than it says.
+        let is_stale = matches!(self.content, Content::Value { fresh_until: 0, .. });
+        let floor = if is_stale { self.floor } else { self.at(by.at).floor };
         Self { floor, ..*self }.hold(None, by.held_until).invalidate_until(by.stale_until)
     }
 

@@ -21,6 +21,10 @@ pub struct Facts {
     pub backlog: usize,
     /// Each `cache.maxmemory-*` setting, with the share of it that is in use.
     pub limits: Vec<(&'static str, f64)>,
+    /// How far back the history of tags goes, if it has had to drop what it should still keep.
+    pub short_tag_history: Option<Millis>,
+    /// The error with which the server refuses writes, if not for memory.
+    pub refuses_writes: Option<&'static str>,
     pub is_out_of_memory: bool,
     pub has_filters: bool,
     pub uses_write_behind: bool,

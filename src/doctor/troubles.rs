@@ -8,7 +8,9 @@ use crate::time::{MINUTE, SECOND};
 
 pub(super) fn find(facts: &Facts) -> Findings {
     let mut found = Findings::default();
-    for check in [database, slow_loads, hot_keys, missing_rows, shedding, write_behind, memory] {
+    for check in
+        [server, database, slow_loads, hot_keys, missing_rows, shedding, write_behind, memory]
+    {
         check(facts, &mut found);
     }
     found
@@ -30,6 +32,16 @@ fn families_with(
             format!("In the family {}, {} of {loads} {what}.", Quoted(name), recent[count])
         },
     )
+}
+
+fn server(facts: &Facts, found: &mut Findings) {
+    if let Some(code) = facts.refuses_writes {
+        found.add(
+            format!("The server refuses writes with {code}, so nothing is filled or invalidated."),
+            "For MISCONF, see in its log why it cannot write to disk. For NOREPLICAS, bring a replica \
+             back or lower min-replicas-to-write.",
+        );
+    }
 }
 
 fn database(facts: &Facts, found: &mut Findings) {
@@ -158,6 +170,13 @@ fn memory(facts: &Facts, found: &mut Findings) {
             .chain(refused.map(|n| format!("Waits refused by cache.maxmemory-waiters: {n}."))),
         "Past such a limit new work is refused. Find what piles up, or raise it.",
     );
+    if let Some(span) = facts.short_tag_history {
+        found.add(
+            format!("The history of tags has overflowed, and goes back only {}.", duration(span)),
+            "A tagged load that takes longer is not stored. Invalidate fewer distinct tags, or raise \
+             cache.maxmemory-tag-history.",
+        );
+    }
     if facts.is_out_of_memory {
         found.add(
             "Memory is full and nothing can be evicted, so misses get OOM.",

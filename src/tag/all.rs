@@ -19,6 +19,7 @@ pub struct Tags {
     registry: Registry,
     stamps: Stamps,
     history: History,
+    latest_invalidation: Stamp,
     seed: u64,
 }
 
@@ -27,7 +28,13 @@ impl Tags {
     pub fn new(random: u64) -> Self {
         let (registry, history) =
             (Registry::new(xxh3_64_with_seed(b"", random) as u32), History::default());
-        Self { registry, stamps: Stamps::new(random), history, seed: random }
+        Self {
+            registry,
+            stamps: Stamps::new(random),
+            history,
+            latest_invalidation: Stamp(0),
+            seed: random,
+        }
     }
 
     /// The tags for an entry that is being stored, which no invalidation so far concerns.
@@ -35,16 +42,14 @@ impl Tags {
         let mut names: Vec<_> = names.into_iter().collect();
         names.sort_unstable();
         names.dedup();
-        TagSet::new(
-            self.stamps.last(),
-            names.iter().map(|name| self.registry.get_or_create(name)).collect(),
-        )
+        let tags = names.iter().map(|name| self.registry.get_or_create(name));
+        TagSet::new(self.stamps.last(), tags.inspect(|tag| tag.note_entry(0)).collect())
     }
 
     /// The same tags, for an entry to whose state their invalidations have been applied.
     pub fn restamp(&self, tags: &TagSet) -> TagSet {
-        let mut tags = tags.clone();
-        tags.stamp = self.stamps.last();
+        let tags = tags.clone();
+        tags.stamp.set(self.stamps.last());
         tags
     }
 
@@ -56,6 +61,7 @@ impl Tags {
         history_bytes: u64,
     ) -> bool {
         let stamp = self.stamps.next(invalidation.at);
+        self.latest_invalidation = stamp;
         let carried =
             self.registry.get(name).map(|tag| tag.invalidate(stamp, invalidation)).is_some();
         self.history.push(xxh3_64_with_seed(name, self.seed), stamp, invalidation);
@@ -71,8 +77,14 @@ impl Tags {
     /// Invalidates the entries that carry a tag, and leaves the history as it is.
     pub fn invalidate_entries(&mut self, name: &[u8], invalidation: TagInvalidation) {
         if let Some(tag) = self.registry.get(name) {
-            tag.invalidate(self.stamps.next(invalidation.at), invalidation);
+            self.latest_invalidation = self.stamps.next(invalidation.at);
+            tag.invalidate(self.latest_invalidation, invalidation);
         }
+    }
+
+    #[inline]
+    pub fn latest_invalidation(&self) -> Stamp {
+        self.latest_invalidation
     }
 
     /// The id for a round that opens now.
@@ -151,6 +163,11 @@ impl Tags {
 
     pub fn sweeps_pending(&self) -> usize {
         self.registry.sweeps()
+    }
+
+    /// When the latest invalidation that the history has dropped was made.
+    pub fn history_begins(&self) -> Millis {
+        self.history.forgotten().time()
     }
 
     pub fn history_len(&self) -> usize {

@@ -34,6 +34,10 @@ impl History {
         self.by_age.keys().next().copied()
     }
 
+    pub fn forgotten(&self) -> Stamp {
+        self.forgotten
+    }
+
     pub fn exceeds(&self, bytes: u64) -> bool {
         self.len() > MOST_TAGS || self.memory() as u64 > bytes
     }

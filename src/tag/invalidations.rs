@@ -67,7 +67,13 @@ impl Invalidations {
         if self.0.spilled() { self.0.capacity() * size_of::<(Stamp, Millis)>() } else { 0 }
     }
 
-    pub fn push(&mut self, stamp: Stamp, TagInvalidation { at, stale_until, .. }: TagInvalidation) {
+    /// Returns whether it cuts an earlier window short.
+    pub fn push(
+        &mut self,
+        stamp: Stamp,
+        TagInvalidation { at, stale_until, .. }: TagInvalidation,
+    ) -> bool {
+        let is_stricter = self.0.last().is_some_and(|(_, until)| *until > stale_until);
         self.0.truncate(self.0.partition_point(|(_, until)| *until < stale_until));
         // Of the windows that are over, the last one covers all that the others do. A deletion does
         // more, as it also ends the round.
@@ -80,6 +86,7 @@ impl Invalidations {
             self.0[later - 1].0 = self.0.remove(later).0;
         }
         self.0.push((stamp, stale_until));
+        is_stricter
     }
 }
 

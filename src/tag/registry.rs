@@ -4,13 +4,13 @@
 //! table: hence the locks. That thread takes only the table's, which a forked child never needs.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::invalidations::{Invalidations, TagInvalidation};
 use super::key_set::{KeySet, Keys};
 use crate::stamp::Stamp;
-use crate::time::Millis;
+use crate::time::{Millis, NEVER};
 
 pub const LONGEST_TAG: usize = 512;
 /// On one key.
@@ -36,6 +36,9 @@ pub(super) struct Registry(Arc<Mutex<Table>>);
 pub struct Tag {
     /// The stamp of its last invalidation, which is all that a hit reads.
     invalidated: AtomicU64,
+    /// Zero if an entry may be fresh. Otherwise all are stale, and none of their keys expires before
+    /// this, so an invalidation that holds floors no longer has nothing for a sweep to do.
+    all_stale_until: AtomicI64,
     name: Arc<[u8]>,
     details: Mutex<Details>,
     registry: Registry,
@@ -84,8 +87,13 @@ impl Registry {
         self.get(name).unwrap_or_else(|| {
             let keys = KeySet::new(lock(&self.0).seed);
             let (invalidated, details) = (0.into(), Details { keys, ..Details::default() }.into());
-            let tag =
-                Arc::new(Tag { invalidated, name: name.into(), details, registry: self.clone() });
+            let tag = Arc::new(Tag {
+                invalidated,
+                all_stale_until: 0.into(),
+                name: name.into(),
+                details,
+                registry: self.clone(),
+            });
             lock(&self.0).by_name.insert(tag.name.clone(), Arc::downgrade(&tag));
             tag
         })
@@ -155,8 +163,16 @@ impl Tag {
     pub(super) fn invalidate(self: &Arc<Self>, stamp: Stamp, invalidation: TagInvalidation) {
         self.invalidated.store(stamp.0, Relaxed);
         let mut details = lock(&self.details);
-        details.invalidations.push(stamp, invalidation);
+        let is_stricter = details.invalidations.push(stamp, invalidation);
         details.held_until = details.held_until.max(invalidation.held_until);
+        let unchanged_until = self.all_stale_until.load(Relaxed);
+        if !is_stricter
+            && invalidation.stale_until != 0
+            && details.held_until.max(1) <= unchanged_until
+        {
+            return;
+        }
+        self.all_stale_until.store(NEVER, Relaxed);
         match &mut details.sweep {
             Some(sweep) => sweep.again |= sweep.cursor != 0,
             idle => {
@@ -176,6 +192,21 @@ impl Tag {
             lock(&self.registry.0).to_prune.push(Arc::downgrade(self));
         }
         bloated
+    }
+
+    /// Notes an entry that is stale and whose key expires then, or with zero one that may be fresh.
+    pub fn note_entry(&self, stale_until: Millis) {
+        self.all_stale_until.store(self.all_stale_until.load(Relaxed).min(stale_until), Relaxed);
+    }
+
+    /// What falls to one of its entries, whose key's name is this long.
+    pub(super) fn share_of_memory(self: &Arc<Self>, name_len: usize) -> usize {
+        /// The tag's place in the table, and the counts and rounding of its two allocations.
+        const OVERHEAD: usize = 112;
+        const PER_NAME: usize = 5;
+        (size_of::<Self>() + self.name.len() + OVERHEAD) / Arc::strong_count(self)
+            + name_len
+            + PER_NAME
     }
 
     pub fn remove_key(&self, db: i32, name: &[u8]) {

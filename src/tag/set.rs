@@ -1,16 +1,18 @@
 //! The tags of one entry.
 
+use std::cell::Cell;
 use std::slice;
 use std::sync::Arc;
 
 use super::invalidations::TagInvalidation;
 use super::registry::{MOST_NAME_BYTES, Tag};
 use crate::stamp::Stamp;
+use crate::time::Millis;
 
 #[derive(Clone, Debug)]
 pub struct TagSet {
     /// Invalidations up to this one came before the entry, or have been applied to it.
-    pub(super) stamp: Stamp,
+    pub(super) stamp: Cell<Stamp>,
     tags: List,
 }
 
@@ -22,14 +24,14 @@ enum List {
 
 impl Default for TagSet {
     fn default() -> Self {
-        Self { stamp: Stamp::default(), tags: List::Other(Box::default()) }
+        Self { stamp: Cell::default(), tags: List::Other(Box::default()) }
     }
 }
 
 impl TagSet {
     pub(super) fn new(stamp: Stamp, tags: Vec<Arc<Tag>>) -> Self {
         let one = <[_; 1]>::try_from(tags).map(|[tag]| List::One(tag));
-        Self { stamp, tags: one.unwrap_or_else(|tags| List::Other(tags.into())) }
+        Self { stamp: stamp.into(), tags: one.unwrap_or_else(|tags| List::Other(tags.into())) }
     }
 
     #[inline]
@@ -59,12 +61,27 @@ impl TagSet {
 
     #[inline]
     pub fn is_invalidated(&self) -> bool {
-        self.tags().iter().any(|tag| tag.is_invalidated_since(self.stamp))
+        self.tags().iter().any(|tag| tag.is_invalidated_since(self.stamp.get()))
+    }
+
+    /// The same for a hit, which looks at no tag unless some tag on this node has been invalidated
+    /// since the last look. `latest` is the stamp of the last such invalidation.
+    #[inline]
+    pub fn is_valid(&self, latest: Stamp) -> bool {
+        if self.stamp.get() < latest && !self.is_invalidated() {
+            self.stamp.set(latest);
+        }
+        self.stamp.get() >= latest
+    }
+
+    /// [`Tag::note_entry`] for each.
+    pub fn note_entry(&self, stale_until: Millis) {
+        self.tags().iter().for_each(|tag| tag.note_entry(stale_until));
     }
 
     /// All that has been done to these tags since the entry was stored, as one invalidation.
     pub fn invalidation(&self) -> Option<TagInvalidation> {
-        let each = self.tags().iter().filter_map(|tag| tag.invalidation_since(self.stamp));
+        let each = self.tags().iter().filter_map(|tag| tag.invalidation_since(self.stamp.get()));
         each.reduce(TagInvalidation::and)
     }
 
@@ -89,7 +106,9 @@ impl TagSet {
         }
     }
 
-    pub fn memory(&self) -> usize {
-        if let List::Other(tags) = &self.tags { size_of_val(&**tags) } else { 0 }
+    /// With its share of each tag, in a key whose name is this long.
+    pub fn memory(&self, name_len: usize) -> usize {
+        let list = if let List::Other(tags) = &self.tags { size_of_val(&**tags) } else { 0 };
+        list + self.tags().iter().map(|tag| tag.share_of_memory(name_len)).sum::<usize>()
     }
 }

@@ -47,7 +47,7 @@ pub(super) fn entry(
     let invalidated =
         matches!(state.content, Content::Nothing | Content::Value { fresh_until: 0, .. });
     if let Some(key) = key.filter(|_| missed.is_some() || (route.is_copy && invalidated)) {
-        index::add_invalid_arrival(engine, key);
+        index::add_arrival(engine, key);
     }
     Entry::new(&state, Some(tags))
 }

@@ -52,6 +52,11 @@ impl Native<Engine> for Entry {
         let entry = arrival::entry(engine, record, None, route, key);
         if let Some((tags, key)) = entry.tags().zip(key) {
             index::add_key(engine, tags, key);
+            // A replica judges a `RESTORE` by its own history, and may come to another verdict.
+            let flags = engine.host.flags();
+            if !flags.loading() && !flags.replica() {
+                index::add_arrival(engine, key);
+            }
         }
         let value = if entry.has_value() { value } else { &[] };
         Ok(Packed::with_tail(entry, value))
@@ -84,13 +89,13 @@ impl Native<Engine> for Entry {
         }
         // The sweep may have passed this name already.
         if copy.awaits_sweep() {
-            index::add_invalid_arrival(engine, to);
+            index::add_arrival(engine, to);
         }
         Some(copy)
     }
 
-    fn memory(&self, _name_len: usize) -> usize {
-        Entry::memory(self)
+    fn memory(&self, name_len: usize) -> usize {
+        Entry::memory(self, name_len)
     }
 
     fn defrag(&mut self, defrag: &mut Defrag) -> bool {

@@ -39,13 +39,20 @@ impl Change<'_> {
     }
 }
 
+#[inline(always)]
+fn fresh_until(engine: &Engine, entry: &Entry) -> Millis {
+    entry.fresh_until(|| engine.tags.with(|tags| tags.latest_invalidation()))
+}
+
 /// The whole of a hit. A string needs no clock, as the server has already checked its expiry.
 #[inline(always)]
 pub fn fresh_value<'k>(engine: &Engine, key: &'k impl Key) -> Option<&'k [u8]> {
     if key.kind() == Kind::String {
         return key.string();
     }
-    key.native::<Entry>().filter(|entry| entry.is_fresh(engine.host.now())).map(Packed::tail)
+    key.native::<Entry>()
+        .filter(|entry| fresh_until(engine, entry) > engine.host.now())
+        .map(Packed::tail)
 }
 
 /// A fresh value, and for how long it stays so, or `NEVER`.
@@ -53,7 +60,7 @@ pub fn fresh_value<'k>(engine: &Engine, key: &'k impl Key) -> Option<&'k [u8]> {
 pub fn fresh_value_and_time<'k>(engine: &Engine, key: &'k impl Key) -> Option<(&'k [u8], Millis)> {
     let (value, fresh_until) = match key.string() {
         Some(value) => (value, NEVER),
-        None => key.native::<Entry>().map(|entry| (entry.tail(), entry.fresh_until()))?,
+        None => key.native::<Entry>().map(|entry| (entry.tail(), fresh_until(engine, entry)))?,
     };
     match fresh_until.min(key.expiry()) {
         NEVER => Some((value, NEVER)),
@@ -186,6 +193,18 @@ pub fn put_tagged<'v>(
     })
 }
 
+/// Sends a key's entry to the replicas whole, and changes nothing.
+pub fn replicate_entry(engine: &Engine, ctx: &mut impl Context, name: KeyName) {
+    let key = ctx.write_untouched(name);
+    let Some(entry) = key.native::<Entry>() else { return };
+    let tagged = entry.tags().map(|tags| index::tagged(engine, tags, true));
+    let record = record::encode(&entry.state(), tagged.as_ref());
+    let (value, expiry) = (engine.host.string(entry.tail()), key.expiry());
+    drop(key);
+    let value = Some(Word::Str(value.text()));
+    ctx.replicate(APPLY, name, &effect(KeyspaceEvent::Set, &record, expiry, value));
+}
+
 impl Stored<'_> {
     /// Tells replicas, the AOF, waiters and subscribers. Waiters learn of a deleted or replaced
     /// entry from its `unlinked`.
@@ -239,6 +258,7 @@ pub(super) fn put_entry(
     check_size(bytes)?;
     let old = key.native::<Entry>();
     let (old_tags, tags) = (old.and_then(|old| old.tags()), entry.tags());
+    tags.inspect(|tags| tags.note_entry(expiry));
     if old_tags.or(tags).is_some()
         && old_tags.zip(tags).is_none_or(|(old, new)| !old.has_same_tags(new))
     {

@@ -56,6 +56,9 @@ pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
         limits: limits
             .map(|(name, limit, used)| (name, used as f64 / memory::bytes(engine, limit) as f64))
             .into(),
+        short_tag_history: Some(engine.host.now() - engine.tags.with(|tags| tags.history_begins()))
+            .filter(|&span| span < engine.settings.tag_history.get()),
+        refuses_writes: refuses_writes(engine, ctx),
         is_out_of_memory: memory::is_full(ctx),
         has_filters: engine.filters.bytes() > 0,
         uses_write_behind: engine.backlog.keys() > 0 || engine.stats.get(Stat::WbWrites) > 0,
@@ -63,6 +66,23 @@ pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
         recent,
         settings: server_settings(engine, ctx),
     }
+}
+
+fn refuses_writes(engine: &Engine, ctx: &mut impl Context) -> Option<&'static str> {
+    let has_failed =
+        |field| engine.host.info(Section::Persistence, field).is_some_and(|it| it == "err");
+    let mut setting = |name| ctx.setting(name).unwrap_or_default();
+    let needs_snapshots =
+        setting("stop-writes-on-bgsave-error") == "yes" && !setting("save").is_empty();
+    if has_failed(c"aof_last_write_status")
+        || needs_snapshots && has_failed(c"rdb_last_bgsave_status")
+    {
+        return Some("MISCONF");
+    }
+    let good: u32 =
+        engine.host.info(Section::Replication, c"min_slaves_good_slaves")?.parse().ok()?;
+    (!engine.host.is_replica() && good < setting("min-replicas-to-write").parse().ok()?)
+        .then_some("NOREPLICAS")
 }
 
 fn describe_gate(engine: &Engine, gate: &Gate) -> GateFacts {

@@ -44,7 +44,7 @@ pub fn remove_key(engine: &Engine, tags: &TagSet, key: KeyName) {
 
 /// A replica keeps them for its promotion, which may never come, and so only up to a limit. Beyond
 /// that their memory comes back when they expire, or are written.
-pub fn add_invalid_arrival(engine: &Engine, key: KeyName) {
+pub fn add_arrival(engine: &Engine, key: KeyName) {
     const MOST_ON_A_REPLICA: usize = 100_000;
     let db = identity(engine, key);
     engine.sweep.with(|sweep| {

@@ -81,7 +81,7 @@ fn sweep(engine: &Engine, ctx: &mut impl Context, time: &TimeSlice, now: Millis)
     }
 }
 
-/// Stores a key's state as it reads. With no `tag`, the key has arrived invalidated.
+/// Stores a key's state as it reads. With no `tag`, the key is one of the arrivals.
 fn visit(
     engine: &Engine,
     ctx: &mut impl Context,
@@ -93,14 +93,23 @@ fn visit(
     let text = engine.host.string(name);
     let name = KeyName { db: engine.databases.with(|all| all.number(db)), text: text.text() };
     let key = ctx.write_untouched(name);
-    if let Some(tag) = tag.filter(|tag| !carries(&key, tag)) {
-        return tag.remove_key(db, name.bytes());
-    }
-    if key.native::<Entry>().is_some_and(|entry| tag.is_none() || entry.is_changed_by_tags())
-        && let Some(stored) = store_as_read(engine, key, name, tag.is_none(), now)
-    {
+    let is_due = match (tag, key.native::<Entry>()) {
+        (Some(tag), Some(entry)) if carries(&key, tag) => {
+            tag.note_entry(key.expiry());
+            entry.is_changed_by_tags(key.expiry())
+        }
+        (Some(tag), _) => return tag.remove_key(db, name.bytes()),
+        (None, entry) => entry.is_some_and(|entry| !entry.state().content.is_fresh(0)),
+    };
+    let stored = Some(key)
+        .filter(|_| is_due)
+        .and_then(|key| store_as_read(engine, key, name, tag.is_none(), now));
+    if let Some(stored) = stored {
         stored.publish(engine, ctx, name);
         engine.stats.add(Stat::TagSwept, 1);
+    }
+    if tag.is_none() {
+        store::replicate_entry(engine, ctx, name);
     }
 }
 

@@ -7,8 +7,8 @@ use crate::tag::{KeySet, Keys, Tag};
 use crate::time::Millis;
 
 pub struct Sweep {
-    /// Entries that were invalidated before they came here, from a file or another node. No tag knows
-    /// of that, and their keys may still have the old expiry.
+    /// Entries that have come from a file or another node, and that replicas may see otherwise. If
+    /// one came invalidated, no tag knows of that, and its key may still have the old expiry.
     pub(super) arrivals: KeySet,
     /// Names that have been taken from a tag, or from the arrivals, and not yet visited. A key with
     /// many tags is slow to remove, so even a few may not fit in one run.

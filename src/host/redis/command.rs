@@ -20,6 +20,8 @@ pub struct Command<M> {
     pub access: Access,
     /// Takes constant or logarithmic time.
     pub fast: bool,
+    /// Its reply depends on the time or on chance, and not only on the keys.
+    pub varies: bool,
     /// One for each [`Arg::key`], in order.
     pub keys: &'static [KeySpec],
     pub args: &'static [Arg],
@@ -99,7 +101,7 @@ impl<M> Setup<M> {
             complexity: command.complexity.as_ptr(),
             since: command.since.as_ptr(),
             history: ptr::null_mut(),
-            tips: ptr::null(),
+            tips: if command.varies { c"nondeterministic_output".as_ptr() } else { ptr::null() },
             arity: command.arity(),
             key_specs: if command.keys.is_empty() { ptr::null_mut() } else { keys.as_mut_ptr() },
             args: args.describe(command.args),

@@ -63,7 +63,7 @@ fn entry(decoded: Decoded) {
         let entry = Entry::new(&decoded.state, Some(tags.attach(names.iter().copied())));
         for name in names.iter().take(2) {
             tags.invalidate(name, TagInvalidation::new(5000, 10_000, NOW), u64::MAX);
-            assert!(!entry.is_fresh(NOW));
+            assert!(entry.fresh_until(|| tags.latest_invalidation()) <= NOW);
         }
         tags.since(*as_of, names.iter().copied());
         reloads(entry.state());
@@ -100,9 +100,12 @@ fn tag_invalidation(stored: TagInvalidation) {
     for invalidation in [stored, TagInvalidation::new(5000, 10_000, NOW), stored] {
         let entry = Entry::new(&VALUE.into(), Some(tags.attach([&b"tag"[..]])));
         let round = tags.open_round(NOW);
-        assert!(entry.is_fresh(NOW));
+        assert!(entry.fresh_until(|| tags.latest_invalidation()) > NOW);
         tags.invalidate(b"tag", invalidation, u64::MAX);
-        assert!(!entry.is_fresh(NOW) && tags.fence(round, [&b"tag"[..]]).is_some());
+        assert!(
+            entry.fresh_until(|| tags.latest_invalidation()) <= NOW
+                && tags.fence(round, [&b"tag"[..]]).is_some()
+        );
         reloads(entry.state());
     }
     tags.trim_history(HOUR, u64::MAX, NOW);
