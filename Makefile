@@ -23,7 +23,7 @@ export CACHEGUARD_MODULE := $(BUILT)/$(LIBRARY)
 seed = CACHEGUARD_SEED=$(or $(SEED),$(shell date +%s))
 seeded = CACHEGUARD_SECONDS=$(or $(DURATION),$(1)) $(seed)
 
-.PHONY: build run test soak simulate fuzz valgrind demo lint server help
+.PHONY: build run test soak simulate controls fuzz valgrind demo lint server help
 .PHONY: test-matrix test-clients test-suite test-install test-arm64 bench bench-clients install dist
 
 build: ## Build the module
@@ -44,10 +44,14 @@ test: build server ## Run the unit tests, and the integration tests on real serv
 soak: build server ## Run the consistency checker for ten minutes (DURATION=seconds, SEED=n)
 	$(call seeded,600) cargo test --locked --test server consistency::holds -- --nocapture --test-threads 16
 
-simulate: ## Simulate the pure rules under faults, with a new seed (OPERATIONS=100000000, SEED=n)
+simulate: ## Simulate the engine under faults, with a new seed (OPERATIONS=100000000, SEED=n)
 	@scripts/need cc libclang
 	$(seed) CACHEGUARD_OPERATIONS=$(or $(OPERATIONS),100000000) \
 		cargo test --locked --test simulation the_guarantees_hold -- --nocapture
+
+controls: ## Require the simulation to catch each fault put into the source (CONTROL=part of a name)
+	@scripts/need cc libclang
+	CACHEGUARD_CONTROL="$(CONTROL)" cargo test --locked --test simulation each_is_caught -- --ignored --nocapture
 
 # These two load the debug build, which checks for overflow and has line numbers.
 fuzz: server ## Fuzz the parsers with a new seed (DURATION=seconds for each, SEED=n)

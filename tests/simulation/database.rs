@@ -7,7 +7,7 @@ use cacheguard::time::Millis;
 
 use crate::keys::ROWS;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Row {
     /// The number of the commit that last changed it.
     pub version: Version,

@@ -1,59 +1,61 @@
-//! What happens in an episode, as the checks read it and as a trace shows it.
+//! What happens in an episode, as its clients and its operator see it.
 
-use std::fmt;
-
-use cacheguard::cache::{Answer, Condition, Content, Fill, Status, Token, Version};
-use cacheguard::syntax::Release;
-use cacheguard::time::{Millis, NEVER};
+use cacheguard::cache::{Status, Token, Version};
+use cacheguard::time::Millis;
 
 use crate::database::Row;
 use crate::keys::{Key, RowTags, Value};
+use crate::redis::Item;
+use crate::scenario::Memory;
 
 pub type Client = usize;
 
 /// A locking read.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Read {
     pub client: Client,
     pub key: Key,
     pub logical: bool,
     pub lock_ttl: Millis,
-    pub early: Millis,
     pub wait: Millis,
     pub batch: Option<u32>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Reply {
-    pub answer: Answer,
+    pub status: Status,
     pub value: Option<Value>,
+    pub token: Option<Token>,
+    pub is_handed_over: bool,
     pub floor: Option<Version>,
 }
 
 impl Reply {
-    /// A client tells it by its `WITHTTL` of 0.
-    pub fn is_handed_over(&self) -> bool {
-        matches!(self.answer.status, Status::Hit | Status::Absent) && self.answer.ttl == 0
+    /// With `WITHTTL` and `WITHVERSION`.
+    pub fn parse(items: &[Item]) -> Option<Self> {
+        let [status, value, token, ttl, floor] = items else { return None };
+        let status = Status::ALL.into_iter().find(|it| Some(it.name()) == status.text())?;
+        Some(Self {
+            status,
+            value: value.text().map(Value::parse),
+            token: token.text().and_then(|text| Token::parse(text.as_bytes())),
+            is_handed_over: matches!(status, Status::Hit | Status::Absent) && ttl.int() == Some(0),
+            floor: floor.text().map(|text| text.parse().unwrap()),
+        })
     }
 }
 
 /// A write of a value, or of the null marker.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Set {
     pub key: Key,
     pub value: Option<Value>,
-    pub content: Content,
-    pub condition: Condition,
+    pub token: Option<Token>,
     pub version: Option<Version>,
     pub tags: RowTags,
 }
 
-impl Set {
-    pub fn token(&self) -> Option<Token> {
-        if let Condition::Fill(token) = self.condition { token } else { None }
-    }
-}
-
+#[derive(Debug)]
 pub enum Event {
     Committed {
         row: usize,
@@ -71,8 +73,10 @@ pub enum Event {
         reply: Reply,
         waited: bool,
     },
-    Disconnected(Client),
-    Wrote(Set, Fill),
+    /// It has disconnected, or been refused for lack of memory.
+    Left(Client),
+    /// With the ttl that was replied: none if it was refused, and zero if it was outdated.
+    Wrote(Set, Option<Millis>),
     Renewed {
         key: Key,
         token: Token,
@@ -82,7 +86,7 @@ pub enum Event {
     Unlocked {
         key: Key,
         token: Token,
-        how: Release,
+        pass: Millis,
         held: bool,
     },
     /// Acknowledged to the writer of `commit`. With a `hold`, that was sent as the version.
@@ -97,14 +101,12 @@ pub enum Event {
         commit: Version,
         stale: Millis,
     },
-    Repeated {
-        key: Key,
-        stale: Millis,
-    },
-    /// By `DEL` or eviction.
+    Repeated(Key),
+    /// By `DEL`, a flush or eviction.
     Removed(Key),
     GatesSet(String),
-    /// The server runs nothing for this long.
+    Memory(Memory),
+    /// The server has run nothing for this long.
     Stalled(Millis),
     /// It takes no writes for this long.
     Paused(Millis),
@@ -123,85 +125,9 @@ impl Event {
             | Self::Renewed { key, .. }
             | Self::Unlocked { key, .. }
             | Self::Invalidated { key, .. }
-            | Self::Repeated { key, .. }
+            | Self::Repeated(key)
             | Self::Removed(key) => Some(key),
             _ => None,
         }
-    }
-}
-
-/// The start of its round's id, and of its holder's.
-pub fn short(token: Token) -> String {
-    format!("{:04x}.{:04x}", token.round >> 48, token.holder.get() >> 48)
-}
-
-fn option(name: &str, value: Option<impl fmt::Display>) -> String {
-    value.map(|value| format!(" {name}{value}")).unwrap_or_default()
-}
-
-fn span(name: &str, span: Millis) -> String {
-    option(name, (span != 0).then(|| format!("{span}ms")))
-}
-
-impl fmt::Display for Set {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { key, value, content, version, .. } = *self;
-        write!(f, "{key} is sent {}", value.map_or("no row".into(), |value| value.to_string()))?;
-        if let Content::Value { fresh_until, .. } = content {
-            write!(f, ", fresh until {fresh_until}")?;
-        }
-        let gone_at = Some(content.gone_at()).filter(|&time| time != NEVER);
-        let token = option("TOKEN ", self.token().map(short));
-        write!(f, ",{}{token}{}", option("gone at ", gone_at), option("VERSION ", version))?;
-        self.tags.rows().try_for_each(|row| write!(f, " t{row}"))
-    }
-}
-
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&match *self {
-            Self::Committed { row, state: Row { version, deleted } } => {
-                format!("commit {version} {} row {row}", if deleted { "deletes" } else { "sets" })
-            }
-            Self::Granted { read: Read { client, key, lock_ttl, batch, .. }, token, floor } => {
-                let (token, pass) = (short(token), if token.is_shared() { " shared" } else { "" });
-                let rest = option("BATCH ", batch) + &option("over floor ", floor);
-                format!("{key} grants client {client}{pass} token {token} for {lock_ttl}ms{rest}")
-            }
-            Self::Parked(Read { client, key, logical, wait, .. }) => {
-                let wanted = if logical { "any" } else { "a fresh" };
-                format!("{key} parks client {client} for {wait}ms, until it has {wanted} value")
-            }
-            Self::Answered { client, key, reply, waited } => {
-                let who = if waited { "waiter" } else { "client" };
-                let (status, value) = (reply.answer.status.name(), option("", reply.value));
-                let handed = if reply.is_handed_over() { ", handed over" } else { "" };
-                format!("{key} answers {who} {client}: {status}{value}{handed}")
-            }
-            Self::Disconnected(client) => format!("waiter {client} disconnects"),
-            Self::Wrote(set, fill) => format!("{set}: {fill:?}"),
-            Self::Renewed { key, token, lock_ttl, held } => {
-                format!("{key} RENEW {} {lock_ttl}ms: {}", short(token), u8::from(held))
-            }
-            Self::Unlocked { key, token, how, held } => {
-                format!("{key} UNLOCK {} {how:?}: {}", short(token), u8::from(held))
-            }
-            Self::Invalidated { key, commit, stale, hold } => {
-                let hold = option("VERSION, HOLD ", hold.map(|hold| format!("{hold}ms")));
-                format!("{key} is invalidated for commit {commit}{}{hold}", span("STALE ", stale))
-            }
-            Self::TagInvalidated { row, commit, stale } => {
-                format!("tag t{row} is invalidated for commit {commit}{}", span("STALE ", stale))
-            }
-            Self::Repeated { key, stale } => {
-                format!("{key} is invalidated AGAIN{}", span("STALE ", stale))
-            }
-            Self::Removed(key) => format!("{key} is deleted or evicted"),
-            Self::GatesSet(ref setting) => format!("cache.gates is {setting:?}"),
-            Self::Stalled(span) => format!("the server has stalled for {span}ms"),
-            Self::Paused(span) => format!("writes are paused for {span}ms"),
-            Self::Restarted { failover: true } => "the replica takes over".into(),
-            Self::Restarted { failover: false } => "the server restarts from its RDB".into(),
-        })
     }
 }

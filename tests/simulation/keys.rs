@@ -2,12 +2,14 @@
 
 use std::fmt;
 
-use cacheguard::cache::{DbKey, Version};
+use cacheguard::cache::Version;
+use cacheguard::key::DbKey;
 
-/// Few, so that clients meet. A tag's keys then also fit one bucket of its index, and the random
-/// seed by which that splits has no effect on a run.
+use crate::scenario::DATABASES;
+
+/// Few, so that clients meet.
 pub const ROWS: usize = 8;
-pub const KEYS: usize = Family::ALL.len() * ROWS;
+pub const KEYS: usize = DATABASES as usize * Family::ALL.len() * ROWS;
 
 /// Each has a gate of its own, and relies on another defence against old rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,34 +30,42 @@ impl Family {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Key {
+    pub db: i32,
     pub family: Family,
     pub row: usize,
 }
 
 impl Key {
     pub fn all() -> impl Iterator<Item = Self> {
-        Family::ALL.into_iter().flat_map(|family| (0..ROWS).map(move |row| Self { family, row }))
+        let families = (0..DATABASES).flat_map(|db| Family::ALL.map(|family| (db, family)));
+        families.flat_map(|(db, family)| (0..ROWS).map(move |row| Self { db, family, row }))
     }
 
-    pub fn named(name: &[u8]) -> Self {
+    pub fn named(db: i32, name: &[u8]) -> Self {
         let family = Family::ALL.into_iter().find(|it| name.starts_with(it.prefix().as_bytes()));
-        Self { family: family.unwrap(), row: usize::from(name[name.len() - 1] - b'0') }
+        Self { db, family: family.unwrap(), row: usize::from(name[name.len() - 1] - b'0') }
     }
 
     pub fn index(self) -> usize {
-        self.family as usize * ROWS + self.row
+        (self.db as usize * Family::ALL.len() + self.family as usize) * ROWS + self.row
     }
 
-    pub fn db_key(self) -> DbKey {
-        DbKey::new(0, self.to_string().as_bytes())
+    pub fn name(self) -> DbKey {
+        DbKey::new(self.db, self.to_string().as_bytes())
     }
 }
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}{}", self.family.prefix(), self.row)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{self} in db {}", self.db)
     }
 }
 
@@ -68,10 +78,6 @@ impl RowTags {
         Self(1 << row)
     }
 
-    pub fn name<'a>(row: usize) -> &'a [u8] {
-        &b"t0t1t2t3t4t5t6t7"[2 * row..][..2]
-    }
-
     pub fn has(self, row: usize) -> bool {
         self.0 & 1 << row != 0
     }
@@ -79,15 +85,13 @@ impl RowTags {
     pub fn rows(self) -> impl Iterator<Item = usize> {
         (0..ROWS).filter(move |&row| self.has(row))
     }
-
-    pub fn names<'a>(self) -> impl Iterator<Item = &'a [u8]> {
-        self.rows().map(Self::name)
-    }
 }
 
 /// A cached value says how it was read, so that the checks can tell its age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Value {
+    /// The database of Redis that it was written to.
+    pub db: i32,
     /// It shows every commit to its rows up to this one.
     pub as_of: Version,
     pub tags: RowTags,
@@ -96,21 +100,15 @@ pub struct Value {
 }
 
 impl Value {
-    pub fn encode(self) -> [u8; 10] {
-        let mut bytes = [self.tags.0; 10];
-        bytes[1] = self.unversioned.into();
-        bytes[2..].copy_from_slice(&self.as_of.to_le_bytes());
-        bytes
-    }
-
-    pub fn decode(bytes: &[u8]) -> Self {
-        let as_of = Version::from_le_bytes(bytes[2..].try_into().unwrap());
-        Self { as_of, tags: RowTags(bytes[0]), unversioned: bytes[1] != 0 }
+    pub fn parse(text: &str) -> Self {
+        let mut numbers = text.split('/').map(|number| number.parse::<i64>().unwrap());
+        let [db, as_of, tags, unversioned] = [(); 4].map(|()| numbers.next().unwrap());
+        Self { db: db as i32, as_of, tags: RowTags(tags as u8), unversioned: unversioned != 0 }
     }
 }
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "(as of commit {})", self.as_of)
+        write!(f, "{}/{}/{}/{}", self.db, self.as_of, self.tags.0, u8::from(self.unversioned))
     }
 }

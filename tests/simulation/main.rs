@@ -1,9 +1,11 @@
-//! A deterministic simulation of the product's pure rules, on a virtual clock.
+//! A deterministic simulation of the real engine, on a virtual clock.
 //!
 //! ```text
-//! actors/   readers, writers and faults, which send commands to
-//! node/     a server that is made of the rules in src/, and logs events for
-//! checks/   the guarantees
+//! actors/      readers, writers and faults, which send commands to
+//! servers.rs   a primary and a replica, each of which is
+//! redis/       the traits of `host` in memory, with the engine loaded
+//! checks/      the guarantees, which go by what the clients have seen
+//! controls.*   faults to put into the product's source, each of which a check must catch
 //! ```
 //!
 //! A run is a chain of short episodes. Each draws all that happens in it from its own seed, so a
@@ -11,19 +13,19 @@
 
 mod actors;
 mod checks;
+mod controls;
 mod database;
 mod episode;
 mod event;
 mod keys;
-mod node;
+mod redis;
 mod scenario;
+mod servers;
 mod tally;
 
 use std::env;
 
-use checks::Guarantee;
 use episode::Episode;
-use scenario::Defect;
 use tally::Tally;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -40,9 +42,9 @@ fn seeds(first: u64) -> impl Iterator<Item = u64> {
 fn simulate(seed: u64, operations: u64) -> Tally {
     let mut tally = Tally::default();
     for seed in seeds(seed) {
-        let mut episode = Episode::new(seed, None);
+        let mut episode = Episode::new(seed, false);
         if let Err(violation) = episode.run() {
-            panic!("{}", episode.report(&violation));
+            panic!("{}", episode::report(seed, &violation));
         }
         tally.add(&episode);
         if tally.operations >= operations {
@@ -67,37 +69,9 @@ fn a_short_run_meets_every_outcome_and_fault() {
 #[test]
 fn a_seed_replays_event_for_event() {
     let trace = |seed| {
-        let mut episode = Episode::new(seed, None);
+        let mut episode = Episode::new(seed, true);
         episode.run().unwrap();
-        episode.trace(None)
+        episode.servers.trace
     };
     assert!(trace(3) == trace(3) && trace(3) != trace(4));
-}
-
-#[test]
-fn each_negative_control_is_caught_by_its_own_check() {
-    for (defect, guarantee) in [
-        (Defect::FillsWithoutToken, Guarantee::NoOldRow),
-        (Defect::NoFence, Guarantee::NoOldRow),
-        (Defect::ReplicaMissesTags, Guarantee::NoOldRow),
-        (Defect::FillsWithoutVersion, Guarantee::NoRowBelowVersion),
-        (Defect::WritesThroughWithoutVersion, Guarantee::WritesInOrder),
-        (Defect::FenceRefusesAll, Guarantee::GoodFillsAreStored),
-        (Defect::LocksAreNotStored, Guarantee::OneHolder),
-        (Defect::HandsOverToAll, Guarantee::HandOverToEarlierWaiters),
-        (Defect::NoHandOver, Guarantee::AnsweredWithinTwoLoads),
-        (Defect::LateTimeouts, Guarantee::OneReplyByTimeout),
-        (Defect::ChangesWakeNobody, Guarantee::NoNeedlessWait),
-        (Defect::DelEndsLoad, Guarantee::GateConcurrency),
-        (Defect::OneBatchForAll, Guarantee::GateRate),
-        (Defect::NewcomersJumpQueue, Guarantee::OldestFirst),
-        (Defect::FillsKeepTheirSlot, Guarantee::NoLeakedSlot),
-        (Defect::HistoryIsNotTrimmed, Guarantee::BoundedState),
-    ] {
-        // A defect may break other guarantees too, and in some episodes does so first.
-        let mut broken = seeds(1).take(100).filter_map(|seed| {
-            Episode::new(seed, Some(defect)).run().err().map(|violation| violation.guarantee)
-        });
-        assert!(broken.any(|it| it == guarantee), "{defect:?} does not break {guarantee:?}");
-    }
 }

@@ -14,30 +14,31 @@ pub fn one_of<T: Copy>(random: &mut Random, choices: &[T]) -> T {
     *choices.choose(random).unwrap()
 }
 
-/// A negative control: a mistake in a client or in the node, which the checks have to catch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Defect {
-    FillsWithoutToken,
-    FillsWithoutVersion,
-    WritesThroughWithoutVersion,
-    NoFence,
-    FenceRefusesAll,
-    ReplicaMissesTags,
-    LocksAreNotStored,
-    HandsOverToAll,
-    NoHandOver,
-    LateTimeouts,
-    ChangesWakeNobody,
-    DelEndsLoad,
-    OneBatchForAll,
-    NewcomersJumpQueue,
-    FillsKeepTheirSlot,
-    HistoryIsNotTrimmed,
+pub const DATABASES: i32 = 3;
+/// A limit on memory that is never reached.
+const AMPLE: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Memory {
+    /// The share of `maxmemory`.
+    pub used: f64,
+    pub evicts: bool,
+}
+
+impl Memory {
+    pub fn draw(random: &mut Random) -> Self {
+        Self { used: one_of(random, &[0.1, 0.1, 0.8, 0.97, 1.01]), evicts: random.random_bool(0.7) }
+    }
+
+    pub fn is_full(self) -> bool {
+        self.used > 1.0 && !self.evicts
+    }
 }
 
 /// A time that a client chooses is the longest that it does.
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
+    pub databases: i32,
     pub rows: usize,
     pub readers: usize,
     pub writers: usize,
@@ -57,14 +58,19 @@ pub struct Scenario {
     pub hold: Millis,
     pub history_age: Millis,
     pub history_bytes: u64,
-    /// As when a tag has very many keys.
-    pub sweep_delay: Millis,
-    pub defect: Option<Defect>,
+    pub waiters_bytes: u64,
+    pub gates_bytes: u64,
+    pub repeats_bytes: u64,
+    /// The chance that a job of the timer finds its time slice over.
+    pub slowness: f64,
+    /// False for Redis 7.0.
+    pub saves_aux: bool,
 }
 
 impl Scenario {
-    pub fn draw(random: &mut Random, defect: Option<Defect>) -> Self {
+    pub fn draw(random: &mut Random) -> Self {
         Self {
+            databases: one_of(random, &[1, 2, DATABASES]),
             rows: one_of(random, &[1, 2, 4, ROWS]),
             readers: one_of(random, &[3, 8, 24]),
             writers: one_of(random, &[1, 2, 4]),
@@ -81,19 +87,18 @@ impl Scenario {
             late_fill: one_of(random, &[0, 20, 500]),
             hold: one_of(random, &[0, 30, 300]),
             history_age: one_of(random, &[0, 20, HOUR, HOUR]),
-            history_bytes: one_of(random, &[0, 300, u64::MAX, u64::MAX]),
-            sweep_delay: one_of(random, &[0, 0, 10, 200]),
-            defect,
+            history_bytes: one_of(random, &[1, 300, AMPLE, AMPLE]),
+            waiters_bytes: one_of(random, &[50_000, 200_000, AMPLE]),
+            gates_bytes: one_of(random, &[700, AMPLE, AMPLE]),
+            repeats_bytes: one_of(random, &[500, AMPLE]),
+            slowness: one_of(random, &[0.0, 0.3, 0.8]),
+            saves_aux: random.random_bool(0.7),
         }
-    }
-
-    pub fn has(&self, defect: Defect) -> bool {
-        self.defect == Some(defect)
     }
 
     /// Whether the history of tags may be trimmed during a load.
     pub fn forgets_tags(&self) -> bool {
-        self.history_age < HOUR || self.history_bytes < u64::MAX
+        self.history_age < HOUR || self.history_bytes < AMPLE
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cacheguard::cache::{Fill, Status};
+use cacheguard::cache::Status;
 
 use crate::episode::Episode;
 use crate::event::Event::{self, *};
@@ -18,16 +18,16 @@ const OUTCOMES: [(&str, Test); 20] = [
     ("waits that timed out", |event| {
         matches!(event, Answered { waited: true, .. }) && status(event) == Some(Status::Busy)
     }),
-    ("hand-overs", |event| matches!(event, Answered { reply, .. } if reply.is_handed_over())),
+    ("hand-overs", |event| matches!(event, Answered { reply, .. } if reply.is_handed_over)),
     ("locks", |event| matches!(event, Granted { .. })),
     ("tokens of a pass", |event| matches!(event, Granted { token, .. } if token.is_shared())),
     ("lost locks", |event| matches!(event, Renewed { held: false, .. })),
-    ("late fills", |event| matches!(event, Wrote(_, Fill::Accepted { late: true }))),
-    ("outdated fills", |event| matches!(event, Wrote(_, Fill::Outdated(_)))),
-    ("refused writes", |event| matches!(event, Wrote(_, Fill::Refused))),
+    ("spells of full memory", |event| matches!(event, Memory(memory) if memory.is_full())),
+    ("outdated fills", |event| matches!(event, Wrote(_, Some(0)))),
+    ("refused writes", |event| matches!(event, Wrote(_, None))),
     ("invalidations of keys", |event| matches!(event, Invalidated { .. })),
     ("invalidations of tags", |event| matches!(event, TagInvalidated { .. })),
-    ("repeats", |event| matches!(event, Repeated { .. })),
+    ("repeats", |event| matches!(event, Repeated(_))),
     ("deletions and evictions", |event| matches!(event, Removed(_))),
     ("stalls and pauses", |event| matches!(event, Stalled(_) | Paused(_))),
     ("restarts", |event| matches!(event, Restarted { failover: false })),
@@ -35,7 +35,7 @@ const OUTCOMES: [(&str, Test); 20] = [
 ];
 
 fn status(event: &Event) -> Option<Status> {
-    if let Answered { reply, .. } = event { Some(reply.answer.status) } else { None }
+    if let Answered { reply, .. } = event { Some(reply.status) } else { None }
 }
 
 #[derive(Default)]
@@ -47,10 +47,10 @@ pub struct Tally {
 
 impl Tally {
     pub fn add(&mut self, episode: &Episode) {
-        self.operations += episode.node.operations;
+        self.operations += episode.servers.operations;
         self.episodes += 1;
         for (count, (_, test)) in self.counts.iter_mut().zip(OUTCOMES) {
-            *count += episode.node.log.iter().filter(|(_, event)| test(event)).count();
+            *count += episode.servers.log.iter().filter(|(_, event)| test(event)).count();
         }
     }
 

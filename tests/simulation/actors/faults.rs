@@ -3,25 +3,44 @@
 use cacheguard::time::Millis;
 use rand::RngExt;
 
-use super::{Actor, World};
-use crate::scenario::draw_gates;
+use super::{Actor, OTHER, World};
+use crate::event::Event;
+use crate::keys::Key;
+use crate::scenario::{Memory, draw_gates};
 
 pub struct Faults;
 
 impl Actor for Faults {
     fn step(&mut self, world: &mut World) -> Option<Millis> {
-        if let Some(left) = world.node.pause_left() {
+        if let Some(left) = world.servers.pause_left() {
             return Some(left);
         }
-        let (key, span) = (world.key(), 1 + world.up_to(200));
-        match world.random.random_range(0..16) {
-            0 => world.node.restart(),
-            1 => world.node.fail_over(),
-            2 => world.node.set_gates(draw_gates(world.random)),
-            3..=4 => world.node.stall(span),
-            5..=6 => world.node.pause(span),
-            7..=10 => world.node.disconnect(world.random.random_range(0..world.scenario.readers)),
-            _ => world.node.del(key),
+        let (key, span, servers) = (world.key(), 1 + world.up_to(200), &mut *world.servers);
+        match world.random.random_range(0..24) {
+            choice @ 0..=1 => servers.restart(choice == 0),
+            2 => servers.set_gates(draw_gates(world.random)),
+            3..=4 => {
+                servers.clock.update(|now| now + span);
+                servers.note(Event::Stalled(span));
+            }
+            5..=6 => {
+                servers.primary.process.paused_until.set(servers.now() + span);
+                servers.note(Event::Paused(span));
+            }
+            7..=10 => servers.disconnect(world.random.random_range(0..world.scenario.readers)),
+            11..=15 => {
+                let memory = Memory::draw(world.random);
+                servers.primary.process.memory.set(memory);
+                servers.note(Event::Memory(memory));
+            }
+            16 => {
+                servers.send(OTHER, key.db, "FLUSHDB");
+                Key::all()
+                    .filter(|it| it.db == key.db)
+                    .for_each(|it| servers.note(Event::Removed(it)));
+            }
+            17..=19 => world.del(key),
+            _ => servers.evict(key),
         }
         Some(world.up_to(world.scenario.between_faults))
     }

@@ -1,21 +1,27 @@
-//! Everything that acts on the node. Others act between any two steps of an actor.
+//! Everything that acts on the servers. Others act between any two steps of an actor.
 
 mod faults;
 mod reader;
 mod writer;
 
-use cacheguard::cache::Content;
-use cacheguard::time::{Millis, NEVER};
+use std::fmt::Display;
+
+use cacheguard::cache::Token;
+use cacheguard::time::Millis;
 pub use faults::Faults;
 use rand::RngExt;
 pub use reader::Reader;
 pub use writer::Writer;
 
 use crate::database::Database;
-use crate::event::{Read, Reply};
+use crate::event::{Client, Event, Read, Reply, Set};
 use crate::keys::{Family, Key};
-use crate::node::Node;
+use crate::redis::Item;
 use crate::scenario::{Random, Scenario, one_of};
+use crate::servers::Servers;
+
+/// Every client that is no reader.
+const OTHER: Client = 1000;
 
 pub trait Actor {
     /// Returns the time until its next step, or `None` if it is parked.
@@ -29,7 +35,7 @@ pub trait Actor {
 
 pub struct World<'a> {
     pub scenario: Scenario,
-    pub node: &'a mut Node,
+    pub servers: &'a mut Servers,
     pub database: &'a mut Database,
     pub random: &'a mut Random,
 }
@@ -53,16 +59,46 @@ impl World<'_> {
     }
 
     fn key(&mut self) -> Key {
-        Key { family: one_of(self.random, &Family::ALL), row: self.row() }
+        let db = self.random.random_range(0..self.scenario.databases);
+        Key { db, family: one_of(self.random, &Family::ALL), row: self.row() }
     }
 
-    /// What `SETNULL`, `SETJITTER` or `LOGICALSET` asks to store.
-    fn content(&mut self, has_row: bool) -> Content {
-        let fresh_until = self.node.now + 1 + self.up_to(self.scenario.ttl);
-        if !has_row {
-            return Content::Null { gone_at: fresh_until };
-        }
-        let gone_at = one_of(self.random, &[fresh_until, fresh_until, fresh_until + 100, NEVER]);
-        Content::Value { fresh_until, gone_at }
+    fn del(&mut self, key: Key) {
+        self.servers.send(OTHER, key.db, &format!("DEL {key}"));
+        self.servers.note(Event::Removed(key));
     }
+
+    /// Sends one of the three commands that write.
+    fn write(&mut self, set: Set, options: &str) {
+        let (key, ttl) = (set.key, 1 + self.up_to(self.scenario.ttl));
+        let mut line = match (set.value, self.random.random_range(0..4)) {
+            (None, _) => format!("CACHE.SETNULL {key} {ttl}ms{options}"),
+            (Some(value), 0) => format!("CACHE.LOGICALSET {key} {value} {ttl}ms{options}"),
+            (Some(value), 1) => {
+                format!("CACHE.LOGICALSET {key} {value} {ttl}ms STALE 100ms{options}")
+            }
+            (Some(value), _) => format!("CACHE.SETJITTER {key} {value} {ttl}ms{options}"),
+        };
+        line += &option("TOKEN", set.token.map(text));
+        line += &option("VERSION", set.version);
+        line += &option("TAGS", Some(set.tags.0.count_ones()).filter(|&count| count > 0));
+        line.extend(set.tags.rows().map(|row| format!(" t{row}")));
+        match &self.servers.send(OTHER, key.db, &line)[0] {
+            Item::Error(_) => {}
+            reply => self.servers.note(Event::Wrote(set, reply.int())),
+        }
+    }
+}
+
+fn option(name: &str, value: Option<impl Display>) -> String {
+    value.map(|value| format!(" {name} {value}")).unwrap_or_default()
+}
+
+/// An option that is left out if it is zero.
+fn span(name: &str, span: Millis) -> String {
+    if span == 0 { String::new() } else { format!(" {name} {span}ms") }
+}
+
+fn text(token: Token) -> String {
+    String::from_utf8(token.text().into()).unwrap()
 }

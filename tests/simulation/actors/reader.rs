@@ -1,15 +1,14 @@
 //! A client that reads, and loads when it gets a token. It may be slow, fail, die or repeat itself.
 
-use cacheguard::cache::{Condition, Token, Version};
-use cacheguard::gate::Outcome;
-use cacheguard::syntax::Release;
+use cacheguard::cache::{Status, Token, Version};
 use cacheguard::time::Millis;
 use rand::RngExt;
 
-use super::{Actor, World};
-use crate::event::{Client, Read, Reply, Set};
+use super::{Actor, World, option, span, text};
+use crate::event::{Client, Event, Read, Reply, Set};
 use crate::keys::{Family, Key, RowTags, Value};
-use crate::scenario::{Defect, one_of};
+use crate::redis::Item;
+use crate::scenario::one_of;
 
 pub struct Reader {
     client: Client,
@@ -22,21 +21,14 @@ struct Load {
     token: Token,
     floor: Option<Version>,
     /// `None` until the query has taken its snapshot.
-    found: Option<Found>,
-}
-
-#[derive(Clone, Copy)]
-struct Found {
-    value: Option<Value>,
-    version: Option<Version>,
-    tags: RowTags,
+    found: Option<Set>,
 }
 
 impl Actor for Reader {
     fn step(&mut self, world: &mut World) -> Option<Millis> {
-        if let Some(left) = world.node.pause_left() {
+        if let Some(left) = world.servers.pause_left() {
             let key = world.key();
-            world.node.fresh(self.client, key);
+            self.fresh(world, key);
             return Some(world.up_to(left));
         }
         if self.loads.is_empty() {
@@ -53,8 +45,8 @@ impl Actor for Reader {
     }
 
     fn unblock(&mut self, read: Read, reply: Option<Reply>) {
-        if let Some(Reply { answer, floor, .. }) = reply {
-            self.loads.extend(answer.token.map(|token| Load { read, token, floor, found: None }));
+        if let Some(Reply { token, floor, .. }) = reply {
+            self.loads.extend(token.map(|token| Load { read, token, floor, found: None }));
         }
     }
 }
@@ -64,10 +56,20 @@ impl Reader {
         Self { client, loads: Vec::new() }
     }
 
+    /// Returns whether it was a hit.
+    fn fresh(&self, world: &mut World, key: Key) -> bool {
+        let reply = world.servers.send(self.client, key.db, &format!("CACHE.FRESH {key}"));
+        let Some(value) = reply[0].text().map(Value::parse) else { return false };
+        let (status, value) = (Status::Hit, Some(value));
+        let reply = Reply { status, value, token: None, is_handed_over: false, floor: None };
+        world.servers.note(Event::Answered { client: self.client, key, reply, waited: false });
+        true
+    }
+
     /// Reads one key, or several for one query. Returns `None` if it is parked.
     fn read(&mut self, world: &mut World) -> Option<()> {
         let (client, key) = (self.client, world.key());
-        if world.chance(0.3) && world.node.fresh(client, key) {
+        if world.chance(0.3) && self.fresh(world, key) {
             return Some(());
         }
         let mut read = Read {
@@ -75,7 +77,6 @@ impl Reader {
             key,
             logical: world.chance(0.3),
             lock_ttl: 1 + world.up_to(world.scenario.lock_ttl),
-            early: world.sometimes(0.2, world.scenario.ttl),
             wait: world.sometimes(0.7, world.scenario.wait),
             batch: world.chance(0.2).then(|| world.random.random()),
         };
@@ -84,8 +85,18 @@ impl Reader {
             read.wait = 0;
         }
         for _ in 0..keys {
-            let reply = world.node.read(read)?;
-            self.unblock(read, Some(reply));
+            let Read { key, logical, lock_ttl, wait, batch, .. } = read;
+            let name = if logical { "LOGICALGET" } else { "GETLOCK" };
+            let early = span("EARLY", world.sometimes(0.2, world.scenario.ttl));
+            let options = span("WAIT", wait) + &early + &option("BATCH", batch);
+            let line = format!("CACHE.{name} {key} {lock_ttl}ms WITHTTL WITHVERSION{options}");
+            let reply = world.servers.send(client, key.db, &line);
+            if reply.is_empty() {
+                world.servers.parked.insert(client, read);
+                world.servers.note(Event::Parked(read));
+                return None;
+            }
+            self.unblock(read, world.servers.answered(read, &reply, false));
             read.key.row = world.row();
         }
         Some(())
@@ -97,22 +108,25 @@ impl Reader {
         if world.chance(0.2) {
             let other = 1 + world.up_to(world.scenario.lock_ttl);
             let lock_ttl = one_of(world.random, &[lock_ttl, other]);
-            return world.node.renew(key, token, lock_ttl);
+            let line = format!("CACHE.RENEW {key} {} {lock_ttl}ms", text(token));
+            let held = world.servers.send(self.client, key.db, &line) == [Item::Int(1)];
+            return world.servers.note(Event::Renewed { key, token, lock_ttl, held });
         }
         if world.chance(world.scenario.trouble) {
-            let time = Some(world.sometimes(0.8, 50));
-            let (how, outcome) = match world.random.random_range(0..8) {
+            let time = world.sometimes(0.8, 50);
+            let (how, pass) = match world.random.random_range(0..8) {
                 0 => return self.loads.clear(),
-                1 => (Release::Done, Outcome::Cancelled),
-                2 => (Release::Done, Outcome::Succeeded),
-                3..=5 => (Release::Failed { backoff: time }, Outcome::Failed),
-                _ => (Release::Pass { window: time }, Outcome::Succeeded),
+                1..=2 => (String::new(), 0),
+                3..=5 => (format!("FAILED {time}ms"), 0),
+                _ => (format!("PASS {time}ms"), time),
             };
-            world.node.unlock(key, token, how, outcome);
+            let line = format!("CACHE.UNLOCK {key} {} {how}", text(token));
+            let held = world.servers.send(self.client, key.db, &line) == [Item::Int(1)];
+            world.servers.note(Event::Unlocked { key, token, pass, held });
         } else if let Some(found) = found {
-            fill(world, key, token, found);
+            world.write(found, "");
         } else {
-            return self.loads[index].found = Some(query(world, key, floor));
+            return self.loads[index].found = Some(query(world, key, token, floor));
         }
         // A retry, or a renewal that was under way, can bring a token back once more.
         if !world.chance(0.05) {
@@ -121,7 +135,7 @@ impl Reader {
     }
 }
 
-fn query(world: &mut World, key: Key, floor: Option<Version>) -> Found {
+fn query(world: &mut World, key: Key, token: Token, floor: Option<Version>) -> Set {
     let mut tags = one_of(world.random, &[RowTags::default(), RowTags::of(key.row)]);
     let (mut row, mut as_of) = (world.database.primary[key.row], world.database.last_commit);
     let (mut version, mut unversioned) = (None, false);
@@ -130,7 +144,7 @@ fn query(world: &mut World, key: Key, floor: Option<Version>) -> Found {
         Family::Versioned => {
             // A floor says that the row has just changed, and some loaders then ask the primary.
             if floor.is_none() || world.chance(0.7) {
-                row = world.database.read_replica(key.row, world.node.now);
+                row = world.database.read_replica(key.row, world.servers.now());
             }
             (as_of, unversioned) = (row.version, !row.deleted && world.chance(0.03));
             version = (!unversioned).then_some(row.version);
@@ -140,17 +154,6 @@ fn query(world: &mut World, key: Key, floor: Option<Version>) -> Found {
             row.deleted = false;
         }
     }
-    Found { value: (!row.deleted).then_some(Value { as_of, tags, unversioned }), version, tags }
-}
-
-fn fill(world: &mut World, key: Key, token: Token, Found { value, version, tags }: Found) {
-    let content = world.content(value.is_some());
-    let mut set =
-        Set { key, value, content, condition: Condition::Fill(Some(token)), version, tags };
-    match world.scenario.defect {
-        Some(Defect::FillsWithoutToken) => set.condition = Condition::Always,
-        Some(Defect::FillsWithoutVersion) => set.version = None,
-        _ => {}
-    }
-    world.node.write(set);
+    let value = (!row.deleted).then_some(Value { db: key.db, as_of, tags, unversioned });
+    Set { key, value, token: Some(token), version, tags }
 }

@@ -1,7 +1,7 @@
 //! After an invalidation has been acknowledged, no older row is served as fresh, nor as stale once
 //! its window is over. Behind a lagging replica that takes versions, and lasts for their hold.
 
-use cacheguard::cache::{Content, Fill, Status, Version};
+use cacheguard::cache::{Status, Version};
 use cacheguard::time::{Millis, NEVER};
 
 use super::{Guarantee, Moment, Verdict, ensure};
@@ -31,17 +31,26 @@ impl Acks {
     }
 }
 
-#[derive(Default)]
 pub struct Freshness {
     by_key: [Acks; KEYS],
     by_tag: [Acks; ROWS],
     /// A null marker does not tell its age, and gets the benefit of the doubt.
     last_deletion: [Version; ROWS],
     /// The row in each versioned key, and until when it is fresh.
-    written: [Option<(Version, Millis)>; ROWS],
+    written: [Option<(Version, Millis)>; KEYS],
 }
 
 impl Freshness {
+    pub fn new() -> Self {
+        let (by_tag, last_deletion) = Default::default();
+        Self {
+            by_key: [(); KEYS].map(|()| Acks::default()),
+            by_tag,
+            last_deletion,
+            written: [None; KEYS],
+        }
+    }
+
     pub fn check(&mut self, event: &Event, began: Moment, moment: Moment, now: Millis) -> Verdict {
         let ack = |commit, stale, held_until| Ack {
             moment,
@@ -52,11 +61,11 @@ impl Freshness {
         match *event {
             Event::Answered { key, reply, .. } => {
                 // Any other answer has to be right when it is given, however long it was waited for.
-                let asked = if reply.is_handed_over() { began } else { moment };
+                let asked = if reply.is_handed_over { began } else { moment };
                 return self.check_reply(key, reply, asked, now);
             }
-            Event::Wrote(set, fill) if set.key.family == Family::Versioned => {
-                return self.check_order(set, fill, now);
+            Event::Wrote(set, Some(ttl)) if set.key.family == Family::Versioned => {
+                return self.check_order(set, ttl, now);
             }
             Event::Committed { row, state } if state.deleted => {
                 self.last_deletion[row] = state.version;
@@ -71,9 +80,9 @@ impl Freshness {
             }
             Event::TagInvalidated { row, commit, stale } => {
                 self.by_tag[row].push(ack(commit, stale, NEVER));
-                self.written[row] = None;
+                Key::all().filter(|key| key.row == row).for_each(|key| self.no_longer_fresh(key));
             }
-            Event::Repeated { key, .. } => self.no_longer_fresh(key),
+            Event::Repeated(key) => self.no_longer_fresh(key),
             // The floor lives in the key, and goes with it.
             Event::Removed(key) if key.family == Family::Versioned => {
                 self.by_key[key.index()] = Acks::default();
@@ -85,19 +94,22 @@ impl Freshness {
     }
 
     fn no_longer_fresh(&mut self, key: Key) {
-        self.written[key.row].take_if(|_| key.family == Family::Versioned);
+        self.written[key.index()] = None;
     }
 
     fn check_reply(&self, key: Key, reply: Reply, asked: Moment, now: Millis) -> Verdict {
-        let status = reply.answer.status;
-        let Value { as_of, tags, unversioned } = match status {
+        let status = reply.status;
+        let Value { db, as_of, tags, unversioned } = match status {
             Status::Hit | Status::Stale => reply.value.expect("a value"),
             Status::Absent => {
                 let as_of = self.last_deletion[key.row];
-                Value { as_of, tags: RowTags::default(), unversioned: false }
+                Value { db: key.db, as_of, tags: RowTags::default(), unversioned: false }
             }
             _ => return Ok(()),
         };
+        ensure(db == key.db, Guarantee::OwnDatabase, Some(key), || {
+            format!("{key:?} gives a value of db {db}")
+        })?;
         let mut by_key = self.by_key[key.index()].newer_than(as_of);
         let (missed, guarantee) = if key.family == Family::Versioned {
             let promised = status != Status::Stale && !unversioned;
@@ -117,19 +129,11 @@ impl Freshness {
     }
 
     /// While a row is fresh, no write replaces it with an older one.
-    fn check_order(&mut self, set: Set, fill: Fill, now: Millis) -> Verdict {
-        if fill == Fill::Refused {
-            return Ok(());
-        }
+    fn check_order(&mut self, set: Set, ttl: Millis, now: Millis) -> Verdict {
         let versioned = set.value.filter(|value| !value.unversioned);
         let version = set.version.or(versioned.map(|value| value.as_of));
-        let fresh_until = match (fill, set.content) {
-            (Fill::Outdated(_), _) => 0,
-            (_, Content::Value { fresh_until, .. }) => fresh_until,
-            (_, content) => content.gone_at(),
-        };
-        let new = version.map(|version| (version, fresh_until));
-        let old = std::mem::replace(&mut self.written[set.key.row], new);
+        let new = version.map(|version| (version, now + ttl));
+        let old = std::mem::replace(&mut self.written[set.key.index()], new);
         let Some(((old, fresh_until), new)) = old.zip(version) else { return Ok(()) };
         ensure(new >= old || fresh_until <= now, Guarantee::WritesInOrder, Some(set.key), || {
             format!("{} takes version {new} in place of {old}", set.key)

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use cacheguard::cache::Token;
+use cacheguard::engine::Engine;
 use cacheguard::gate::{self, Gate, HEARTBEAT, Limits, Spec};
 use cacheguard::time::{Millis, SECOND};
 
 use super::{Guarantee, Verdict, ensure};
 use crate::event::{Event, Read};
 use crate::keys::Family;
-use crate::node::Node;
 
 /// A token that has not come back.
 struct Out {
@@ -37,12 +37,8 @@ struct Account {
 #[derive(Default)]
 pub struct Gates([Account; Family::ALL.len()]);
 
-fn covers(spec: &Spec, family: Family) -> bool {
+pub fn covers(spec: &Spec, family: Family) -> bool {
     spec.pattern.text().starts_with(family.prefix().as_bytes())
-}
-
-pub fn gate_of(node: &Node, family: Family) -> Option<&Gate> {
-    node.gates.iter().find(|gate| covers(&gate.spec, family))
 }
 
 impl Gates {
@@ -70,7 +66,7 @@ impl Gates {
                 self.0[key.family as usize].renew(token, lock_ttl, held, now);
             }
             Event::Wrote(set, _) => {
-                self.0[set.key.family as usize].out.retain(|out| Some(out.token) != set.token());
+                self.0[set.key.family as usize].out.retain(|out| Some(out.token) != set.token);
             }
             Event::Unlocked { key, token, .. } => {
                 self.0[key.family as usize].out.retain(|out| out.token != token);
@@ -98,12 +94,12 @@ impl Gates {
         Ok(())
     }
 
-    pub fn at_rest(&mut self, node: &Node) -> Verdict {
+    pub fn at_rest(&mut self, engine: &Engine, now: Millis) -> Verdict {
         for account in &mut self.0 {
-            account.out.retain(|out| out.at_most_until + HEARTBEAT > node.now);
+            account.out.retain(|out| out.at_most_until + HEARTBEAT > now);
         }
         let out: usize = self.0.iter().map(|account| account.out.len()).sum();
-        let in_flight: usize = node.gates.iter().map(Gate::in_flight).sum();
+        let in_flight: usize = engine.gates.with(|all| all.iter().map(Gate::in_flight).sum());
         ensure(in_flight <= out, Guarantee::NoLeakedSlot, None, || {
             format!("the gates count {in_flight} loads, but only {out} tokens are out")
         })

@@ -1,11 +1,10 @@
 //! A key has one holder at a time, outside a pass. Its fill is stored unless something came between.
 
-use cacheguard::cache::{Fill, Token};
-use cacheguard::syntax::Release;
+use cacheguard::cache::Token;
 use cacheguard::time::Millis;
 
 use super::{Guarantee, Verdict, ensure};
-use crate::event::{Event, Set, short};
+use crate::event::{Event, Set};
 use crate::keys::{KEYS, Key, RowTags};
 use crate::scenario::Scenario;
 
@@ -30,7 +29,7 @@ pub struct Locks {
 
 impl Locks {
     pub fn new(scenario: Scenario) -> Self {
-        Self { by_key: Default::default(), forgets_tags: scenario.forgets_tags() }
+        Self { by_key: [(); KEYS].map(|()| Lock::default()), forgets_tags: scenario.forgets_tags() }
     }
 
     pub fn check(&mut self, event: &Event, now: Millis) -> Verdict {
@@ -58,23 +57,19 @@ impl Locks {
                     return lock.hold(key, token, now + read.lock_ttl, now);
                 }
                 ensure(lock.pass_until > now, Guarantee::OneHolder, Some(key), || {
-                    format!("{key} grants the shared token {} outside a pass", short(token))
+                    format!("{key} grants the shared token {token:?} outside a pass")
                 })?;
             }
             Event::Renewed { token, lock_ttl, held: true, .. } if !token.is_shared() => {
                 return lock.hold(key, token, now + lock_ttl, now);
             }
-            Event::Unlocked { token, how, held: true, .. } => {
+            Event::Unlocked { token, pass, held: true, .. } => {
                 lock.holder.take_if(|(holder, _)| *holder == token);
-                if let Release::Pass { window: Some(window) } = how {
-                    lock.pass_until = lock.pass_until.max(now + window);
-                }
+                lock.pass_until = lock.pass_until.max(now + pass);
             }
-            Event::Wrote(set, fill) => return lock.write(set, fill, self.forgets_tags, now),
-            Event::Invalidated { stale, .. } | Event::Repeated { stale, .. } => {
-                lock.invalidate(stale);
-            }
-            Event::Removed(_) => lock.invalidate(0),
+            Event::Wrote(set, ttl) => return lock.write(set, ttl, self.forgets_tags, now),
+            Event::Invalidated { stale, .. } => lock.invalidate(stale),
+            Event::Removed(_) | Event::Repeated(_) => lock.invalidate(0),
             _ => {}
         }
         Ok(())
@@ -90,7 +85,7 @@ impl Lock {
         let other = self.holder(now).filter(|&holder| holder != token);
         self.holder = Some((token, until));
         ensure(other.is_none(), Guarantee::OneHolder, Some(key), || {
-            format!("{key} is held by {} and by {}", short(other.unwrap()), short(token))
+            format!("{key} is held by {other:?} and by {token:?}")
         })
     }
 
@@ -99,19 +94,19 @@ impl Lock {
         self.holder.take_if(|_| stale == 0);
     }
 
-    fn write(&mut self, set: Set, fill: Fill, forgets_tags: bool, now: Millis) -> Verdict {
+    fn write(&mut self, set: Set, ttl: Option<Millis>, forgets_tags: bool, now: Millis) -> Verdict {
         let fenced = set.tags.0 & if forgets_tags { u8::MAX } else { self.fenced.0 } != 0;
-        let by_holder = set.token().is_some() && set.token() == self.holder(now);
+        let by_holder = set.token.is_some() && set.token == self.holder(now);
         let good = by_holder && !self.disturbed && !fenced && set.version.is_none();
-        if fill != Fill::Refused {
+        if ttl.is_some() {
             self.carried = set.tags;
         }
-        if fill != Fill::Refused || set.token().is_some_and(|token| token.round == self.round) {
+        if ttl.is_some() || set.token.is_some_and(|token| token.round == self.round) {
             self.invalidate(0);
         }
-        let stored = fill == Fill::Accepted { late: false };
+        let stored = ttl > Some(0);
         ensure(stored || !good, Guarantee::GoodFillsAreStored, Some(set.key), || {
-            format!("nothing has disturbed the round of {}, yet its fill is {fill:?}", set.key)
+            format!("nothing has disturbed the round of {}, yet its fill gets {ttl:?}", set.key)
         })
     }
 }

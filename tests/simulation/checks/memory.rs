@@ -1,48 +1,63 @@
 //! State stays within its bounds, and nothing is left once the clients have gone.
 
-use cacheguard::cache::{Content, State};
+use cacheguard::engine::{Engine, gate};
+use cacheguard::host::{Key as _, Module};
 use cacheguard::time::NEVER;
 
 use super::{Guarantee, Verdict, ensure};
-use crate::keys::Key;
-use crate::node::Node;
+use crate::servers::Servers;
 
-fn within(amounts: &[(&str, usize, u64)]) -> Verdict {
-    amounts.iter().try_for_each(|&(what, amount, most)| {
-        ensure(amount as u64 <= most, Guarantee::BoundedState, None, || {
-            format!("{what}: {amount}, but at most {most} are expected")
-        })
+fn within(what: &str, amount: u64, most: u64) -> Verdict {
+    ensure(amount <= most, Guarantee::BoundedState, None, || {
+        format!("{what} is {amount}, but at most {most} is expected")
     })
 }
 
-pub fn at_rest(node: &Node) -> Verdict {
-    let (tags, scenario) = (&node.primary.tags, node.scenario);
-    within(&[
-        ("bytes of tag history", tags.history_memory(), scenario.history_bytes),
-        ("pending repeats", node.repeats.repeats(), 2 * node.repeats.keys() as u64),
-        ("waiters", node.waiters.len(), scenario.readers as u64),
-    ])
+/// Checks fields of `INFO`.
+fn reports(engine: &Engine, limits: &[(&str, u64)]) -> Verdict {
+    let mut verdict = Ok(());
+    engine.report(&mut |name, amount| {
+        let limit = limits.iter().find(|(field, _)| verdict.is_ok() && *field == name);
+        limit.into_iter().for_each(|&(_, most)| verdict = within(name, amount, most));
+    });
+    verdict
 }
 
-pub fn at_the_end(node: &mut Node) -> Verdict {
-    for key in Key::all() {
-        let state = node.primary.unexpired(key, node.now).map(|entry| entry.state());
-        let lasts = |state: State| matches!(state.content, Content::Value { gone_at: NEVER, .. });
-        ensure(state.is_none_or(lasts), Guarantee::BoundedState, Some(key), || {
-            format!("{key} never expires, and holds {state:?}")
+pub fn at_rest(servers: &Servers) -> Verdict {
+    /// A gate checks its limit before it takes a load.
+    const ONE_LOAD: u64 = 400;
+    let (engine, scenario) = (&servers.primary.engine, servers.scenario);
+    let gates = engine.gates.with(|gates| gate::memory(engine, gates));
+    within("the gates' memory", gates as u64, scenario.gates_bytes + ONE_LOAD)?;
+    let limits = [
+        ("tag_history_bytes", scenario.history_bytes),
+        ("repeats_bytes", scenario.repeats_bytes),
+        ("waiters", servers.parked.len() as u64),
+    ];
+    reports(engine, &limits)
+}
+
+/// Only a value may never expire.
+pub fn at_the_end(servers: &mut Servers) -> Verdict {
+    for key in crate::keys::Key::all() {
+        let stored = servers.primary.key(key.name());
+        let has_value = cacheguard::engine::cache::store::value(&stored).is_some();
+        let lasts = stored.stored.is_some() && stored.expiry() > stored.engine.host.now();
+        let is_right = !lasts || (has_value && stored.expiry() == NEVER);
+        ensure(is_right, Guarantee::BoundedState, Some(key), || {
+            format!("{key:?} has not expired")
         })?;
-        node.del(key);
+        servers.evict(key);
     }
-    let (primary, replica) = (&node.primary.tags, &node.replica.tags);
-    within(&[
-        ("tags", primary.count() + replica.count(), 0),
-        ("pending sweeps", primary.sweeps_pending() + replica.sweeps_pending(), 0),
-        ("bytes of tag history", primary.history_memory() + replica.history_memory(), 0),
-        ("bytes of repeats", node.repeats.memory(), 0),
-        ("bytes of loads in flight", node.gates.memory(), 0),
-        ("waiters", node.waiters.len(), 0),
-        ("queues at gates", node.waiters.queue_heads().count(), 0),
-        ("lines that are due", usize::from(node.waiters.next_due() != NEVER), 0),
-        ("timers", usize::from(node.timer_at != NEVER), 0),
-    ])
+    for engine in [&servers.primary.engine, &servers.replica.engine] {
+        let fields =
+            ["tags", "tag_sweeps_pending", "tag_history_bytes", "repeats_bytes", "waiters_bytes"];
+        reports(engine, &fields.map(|field| (field, 0)))?;
+        within("the gates' memory", engine.gates.with(|it| gate::memory(engine, it)) as u64, 0)?;
+        within("loads", engine.loads.with(|loads| loads.oldest().count()) as u64, 0)?;
+        let (queues, due) =
+            engine.waiters.with(|it| (it.list.queue_heads().count(), it.list.next_due()));
+        within("queues and lines that are due", queues as u64 + u64::from(due != NEVER), 0)?;
+    }
+    Ok(())
 }

@@ -3,19 +3,20 @@
 mod freshness;
 mod gates;
 mod locks;
-mod memory;
+pub mod memory;
 mod waiters;
 
 use cacheguard::time::Millis;
 
 use crate::event::Event;
 use crate::keys::Key;
-use crate::node::Node;
 use crate::scenario::Scenario;
+use crate::servers::Servers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guarantee {
     NoOldRow,
+    OwnDatabase,
     NoRowBelowVersion,
     WritesInOrder,
     OneHolder,
@@ -65,7 +66,8 @@ pub struct Checks {
 
 impl Checks {
     pub fn new(scenario: Scenario) -> Self {
-        let (freshness, waiters, gates) = Default::default();
+        let (waiters, gates) = Default::default();
+        let freshness = freshness::Freshness::new();
         Self { next: 0, freshness, locks: locks::Locks::new(scenario), waiters, gates }
     }
 
@@ -82,14 +84,10 @@ impl Checks {
         Ok(())
     }
 
-    /// The node has nothing more to do before `until`.
-    pub fn at_rest(&mut self, node: &Node, until: Millis) -> Verdict {
-        self.waiters.at_rest(node, &self.gates, until)?;
-        self.gates.at_rest(node)?;
-        memory::at_rest(node)
-    }
-
-    pub fn at_the_end(&self, node: &mut Node) -> Verdict {
-        memory::at_the_end(node)
+    /// The servers have nothing more to do before `until`.
+    pub fn at_rest(&mut self, servers: &mut Servers, until: Millis) -> Verdict {
+        self.waiters.at_rest(servers, &self.gates, until)?;
+        self.gates.at_rest(&servers.primary.engine, servers.now())?;
+        memory::at_rest(servers)
     }
 }
