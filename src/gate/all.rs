@@ -7,10 +7,14 @@ use super::spec::Spec;
 use crate::syntax::Pattern;
 use crate::time::{Millis, NEVER};
 
+type Matcher = dyn Fn(&[u8]) -> Option<usize>;
+
 #[derive(Default)]
 pub struct Gates {
     /// In the order of the setting.
     gates: Vec<Gate>,
+    /// Gives the position of a key's gate.
+    matcher: Option<Box<Matcher>>,
     last_id: GateId,
     clock: Clock,
 }
@@ -29,6 +33,8 @@ impl Gates {
             gate.reconfigure(spec);
             self.gates.push(gate);
         }
+        let patterns = self.gates.iter().map(|gate| &gate.spec.pattern);
+        self.matcher = Some(Box::new(Pattern::matcher(patterns)));
     }
 
     /// Forgets all loads and closes all breakers. The counters stay.
@@ -70,7 +76,7 @@ impl Gates {
     }
 
     pub fn for_key(&mut self, key: &[u8]) -> Option<&mut Gate> {
-        Pattern::best(key, self.gates.iter_mut(), |gate| &gate.spec.pattern)
+        self.gates.get_mut(self.matcher.as_ref()?(key)?)
     }
 
     /// The gate that gave a slot, if that is still taken. After a change of settings it need not be

@@ -1,5 +1,7 @@
 //! Which family a key belongs to, and the `cache.families` setting.
 
+use std::rc::Rc;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Quoted, Result};
@@ -11,47 +13,62 @@ const LONGEST_FAMILY: usize = 64;
 /// A hash of a family's name. Two names with the same hash would share their counts.
 pub(super) type FamilyId = u64;
 
+type Matcher = dyn Fn(&[u8]) -> Option<usize>;
+
 /// With no patterns, a family is a key's name up to its first `:`, after any leading hash tag.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Naming(Vec<(Pattern, Box<[u8]>, FamilyId)>);
+#[derive(Clone, Default)]
+pub struct Naming {
+    /// Each pattern as it was written.
+    names: Vec<(Box<[u8]>, FamilyId)>,
+    /// Gives the position of a key's name. `None` if there are no patterns.
+    matcher: Option<Rc<Matcher>>,
+}
+
+impl PartialEq for Naming {
+    fn eq(&self, other: &Self) -> bool {
+        self.names == other.names
+    }
+}
 
 impl Naming {
-    pub const BY_PREFIX: Self = Self(Vec::new());
+    pub const BY_PREFIX: Self = Self { names: Vec::new(), matcher: None };
 
     pub fn parse(text: &[u8]) -> Result<Self> {
         let words = text.split(|byte| b";,".contains(byte) || byte.is_ascii_whitespace());
-        let mut patterns: Vec<(Pattern, Box<[u8]>, _)> = Vec::new();
+        let (mut patterns, mut names) = (Vec::new(), Vec::new());
         for word in words.filter(|word| !word.is_empty()) {
             let refuse = |reason: &str| Err(Error::new(format!("ERR {}: {reason}", Quoted(word))));
             let pattern = Pattern::parse(word, "a family")?;
             if word.len() > LONGEST_FAMILY {
                 return refuse(&format!("a family's pattern has at most {LONGEST_FAMILY} bytes"));
-            } else if patterns.iter().any(|(other, ..)| *other == pattern) {
+            } else if patterns.contains(&pattern) {
                 return refuse("this pattern is given twice");
             } else if patterns.len() == MOST_FAMILIES {
                 return refuse(&format!("there can be at most {MOST_FAMILIES} families"));
             }
-            patterns.push((pattern, word.into(), id_of(word)));
+            patterns.push(pattern);
+            names.push((word.into(), id_of(word)));
         }
-        Ok(Self(patterns))
+        let matcher = (!names.is_empty()).then(|| Rc::new(Pattern::matcher(patterns.iter())) as _);
+        Ok(Self { names, matcher })
     }
 
     /// `None` if there are patterns and none matches. Every hit comes through here.
     #[inline(always)]
     pub(super) fn id(&self, key: &[u8]) -> Option<FamilyId> {
-        if self.0.is_empty() {
+        if self.matcher.is_none() {
             return Some(short_prefix_id(key).unwrap_or_else(|| prefix_id(key)));
         }
-        self.best(key).map(|(.., id)| *id)
+        self.best(key).map(|(_, id)| *id)
     }
 
     pub(super) fn name(&self, key: &[u8]) -> Box<[u8]> {
-        self.best(key).map_or_else(|| prefix(key).into(), |(_, name, _)| name.clone())
+        self.best(key).map_or_else(|| prefix(key).into(), |(name, _)| name.clone())
     }
 
     #[inline(never)]
-    fn best(&self, key: &[u8]) -> Option<&(Pattern, Box<[u8]>, FamilyId)> {
-        Pattern::best(key, self.0.iter(), |(pattern, ..)| pattern)
+    fn best(&self, key: &[u8]) -> Option<&(Box<[u8]>, FamilyId)> {
+        self.names.get(self.matcher.as_ref()?(key)?)
     }
 }
 
