@@ -2,6 +2,7 @@
 
 mod calls;
 mod events;
+mod messages;
 
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};

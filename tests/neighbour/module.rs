@@ -5,6 +5,8 @@
 //! NEIGHBOUR.ABORT                          gives up the call that is blocked
 //! NEIGHBOUR.ONMISS key command [arg ...]   runs a command at the next `keymiss` event of `key`
 //! NEIGHBOUR.REPLY                          takes the last command's reply, as RESP; nil if none
+//! NEIGHBOUR.SEND                           sends the other nodes a cluster message of type 1
+//! NEIGHBOUR.HEARD                          counts the messages of that type that have come
 //! ```
 #![allow(unsafe_code)]
 
@@ -21,12 +23,14 @@ type Command = unsafe extern "C" fn(Handle, *const Handle, c_int) -> c_int;
 const OK: c_int = 0;
 const NOTIFY_KEY_MISS: c_int = 1 << 11;
 const REPLY_PROMISE: c_int = 12;
+const MESSAGE_TYPE: u8 = 1;
 
 static GET_API: OnceLock<GetApi> = OnceLock::new();
 
 thread_local! {
     static PROMISE: Cell<Handle> = const { Cell::new(ptr::null_mut()) };
     static REPLY: Cell<Option<Vec<u8>>> = const { Cell::new(None) };
+    static HEARD: Cell<c_longlong> = const { Cell::new(0) };
     /// The key, then the command.
     static ON_MISS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
@@ -172,19 +176,45 @@ unsafe extern "C" fn take_reply(ctx: Handle, _: *const Handle, _: c_int) -> c_in
     }
 }
 
+unsafe extern "C" fn send(ctx: Handle, _: *const Handle, _: c_int) -> c_int {
+    // SAFETY: the server calls this as a command, and copies the message. No target means all nodes.
+    unsafe {
+        let status = api!(SendClusterMessage(
+            ctx => Handle,
+            ptr::null() => *const c_char,
+            MESSAGE_TYPE => u8,
+            c"hello".as_ptr() => *const c_char,
+            5 => u32
+        ) -> c_int);
+        reply_with(ctx, (status == OK).into())
+    }
+}
+
+extern "C" fn receive(_: Handle, _: *const c_char, _: u8, _: *const u8, _: u32) {
+    HEARD.set(HEARD.get() + 1);
+}
+
+unsafe extern "C" fn heard(ctx: Handle, _: *const Handle, _: c_int) -> c_int {
+    // SAFETY: the server calls this as a command.
+    unsafe { reply_with(ctx, HEARD.get()) }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn RedisModule_OnLoad(ctx: Handle, _: *const Handle, _: c_int) -> c_int {
-    let commands: [(&CStr, Command); 4] = [
+    let commands: [(&CStr, Command); 6] = [
         (c"neighbour.call", call),
         (c"neighbour.abort", abort),
         (c"neighbour.onmiss", on_miss),
         (c"neighbour.reply", take_reply),
+        (c"neighbour.send", send),
+        (c"neighbour.heard", heard),
     ];
     // SAFETY: a context begins with a pointer to `RedisModule_GetApi`.
     unsafe {
         GET_API.get_or_init(|| *ctx.cast::<GetApi>());
+        // With a name of nine characters, the server would keep its messages apart from all others.
         api!(SetModuleAttribs(
-            ctx => Handle, c"neighbour".as_ptr() => *const c_char, 1 => c_int, 1 => c_int
+            ctx => Handle, c"other".as_ptr() => *const c_char, 1 => c_int, 1 => c_int
         ));
         for (name, command) in commands {
             api!(CreateCommand(
@@ -195,6 +225,11 @@ unsafe extern "C" fn RedisModule_OnLoad(ctx: Handle, _: *const Handle, _: c_int)
                 0 => c_int, 0 => c_int, 0 => c_int
             ) -> c_int);
         }
+        api!(RegisterClusterMessageReceiver(
+            ctx => Handle,
+            MESSAGE_TYPE => u8,
+            receive => extern "C" fn(Handle, *const c_char, u8, *const u8, u32)
+        ));
         api!(SubscribeToKeyspaceEvents(
             ctx => Handle,
             NOTIFY_KEY_MISS => c_int,

@@ -117,6 +117,66 @@ fn a_slow_load_is_named_with_its_client() {
 }
 
 #[test]
+fn the_waiters_of_a_key_with_a_long_name_are_counted() {
+    let server = shipped();
+    let mut c = server.client();
+    // The names differ only beyond the part that a load's record keeps.
+    let mut waiters = Vec::new();
+    for count in [1, 2] {
+        let read = format!("CACHE.GETLOCK {count:k>300} 1h");
+        c.lock(&read);
+        waiters.extend((0..count).map(|_| server.park(&format!("{read} WAIT 1h"))));
+    }
+    let_pass(&mut c, 1100);
+    let page = page(&mut c);
+    assert!(page.contains("with 1 waiting") && page.contains("with 2 waiting"), "{page}");
+}
+
+#[test]
+fn a_history_of_tags_is_named_when_it_overflows_and_not_when_it_ages() {
+    for (setting, overflows) in
+        [("cache.maxmemory-tag-history 10kb", true), ("cache.tag-history-ms 1", false)]
+    {
+        let server = shipped();
+        let mut c = server.client();
+        c.expect(&format!("CONFIG SET {setting}"), "OK");
+        play(&mut c, "CACHE.INVALIDATETAG t#", 500);
+        wait_until("the history forgets", || c.stat("cache_tag_history") < 500);
+        let_pass(&mut c, 2);
+        let page = page(&mut c);
+        assert_eq!(page.contains("history of tags has overflowed"), overflows, "{page}");
+    }
+}
+
+#[test]
+fn a_server_that_refuses_writes_is_named_for_as_long_as_it_does() {
+    let server = shipped();
+    let mut c = server.client();
+    let check = |c: &mut Client, code: Option<&str>| {
+        let reply = code.map_or("[miss *".into(), |code| format!("-{code} *"));
+        c.call("DEL k");
+        c.expect("CACHE.GETLOCK k", &reply);
+        let page = page(c);
+        let named = page.split_once("refuses writes with ").and_then(|it| it.1.split(',').next());
+        assert_eq!(named, code, "{page}");
+    };
+    // No snapshot can take the place of a folder.
+    std::fs::create_dir(server.dir().join("dump.rdb")).unwrap();
+    c.call("BGSAVE");
+    c.eventually("INFO persistence", "*rdb_last_bgsave_status:err*");
+    check(&mut c, None);
+    c.configure("save", "3600 1");
+    check(&mut c, Some("MISCONF"));
+    c.configure("stop-writes-on-bgsave-error", "no");
+    check(&mut c, None);
+
+    c.configure("min-replicas-to-write", "1");
+    check(&mut c, Some("NOREPLICAS"));
+    c.configure("min-replicas-to-write", "0");
+    check(&mut c, None);
+}
+
+#[test]
 fn what_has_been_mended_is_no_longer_named() {
     let server = shipped();
     let mut c = server.client();

@@ -1,4 +1,4 @@
-//! The commands' names, and the ACL categories that hold them.
+//! The commands' names, their tips, and the ACL categories that hold them.
 
 use std::collections::BTreeSet;
 
@@ -52,4 +52,22 @@ fn the_cache_and_bloom_categories_exist_where_a_module_can_add_one() {
     c.expect("CACHE.GETLOCK k", "-NOPERM *");
     c.all(["AUTH app pw", "CACHE.GETLOCK k", "CACHE.WBSET q d v"]);
     c.expect("GET d", "-NOPERM *");
+}
+
+#[test]
+fn a_read_whose_answer_depends_on_the_time_has_the_tip_that_says_so() {
+    let server = Server::start();
+    let mut c = server.client();
+    let mut has_tip = |name: &str| {
+        let info = c.call(&format!("COMMAND INFO cache.{name}"));
+        info[0][7].matches("*nondeterministic_output*")
+    };
+    let timed = "fresh mfresh get mget value getlock mgetlock logicalget bloomget inspect wbclaim \
+                 gates stats loads top doctor";
+    for name in timed.split(' ') {
+        assert!(has_tip(name), "{name}");
+    }
+    for name in ["bfexists", "bfmexists", "bfcard", "bfcheck"] {
+        assert!(!has_tip(name), "{name}");
+    }
 }

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::support::{Client, free_port, module_path, server_binary, wait_until};
+use crate::support::{Client, Server, free_port, module_path, server_binary, wait_until};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -98,6 +98,25 @@ fn make_run_starts_again_after_config_rewrite_even_elsewhere() {
     }
     fs::remove_file(second.join("data/redis.conf")).unwrap();
     make_run(&second).expect("CONFIG GET maxmemory", "[* 1073741824]");
+}
+
+#[test]
+fn with_the_shipped_settings_a_former_replica_starts_without_the_rows_of_its_first_sync() {
+    for (change, old_rows) in [("", "0"), ("rdb-del-sync-files no", "1000")] {
+        let config = format!("{}\n{change}", include_str!("../../redis.conf"));
+        let (first, mut second) = (Server::with(&config), Server::with(&config));
+        let rows = |value| (0..1000).map(move |n| format!("CACHE.SETJITTER row:{n} {value} 1h"));
+        first.client().pipeline(rows("old"));
+        second.client().expect(&format!("REPLICAOF 127.0.0.1 {}", first.port), "OK");
+        first.sync(&second);
+        first.client().eventually("FAILOVER", "OK");
+        second.client().eventually("ROLE", "[master *");
+        second.client().pipeline(rows("new"));
+
+        second.kill();
+        second.launch();
+        second.client().expect("DBSIZE", old_rows);
+    }
 }
 
 /// What the image has in /usr/local, with a script in place of the official entrypoint.

@@ -147,6 +147,30 @@ fn with_a_primary_down_it_never_replies_ok_until_the_replica_has_taken_over() {
 }
 
 #[test]
+fn with_a_primary_that_has_lost_its_address_it_never_replies_ok_until_the_replica_has_taken_over() {
+    let mut pages = Pages::start();
+    pages.cluster.sync();
+    let id = pages.client(2).call("CLUSTER MYID");
+    let mut heir = pages.cluster.replica(2).client();
+    // A node that comes back without its files answers at the old address under a new id.
+    let lost = &mut pages.cluster.nodes[2];
+    lost.kill();
+    std::fs::remove_file(lost.dir().join("nodes.conf")).unwrap();
+    lost.launch();
+    for shard in [0, 1] {
+        pages.client(shard).eventually("CLUSTER NODES", "*noaddr*");
+    }
+    for _ in 0..2 {
+        pages.client(0).expect(&pages.invalidate(), &format!("-TRYAGAIN *{id} cannot be reached"));
+    }
+    pages.client(1).eventually(&format!("CACHE.GET {}", pages.keys[1]), MISS);
+
+    heir.expect("CLUSTER FAILOVER TAKEOVER", "OK");
+    pages.invalidate_until_confirmed("");
+    heir.expect(&format!("CACHE.GET {}", pages.keys[2]), MISS);
+}
+
+#[test]
 fn a_caller_may_leave_or_be_unblocked_while_it_waits() {
     let pages = Pages::start();
     let mut c = pages.client(0);

@@ -169,3 +169,39 @@ fn a_dump_older_than_the_history_arrives_invalidated_unless_it_has_no_tags() {
         server.client().expect("CACHE.MGET tagged plain", "[[miss nil nil] [hit v nil]]");
     }
 }
+
+#[test]
+fn a_replica_takes_its_primarys_verdict_on_a_dump_that_its_own_history_would_refuse() {
+    let primary = Server::with("appendonly yes");
+    let replica = primary.replica();
+    let (mut c, mut r) = (primary.client(), replica.client());
+    r.configure("cache.tag-history-ms", "1");
+    r.configure("cache.version-hold-ms", "3600000");
+    let dumps = [
+        ("fresh", "CACHE.SETJITTER k v 1h TAGS 1 t"),
+        ("versioned", "CACHE.LOGICALSET k v 1h STALE 1h VERSION 5 TAGS 1 t"),
+        ("null", "CACHE.SETNULL k 1h TAGS 1 t"),
+        ("stale", "CACHE.SETJITTER k v 1h VERSION 5 TAGS 1 soft"),
+    ]
+    .map(|(key, write)| (key, c.all([write, "DUMP k", "DEL k"]).remove(1)));
+    let_pass(&mut c, 2);
+    // Only the replica forgets this, and so cannot vouch for anything older.
+    c.call("CACHE.INVALIDATETAG soft STALE 1h");
+    primary.sync(&replica);
+    r.wait_for_stat("cache_tag_history", 0);
+
+    dumps.iter().for_each(|(key, dump)| restore(&mut c, key, dump));
+    wait_for_the_sweep(&mut c);
+    assert_in_step(&primary, &replica);
+    for server in [&primary, &replica, &crate::support::copies::from_aof(&primary)] {
+        server.client().expect(
+            "CACHE.MGET fresh versioned null stale",
+            "[[hit v nil] [hit v nil] [absent nil nil] [stale v nil]]",
+        );
+    }
+    c.call("CACHE.INVALIDATETAG t");
+    primary.sync(&replica);
+    r.expect("CACHE.MFRESH fresh versioned", "[nil nil]");
+    wait_for_the_sweep(&mut c);
+    assert_in_step(&primary, &replica);
+}

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod copies;
+mod cost;
 mod fence;
 mod invalidation;
 mod migration;
