@@ -27,6 +27,8 @@ pub fn run(_: &mut Report, meter: Meter) {
 
     rigs.iter_mut().for_each(populate);
     for (work, template, expected) in [
+        ("FRESH hit", "CACHE.FRESH string:#", "v*"),
+        ("FRESH hit, logical value", "CACHE.FRESH entry:#", "v*"),
         ("GETLOCK hit", "CACHE.GETLOCK string:#", "[hit v* nil]"),
         ("LOGICALGET hit", "CACHE.LOGICALGET entry:#", "[hit v* nil]"),
         ("GETLOCK WITHTTL hit", "CACHE.GETLOCK string:# WITHTTL", "[hit v* nil 3*]"),

@@ -8,6 +8,7 @@ mod commands;
 mod earlier;
 mod filter;
 mod filter_core;
+mod fresh;
 mod growth;
 mod hits;
 mod observe;
@@ -29,6 +30,8 @@ type Part = (&'static str, fn(&mut Report));
 const PARTS: &[Part] = &[
     ("hits", |report| hits::run(report, Cpu)),
     ("hits-instructions", |report| hits::run(report, Instructions)),
+    ("fresh", |report| fresh::run(report, Cpu)),
+    ("fresh-instructions", |report| fresh::run(report, Instructions)),
     ("commands", commands::time),
     ("instructions", commands::instructions),
     ("earlier", |report| earlier::run(report, Cpu)),
