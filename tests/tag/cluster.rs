@@ -150,6 +150,8 @@ fn with_a_primary_down_it_never_replies_ok_until_the_replica_has_taken_over() {
 fn with_a_primary_that_has_lost_its_address_it_never_replies_ok_until_the_replica_has_taken_over() {
     let mut pages = Pages::start();
     pages.cluster.sync();
+    // Valkey counts such a node as failed, and would refuse every command.
+    (0..2).for_each(|shard| pages.client(shard).configure("cluster-require-full-coverage", "no"));
     let id = pages.client(2).call("CLUSTER MYID");
     let mut heir = pages.cluster.replica(2).client();
     // A node that comes back without its files answers at the old address under a new id.
