@@ -2,6 +2,9 @@
 
 use std::rc::Rc;
 
+/// Tags belong to no database, and are filed under this number, in the RDB too.
+pub const TAGS: i32 = -1;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DbKey {
     pub db: i32,

@@ -5,6 +5,7 @@
 
 pub mod bloom;
 pub mod cache;
+pub mod change;
 pub mod commands;
 pub mod doctor;
 pub mod engine;
@@ -13,6 +14,8 @@ pub mod gate;
 pub mod host;
 pub mod key;
 pub mod load;
+pub mod mark;
+pub mod names;
 pub mod observe;
 pub mod queue;
 pub mod stamp;
@@ -21,6 +24,7 @@ pub mod tag;
 pub mod time;
 pub mod wait;
 
+mod cells;
 mod failpoint;
 mod words;
 

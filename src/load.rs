@@ -149,7 +149,7 @@ mod tests {
     fn a_silent_load_goes_unless_it_is_renewed_or_a_line_holds_it_or_there_is_room() {
         let mut loads = Loads::new(1);
         let mut begin = |now| {
-            let (began, holder) = loads.stamps.seal(now);
+            let (began, holder) = loads.stamps.seal(Stamp::before(now));
             let load = loads.begin(Load::new(Token::new(1, holder), 0, b"k", 1, began));
             load.lock_until.set(now + 9);
             load

@@ -18,6 +18,12 @@ impl Stamp {
         Self((time.clamp(0, Self::LAST_TIME).cast_unsigned() << Self::TICKS).saturating_sub(1))
     }
 
+    /// The same for a time in microseconds.
+    #[inline]
+    pub fn before_micros(time: i64) -> Self {
+        Self(Self::before(time / 1000).0 + (time % 1000).max(0).cast_unsigned() * 4)
+    }
+
     pub fn time(self) -> Millis {
         (self.0 >> Self::TICKS).cast_signed()
     }
@@ -54,13 +60,13 @@ impl Stamps {
         self.last
     }
 
-    pub fn next(&mut self, now: Millis) -> Stamp {
-        self.last = Stamp(self.last.max(Stamp::before(now)).0 + 1);
+    pub fn next(&mut self, now: Stamp) -> Stamp {
+        self.last = Stamp(self.last.max(now).0 + 1);
         self.last
     }
 
     /// The next stamp, and its sealed form.
-    pub fn seal(&mut self, now: Millis) -> (Stamp, u64) {
+    pub fn seal(&mut self, now: Stamp) -> (Stamp, u64) {
         let stamp = self.next(now);
         self.first_sealed.get_or_insert(stamp);
         let word = stamp.0.wrapping_add(self.secret).wrapping_mul(SCRAMBLE) & MASK;

@@ -110,7 +110,9 @@ impl Filter {
         chunk.extend(MAGIC.iter().chain(&VERSION.to_le_bytes()));
         put(&mut chunk, [next]);
         if cursor == 0 {
-            put(&mut chunk, [self.guard_state_of_copy() as u64]);
+            // This format has only the guard states of the first version of a shape.
+            let state = (self.guard_state_of_copy() as u64).min(GuardState::PartialCopy as u64);
+            put(&mut chunk, [state]);
             put_chain(&mut chunk, &self.serving);
         } else {
             let guards = self.guard_state() == GuardState::Guards;
@@ -160,9 +162,9 @@ impl Filter {
 
     /// Returns whether the filter guarded until now.
     fn stop_guarding(&mut self) -> bool {
-        let guarded = self.guard_state == GuardState::Guards;
+        let guarded = self.guard_state.get() == GuardState::Guards;
         if guarded {
-            self.guard_state = GuardState::PartialCopy;
+            self.guard_state.set(GuardState::PartialCopy);
         }
         guarded
     }

@@ -3,6 +3,7 @@
 //! Freeing a large chain is slow, so a method that is done with one passes it to `discard`, and the
 //! caller decides where it is dropped.
 
+use std::cell::Cell;
 use std::mem;
 
 use super::budget::{Budget, Refusal};
@@ -15,18 +16,18 @@ use super::rebuild::{Rebuild, RebuildError, RebuildState, RoleChanges};
 pub struct Filter {
     pub(super) serving: Chain,
     /// Never `Restoring`: `restore` says that, and this is what follows it.
-    pub(super) guard_state: GuardState,
+    pub(super) guard_state: Cell<GuardState>,
     pub(super) restore: Option<Box<Restore>>,
     pub(super) rebuild: Option<Box<Rebuild>>,
 }
 
 impl Filter {
     pub(super) fn new(serving: Chain, guard_state: GuardState) -> Self {
-        Self { serving, guard_state, restore: None, rebuild: None }
+        Self { serving, guard_state: guard_state.into(), restore: None, rebuild: None }
     }
 
     pub fn reserved(chain: Chain) -> Self {
-        Self::new(chain, GuardState::Guards)
+        Self::new(chain, GuardState::Reserved)
     }
 
     pub fn implicit(chain: Chain) -> Self {
@@ -56,7 +57,23 @@ impl Filter {
     }
 
     pub fn guard_state(&self) -> GuardState {
-        if self.restore.is_some() { GuardState::Restoring } else { self.guard_state }
+        if self.restore.is_some() { GuardState::Restoring } else { self.guard_state.get() }
+    }
+
+    /// It may have lost its last items.
+    pub fn doubt(&self) {
+        self.guard_state
+            .update(|it| if it == GuardState::Guards { GuardState::Doubted } else { it });
+    }
+
+    /// Takes its owner's word that it is complete, unless it is known not to be.
+    pub fn vouch_for(&mut self) -> Result<(), GuardState> {
+        use GuardState::{FirstLoad, RefusedAdd, Restoring};
+        if let state @ (FirstLoad | RefusedAdd | Restoring) = self.guard_state() {
+            return Err(state);
+        }
+        self.guard_state.set(GuardState::Guards);
+        Ok(())
     }
 
     pub fn memory(&self) -> u64 {
@@ -161,8 +178,10 @@ impl Filter {
                     rebuild.overfill = true;
                     return Ok(());
                 }
-                Some(rebuild) if self.guard_state == GuardState::FirstLoad => rebuild.failed = true,
-                _ => self.guard_state = GuardState::RefusedAdd,
+                Some(rebuild) if self.guard_state.get() == GuardState::FirstLoad => {
+                    rebuild.failed = true
+                }
+                _ => self.guard_state.set(GuardState::RefusedAdd),
             }
             Err(refusal)
         })
@@ -184,7 +203,7 @@ impl Filter {
         role_changes: RoleChanges,
         mut discard: impl FnMut(Chain),
     ) {
-        if self.guard_state == GuardState::FirstLoad {
+        if self.guard_state.get() == GuardState::FirstLoad {
             discard(mem::replace(self, Self::first_load(chain, token, role_changes)).serving);
         } else {
             self.close().into_iter().for_each(discard);
@@ -238,7 +257,7 @@ impl Filter {
         if let Some(replacement) = self.close() {
             discard(mem::replace(&mut self.serving, replacement));
         }
-        self.guard_state = GuardState::Guards;
+        self.guard_state.set(GuardState::Guards);
         self.restore = None;
         Ok(())
     }
@@ -249,7 +268,7 @@ impl Filter {
         if !self.is_rebuilding(token) {
             return Err(RebuildError::NotOpen);
         }
-        let remains = self.guard_state != GuardState::FirstLoad;
+        let remains = self.guard_state.get() != GuardState::FirstLoad;
         if remains {
             self.close().into_iter().for_each(discard);
         }

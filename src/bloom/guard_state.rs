@@ -3,7 +3,7 @@
 /// Whether a filter has been given every item that exists, as far as the server can know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GuardState {
-    /// Made by a reservation, a committed rebuild or a complete dump of one.
+    /// Vouched for by its owner, made by a committed rebuild, or a complete dump of such a filter.
     Guards = 0,
     /// Made by an add, so it knows nothing of earlier items.
     Implicit = 1,
@@ -14,6 +14,25 @@ pub enum GuardState {
     PartialCopy = 4,
     /// Chunks of a dump are still to come.
     Restoring = 5,
+    /// Made by a reservation, and perhaps still being loaded.
+    Reserved = 6,
+    /// It guarded until a promotion or a crash.
+    Doubted = 7,
+}
+
+impl GuardState {
+    pub fn why_open(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Guards => return None,
+            Self::Implicit => "created-by-add",
+            Self::FirstLoad => "first-load",
+            Self::RefusedAdd => "refused-add",
+            Self::PartialCopy => "partial-copy",
+            Self::Restoring => "restoring",
+            Self::Reserved => "reserved",
+            Self::Doubted => "failover-or-crash",
+        })
+    }
 }
 
 /// How far a dump has been loaded.

@@ -8,7 +8,8 @@
 //! rebuild  token (low, high), failed, chain?
 //! ```
 //!
-//! Each field is a little-endian 64-bit word. Whatever carries a shape says its version.
+//! Each field is a little-endian 64-bit word. Whatever carries a shape says its version. Version 2
+//! adds the guard states 6 and 7.
 
 use super::chain::{Chain, MAX_BLOCKS, MAX_LAYERS};
 use super::filter::Filter;
@@ -47,9 +48,9 @@ impl Reader<'_> {
     }
 
     pub fn guard_state(&mut self) -> Result<GuardState, Damaged> {
-        use GuardState::{FirstLoad, Guards, Implicit, PartialCopy, RefusedAdd};
+        use GuardState::{Doubted, FirstLoad, Guards, Implicit, PartialCopy, RefusedAdd, Reserved};
         let word = self.word()?;
-        let stored = [Guards, Implicit, FirstLoad, RefusedAdd, PartialCopy];
+        let stored = [Guards, Implicit, FirstLoad, RefusedAdd, PartialCopy, Reserved, Doubted];
         stored.into_iter().find(|&guard_state| guard_state as u64 == word).ok_or(Damaged)
     }
 
@@ -87,7 +88,7 @@ pub(super) fn put_chain(out: &mut Vec<u8>, chain: &Chain) {
 impl Filter {
     pub fn shape(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        put(&mut out, [self.guard_state as u64]);
+        put(&mut out, [self.guard_state.get() as u64]);
         put_chain(&mut out, &self.serving);
         put(&mut out, [self.restore.is_some().into()]);
         if let Some(restore) = &self.restore {

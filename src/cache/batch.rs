@@ -7,8 +7,6 @@ use xxhash_rust::xxh3::xxh3_64;
 pub struct BatchId(u64);
 
 impl BatchId {
-    pub const LONGEST: usize = 64;
-
     pub fn of(name: &[u8]) -> Self {
         Self(xxh3_64(name))
     }

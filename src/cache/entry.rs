@@ -114,6 +114,11 @@ impl Entry {
         self.rare().map(|rare| &rare.tags).filter(|tags| !tags.is_empty())
     }
 
+    #[inline]
+    pub fn floor(&self) -> Option<Floor> {
+        Floor::from_words(self.rare()?.floor)
+    }
+
     /// Whether a tag has been invalidated since the entry was stored.
     #[inline]
     pub fn awaits_sweep(&self) -> bool {
@@ -171,7 +176,7 @@ impl Entry {
             content: Content::from_times([self.fresh_until, self.gone_at]),
             round: self.round(),
             backoff_until: self.loading().map_or(0, |loading| loading.backoff_until),
-            floor: self.rare().and_then(|rare| Floor::from_words(rare.floor)),
+            floor: self.floor(),
         }
     }
 

@@ -182,6 +182,12 @@ impl State {
         self.invalidate_until(if window == 0 { 0 } else { now + window }).at(now)
     }
 
+    /// The same for the end of a change, which if it `keeps` touches only the round.
+    pub fn end_change(&self, window: Millis, keeps: bool, now: Millis) -> Self {
+        let invalidated = self.invalidate(window, now);
+        if keeps { Self { round: invalidated.round, ..*self }.at(now) } else { invalidated }
+    }
+
     /// The same, with the time at which the window ends, or zero.
     pub fn invalidate_until(&self, limit: Millis) -> Self {
         if limit == 0 {

@@ -1,11 +1,13 @@
 //! `CACHE.INSPECT`. It takes nothing, changes nothing, and never shows a token.
 
-use crate::bloom::{Filter, RebuildState};
+use crate::bloom::RebuildState;
 use crate::cache::{Content, Status};
 use crate::engine::bloom::StoredFilter;
 use crate::engine::bloom::guard::why_open;
 use crate::engine::cache::{repeat, store};
+use crate::engine::change::open;
 use crate::engine::queue::StoredQueue;
+use crate::engine::recovery::distrust;
 use crate::engine::{Engine, wait};
 use crate::error::Result;
 use crate::host::{Argument, Call, Deferred, Key, Kind, Reply, Value};
@@ -18,7 +20,8 @@ type Fields = Vec<Field>;
 pub fn inspect(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let (name, now) = (call.key(&argv[1]), engine.host.now());
     let (out, key) = (call.reply(), call.peek(name));
-    if key.kind() == Kind::Missing {
+    let open = open::count(engine, name);
+    if key.kind() == Kind::Missing && open == 0 {
         out.nil();
         return Ok(());
     }
@@ -27,10 +30,12 @@ pub fn inspect(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) ->
         return Ok(());
     }
     let waiters = ("waiters", Value::count(wait::count(engine, name)));
-    let fields = match key.native::<StoredQueue>() {
+    let mut fields = match key.native::<StoredQueue>() {
         Some(queue) => describe_queue(queue, now).into_iter().chain([waiters]).collect(),
         None => describe_cached(&key, repeat::count(engine, name), waiters, now)?,
     };
+    fields.extend((open > 0).then(|| ("open", Value::count(open))));
+    fields.extend(distrust::applies_to(engine, name).then_some(("distrusted", Value::Int(1))));
     Value::Map(fields).send(&out);
     Ok(())
 }
@@ -46,7 +51,15 @@ fn describe_cached(key: &impl Key, repeats: usize, waiters: Field, now: Millis) 
     let round = state.round;
     let tags = entry.and_then(|entry| entry.tags()).filter(|_| state.content != Content::Nothing);
     let mut fields = vec![
-        ("type", if entry.is_some() { "entry" } else { "string" }.into()),
+        (
+            "type",
+            match key.kind() {
+                Kind::Missing => "none",
+                Kind::String => "string",
+                Kind::Other => "entry",
+            }
+            .into(),
+        ),
         ("state", condition.into()),
         ("size", Value::count(entry.map_or_else(|| key.string_len(), |entry| entry.tail().len()))),
         ("fresh-ms", fresh_for.into()),
@@ -84,7 +97,7 @@ fn describe_queue(queue: &Queue, now: Millis) -> Fields {
     ]
 }
 
-fn describe_filter(engine: &Engine, filter: &Filter) -> Fields {
+fn describe_filter(engine: &Engine, filter: &StoredFilter) -> Fields {
     let chain = filter.serving();
     let rebuild =
         filter.rebuild_state(engine.filters.role_changes.get()).map(|state| match state {
@@ -94,8 +107,8 @@ fn describe_filter(engine: &Engine, filter: &Filter) -> Fields {
         });
     vec![
         ("type", "filter".into()),
-        ("guards", Value::count(why_open(filter).is_none())),
-        ("reason", why_open(filter).into()),
+        ("guards", Value::count(why_open(engine, filter).is_none())),
+        ("reason", why_open(engine, filter).into()),
         ("error-rate", chain.rate().to_string().as_bytes().into()),
         ("capacity", Value::count(chain.capacity())),
         ("items", Value::count(chain.items())),

@@ -14,6 +14,7 @@ pub mod apply;
 pub mod bloom;
 pub mod cache;
 pub mod inspect;
+pub mod mark;
 
 mod gate;
 mod observe;

@@ -7,7 +7,7 @@ use crate::error::{Error, Quoted, Result};
 use crate::host::{Argument, Call, Reply};
 use crate::queue::MAX_CLAIM_KEYS;
 use crate::syntax::ClaimOptions;
-use crate::syntax::duration::{self, TTL};
+use crate::syntax::duration;
 
 pub fn set(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     write::set(engine, call, call.key(&argv[1]), call.key(&argv[2]), Some(argv[3].text()))?;
@@ -55,7 +55,7 @@ pub fn claim(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> R
 }
 
 pub fn ack(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
-    let ttl = TTL.parse(argv[2].bytes())?;
+    let ttl = duration::ttl(argv[2].bytes())?;
     let (pairs, []) = argv[3..].as_chunks::<2>() else {
         return Err(Error::new("ERR each key needs a sequence"));
     };

@@ -1,7 +1,7 @@
 //! Every command, described once. Arity follows from the arguments.
 
 use super::cache::{invalidate, lock, read, write};
-use super::{apply, gate, inspect, observe, queue};
+use super::{apply, gate, inspect, mark, observe, queue};
 use crate::engine::Engine;
 use crate::engine::effects::APPLY;
 use crate::host::redis::{Access, Arg, Command, KeySpec};
@@ -26,10 +26,41 @@ const TAGS: Arg = Arg::block(c"tags", &[Arg::integer(c"count"), Arg::text(c"tag"
     .optional();
 const AGAIN: Arg = Arg::text(c"delay").after(InvalidateKeyword::Again.spelling()).optional();
 const HOLD: Arg = Arg::text(c"time").after(InvalidateKeyword::Hold.spelling()).optional();
+const LAG: Arg = Arg::text(c"time").after(ReadKeyword::Lag.spelling()).optional();
+const WITHMARK: Arg = Arg::flag(WriteKeyword::WithMark.spelling()).optional();
+const CLOSE: Arg = Arg::text(c"id").after(WriteKeyword::Close.spelling());
+const STEP: Arg = Arg::one_of(
+    c"step",
+    &[
+        Arg::block(c"open", &[Arg::text(c"id"), Arg::text(c"time")])
+            .after(InvalidateKeyword::Open.spelling()),
+        CLOSE,
+    ],
+)
+.optional();
+const KEEP: Arg = Arg::flag(InvalidateKeyword::Keep.spelling()).optional();
+const FAILED: Arg = Arg::block(
+    c"failure",
+    &[Arg::flag(UnlockKeyword::Failed.spelling()), Arg::text(c"backoff").optional()],
+)
+.optional();
+const PASS: Arg = Arg::block(
+    c"pass",
+    &[
+        Arg::flag(UnlockKeyword::Pass.spelling()),
+        Arg::text(c"window").optional(),
+        Arg::flag(UnlockKeyword::Drop.spelling()).optional(),
+    ],
+)
+.optional();
 const COUNT: Arg = Arg::integer(c"count").optional();
 const CONDITION: Arg = Arg::one_of(
     c"condition",
-    &[TOKEN.after(WriteKeyword::Token.spelling()), Arg::flag(WriteKeyword::Nx.spelling())],
+    &[
+        Arg::block(c"fill", &[TOKEN, LAG]).after(WriteKeyword::Token.spelling()),
+        Arg::flag(WriteKeyword::Nx.spelling()),
+        CLOSE,
+    ],
 )
 .optional();
 
@@ -67,7 +98,7 @@ pub static TABLE: &[Command<Engine>] = &[
         fast: true,
         varies: true,
         keys: &[KeySpec::read_write(1)],
-        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH],
+        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH, LAG],
         handler: handler!(read::getlock),
     },
     Command {
@@ -79,7 +110,7 @@ pub static TABLE: &[Command<Engine>] = &[
         fast: true,
         varies: true,
         keys: &[KeySpec::read_write(1)],
-        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH],
+        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH, LAG],
         handler: handler!(read::logicalget),
     },
     Command {
@@ -101,6 +132,7 @@ pub static TABLE: &[Command<Engine>] = &[
             WITHTTL,
             WITHVERSION,
             BATCH,
+            LAG,
             Arg::flag(ReadKeyword::Logical.spelling()).optional(),
         ],
         handler: handler!(read::bloomget),
@@ -162,7 +194,7 @@ pub static TABLE: &[Command<Engine>] = &[
         fast: true,
         varies: true,
         keys: &[KeySpec::write(1)],
-        args: &[KEY, VALUE, TTL, JITTER, CONDITION, VERSION, TAGS],
+        args: &[KEY, VALUE, TTL, JITTER, CONDITION, VERSION, TAGS, WITHMARK],
         handler: handler!(write::setjitter),
     },
     Command {
@@ -174,7 +206,7 @@ pub static TABLE: &[Command<Engine>] = &[
         fast: true,
         varies: true,
         keys: &[KeySpec::write(1)],
-        args: &[KEY, VALUE, TTL, JITTER, STALE, CONDITION, VERSION, TAGS],
+        args: &[KEY, VALUE, TTL, JITTER, STALE, CONDITION, VERSION, TAGS, WITHMARK],
         handler: handler!(write::logicalset),
     },
     Command {
@@ -186,7 +218,7 @@ pub static TABLE: &[Command<Engine>] = &[
         fast: true,
         varies: true,
         keys: &[KeySpec::write(1)],
-        args: &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION, VERSION, TAGS],
+        args: &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION, VERSION, TAGS, WITHMARK],
         handler: handler!(write::setnull),
     },
     Command {
@@ -210,26 +242,19 @@ pub static TABLE: &[Command<Engine>] = &[
         fast: true,
         varies: true,
         keys: &[KeySpec::write(1)],
-        args: &[
-            KEY,
-            TOKEN,
-            Arg::one_of(c"outcome", &[
-                Arg::block(c"failure", &[Arg::flag(UnlockKeyword::Failed.spelling()), Arg::text(c"backoff").optional()]),
-                Arg::block(c"pass", &[Arg::flag(UnlockKeyword::Pass.spelling()), Arg::text(c"window").optional()]),
-            ]).optional(),
-        ],
+        args: &[KEY, TOKEN, FAILED, PASS],
         handler: handler!(lock::unlock),
     },
     Command {
         name: c"cache.invalidate",
         since: c"0.1.0",
-        summary: c"Deletes a key or turns it stale, optionally once more after a delay.",
-        complexity: c"O(1), or O(log N) with AGAIN where N is the number of pending repeats",
+        summary: c"Deletes a key or turns it stale, and may open or close a change.",
+        complexity: c"O(1), or O(log N) with AGAIN, OPEN or CLOSE where N is the number of those pending",
         access: Access::Write,
         fast: true,
         varies: true,
         keys: &[KeySpec::write(1)],
-        args: &[KEY, STALE, AGAIN, VERSION, HOLD],
+        args: &[KEY, STALE, AGAIN, VERSION, HOLD, STEP, KEEP, WITHMARK],
         handler: handler!(invalidate::invalidate),
     },
     Command {
@@ -239,10 +264,22 @@ pub static TABLE: &[Command<Engine>] = &[
         complexity: c"O(log N) where N is the number of tags, however many keys carry this one",
         access: Access::Write,
         fast: true,
-        varies: false,
+        varies: true,
         keys: &[KeySpec::write(1)],
-        args: &[Arg::key(c"tag"), STALE, AGAIN],
+        args: &[Arg::key(c"tag"), STALE, AGAIN, STEP, WITHMARK],
         handler: handler!(invalidate::invalidatetag),
+    },
+    Command {
+        name: c"cache.confirm",
+        since: c"0.3.0",
+        summary: c"Tells whether a failover or a crash can still lose the writes up to a mark.",
+        complexity: c"O(N) where N is the number of replicas",
+        access: Access::Read,
+        fast: true,
+        varies: true,
+        keys: &[KeySpec::read(1)],
+        args: &[KEY, Arg::text(c"mark")],
+        handler: handler!(mark::confirm),
     },
     Command {
         name: c"cache.gates",

@@ -25,6 +25,10 @@ pub struct Facts {
     pub short_tag_history: Option<Millis>,
     /// The error with which the server refuses writes, if not for memory.
     pub refuses_writes: Option<&'static str>,
+    /// Dirty keys, and the writes of queues, that have been evicted since the module's load.
+    pub evicted_writes: u64,
+    /// Values from a snapshot that is older than a crash.
+    pub distrusted: usize,
     pub is_out_of_memory: bool,
     pub has_filters: bool,
     pub uses_write_behind: bool,
@@ -97,7 +101,7 @@ pub struct Settings {
     pub has_aof: Option<bool>,
     pub has_snapshots: Option<bool>,
     pub limits_queues: bool,
-    pub plain_get: bool,
+    pub trusts_snapshots: bool,
 }
 
 pub(super) struct Finding {

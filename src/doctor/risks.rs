@@ -8,12 +8,6 @@ pub(super) fn find(facts: &Facts) -> Findings {
     for check in [eviction, persistence, gates] {
         check(facts, &mut found);
     }
-    if facts.settings.plain_get {
-        found.add(
-            "cache.plain-get is on, which slows every command a little and renames GET for ACLs.",
-            "Turn it off once no old client reads these keys with GET.",
-        );
-    }
     found
 }
 
@@ -62,10 +56,13 @@ fn persistence(facts: &Facts, found: &mut Findings) {
             "Set cache.maxmemory-queues 25%.",
         );
     }
-    if settings.has_snapshots == Some(true) && settings.has_aof == Some(false) {
+    if settings.trusts_snapshots
+        && settings.has_snapshots == Some(true)
+        && settings.has_aof == Some(false)
+    {
         found.add(
             "After a crash, the last snapshot brings back values that were invalidated since.",
-            "Set save \"\" to start empty, or appendonly yes.",
+            "Set cache.trust-snapshots no, or appendonly yes.",
         );
     }
 }

@@ -42,6 +42,13 @@ fn server(facts: &Facts, found: &mut Findings) {
              back or lower min-replicas-to-write.",
         );
     }
+    if facts.distrusted > 0 {
+        found.add(
+            format!("Values from a snapshot older than a crash, which are not served: {}.", facts.distrusted),
+            "Each cached row is loaded once more. Strings that are no cached rows are still read by \
+             GET, and count here until they are written or go.",
+        );
+    }
 }
 
 fn database(facts: &Facts, found: &mut Findings) {
@@ -116,7 +123,8 @@ fn missing_rows(facts: &Facts, found: &mut Findings) {
     let open = facts.open_guards.iter();
     found.add_some(
         open.map(|(name, why)| format!("The filter {} does not guard ({why}).", Quoted(name))),
-        "Every lookup passes to the database. Let a first load or a restore finish. Otherwise \
+        "Every lookup passes to the database. Let a first load or a restore finish, and follow a load \
+         after CACHE.BFRESERVE with CACHE.BFGUARD. Otherwise \
          rebuild the filter with CACHE.BFREBUILD, once every writer adds its rows.",
     );
 }
@@ -144,6 +152,13 @@ fn shedding(facts: &Facts, found: &mut Findings) {
 fn write_behind(facts: &Facts, found: &mut Findings) {
     if facts.is_replica {
         return;
+    }
+    if facts.evicted_writes > 0 {
+        found.add(
+            format!("Unflushed writes that have been evicted: {}.", facts.evicted_writes),
+            "The log names the queues, whose writes are lost. Use maxmemory-policy volatile-lru, and \
+             give no queue a ttl.",
+        );
     }
     let is_claimed = facts.recent.claims > 0;
     let stuck =

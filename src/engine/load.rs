@@ -27,7 +27,8 @@ pub struct Loader {
 
 /// A token for a round that opens now, and the moment that it stands for.
 pub fn new_token(engine: &Engine, now: Millis) -> (Token, Stamp) {
-    let (began, holder) = engine.loads.with(|loads| loads.stamps.seal(engine.host.monotonic()));
+    let moment = Stamp::before_micros(engine.host.monotonic_micros());
+    let (began, holder) = engine.loads.with(|loads| loads.stamps.seal(moment));
     (Token::new(engine.tags.with(|tags| tags.open_round(now)), holder), began)
 }
 
@@ -133,6 +134,7 @@ pub fn renewed(
 
 /// A fill has been judged. Whether or not its key took it, the database has answered. Even one
 /// that is accepted is handed over, as it may be invalidated before the waiters' next visit.
+/// Returns whether it may be.
 pub fn filled(
     engine: &Engine,
     name: KeyName,
@@ -140,7 +142,8 @@ pub fn filled(
     fill: Fill,
     value: Option<&[u8]>,
     version: Option<Version>,
-) {
+    lag: Millis,
+) -> bool {
     let (stat, outcome) = match fill {
         Fill::Accepted { .. } => (Stat::FillsAccepted, Count::Filled),
         Fill::Outdated(_) => (Stat::FillsOutdated, Count::Outdated),
@@ -148,7 +151,7 @@ pub fn filled(
     };
     engine.stats.add(stat, 1);
     engine.stats.add(Stat::FillsLate, (fill == Fill::Accepted { late: true }).into());
-    let Some(token) = token else { return };
+    let Some(token) = token else { return false };
     let load = end(engine, name, token, Outcome::Succeeded);
     families::count(engine, name, |counts| {
         counts[outcome] += 1;
@@ -162,21 +165,21 @@ pub fn filled(
         let is_own =
             |load: &Rc<Load>| load.token == token && load.key_hash == key_hash(key.db, &key.name);
         let load = load.filter(is_own).filter(|load| !Floor::refuses(load.floor, version));
-        let began = if failpoint::is_on("hand-over-to-all") {
+        let view = if failpoint::is_on("hand-over-to-all") {
             Some(Stamp::MAX)
         } else {
-            load.map(|it| it.began)
+            load.map(|it| it.began.earlier_by(lag))
         };
-        began.inspect(|&began| list.hand_over(key, began, value));
-    });
+        view.inspect(|&view| list.hand_over(key, view, value)).is_some()
+    })
 }
 
 /// A token has come back by `UNLOCK`, whether or not its key still honours it.
 pub fn unlocked(engine: &Engine, name: KeyName, token: Token, how: Release, held_lock: bool) {
     let (outcome, count) = match how {
-        Release::Done => (Outcome::Succeeded, Count::Unlocked),
-        Release::Pass { .. } => (Outcome::Succeeded, Count::Passed),
-        Release::Failed { .. } => (Outcome::Failed, Count::Failed),
+        Release { failed: Some(_), .. } => (Outcome::Failed, Count::Failed),
+        Release { pass: Some(_), .. } => (Outcome::Succeeded, Count::Passed),
+        _ => (Outcome::Succeeded, Count::Unlocked),
     };
     let load = end(engine, name, token, outcome);
     // Otherwise the token has come back before, or was never one.

@@ -3,18 +3,21 @@
 
 pub mod bloom;
 pub mod cache;
+pub mod change;
 pub mod effects;
 pub mod gate;
+pub mod mark;
 pub mod memory;
 pub mod observe;
 pub mod queue;
+pub mod recovery;
 pub mod tag;
 pub mod wait;
 
 mod background;
+mod commands_seen;
 mod databases;
 mod load;
-mod plain_get;
 mod settings;
 mod state;
 mod stats;

@@ -52,11 +52,15 @@ settings! {
     text maxmemory_waiters: MemoryLimit = limit(c"maxmemory-waiters", c"5%");
     text maxmemory_gates: MemoryLimit = limit(c"maxmemory-gates", c"5%");
     text maxmemory_tag_history: MemoryLimit = limit(c"maxmemory-tag-history", c"2%");
+    text maxmemory_changes: MemoryLimit = limit(c"maxmemory-changes", c"5%");
+    text maxmemory_floors: MemoryLimit = limit(c"maxmemory-floors", c"5%");
     text maxmemory_queues: MemoryLimit = limit(c"maxmemory-queues", c"0");
     text gates: Text<Vec<Spec>> = Text::new(c"gates", c"", gate::parse);
     text families: Text<Naming> = Text::new(c"families", c"", Naming::parse);
     flag bf_aliases: Flag = Flag::new(c"bf-aliases", false).fixed();
-    flag plain_get: Flag = Flag::new(c"plain-get", false);
+    flag plain_get: Flag = Flag::new(c"plain-get", true);
+    flag trust_snapshots: Flag = Flag::new(c"trust-snapshots", false);
+    flag write_behind_volatile: Flag = Flag::new(c"write-behind-volatile", false);
 }
 
 fn limit(name: &'static CStr, default: &'static CStr) -> MemoryLimit {

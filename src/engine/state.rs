@@ -8,17 +8,24 @@ use rand::{RngExt, SeedableRng};
 
 use super::bloom::Filters;
 use super::cache::Repeats;
+use super::change::Changes;
 use super::databases::Databases;
+use super::mark::Marks;
 use super::observe::Observations;
 use super::queue::Backlog;
+use super::recovery::Recovery;
 use super::settings::Settings;
 use super::stats::Stats;
 use super::tag::{Callers, Sweep};
 use super::wait::Waiters;
+use crate::cache::Holds;
 use crate::gate::Gates;
-use crate::host::Host;
+use crate::host::{Host, KeyName};
+use crate::key::DbKey;
 use crate::load::Loads;
+use crate::names::Names;
 use crate::observe::Families;
+use crate::stamp::Stamp;
 use crate::tag::Tags;
 use crate::time::Millis;
 
@@ -41,12 +48,18 @@ pub struct Engine {
     pub backlog: Arc<Backlog>,
     pub families: Part<Families>,
     pub(super) observations: Part<Observations>,
-    /// `cache.plain-get` as it has been put into effect, and whether its users are yet to be checked.
-    pub(super) plain_get: Cell<(bool, bool)>,
+    pub changes: Part<Changes>,
+    pub marks: Part<Marks>,
+    pub recovery: Recovery,
+    pub(super) holds: Part<Holds>,
+    /// The keys that may hold an entry.
+    pub(super) entries: Part<Names>,
+    /// For hashes that never leave this process.
+    pub(super) seed: u64,
 }
 
 impl Engine {
-    /// It does nothing before its first `Event::ConfigChanged`.
+    /// It does nothing before `Module::on_start`.
     pub fn new(host: Box<dyn Host>) -> Self {
         let mut random = StdRng::from_seed(host.seed());
         let (loads, tags) = (Loads::new(random.random()), Tags::new(random.random()));
@@ -55,6 +68,8 @@ impl Engine {
                 .into(),
             sweep: Sweep::new(random.random()).into(),
             callers: Callers::new(random.random()).into(),
+            marks: Marks::new(random.random()).into(),
+            seed: random.random(),
             loads: loads.into(),
             tags: tags.into(),
             random: random.into(),
@@ -69,8 +84,28 @@ impl Engine {
             filters: Filters::default(),
             backlog: Arc::default(),
             families: Part::default(),
-            plain_get: Cell::default(),
+            changes: Part::default(),
+            recovery: Recovery::default(),
+            holds: Part::default(),
+            entries: Part::default(),
         }
+    }
+
+    /// A stamp that orders this moment among loads, waiters and changes.
+    pub(super) fn moment(&self) -> Stamp {
+        self.loads
+            .with(|loads| loads.stamps.next(Stamp::before_micros(self.host.monotonic_micros())))
+    }
+
+    /// A key or a tag under the identity of its database, which follows it through `SWAPDB`.
+    pub(super) fn filed(&self, name: KeyName) -> DbKey {
+        DbKey::new(self.databases.with(|all| all.identity(name.db)), name.bytes())
+    }
+
+    /// The reverse. `None` if this server has no such database.
+    pub(super) fn present<'a>(&self, key: &'a DbKey) -> Option<KeyName<'a>> {
+        let db = self.databases.with(|all| all.number(key.db));
+        (db < 0 || self.host.has_database(db)).then(|| KeyName::new(db, &key.name))
     }
 
     pub(super) fn random(&self) -> u64 {

@@ -22,10 +22,12 @@ stats! {
     LocksGranted "locks_granted", LocksRunOut "locks_run_out",
     FillsAccepted "fills_accepted", FillsLate "fills_late", FillsOutdated "fills_outdated",
     FillsRefused "fills_refused", WritesOverLock "writes_over_lock",
+    FillsLagging "fills_lagging", FillsInChange "fills_in_change",
+    ChangesTimedOut "changes_timed_out", ChangesCoarse "changes_coarse", FloorsLost "floors_lost",
     Waits "waits", WaitsRefused "waits_refused", WaitTimeouts "wait_timeouts",
     HandedOver "handed_over", RepeatsFired "repeats_fired",
     TagInvalidations "tag_invalidations", TagSwept "tag_swept",
-    WbWrites "wb_writes", WbClaimed "wb_claimed", WbCleaned "wb_cleaned",
+    WbWrites "wb_writes", WbClaimed "wb_claimed", WbCleaned "wb_cleaned", WbEvicted "wb_evicted",
     GuardRejected "guard_rejected", GuardPassed "guard_passed", GuardOpen "guard_open",
 }
 

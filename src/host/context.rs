@@ -47,8 +47,6 @@ pub trait Context {
     fn call(&mut self, command: &CStr, words: &[Word]) -> Option<Vec<Vec<u8>>>;
     /// Whether the server would refuse this write command for lack of memory. It never runs.
     fn refuses_for_memory(&mut self, command: &CStr, words: &[Word]) -> bool;
-    /// The ACL users who may run one command on a key, but not the other.
-    fn users_with_only(&mut self, allowed: &str, denied: &str) -> Vec<Vec<u8>>;
 
     /// One of the server's own settings. `None` if `CONFIG` has been renamed.
     fn setting(&mut self, name: &str) -> Option<String> {

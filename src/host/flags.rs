@@ -30,6 +30,10 @@ impl Flags {
         self.any(raw::REDISMODULE_CTX_FLAGS_SLAVE)
     }
 
+    pub fn has_aof(self) -> bool {
+        self.any(raw::REDISMODULE_CTX_FLAGS_AOF)
+    }
+
     pub fn resp3(self) -> bool {
         self.any(raw::REDISMODULE_CTX_FLAGS_RESP3)
     }

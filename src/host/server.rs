@@ -14,6 +14,9 @@ pub trait Host {
     fn unix_micros(&self) -> i64;
     /// Time since some fixed moment, whatever is done to the system's clock.
     fn monotonic(&self) -> Millis;
+    fn monotonic_micros(&self) -> i64 {
+        self.monotonic() * 1000
+    }
     /// Whether a job that began at this monotonic time should let the server get back to its clients.
     /// The clock is rounded down, so that is after one to two milliseconds.
     fn has_run_too_long(&self, began: Millis) -> bool {
@@ -47,8 +50,17 @@ pub trait Host {
 
     /// A copy of some bytes that the server can share.
     fn string(&self, bytes: &[u8]) -> Box<dyn Argument>;
-    /// Starts turning `GET key` into `target key`, or stops.
-    fn redirect_get(&self, target: Option<&'static CStr>);
+    /// Starts or stops [`Module::on_command`](super::Module::on_command), which costs every command.
+    fn watch_commands(&self, on: bool);
+    /// Starts [`Module::on_key_event`](super::Module::on_key_event) for these. There is no way to stop.
+    fn watch_keys(&self, events: KeyEvents);
+
+    /// Puts a file into the server's directory, or logs why not.
+    fn write_file(&self, name: &str, contents: &[u8]);
+    /// Reads such a file and removes it.
+    fn take_file(&self, name: &str) -> Option<Vec<u8>>;
+    /// Tells one snapshot from another without reading all of it.
+    fn fingerprint(&self, name: &str) -> Option<u64>;
 
     /// The cluster's nodes that have an address, and how many others it knows. None outside a cluster.
     fn nodes(&self) -> (Vec<Node>, usize);
@@ -67,6 +79,15 @@ pub enum Section {
     Stats,
     Replication,
     Keyspace,
+}
+
+#[derive(Clone, Copy)]
+pub enum KeyEvents {
+    /// `loaded` for each key of an RDB, and the events of strings, of the module's types, of generic
+    /// commands such as `del` and `rename_to`, and `expired` and `evicted`.
+    Writes,
+    /// `evicted`, right after the value has been unlinked.
+    Evictions,
 }
 
 #[derive(Default)]

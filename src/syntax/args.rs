@@ -30,12 +30,15 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
     }
 
     /// A keyword starts with a letter, and an optional positional argument does not, unless it is a
-    /// duration such as `PT5M`.
+    /// duration such as `PT5M` or `never`.
     #[inline(always)]
     pub fn optional(&mut self, name: &'static str) -> Option<&'a [u8]> {
         let arg = self.rest.first()?.as_ref();
         let word = arg.trim_ascii();
-        if word.first().is_some_and(u8::is_ascii_alphabetic) && !duration::is_iso(word) {
+        if word.first().is_some_and(u8::is_ascii_alphabetic)
+            && !duration::is_iso(word)
+            && !duration::is_never(word)
+        {
             self.peeked = Some(word);
             self.skipped.get_or_insert(name);
             return None;

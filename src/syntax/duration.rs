@@ -5,7 +5,7 @@ use jiff::fmt::{friendly, temporal};
 
 use crate::cache::Jitter;
 use crate::error::{Error, Quoted, Result};
-use crate::time::{DAY, HOUR, MINUTE, Millis, SECOND, TEN_YEARS};
+use crate::time::{DAY, HOUR, MINUTE, Millis, NEVER, SECOND, TEN_YEARS};
 
 /// What one duration argument accepts.
 pub struct Span {
@@ -24,8 +24,18 @@ pub const WAIT: Span = Span::short("WAIT").or_zero();
 pub const BACKOFF: Span = Span::short("backoff").or_zero();
 pub const PASS: Span = Span::short("window").or_zero();
 pub const HOLD: Span = Span::short("HOLD").or_zero();
+pub const LAG: Span = Span::short("LAG").or_zero();
+pub const OPEN: Span = Span::short("OPEN time");
 pub const MARGIN: Span = Span::long("margin").or_zero();
 const JITTER: Span = Span::long("jitter").or_zero();
+
+pub fn is_never(text: &[u8]) -> bool {
+    text.trim_ascii().eq_ignore_ascii_case(b"never")
+}
+
+pub fn ttl(text: &[u8]) -> Result<Millis> {
+    TTL.parse(text).or_else(|error| if is_never(text) { Ok(NEVER) } else { Err(error) })
+}
 
 impl Span {
     pub const fn long(name: &'static str) -> Self {

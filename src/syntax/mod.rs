@@ -12,7 +12,7 @@ pub use keyword::Keyword;
 pub(crate) use keyword::{as_str, keywords};
 pub use options::{
     ClaimKeyword, ClaimOptions, InvalidateKeyword, Invalidation, ReadKeyword, ReadOptions, Release,
-    StatsKeyword, UnlockKeyword, WriteKeyword, WriteOptions, check_tag,
+    StatsKeyword, Step, UnlockKeyword, WriteKeyword, WriteOptions, check_tag,
 };
 pub use pattern::{Pattern, hash_tag_len};
 pub use size::SizeLimit;

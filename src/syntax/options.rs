@@ -1,18 +1,19 @@
 //! The options of the cache commands. `None` stands for the server's configured default.
 
 use super::args::Args;
-use super::duration::{self, AGAIN, BACKOFF, EARLY, HOLD, LOCK_TTL, PASS, STALE, TTL, WAIT};
+use super::duration::{self, AGAIN, BACKOFF, EARLY, HOLD, LAG, LOCK_TTL, OPEN, PASS, STALE, WAIT};
 use super::keyword::keywords;
 use crate::cache::{BatchId, Condition, Jitter, Token, Version};
+use crate::change::ChangeId;
 use crate::error::{Error, Quoted, Result};
 use crate::tag::{LONGEST_TAG, MOST_TAGS};
-use crate::time::Millis;
+use crate::time::{Millis, NEVER};
 
 keywords! {
-    pub enum ReadKeyword { Wait = c"WAIT", Early = c"EARLY", WithTtl = c"WITHTTL", WithVersion = c"WITHVERSION", Batch = c"BATCH", Logical = c"LOGICAL" }
+    pub enum ReadKeyword { Wait = c"WAIT", Early = c"EARLY", WithTtl = c"WITHTTL", WithVersion = c"WITHVERSION", Batch = c"BATCH", Lag = c"LAG", Logical = c"LOGICAL" }
 }
 
-/// `[lock-ttl] [WAIT timeout] [EARLY window] [WITHTTL] [WITHVERSION] [BATCH id] [LOGICAL]`
+/// `[lock-ttl] [WAIT timeout] [EARLY window] [WITHTTL] [WITHVERSION] [BATCH id] [LAG time] [LOGICAL]`
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOptions {
     pub lock_ttl: Option<Millis>,
@@ -21,6 +22,8 @@ pub struct ReadOptions {
     pub with_ttl: bool,
     pub with_version: bool,
     pub batch: Option<BatchId>,
+    /// The age of the caller's view.
+    pub lag: Millis,
     /// A stale value will do.
     pub logical: bool,
 }
@@ -33,6 +36,7 @@ impl ReadOptions {
         ReadKeyword::WithTtl,
         ReadKeyword::WithVersion,
         ReadKeyword::Batch,
+        ReadKeyword::Lag,
     ];
 
     #[inline(always)]
@@ -56,7 +60,8 @@ impl ReadOptions {
                 ReadKeyword::Early => self.early = args.duration(&EARLY)?,
                 ReadKeyword::WithTtl => self.with_ttl = true,
                 ReadKeyword::WithVersion => self.with_version = true,
-                ReadKeyword::Batch => self.batch = Some(batch_id(args.required("BATCH")?)?),
+                ReadKeyword::Batch => self.batch = Some(BatchId::of(id(&mut args, "BATCH")?)),
+                ReadKeyword::Lag => self.lag = args.duration(&LAG)?,
                 ReadKeyword::Logical => self.logical = true,
             }
         }
@@ -64,32 +69,44 @@ impl ReadOptions {
     }
 }
 
+/// An id that a client has drawn.
 #[inline]
-fn batch_id(name: &[u8]) -> Result<BatchId> {
-    if !(1..=BatchId::LONGEST).contains(&name.len()) {
-        let (name, most) = (Quoted(name), BatchId::LONGEST);
-        return Err(Error::new(format!("ERR invalid BATCH id {name}: expected 1 to {most} bytes")));
+fn id<'a>(args: &mut Args<'a, impl AsRef<[u8]>>, keyword: &str) -> Result<&'a [u8]> {
+    const LONGEST: usize = 64;
+    let id = args.required(keyword)?;
+    if !(1..=LONGEST).contains(&id.len()) {
+        let id = Quoted(id);
+        return Err(Error::new(format!(
+            "ERR invalid {keyword} id {id}: expected 1 to {LONGEST} bytes"
+        )));
     }
-    Ok(BatchId::of(name))
+    Ok(id)
 }
 
 keywords! {
-    pub enum WriteKeyword { Stale = c"STALE", Token = c"TOKEN", Nx = c"NX", Version = c"VERSION", Tags = c"TAGS" }
+    pub enum WriteKeyword { Stale = c"STALE", Token = c"TOKEN", Nx = c"NX", Version = c"VERSION", Tags = c"TAGS", Lag = c"LAG", Close = c"CLOSE", WithMark = c"WITHMARK" }
 }
 
-/// `[ttl [jitter]] [STALE window] [TOKEN token | NX] [VERSION n] [TAGS count tag ...]`
+/// `[ttl [jitter]] [STALE window] [TOKEN token [LAG time] | NX | CLOSE id] [VERSION n]
+/// [TAGS count tag ...] [WITHMARK]`
 #[derive(Debug)]
 pub struct WriteOptions<'a, A> {
+    /// It may be `NEVER`.
     pub ttl: Millis,
     pub jitter: Option<Jitter>,
     pub stale: Option<Millis>,
     pub condition: Condition,
     pub version: Option<Version>,
     pub tags: &'a [A],
+    /// The age of the loader's view when its token arrived.
+    pub lag: Millis,
+    pub close: Option<ChangeId>,
+    pub with_mark: bool,
 }
 
 impl WriteKeyword {
-    pub const WITHOUT_STALE: &[Self] = &[Self::Token, Self::Nx, Self::Version, Self::Tags];
+    pub const WITHOUT_STALE: &[Self] =
+        &[Self::Token, Self::Nx, Self::Version, Self::Tags, Self::Lag, Self::Close, Self::WithMark];
 }
 
 impl<'a, A: AsRef<[u8]>> WriteOptions<'a, A> {
@@ -101,10 +118,13 @@ impl<'a, A: AsRef<[u8]>> WriteOptions<'a, A> {
     ) -> Result<Self> {
         let mut args = Args::new(args);
         let ttl = match default_ttl {
-            Some(default) => args.optional_duration(&TTL)?.unwrap_or(default),
-            None => args.duration(&TTL)?,
+            Some(default) => args.optional("ttl").map_or(Ok(default), duration::ttl)?,
+            None => duration::ttl(args.required("ttl")?)?,
         };
-        let jitter = args.optional("jitter").map(|text| duration::jitter(text, ttl)).transpose()?;
+        let jitter = args
+            .optional("jitter")
+            .map(|text| duration::jitter(text, if ttl == NEVER { 0 } else { ttl }))
+            .transpose()?;
         let mut options = Self {
             ttl,
             jitter,
@@ -112,7 +132,11 @@ impl<'a, A: AsRef<[u8]>> WriteOptions<'a, A> {
             condition: Condition::Always,
             version: None,
             tags: &[],
+            lag: 0,
+            close: None,
+            with_mark: false,
         };
+        let mut has_lag = false;
         while let Some(keyword) = args.keyword(keywords)? {
             match keyword {
                 WriteKeyword::Stale => options.stale = Some(args.duration(&STALE)?),
@@ -127,7 +151,16 @@ impl<'a, A: AsRef<[u8]>> WriteOptions<'a, A> {
                 WriteKeyword::Version => options.version = Some(version(&mut args)?),
                 WriteKeyword::Tags => options.tags = tags(&mut args)?,
                 WriteKeyword::Nx => options.condition = Condition::IfMissing,
+                WriteKeyword::Lag => (options.lag, has_lag) = (args.duration(&LAG)?, true),
+                WriteKeyword::Close => options.close = Some(ChangeId::of(id(&mut args, "CLOSE")?)),
+                WriteKeyword::WithMark => options.with_mark = true,
             }
+        }
+        if has_lag && !matches!(options.condition, Condition::Fill(_)) {
+            return Err(Error::new("ERR LAG needs TOKEN"));
+        }
+        if options.close.is_some() && options.condition != Condition::Always {
+            return Err(Error::new("ERR CLOSE cannot be combined with TOKEN or NX"));
         }
         Ok(options)
     }
@@ -161,48 +194,62 @@ keywords! {
 }
 
 keywords! {
-    pub enum UnlockKeyword { Failed = c"FAILED", Pass = c"PASS" }
+    pub enum UnlockKeyword { Failed = c"FAILED", Pass = c"PASS", Drop = c"DROP" }
 }
 
-/// `[FAILED [backoff] | PASS [window]]`
-#[derive(Clone, Copy, Debug)]
-pub enum Release {
-    Done,
-    Failed { backoff: Option<Millis> },
-    Pass { window: Option<Millis> },
+/// `[FAILED [backoff]] [PASS [window] [DROP]]`. The inner `None` is a time that is not given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Release {
+    pub failed: Option<Option<Millis>>,
+    pub pass: Option<Option<Millis>>,
+    /// The key's value goes too.
+    pub drops: bool,
 }
 
 impl Release {
     pub fn parse(args: &[impl AsRef<[u8]>]) -> Result<Self> {
-        let mut args = Args::new(args);
-        let mut release = Self::Done;
+        let (mut args, mut release) = (Args::new(args), Self::default());
         while let Some(keyword) = args.keyword(UnlockKeyword::ALL)? {
-            if !matches!(release, Self::Done) {
-                return Err(Error::new("ERR FAILED and PASS cannot be combined"));
+            match keyword {
+                UnlockKeyword::Failed => release.failed = Some(args.optional_duration(&BACKOFF)?),
+                UnlockKeyword::Pass => release.pass = Some(args.optional_duration(&PASS)?),
+                UnlockKeyword::Drop => release.drops = true,
             }
-            release = match keyword {
-                UnlockKeyword::Failed => {
-                    Self::Failed { backoff: args.optional_duration(&BACKOFF)? }
-                }
-                UnlockKeyword::Pass => Self::Pass { window: args.optional_duration(&PASS)? },
-            };
+        }
+        if release.pass.is_some() && release.failed.is_some_and(|backoff| backoff != Some(0)) {
+            return Err(Error::new(
+                "ERR FAILED and PASS cannot be combined, unless the backoff is 0",
+            ));
+        }
+        if release.drops && release.pass.is_none() {
+            return Err(Error::new("ERR DROP needs PASS"));
         }
         Ok(release)
     }
 }
 
 keywords! {
-    pub enum InvalidateKeyword { Stale = c"STALE", Again = c"AGAIN", Version = c"VERSION", Hold = c"HOLD" }
+    pub enum InvalidateKeyword { Stale = c"STALE", Again = c"AGAIN", Version = c"VERSION", Hold = c"HOLD", Open = c"OPEN", Close = c"CLOSE", Keep = c"KEEP", WithMark = c"WITHMARK" }
 }
 
-/// `[STALE window] [AGAIN delay] [VERSION n] [HOLD time]`
-#[derive(Clone, Copy, Debug, Default)]
+/// What an invalidation does to a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Open { id: ChangeId, time: Millis },
+    Close(ChangeId),
+}
+
+/// `[STALE window] [AGAIN delay] [VERSION n] [HOLD time] [OPEN id time | CLOSE id] [KEEP] [WITHMARK]`
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Invalidation {
     /// Zero deletes the key.
     pub stale: Millis,
     pub again: Option<Millis>,
     pub version: Option<Version>,
     pub hold: Option<Millis>,
+    pub step: Option<Step>,
+    pub keep: bool,
+    pub with_mark: bool,
 }
 
 impl Invalidation {
@@ -212,7 +259,8 @@ impl Invalidation {
 
     /// A tag has no version.
     pub fn parse_for_tag(args: &[impl AsRef<[u8]>]) -> Result<Self> {
-        Self::parse_with(args, &[InvalidateKeyword::Stale, InvalidateKeyword::Again])
+        use InvalidateKeyword::{Again, Close, Open, Stale, WithMark};
+        Self::parse_with(args, &[Stale, Again, Open, Close, WithMark])
     }
 
     fn parse_with(args: &[impl AsRef<[u8]>], keywords: &[InvalidateKeyword]) -> Result<Self> {
@@ -224,7 +272,22 @@ impl Invalidation {
                 InvalidateKeyword::Version => options.version = Some(version(&mut args)?),
                 InvalidateKeyword::Hold => options.hold = Some(args.duration(&HOLD)?),
                 InvalidateKeyword::Again => options.again = Some(args.duration(&AGAIN)?),
+                InvalidateKeyword::Open | InvalidateKeyword::Close if options.step.is_some() => {
+                    return Err(Error::new("ERR OPEN and CLOSE cannot be combined"));
+                }
+                InvalidateKeyword::Open => {
+                    let id = ChangeId::of(id(&mut args, "OPEN")?);
+                    options.step = Some(Step::Open { id, time: args.duration(&OPEN)? });
+                }
+                InvalidateKeyword::Close => {
+                    options.step = Some(Step::Close(ChangeId::of(id(&mut args, "CLOSE")?)));
+                }
+                InvalidateKeyword::Keep => options.keep = true,
+                InvalidateKeyword::WithMark => options.with_mark = true,
             }
+        }
+        if options.keep && options.step.is_none() {
+            return Err(Error::new("ERR KEEP needs OPEN or CLOSE"));
         }
         Ok(options)
     }

@@ -60,7 +60,7 @@ impl Tags {
         invalidation: TagInvalidation,
         history_bytes: u64,
     ) -> bool {
-        let stamp = self.stamps.next(invalidation.at);
+        let stamp = self.stamps.next(Stamp::before(invalidation.at));
         self.latest_invalidation = stamp;
         let carried =
             self.registry.get(name).map(|tag| tag.invalidate(stamp, invalidation)).is_some();
@@ -77,7 +77,7 @@ impl Tags {
     /// Invalidates the entries that carry a tag, and leaves the history as it is.
     pub fn invalidate_entries(&mut self, name: &[u8], invalidation: TagInvalidation) {
         if let Some(tag) = self.registry.get(name) {
-            self.latest_invalidation = self.stamps.next(invalidation.at);
+            self.latest_invalidation = self.stamps.next(Stamp::before(invalidation.at));
             tag.invalidate(self.latest_invalidation, invalidation);
         }
     }
@@ -89,7 +89,7 @@ impl Tags {
 
     /// The id for a round that opens now.
     pub fn open_round(&mut self, now: Millis) -> u64 {
-        self.stamps.seal(now).1
+        self.stamps.seal(Stamp::before(now)).1
     }
 
     /// The fence. If one of a fill's tags has been invalidated since its round opened, or may have

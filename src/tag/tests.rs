@@ -4,6 +4,9 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::change::ChangeId;
+use crate::mark::{Mark, Safety};
+use crate::syntax::{Invalidation, Step};
 
 const NOW: i64 = 1_000_000;
 const A: [&[u8]; 1] = [b"a"];
@@ -71,34 +74,25 @@ fn a_sweep_finds_every_key_once_and_a_tag_goes_with_its_last_entry() {
     assert_eq!((tags.count(), tags.sweeps_pending()), (0, 0));
 }
 
-#[test]
-fn a_message_is_read_as_it_was_written_and_not_when_cut_short() {
-    let told = vec![7, u64::MAX];
-    for message in [
-        Message::Invalidate { id: u64::MAX, tag: b"t", stale: 5, again: Some(9), told },
-        Message::Confirm { id: 3, confirmation: Confirmation::UnknownPrimary },
-    ] {
-        let bytes = message.encode();
-        assert_eq!(Message::decode(&bytes), Some(message));
-        assert!((0..bytes.len()).all(|length| Message::decode(&bytes[..length]).is_none()));
-    }
-}
-
 /// Nodes of different releases share a cluster during an upgrade, so these bytes never change.
 #[test]
-fn the_messages_of_0_2_0_keep_their_bytes() {
-    let invalidate =
-        Message::Invalidate { id: 7, tag: b"lamps", stale: 16, again: Some(32), told: vec![9] };
-    let confirm = Message::Confirm { id: 7, confirmation: Confirmation::CannotWrite };
-    for (message, hex) in [
+fn messages_keep_their_bytes_and_are_not_read_when_cut_short() {
+    let (mark, step) = (Mark { origin: 5, number: 6 }, Step::Open { id: ChangeId(8), time: 48 });
+    let (again, step, with_mark) = (Some(32), Some(step), true);
+    let options = Invalidation { stale: 16, again, step, with_mark, ..Invalidation::default() };
+    let confirmation = Confirmation::CannotWrite;
+    for (message, words, tag) in [
         (
-            invalidate,
-            "0100000000000000 0700000000000000 1000000000000000 2000000000000000 \
-             0100000000000000 0900000000000000 6c616d7073",
+            Message::Invalidate { id: 7, tag: b"t", options, told: vec![9] },
+            &[3, 7, 16, 32, 1, 8, 48, 1, 1, 9][..],
+            "t",
         ),
-        (confirm, "0200000000000000 0700000000000000 0200000000000000"),
+        (Message::Confirm { id: 7, confirmation, mark: Some(mark) }, &[4, 7, 2, 5, 6], ""),
+        (Message::Ask(mark), &[5, 5, 6], ""),
+        (Message::Answer(mark, Safety::Lost), &[6, 5, 6, 2], ""),
     ] {
-        let bytes = const_hex::decode(hex.replace(' ', "")).unwrap();
+        let bytes = [&crate::words::encode(words), tag.as_bytes()].concat();
+        assert!((0..bytes.len()).all(|length| Message::decode(&bytes[..length]).is_none()));
         assert_eq!(message.encode(), bytes);
         assert_eq!(Message::decode(&bytes), Some(message));
     }

@@ -1,5 +1,5 @@
-//! Hand-over: a fill goes to the waiters that were parked before its token was granted, even if
-//! their key does not keep it. Its query began after they asked, so it is as new as one of their own.
+//! Hand-over: a fill goes to the waiters whose views of the database began before its own, even if
+//! their key does not keep it, as it is as new as a row of their own.
 //! Without this, a key that is invalidated faster than it loads would starve its line.
 
 use std::collections::VecDeque;
@@ -18,7 +18,7 @@ pub type HandOver = Option<Rc<[u8]>>;
 pub(super) struct HandOvers {
     /// The loads that began while the line stood, oldest first.
     loads: VecDeque<Rc<Load>>,
-    /// The fill that serves the most waiters, and when its load began.
+    /// The fill that serves the most waiters, and when its view began.
     fill: Option<(Stamp, HandOver)>,
 }
 
@@ -42,18 +42,17 @@ impl HandOvers {
         }
     }
 
-    pub fn offer(&mut self, began: Stamp, oldest: Stamp, value: Option<&[u8]>) {
-        if began > oldest && self.fill.as_ref().is_none_or(|fill| fill.0 <= began) {
-            self.fill = Some((began, value.map(Rc::from)));
+    pub fn offer(&mut self, view: Stamp, value: Option<&[u8]>) {
+        if self.fill.as_ref().is_none_or(|fill| fill.0 <= view) {
+            self.fill = Some((view, value.map(Rc::from)));
         }
     }
 
-    pub fn has_value(&self) -> bool {
-        self.fill.is_some()
+    pub fn value_for(&self, needs: Stamp) -> Option<&HandOver> {
+        self.fill.as_ref().filter(|(view, _)| needs < *view).map(|(_, value)| value)
     }
 
-    pub fn value_for(&mut self, came: Stamp, oldest: Stamp) -> Option<HandOver> {
-        self.fill.take_if(|(began, _)| *began < oldest);
-        self.fill.as_ref().filter(|(began, _)| came < *began).map(|(_, value)| value.clone())
+    pub fn drop_fill_unless_after(&mut self, needs: Stamp) {
+        self.fill.take_if(|(view, _)| *view <= needs);
     }
 }

@@ -11,15 +11,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::hand_over::{HandOver, HandOvers};
+use super::hand_over::HandOver;
+use super::line::{Lane, Line, Place, WaiterId};
 use crate::gate::{GateId, QueueView};
 use crate::key::DbKey;
 use crate::load::{Load, key_hash};
 use crate::stamp::Stamp;
 use crate::time::{Millis, NEVER, SECOND};
-
-/// The moment at which it came, among the stamps of the loads.
-pub type WaiterId = Stamp;
 
 /// The module is not told when a missing key's slot leaves this node, nor when `RENAME`, `COPY`,
 /// `MOVE` or `RESTORE` creates the key, so each line is visited at least this often.
@@ -29,42 +27,11 @@ pub fn next_visit(wanted: Millis, now: Millis) -> Millis {
     wanted.clamp(now + 1, now + LONGEST_SLEEP)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    /// Wants a fresh value, or the lock.
-    Fresh,
-    /// Wants any value, or the lock.
-    Logical,
-    /// Wants work from a queue.
-    Claim,
-}
-
-impl Lane {
-    pub const READERS: [Self; 2] = [Self::Fresh, Self::Logical];
-    pub const ALL: [Self; 3] = [Self::Fresh, Self::Logical, Self::Claim];
-}
-
 struct Parked<W> {
     key: DbKey,
-    lane: Lane,
+    place: Place,
     deadline: Millis,
     waiter: W,
-}
-
-struct Line {
-    members: BTreeSet<(Lane, WaiterId)>,
-    wake_at: Millis,
-    /// The gate at which it queues, and its place there.
-    queued: Option<(GateId, WaiterId)>,
-    hand_overs: HandOvers,
-}
-
-impl Line {
-    fn oldest(&self, lanes: &[Lane]) -> Option<(WaiterId, Lane)> {
-        let head =
-            |&lane: &Lane| self.members.range((lane, Stamp(0))..=(lane, WaiterId::MAX)).next();
-        lanes.iter().filter_map(head).map(|&(lane, id)| (id, lane)).min()
-    }
 }
 
 #[derive(Default)]
@@ -103,7 +70,7 @@ impl<W> WaitList<W> {
     }
 
     pub fn len_of(&self, key: &DbKey) -> usize {
-        self.lines.get(key).map_or(0, |line| line.members.len())
+        self.lines.get(key).map_or(0, Line::len)
     }
 
     /// The length of the line of a load's key, of whose name the load may keep only the start.
@@ -112,43 +79,46 @@ impl<W> WaitList<W> {
         let lines = self.lines.range(DbKey::new(load.db, &load.key)..).take(MOST_ALIKE);
         let mut alike = lines.take_while(|(key, _)| key.name.starts_with(&load.key));
         let own = alike.find(|(key, _)| key_hash(key.db, &key.name) == load.key_hash);
-        own.map_or(0, |(_, line)| line.members.len())
+        own.map_or(0, |(_, line)| line.len())
     }
 
     pub fn get(&self, id: WaiterId) -> Option<(&DbKey, &W)> {
         self.parked.get(&id).map(|parked| (&parked.key, &parked.waiter))
     }
 
-    pub fn park(&mut self, id: WaiterId, key: DbKey, lane: Lane, deadline: Millis, waiter: W) {
-        let line = self.lines.entry(key.clone()).or_insert_with(|| Line {
-            members: BTreeSet::new(),
-            wake_at: NEVER,
-            queued: None,
-            hand_overs: HandOvers::default(),
-        });
-        line.members.insert((lane, id));
+    pub fn park(&mut self, place: Place, key: DbKey, deadline: Millis, waiter: W) {
+        let line = self.lines.entry(key.clone()).or_default();
+        if line.len() == 0 {
+            line.wake_at = NEVER;
+        }
+        line.add(place);
         if let Some((gate, _)) = line.queued {
             self.queues.entry(gate).or_default().callers += 1;
         }
-        self.deadlines.insert((deadline, id));
-        self.parked.insert(id, Parked { key, lane, deadline, waiter });
+        self.deadlines.insert((deadline, place.id));
+        self.parked.insert(place.id, Parked { key, place, deadline, waiter });
     }
 
     pub fn remove(&mut self, id: WaiterId) -> Option<W> {
-        let Parked { key, lane, deadline, waiter } = self.parked.remove(&id)?;
+        let Parked { key, place, deadline, waiter } = self.parked.remove(&id)?;
         self.deadlines.remove(&(deadline, id));
         let line = self.lines.get_mut(&key)?;
-        line.members.remove(&(lane, id));
+        line.remove(place);
         if let Some((gate, _)) = line.queued {
             self.queues.entry(gate).or_default().callers -= 1;
         }
-        if line.members.is_empty() {
+        if line.len() == 0 {
             let wake_at = line.wake_at;
             self.queue_at(&key, None);
             self.lines.remove(&key);
             self.wakes.remove(&(wake_at, key));
         }
         Some(waiter)
+    }
+
+    /// The member of these lanes to try next.
+    pub fn next(&self, key: &DbKey, lanes: &[Lane]) -> Option<(WaiterId, Lane)> {
+        self.lines.get(key)?.next(lanes)
     }
 
     /// The longest-waiting member of these lanes.
@@ -166,7 +136,7 @@ impl<W> WaitList<W> {
         if let Some((gate, place)) = std::mem::replace(&mut line.queued, place) {
             let queue = self.queues.entry(gate).or_default();
             queue.lines.remove(&place);
-            queue.callers -= line.members.len();
+            queue.callers -= line.len();
             if queue.lines.is_empty() {
                 self.queues.remove(&gate);
             }
@@ -174,7 +144,7 @@ impl<W> WaitList<W> {
         if let Some((gate, place)) = place {
             let queue = self.queues.entry(gate).or_default();
             queue.lines.insert(place, key.clone());
-            queue.callers += line.members.len();
+            queue.callers += line.len();
         }
     }
 
@@ -244,20 +214,16 @@ impl<W> WaitList<W> {
         }
     }
 
-    /// Keeps a fill's value, or `None` for no row, for the waiters that came before its load `began`.
-    pub fn hand_over(&mut self, key: &DbKey, began: Stamp, value: Option<&[u8]>) {
-        if let Some(line) = self.lines.get_mut(key)
-            && let Some((oldest, _)) = line.oldest(&Lane::READERS)
-        {
-            line.hand_overs.offer(began, oldest, value);
+    /// Keeps a fill's value, or `None` for no row, for the waiters whose views are older than its own.
+    pub fn hand_over(&mut self, key: &DbKey, view: Stamp, value: Option<&[u8]>) {
+        if let Some(line) = self.lines.get_mut(key).filter(|line| view > line.least_need()) {
+            line.hand_overs.offer(view, value);
         }
     }
 
-    /// What has been handed over to a waiter. Asking for each waiter of a line in turn also frees it.
-    pub fn handed_to(&mut self, id: WaiterId) -> Option<HandOver> {
-        let line = self.lines.get_mut(&self.parked.get(&id)?.key)?;
-        let oldest = line.hand_overs.has_value().then(|| line.oldest(&Lane::READERS)).flatten()?;
-        line.hand_overs.value_for(id, oldest.0)
+    pub fn handed_to(&self, id: WaiterId) -> Option<HandOver> {
+        let Parked { key, place, .. } = self.parked.get(&id)?;
+        self.lines.get(key)?.hand_overs.value_for(place.needs()).cloned()
     }
 
     /// Has the line looked at no later than `time`. Returns whether there is such a line.
@@ -304,7 +270,7 @@ mod tests {
     use super::*;
 
     fn park(list: &mut WaitList<u64>, id: u64, key: &DbKey, lane: Lane, until: Millis) -> WaiterId {
-        list.park(Stamp(id), key.clone(), lane, until, id);
+        list.park(Place { id: Stamp(id), lane, view: None }, key.clone(), until, id);
         Stamp(id)
     }
 

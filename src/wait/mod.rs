@@ -2,7 +2,9 @@
 //! There is no I/O here, and time is an argument.
 
 mod hand_over;
+mod line;
 mod list;
 
 pub use hand_over::HandOver;
-pub use list::{Lane, WaitList, WaiterId, next_visit};
+pub use line::{Lane, Place, WaiterId};
+pub use list::{WaitList, next_visit};

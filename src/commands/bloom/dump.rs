@@ -13,12 +13,13 @@ use crate::host::{Argument, Call, Key, KeyMut, Reply, Word};
 
 const LOADCHUNK: &CStr = c"cache.bfloadchunk";
 
-pub fn scandump(_: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+pub fn scandump(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let (out, key) = (call.reply(), call.read(call.key(&argv[1])));
     let filter = key.expect::<StoredFilter>()?.ok_or_else(not_found)?;
     let cursor = spec::integer(argv[2].bytes());
     let cursor = cursor.ok_or_else(|| Error::new("Second argument must be numeric"))?;
-    let next = u64::try_from(cursor).ok().and_then(|cursor| filter.dump(cursor));
+    let next =
+        u64::try_from(cursor).ok().and_then(|cursor| filter.current(&engine.filters).dump(cursor));
     let (cursor, chunk) = next.unwrap_or_default();
     out.array(2);
     out.int(cursor.cast_signed());

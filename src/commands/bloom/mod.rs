@@ -2,9 +2,9 @@
 
 pub mod add;
 pub mod query;
+pub mod rebuild;
 pub mod table;
 
 mod dump;
 mod errors;
-mod rebuild;
 mod spec;

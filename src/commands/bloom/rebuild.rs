@@ -1,7 +1,8 @@
-//! `CACHE.BFREBUILD`.
+//! `CACHE.BFREBUILD` and `CACHE.BFGUARD`, by which a filter begins to guard.
 
 use super::spec;
 use crate::engine::Engine;
+use crate::engine::bloom::guard::vouch_for;
 use crate::engine::bloom::rebuild::{abort, begin, commit};
 use crate::error::Result;
 use crate::host::{Argument, Call, Reply};
@@ -27,6 +28,12 @@ pub fn rebuild(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) ->
     let token = token.and_then(|text| u128::from_str_radix(text.trim(), 16).ok());
     args.finish()?;
     if commits { commit(engine, call, name, token) } else { abort(engine, call, name, token) }?;
+    call.reply().simple(c"OK");
+    Ok(())
+}
+
+pub fn guard(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    vouch_for(engine, call, call.key(&argv[1]))?;
     call.reply().simple(c"OK");
     Ok(())
 }

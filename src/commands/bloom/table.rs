@@ -28,7 +28,7 @@ pub static COMPATIBLE: &[Command<Engine>] = &[
     Command {
         name: c"cache.bfreserve",
         since: c"0.1.0",
-        summary: c"Creates an empty Bloom filter.",
+        summary: c"Creates an empty Bloom filter, which does not guard yet.",
         complexity: c"O(1)",
         access: Access::Grow,
         fast: true,
@@ -190,6 +190,18 @@ pub static OWN: &[Command<Engine>] = &[
             ),
         ],
         handler: handler!(rebuild::rebuild),
+    },
+    Command {
+        name: c"cache.bfguard",
+        since: c"0.3.0",
+        summary: c"Says that a filter holds every row, so that it guards.",
+        complexity: c"O(L) where L is the number of layers",
+        access: Access::Write,
+        fast: true,
+        varies: false,
+        keys: &[KeySpec::write(1)],
+        args: &[KEY],
+        handler: handler!(rebuild::guard),
     },
     Command {
         name: c"cache.bfcheck",

@@ -1,26 +1,27 @@
 //! `CACHE.INVALIDATE` and `CACHE.INVALIDATETAG`.
 
+use crate::commands::mark;
 use crate::engine::cache::{self, repeat};
 use crate::engine::{Engine, tag};
 use crate::error::Result;
-use crate::host::{Argument, Call, Reply};
+use crate::host::{Argument, Call, Deferred};
 use crate::syntax::{Invalidation, check_tag};
 
 pub fn invalidate(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let (options, now) = (Invalidation::parse(&argv[2..])?, engine.host.now());
     let name = call.key(&argv[1]);
-    let invalidated = cache::invalidate::invalidate(engine, call, name, &options, now)?;
-    let repeat = |delay| repeat::add(engine, call, name, delay, options.stale, now);
-    invalidated.floor_kept.and(options.again.map_or(Ok(()), repeat))?;
-    call.reply().int(invalidated.existed.into());
+    let existed = cache::invalidate::invalidate(engine, call, name, &options, now)?;
+    options
+        .again
+        .map_or(Ok(()), |delay| repeat::add(engine, call, name, delay, options.stale, now))?;
+    mark::send(engine, call, name, Some(existed.into()), options.with_mark);
     Ok(())
 }
 
 pub fn invalidatetag(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     check_tag(argv[1].bytes())?;
-    let Invalidation { stale, again, .. } = Invalidation::parse_for_tag(&argv[2..])?;
-    if tag::cluster::invalidate_everywhere(engine, call, argv[1].text(), stale, again)? {
-        call.reply().simple(c"OK");
-    }
+    let options = Invalidation::parse_for_tag(&argv[2..])?;
+    let reply = tag::cluster::invalidate_everywhere(engine, call, argv[1].text(), options)?;
+    reply.inspect(|reply| reply.send(&call.reply()));
     Ok(())
 }

@@ -6,6 +6,7 @@ use crate::engine::bloom::guard::Guard;
 use crate::engine::cache::read::{self, Caller, Lookup, OwnedAnswer};
 use crate::engine::cache::{reply, store, wait};
 use crate::engine::observe::families;
+use crate::engine::recovery::distrust;
 use crate::error::Result;
 use crate::host::{Argument, Call, KeyName, Reply};
 use crate::syntax::duration::MARGIN;
@@ -83,7 +84,7 @@ pub fn fresh(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> R
     let margin = if argv.len() > 2 { margin(&argv[2..])? } else { 0 };
     let (out, name) = (call.reply(), call.key(&argv[1]));
     let key = call.read(name);
-    let value = read::fresh(engine, &key, margin)?;
+    let value = read::fresh(engine, &key, margin)?.filter(|_| !distrust::applies_to(engine, name));
     if value.is_some() {
         families::answered(engine, name, Status::Hit);
     }
@@ -94,6 +95,7 @@ pub fn fresh(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> R
 /// A key of another type is nil, as in `MGET`. The locking read that follows reports it.
 pub fn mfresh(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let send = |out: &dyn Reply, name: KeyName, value: Option<&[u8]>| {
+        let value = value.filter(|_| !distrust::applies_to(engine, name));
         if value.is_some() {
             families::answered(engine, name, Status::Hit);
         }
@@ -136,12 +138,14 @@ fn read_or_lock(
 ) -> Result {
     let (out, key) = (call.reply(), call.read(name));
     let floor = read::floor(engine, &key, options);
-    if let Some((answer, value)) = read::hit(engine, &key, options) {
+    if let Some((answer, value)) = read::hit(engine, &key, options)
+        && !distrust::applies_to(engine, name)
+    {
         return send(engine, out, name, answer, Some(value), floor, options);
     }
     // With a copy for what follows, a hit can keep its options in registers.
     let options = &{ *options };
-    let seen = match read::look(&key, options, engine.host.now())? {
+    let seen = match read::look(engine, name, &key, options, engine.host.now())? {
         Lookup::Answered(answer, value) => {
             return send(engine, out, name, answer, value, floor, options);
         }
@@ -201,7 +205,7 @@ fn read_or_lock_copy(
     name: KeyName,
     options: &ReadOptions,
 ) -> Result<OwnedAnswer> {
-    let seen = match read::look(&call.read(name), options, engine.host.now())? {
+    let seen = match read::look(engine, name, &call.read(name), options, engine.host.now())? {
         Lookup::Answered(answer, value) => return Ok(copy((answer, value))),
         Lookup::WantsLoad(seen) => seen,
     };

@@ -11,6 +11,9 @@ use crate::time::Millis;
 pub struct Filters {
     /// Goes up whenever the server becomes a primary or a replica.
     pub role_changes: Cell<RoleChanges>,
+    /// Goes up whenever every filter stops guarding.
+    pub(super) doubts: Cell<u64>,
+    pub(super) doubt_is_unsent: Cell<bool>,
     /// Atomic, because a filter may be freed on a background thread.
     pub(super) bytes: Arc<AtomicU64>,
     pub(super) next_warning: Cell<Millis>,

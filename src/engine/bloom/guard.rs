@@ -1,10 +1,11 @@
 //! The guard: a filter may say that a row is absent only if it has been given every row.
 
+use super::store;
 use super::stored::StoredFilter;
-use crate::bloom::{Chain, Filter, GuardState};
+use crate::bloom::{Chain, Filter};
 use crate::engine::observe::watched::{self, Watched};
 use crate::engine::{Engine, Stat};
-use crate::error::{Quoted, Result};
+use crate::error::{Error, Quoted, Result};
 use crate::host::{Argument, Context, Key, KeyName};
 use crate::time::MINUTE;
 
@@ -58,7 +59,7 @@ fn guard<'k>(
     cut_off: bool,
 ) -> Result<Option<&'k Chain>> {
     let filter = key.expect::<StoredFilter>()?;
-    let reason = filter.map_or(Some("missing"), |filter| why_open(filter));
+    let reason = filter.map_or(Some("missing"), |filter| why_open(engine, filter));
     let Some(reason) = reason.or(cut_off.then_some("this replica has lost its primary")) else {
         return Ok(filter.map(|filter| filter.serving()));
     };
@@ -75,13 +76,16 @@ fn guard<'k>(
     Ok(None)
 }
 
-pub fn why_open(filter: &Filter) -> Option<&'static str> {
-    match filter.guard_state() {
-        GuardState::Guards => None,
-        GuardState::Implicit => Some("created-by-add"),
-        GuardState::FirstLoad => Some("first-load"),
-        GuardState::RefusedAdd => Some("refused-add"),
-        GuardState::PartialCopy => Some("partial-copy"),
-        GuardState::Restoring => Some("restoring"),
-    }
+pub fn why_open(engine: &Engine, filter: &StoredFilter) -> Option<&'static str> {
+    filter.current(&engine.filters).guard_state().why_open()
+}
+
+/// `CACHE.BFGUARD`.
+pub fn vouch_for(engine: &Engine, ctx: &mut impl Context, name: KeyName) -> Result {
+    let outcome = store::reshape(engine, ctx, name, Filter::vouch_for)?;
+    let Err(state) = outcome.ok_or_else(|| Error::new("ERR not found"))? else { return Ok(()) };
+    let why = state.why_open().unwrap_or_default();
+    Err(Error::new(format!(
+        "ERR the filter is not complete ({why}): finish its load, or rebuild it"
+    )))
 }

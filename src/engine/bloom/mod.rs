@@ -1,5 +1,6 @@
 //! Bloom filters as keys: their type, their effects, their limits, the guard and the rebuild.
 
+pub mod doubt;
 pub mod guard;
 pub mod limits;
 pub mod rebuild;

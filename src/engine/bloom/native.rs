@@ -24,7 +24,8 @@ fn is_limited(engine: &Engine, key: KeyName) -> bool {
 
 impl Native<Engine> for StoredFilter {
     const NAME: &'static CStr = c"cache-blm";
-    const VERSION: i32 = 1;
+    /// As that of its shape.
+    const VERSION: i32 = 2;
 
     /// Memory is taken as the bits arrive, never on the word of the shape.
     fn load(
@@ -52,13 +53,16 @@ impl Native<Engine> for StoredFilter {
         Ok(Self::new(&engine.filters, filter))
     }
 
-    fn save(_: &Engine, this: &Packed<Self>, to: &mut impl Saver) {
-        to.bytes(&this.shape());
+    fn save(engine: &Engine, this: &Packed<Self>, to: &mut impl Saver) {
+        to.bytes(&this.current(&engine.filters).shape());
         this.for_each_chunk(|_, chunk| to.bytes(chunk));
     }
 
-    fn rewrite(_: &Engine, this: &Packed<Self>, emit: &mut dyn FnMut(&CStr, &[Word])) {
-        emit(APPLY, &[Word::Bytes(store::NEW), Word::Bytes(&this.shape())]);
+    fn rewrite(engine: &Engine, this: &Packed<Self>, emit: &mut dyn FnMut(&CStr, &[Word])) {
+        emit(
+            APPLY,
+            &[Word::Bytes(store::NEW), Word::Bytes(&this.current(&engine.filters).shape())],
+        );
         this.for_each_chunk(|offset, chunk| {
             if chunk.iter().any(|&byte| byte != 0) {
                 emit(
@@ -73,12 +77,13 @@ impl Native<Engine> for StoredFilter {
         });
     }
 
-    fn digest(_: &Engine, this: &Packed<Self>, add: &mut dyn FnMut(&[u8])) {
-        add(&this.shape());
+    fn digest(engine: &Engine, this: &Packed<Self>, add: &mut dyn FnMut(&[u8])) {
+        add(&this.current(&engine.filters).shape());
         this.for_each_chunk(|_, chunk| add(chunk));
     }
 
     fn copy(engine: &Engine, this: &Packed<Self>, to: KeyName) -> Option<Box<Packed<Self>>> {
+        let this = this.current(&engine.filters);
         let copy =
             if is_limited(engine, to) { this.copy(&Limits(engine)) } else { this.copy(&Unlimited) };
         copy.map_err(|refusal| limits::cause(engine, refusal))

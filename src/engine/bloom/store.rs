@@ -1,8 +1,8 @@
 //! Changes of shape, and the filter's effects:
 //!
 //! ```text
-//! CACHE.APPLY key bloom-new.1   shape          the key holds a filter with no bits set
-//! CACHE.APPLY key bloom-shape.1 shape          its filter now has this shape, and keeps its bits
+//! CACHE.APPLY key bloom-new.2   shape          the key holds a filter with no bits set
+//! CACHE.APPLY key bloom-shape.2 shape          its filter now has this shape, and keeps its bits
 //! CACHE.APPLY key bloom-bits.1  offset bytes   these bits are set; only an AOF rewrite writes this
 //! ```
 //!
@@ -12,22 +12,25 @@
 use std::mem;
 
 use super::stored::{self, StoredFilter};
-use super::{limits, migration};
+use super::{doubt, limits, migration};
 use crate::bloom::{Filter, Refusal};
 use crate::engine::Engine;
 use crate::engine::effects::APPLY;
 use crate::error::{Error, Quoted, Result};
 use crate::host::{Argument, Context, KeyMut, KeyName, Word};
 
-pub const NEW: &[u8] = b"bloom-new.1";
-pub const SHAPE: &[u8] = b"bloom-shape.1";
+pub const NEW: &[u8] = b"bloom-new.2";
+pub const SHAPE: &[u8] = b"bloom-shape.2";
+/// Version 1 of a shape reads as version 2 does.
+pub const NEW_1: &[u8] = b"bloom-new.1";
+pub const SHAPE_1: &[u8] = b"bloom-shape.1";
 pub const BITS: &[u8] = b"bloom-bits.1";
 
 /// Puts a filter with no bits set into a missing key.
 pub fn create(engine: &Engine, ctx: &mut impl Context, name: KeyName, filter: Filter) {
     let (shape, size) = (filter.shape(), filter.bits_len());
     ctx.write(name).set_native(StoredFilter::new(&engine.filters, filter));
-    publish(ctx, name, NEW, &shape);
+    publish(engine, ctx, name, NEW, &shape);
     migration::warn_if_too_large(engine, ctx, name, 0, size);
 }
 
@@ -40,18 +43,19 @@ pub fn reshape<T>(
 ) -> Result<Option<T>> {
     let mut key = ctx.write(name);
     let Some(filter) = key.expect_mut::<StoredFilter>()? else { return Ok(None) };
-    let (before, size_before) = (filter.shape(), filter.bits_len());
-    let outcome = filter.reshape(change);
+    let (before, size_before) = (filter.current(&engine.filters).shape(), filter.bits_len());
+    let outcome = filter.reshape(&engine.filters, change);
     let (after, size_after) = (filter.shape(), filter.bits_len());
     drop(key);
     if after != before {
-        publish(ctx, name, SHAPE, &after);
+        publish(engine, ctx, name, SHAPE, &after);
         migration::warn_if_too_large(engine, ctx, name, size_before, size_after);
     }
     Ok(Some(outcome))
 }
 
-fn publish(ctx: &mut impl Context, name: KeyName, kind: &[u8], shape: &[u8]) {
+fn publish(engine: &Engine, ctx: &mut impl Context, name: KeyName, kind: &[u8], shape: &[u8]) {
+    doubt::send(engine, ctx, name);
     ctx.replicate(APPLY, name, &[Word::Bytes(kind), Word::Bytes(shape)]);
     ctx.modified(name);
 }
@@ -83,7 +87,7 @@ pub fn apply_shape(
         next.inherit(filter);
         match next.allocate() {
             Ok(()) => {
-                let old = filter.reshape(|filter| mem::replace(filter, next));
+                let old = filter.reshape(&engine.filters, |filter| mem::replace(filter, next));
                 stored::free(old.bits_len(), old);
             }
             Err(refusal) => {

@@ -18,16 +18,33 @@ const FREE_IN_BACKGROUND_FROM: u64 = 8 << 20;
 pub struct StoredFilter {
     filter: Filter,
     total_bytes: Arc<AtomicU64>,
+    /// The count of [`Filters::doubts`] of which it has taken note.
+    doubts: Cell<u64>,
     free_at_once: Cell<bool>,
 }
 
 impl StoredFilter {
     pub(super) fn new(all: &Filters, filter: Filter) -> Box<Packed<Self>> {
         all.bytes.fetch_add(filter.bits_len(), Relaxed);
-        Packed::new(Self { filter, total_bytes: all.bytes.clone(), free_at_once: Cell::new(false) })
+        Packed::new(Self {
+            filter,
+            total_bytes: all.bytes.clone(),
+            doubts: all.doubts.get().into(),
+            free_at_once: Cell::new(false),
+        })
     }
 
-    pub(super) fn reshape<T>(&mut self, change: impl FnOnce(&mut Filter) -> T) -> T {
+    /// Whoever reads, copies or changes its guard state has to get the filter this way.
+    #[inline]
+    pub fn current(&self, all: &Filters) -> &Filter {
+        if self.doubts.replace(all.doubts.get()) != all.doubts.get() {
+            self.filter.doubt();
+        }
+        &self.filter
+    }
+
+    pub(super) fn reshape<T>(&mut self, all: &Filters, change: impl FnOnce(&mut Filter) -> T) -> T {
+        self.current(all);
         let before = self.bits_len();
         let result = change(&mut self.filter);
         self.total_bytes.fetch_add(self.bits_len().wrapping_sub(before), Relaxed);

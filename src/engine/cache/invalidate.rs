@@ -1,51 +1,66 @@
-//! Invalidating a key.
+//! Invalidating a key, and the hold of its floor:
+//!
+//! ```text
+//! CACHE.APPLY key hold.1 until        the key is in a hold, and its floor could not be kept
+//! ```
 
 use super::store::{self, Change, KeyspaceEvent};
-use crate::cache::State;
-use crate::engine::{Engine, memory};
+use crate::cache::{Floor, State};
+use crate::engine::change::{fence, open};
+use crate::engine::effects::APPLY;
+use crate::engine::{Engine, Stat, memory};
 use crate::error::{Error, Result};
-use crate::host::{Context, KeyName};
-use crate::syntax::Invalidation;
+use crate::host::{Argument, Context, KeyName, Word};
+use crate::load::key_hash;
+use crate::syntax::{Invalidation, Step};
 use crate::time::Millis;
 
-pub struct Invalidated {
-    pub existed: bool,
-    /// An error if there was no memory for the floor.
-    pub floor_kept: Result,
-}
+pub const HOLD_EFFECT: &[u8] = b"hold.1";
 
-/// Deletes the key or turns it stale, and holds its floor.
+/// Deletes the key or turns it stale, holds its floor, and opens or closes a change. Returns whether
+/// the key existed.
 pub fn invalidate(
     engine: &Engine,
     ctx: &mut impl Context,
     name: KeyName,
     options: &Invalidation,
     now: Millis,
-) -> Result<Invalidated> {
-    let full = options.version.is_some() && memory::is_full(ctx);
-    let held_until = now + options.hold.unwrap_or(engine.settings.version_hold.get());
-    let mut floor_kept = Ok(());
+) -> Result<bool> {
+    let is_full = options.version.is_some() && memory::is_full(ctx);
+    let until = now + options.hold.unwrap_or(engine.settings.version_hold.get());
+    let keeps = options.keep && matches!(options.step, Some(Step::Close(_)));
+    let mut floor_is_lost = false;
     let existed = change(engine, ctx, name, now, |state| {
-        // A key that has a floor takes no more memory for a higher one.
-        if full && state.floor.is_none() && held_until > now {
-            floor_kept =
-                Err(Error::new("OOM invalidated, but there is no memory to keep the floor"));
-            return state.invalidate(options.stale, now);
-        }
-        state.hold(options.version, held_until).invalidate(options.stale, now)
+        let held = state.hold(options.version, until).end_change(options.stale, keeps, now);
+        let has_room = || {
+            let limit = memory::bytes(engine, &engine.settings.maxmemory_floors);
+            engine.holds.with(|holds| holds.admit(name.bytes().len(), until, limit, now))
+        };
+        // A key that holds only a floor takes no more memory for a higher one.
+        let stands_alone = |state: &State| state.floor.is_some() && state.is_vacant();
+        floor_is_lost = is_full && state.floor.is_none() && held.floor.is_some()
+            || stands_alone(&held) && !stands_alone(state) && !has_room();
+        if floor_is_lost { State { floor: None, ..held } } else { held }
     })?;
-    Ok(Invalidated { existed, floor_kept })
+    if floor_is_lost {
+        lose_floor(engine, name, until);
+        ctx.replicate(APPLY, name, &[Word::Bytes(HOLD_EFFECT), Word::Int(until)]);
+    }
+    open::step(engine, ctx, name, options, now);
+    Ok(existed)
 }
 
-/// A repeat does not prolong the hold.
-pub fn repeat(
+/// For a repeat, or a change that closes by itself. Neither prolongs the hold.
+pub fn again(
     engine: &Engine,
     ctx: &mut impl Context,
     name: KeyName,
     window: Millis,
+    keeps: bool,
     now: Millis,
 ) -> Result {
-    change(engine, ctx, name, now, |state| state.invalidate(window, now)).map(drop)
+    fence::note(engine, name, window);
+    change(engine, ctx, name, now, |state| state.end_change(window, keeps, now)).map(drop)
 }
 
 /// Returns whether the key existed.
@@ -61,16 +76,40 @@ fn change(
     let invalidated = rule(&state);
     // A hot key is invalidated many times for each fill, and only the first changes anything.
     let unchanged = invalidated != State::default()
-        && store::entry(&key)?
-            .is_some_and(|entry| !entry.awaits_sweep() && entry.state() == invalidated);
+        && store::entry(&key)?.map_or(invalidated == state, |entry| {
+            !entry.awaits_sweep() && entry.state() == invalidated
+        });
     if !unchanged {
-        store::put(
-            engine,
-            key,
-            name,
-            Change::keeping_value(invalidated, KeyspaceEvent::Invalidate),
-        )?
-        .publish(engine, ctx, name);
+        let change = Change::keeping_value(invalidated, KeyspaceEvent::Invalidate);
+        store::put(engine, key, name, change)?.publish(engine, ctx, name);
     }
     Ok(!state.is_vacant())
+}
+
+fn lose_floor(engine: &Engine, name: KeyName, until: Millis) {
+    engine.stats.add(Stat::FloorsLost, 1);
+    engine.holds.with(|holds| holds.lose(key_hash(0, name.bytes()), until));
+}
+
+pub fn apply_hold(engine: &Engine, name: KeyName, args: &[impl Argument]) -> Result {
+    let until = if let [until] = args { until.text().integer() } else { None };
+    lose_floor(engine, name, until.ok_or_else(|| Error::damaged("hold"))?);
+    Ok(())
+}
+
+/// An entry with this floor is leaving its key. The server does not say whether by eviction, which
+/// reaches a replica as `DEL`, so the hold is kept wherever it may be that.
+pub(super) fn floor_removed(engine: &Engine, name: KeyName, floor: Floor) {
+    if floor.held_until > engine.host.now() {
+        let flags = engine.host.flags();
+        if flags.evicts() && flags.nearly_full() || flags.replica() || flags.loading() {
+            lose_floor(engine, name, floor.held_until);
+        }
+    }
+}
+
+/// Until when the key may be in a hold whose floor is lost.
+#[inline]
+pub(super) fn lost_hold(engine: &Engine, name: KeyName, now: Millis) -> Option<Millis> {
+    engine.holds.with(|holds| holds.lost_until(|| key_hash(0, name.bytes()), now))
 }

@@ -1,7 +1,7 @@
 //! Renewing a lock and giving it up, also on behalf of a waiter that died before it got its token.
 
 use super::store::{self, Change, KeyspaceEvent};
-use crate::cache::{State, Token};
+use crate::cache::{Content, State, Token};
 use crate::engine::timer::{PAUSE_RETRY, WriteAccess};
 use crate::engine::{Engine, load};
 use crate::error::Result;
@@ -51,13 +51,16 @@ fn release(
     now: Millis,
 ) -> Result<bool> {
     let (settings, late_fill) = (&engine.settings, engine.settings.late_fill.get());
-    let released = |state: State, token| match how {
-        Release::Done => state.unlock(token, 0, late_fill, now),
-        Release::Failed { backoff } => {
-            state.unlock(token, backoff.unwrap_or(settings.backoff.get()), late_fill, now)
+    let released = |mut state: State, token| {
+        if how.drops {
+            state = State { content: Content::Nothing, ..state }.at(now);
         }
-        Release::Pass { window } => {
-            state.pass(token, window.unwrap_or(settings.pass.get()), late_fill, now)
+        let backoff = how.failed.map_or(0, |backoff| backoff.unwrap_or(settings.backoff.get()));
+        match how.pass {
+            Some(window) => {
+                state.pass(token, window.unwrap_or(settings.pass.get()), late_fill, now)
+            }
+            None => state.unlock(token, backoff, late_fill, now),
         }
     };
     store::update(engine, ctx, name, now, |state| {
@@ -82,7 +85,7 @@ pub fn release_undelivered(
     for (key, token) in engine.waiters.with(|waiters| std::mem::take(&mut waiters.undelivered)) {
         if access == WriteAccess::Allowed {
             // An error means that the key is of another type by now, and the lock is gone with it.
-            let _ = release(engine, ctx, (&key).into(), Some(token), Release::Done, now);
+            let _ = release(engine, ctx, (&key).into(), Some(token), Release::default(), now);
         }
     }
     NEVER

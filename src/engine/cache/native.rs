@@ -6,12 +6,12 @@ use std::ffi::CStr;
 
 use super::arrival::{self, Route};
 use super::effect::{KeyspaceEvent, effect};
-use super::{repeat, store};
+use super::{invalidate, repeat, store};
 use crate::cache::record::{self, Tagged};
 use crate::cache::{Content, Entry, Relocate, State};
 use crate::engine::effects::APPLY;
 use crate::engine::tag::index;
-use crate::engine::{Engine, load, wait};
+use crate::engine::{Engine, change, commands_seen, load, wait};
 use crate::error::Result;
 use crate::host::redis::Defrag;
 use crate::host::{KeyName, Loader, Native, Packed, Saver, Word};
@@ -35,8 +35,8 @@ fn copy_of<'a>(engine: &Engine, this: &'a Packed<Entry>) -> (Record, &'a [u8]) {
 
 impl Native<Engine> for Entry {
     const NAME: &'static CStr = c"cache-ent";
-    /// Version 1 had only records of version 1, and no repeats of tags.
-    const VERSION: i32 = 2;
+    /// Version 1 had only records of version 1, and no repeats of tags. Version 3 adds open changes.
+    const VERSION: i32 = 3;
     const HAS_AUX: bool = true;
 
     fn load(
@@ -46,7 +46,9 @@ impl Native<Engine> for Entry {
         _: i32,
     ) -> Result<Box<Packed<Self>>> {
         let (record, value) = (from.bytes()?, from.bytes()?);
-        let (record, value) = (arrival::decode(record.as_ref())?, value.as_ref());
+        let (mut record, value) = (arrival::decode(record.as_ref())?, value.as_ref());
+        // Its tokens may have been voided since.
+        record.state.round.take_if(|_| engine.recovery.loads_old_snapshot());
         store::check_size(value)?;
         let route = Route { out_of_order: true, is_copy: true };
         let entry = arrival::entry(engine, record, None, route, key);
@@ -58,6 +60,7 @@ impl Native<Engine> for Entry {
                 index::add_arrival(engine, key);
             }
         }
+        key.inspect(|&key| commands_seen::entry_added(engine, key));
         let value = if entry.has_value() { value } else { &[] };
         Ok(Packed::with_tail(entry, value))
     }
@@ -91,6 +94,7 @@ impl Native<Engine> for Entry {
         if copy.awaits_sweep() {
             index::add_arrival(engine, to);
         }
+        commands_seen::entry_added(engine, to);
         Some(copy)
     }
 
@@ -107,16 +111,24 @@ impl Native<Engine> for Entry {
         if let Some(tags) = self.tags() {
             index::remove_key(engine, tags, key);
         }
+        commands_seen::entry_removed(engine, key);
+        self.floor().inspect(|&floor| invalidate::floor_removed(engine, key, floor));
         load::lock_removed(engine, key, self.round());
         wait::wake(engine, key);
     }
 
+    /// The repeats and then the open changes, or nothing at all if there are none of either.
     fn save_aux(engine: &Engine, to: &mut impl Saver) {
-        repeat::save(engine, to);
+        let repeats = engine.repeats.with(|repeats| repeats.schedule.keys());
+        if repeats + engine.changes.with(|changes| changes.open.len()) > 0 {
+            repeat::save(engine, to);
+            change::stored::save(engine, to);
+        }
     }
 
-    fn load_aux(engine: &Engine, from: &mut impl Loader, _version: i32) -> Result {
-        repeat::load(engine, from)
+    fn load_aux(engine: &Engine, from: &mut impl Loader, version: i32) -> Result {
+        repeat::load(engine, from)?;
+        if version >= 3 { change::stored::load(engine, from) } else { Ok(()) }
     }
 }
 

@@ -4,9 +4,11 @@
 use std::rc::Rc;
 
 use super::store::{self, Change, KeyspaceEvent};
-use crate::cache::{Answer, Entry, Reading, Status, Version};
+use crate::cache::{Answer, Content, Entry, Reading, State, Status, Version};
 use crate::engine::bloom::guard::Guard;
+use crate::engine::change::fence;
 use crate::engine::load::{self, Loader};
+use crate::engine::recovery::distrust;
 use crate::engine::timer::PAUSE_RETRY;
 use crate::engine::wait::{self, Visit};
 use crate::engine::{Engine, gate, memory};
@@ -55,13 +57,32 @@ pub fn hit<'k>(
 
 /// The rule of a read, for whatever is no [`hit`].
 #[inline(never)]
-pub fn look<'k>(key: &'k impl Key, options: &ReadOptions, now: Millis) -> Result<Lookup<'k>> {
-    Ok(match store::state(key, now)?.read(options.logical, options.early, now) {
+pub fn look<'k>(
+    engine: &Engine,
+    name: KeyName,
+    key: &'k impl Key,
+    options: &ReadOptions,
+    now: Millis,
+) -> Result<Lookup<'k>> {
+    Ok(match reading(engine, name, store::state(key, now)?, options, now) {
         reading @ Reading::Settled(answer) if reading.serves() => {
             Lookup::Answered(answer, value_of(key, answer))
         }
         reading => Lookup::WantsLoad(reading),
     })
+}
+
+fn reading(
+    engine: &Engine,
+    name: KeyName,
+    mut state: State,
+    options: &ReadOptions,
+    now: Millis,
+) -> Reading {
+    if distrust::applies_to(engine, name) {
+        state.content = Content::Nothing;
+    }
+    state.read(options.logical, options.early, now)
 }
 
 /// What a reader that takes no lock gets.
@@ -103,7 +124,7 @@ pub fn floor(engine: &Engine, key: &impl Key, options: &ReadOptions) -> Option<V
     }
 }
 
-fn value_of<'k>(key: &'k impl Key, answer: Answer) -> Option<&'k [u8]> {
+fn value_of(key: &impl Key, answer: Answer) -> Option<&[u8]> {
     if answer.status.has_value() { store::value(key) } else { None }
 }
 
@@ -144,6 +165,9 @@ pub fn lock(
         (Reading::Settled(answer), None) => return Ok(answer.into()),
         _ => {}
     }
+    if options.lag > 0 {
+        fence::keep_history(engine);
+    }
     let obstacle = obstacle(engine, ctx, name, caller);
     let loader = match caller {
         Caller::Client(client) => Loader { client, is_waiter: false },
@@ -154,7 +178,7 @@ pub fn lock(
     let state = store::state(&key, now)?;
     let with_value =
         |answer| OwnedAnswer { value: value_of(&key, answer).map(Rc::from), ..answer.into() };
-    let served = match state.read(options.logical, options.early, now) {
+    let served = match reading(engine, name, state, options, now) {
         Reading::Settled(answer) => return Ok(with_value(answer)),
         Reading::Lockable { served } => served,
     };

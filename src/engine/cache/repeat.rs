@@ -10,25 +10,21 @@
 
 use super::invalidate;
 use crate::cache::{Pending, Repeat, Schedule};
-use crate::engine::effects::APPLY;
+use crate::engine::change::fence;
+use crate::engine::effects::{APPLY, replicas_are_behind};
 use crate::engine::timer::{PAUSE_RETRY, TimeSlice, WriteAccess};
 use crate::engine::{Engine, Stat, memory, tag};
 use crate::error::{Error, Result};
-use crate::host::{Argument, Context, KeyName, Loader, Saver, Section, Word};
-use crate::key::DbKey;
+use crate::host::{Argument, Context, KeyName, Loader, Saver, Word};
+use crate::key::{DbKey, TAGS};
 use crate::tag::TagInvalidation;
 use crate::time::{Millis, NEVER};
 
 pub const EFFECT: &[u8] = b"again.1";
 pub const TAG_EFFECT: &[u8] = b"tag-again.1";
 
-/// Tags belong to no database, and are filed under this number, in the RDB too.
-pub const TAGS: i32 = -1;
-
 /// The most repeats to fire, or to send again, before the server gets back to its clients.
 const BUDGET: usize = 512;
-/// Sending waits while replicas are this many bytes behind, lest their buffers overflow.
-const RESEND_LAG: u64 = 1 << 20;
 
 pub fn none_kept() -> Error {
     Error::new(
@@ -46,7 +42,7 @@ pub fn add(
     now: Millis,
 ) -> Result {
     // The clock is rounded down, and a repeat must not come early.
-    let (key, repeat) = (filed(engine, name), Repeat { due: now + delay + 1, stale });
+    let (key, repeat) = (engine.filed(name), Repeat { due: now + delay + 1, stale });
     let pending = schedule(engine, |schedule| {
         let bytes = schedule.memory() + Schedule::cost(&key);
         let fits = memory::allows(engine, &engine.settings.maxmemory_repeats, bytes);
@@ -57,23 +53,12 @@ pub fn add(
     Ok(())
 }
 
-/// A key as the schedule knows it.
-fn filed(engine: &Engine, name: KeyName) -> DbKey {
-    DbKey::new(engine.databases.with(|all| all.identity(name.db)), name.bytes())
-}
-
-/// `None` if this server has no such database.
-fn present<'a>(engine: &Engine, key: &'a DbKey) -> Option<KeyName<'a>> {
-    let db = engine.databases.with(|all| all.number(key.db));
-    (db == TAGS || engine.host.has_database(db)).then(|| KeyName::new(db, &key.name))
-}
-
 fn schedule<T>(engine: &Engine, body: impl FnOnce(&mut Schedule) -> T) -> T {
     engine.repeats.with(|repeats| body(&mut repeats.schedule))
 }
 
 pub fn count(engine: &Engine, name: KeyName) -> usize {
-    schedule(engine, |it| it.get(&filed(engine, name))).map_or(0, |pending| pending.count())
+    schedule(engine, |it| it.get(&engine.filed(name))).map_or(0, |pending| pending.count())
 }
 
 /// Redis 7.0 leaves the schedule out of the RDB from which a new replica starts.
@@ -105,7 +90,7 @@ fn decode(record: &[u8]) -> Result<Pending> {
 }
 
 fn restore(engine: &Engine, name: KeyName, pending: Option<Pending>) {
-    schedule(engine, |schedule| schedule.set(filed(engine, name), pending));
+    schedule(engine, |schedule| schedule.set(engine.filed(name), pending));
     if !engine.host.flags().replica() {
         engine.host.run_timer_by(schedule(engine, |it| it.next_due()));
     }
@@ -125,14 +110,15 @@ pub fn fire(engine: &Engine, ctx: &mut impl Context, access: WriteAccess, now: M
     let time = TimeSlice::begin(&*engine.host);
     for _ in (0..BUDGET).take_while(|_| !time.is_over()) {
         let Some((key, repeat, left)) = schedule(engine, |it| it.take_due(now)) else { break };
-        let Some(name) = present(engine, &key) else { continue };
+        let Some(name) = engine.present(&key) else { continue };
         // A repeat only ever changes a key that is here, so it writes nothing to a slot that has moved.
         if name.db == TAGS {
             let invalidation = TagInvalidation::new(repeat.stale, 0, now);
             tag::invalidate::invalidate(engine, ctx, name.text, invalidation);
+            fence::note(engine, name, repeat.stale);
         } else {
             // An error means that the key has been put to another use, and is not ours to delete.
-            let _ = invalidate::repeat(engine, ctx, name, repeat.stale, now);
+            let _ = invalidate::again(engine, ctx, name, repeat.stale, false, now);
         }
         replicate(ctx, name, left);
         engine.stats.add(Stat::RepeatsFired, 1);
@@ -143,26 +129,23 @@ pub fn fire(engine: &Engine, ctx: &mut impl Context, access: WriteAccess, now: M
 /// Returns when it is next needed.
 fn resend(engine: &Engine, ctx: &mut impl Context, now: Millis) -> Millis {
     let Some(cursor) = engine.repeats.with(|it| it.resent_to.clone()) else { return NEVER };
-    let lag = engine.host.info(Section::Memory, c"mem_clients_slaves");
-    if lag.and_then(|bytes| bytes.parse().ok()) > Some(RESEND_LAG) {
+    if replicas_are_behind(&*engine.host) {
         return now + PAUSE_RETRY;
     }
     let copy = |(key, pending): (&DbKey, &Pending)| (key.clone(), *pending);
     let batch: Vec<_> =
         schedule(engine, |it| it.after(cursor.as_ref()).take(BUDGET).map(copy).collect());
     for (key, pending) in &batch {
-        present(engine, key).inspect(|&name| replicate(ctx, name, Some(*pending)));
+        engine.present(key).inspect(|&name| replicate(ctx, name, Some(*pending)));
     }
     engine.repeats.with(|it| it.resent_to = batch.last().map(|(key, _)| Some(key.clone())));
     now
 }
 
-/// The number of keys, then each one's database, name and record. Nothing at all if there are none.
+/// The number of keys, then each one's database, name and record.
 pub(super) fn save(engine: &Engine, to: &mut impl Saver) {
     schedule(engine, |schedule| {
-        if schedule.keys() > 0 {
-            to.number(schedule.keys() as u64);
-        }
+        to.number(schedule.keys() as u64);
         for (key, pending) in schedule.after(None) {
             to.number(engine.databases.with(|all| all.number(key.db)) as u64);
             to.bytes(&key.name);

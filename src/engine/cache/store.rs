@@ -6,8 +6,9 @@ pub use super::effect::KeyspaceEvent;
 use super::effect::effect;
 use crate::cache::{Content, Entry, Form, State, record};
 use crate::engine::effects::APPLY;
+use crate::engine::recovery::distrust;
 use crate::engine::tag::index;
-use crate::engine::{Engine, load, wait};
+use crate::engine::{Engine, commands_seen, load, wait};
 use crate::error::{Error, Result};
 use crate::host::redis::Constant;
 use crate::host::{
@@ -69,13 +70,13 @@ pub fn fresh_value_and_time<'k>(engine: &Engine, key: &'k impl Key) -> Option<(&
 }
 
 /// The value, fresh or not.
-pub fn value<'k>(key: &'k impl Key) -> Option<&'k [u8]> {
+pub fn value(key: &impl Key) -> Option<&[u8]> {
     key.string()
         .or_else(|| key.native::<Entry>().filter(|entry| entry.has_value()).map(Packed::tail))
 }
 
 /// `None` for a missing key or a string, and `WRONGTYPE` for a key that is not the cache's.
-pub fn entry<'k>(key: &'k impl Key) -> Result<Option<&'k Packed<Entry>>> {
+pub fn entry(key: &impl Key) -> Result<Option<&Packed<Entry>>> {
     if key.kind() == Kind::Other { key.expect() } else { Ok(None) }
 }
 
@@ -161,7 +162,10 @@ pub fn put_tagged<'v>(
 ) -> Result<Stored<'v>> {
     let Change { state, value, event } = change;
     let (expiry, tags) = (state.ends_at(), tags.filter(|_| state.content != Content::Nothing));
-    Ok(match (if tags.is_some() { Form::Entry } else { state.form() }, value) {
+    // Turning back into a string would count as a write, and so make it trusted.
+    let stays_entry =
+        || state.form() == Form::String && value.is_none() && distrust::applies_to(engine, name);
+    Ok(match (if tags.is_some() || stays_entry() { Form::Entry } else { state.form() }, value) {
         (Form::NoKey, _) if key.kind() == Kind::Missing => Stored::Nothing,
         (Form::NoKey, _) => {
             key.delete();
@@ -279,6 +283,7 @@ pub(super) fn put_entry(
     } else {
         let packed = Packed::with_tail(entry, bytes);
         key.set_native(packed);
+        commands_seen::entry_added(engine, name);
     }
     key.set_expiry(expiry);
     Ok(())

@@ -45,7 +45,7 @@ pub fn attempt(
     let (name, caller) = (KeyName::from(line), Caller::Waiter(visit));
     let key = ctx.read(name);
     let (lookup, floor) =
-        (read::look(&key, options, visit.now)?, read::floor(engine, &key, options));
+        (read::look(engine, name, &key, options, visit.now)?, read::floor(engine, &key, options));
     let done = |answer: Answer, value| {
         families::answered(engine, name, answer.status);
         Ok(Attempt::Done(Box::new(Answered {

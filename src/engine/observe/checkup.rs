@@ -24,6 +24,11 @@ pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
     });
     let limits = [
         (
+            "cache.maxmemory-changes",
+            &engine.settings.maxmemory_changes,
+            engine.changes.with(|it| it.open.memory()),
+        ),
+        (
             "cache.maxmemory-repeats",
             &engine.settings.maxmemory_repeats,
             engine.repeats.with(|it| it.schedule.memory()),
@@ -47,7 +52,10 @@ pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
         open_guards: watched::examine(engine, ctx, Watched::OpenGuards, |ctx, name| {
             let key = ctx.peek(name);
             let filter = key.native::<StoredFilter>();
-            Some((shortened(name.bytes()), filter.map_or(Some("missing"), |it| why_open(it))?))
+            Some((
+                shortened(name.bytes()),
+                filter.map_or(Some("missing"), |it| why_open(engine, it))?,
+            ))
         }),
         queues: watched::examine(engine, ctx, Watched::Queues, |ctx, name| {
             queue(engine, name, &ctx.peek(name))
@@ -59,6 +67,8 @@ pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
         short_tag_history: Some(engine.host.now() - engine.tags.with(|tags| tags.history_begins()))
             .filter(|&span| span < engine.settings.tag_history.get()),
         refuses_writes: refuses_writes(engine, ctx),
+        evicted_writes: engine.stats.get(Stat::WbEvicted),
+        distrusted: engine.recovery.distrusted(),
         is_out_of_memory: memory::is_full(ctx),
         has_filters: engine.filters.bytes() > 0,
         uses_write_behind: engine.backlog.keys() > 0 || engine.stats.get(Stat::WbWrites) > 0,
@@ -118,6 +128,6 @@ fn server_settings(engine: &Engine, ctx: &mut impl Context) -> Settings {
         has_aof: ctx.setting("appendonly").map(|aof| aof == "yes"),
         has_snapshots: ctx.setting("save").map(|points| !points.is_empty()),
         limits_queues: memory::bytes(engine, &engine.settings.maxmemory_queues) != u64::MAX,
-        plain_get: engine.settings.plain_get.get(),
+        trusts_snapshots: engine.settings.trust_snapshots.get(),
     }
 }

@@ -23,6 +23,10 @@ pub struct Observations {
     /// counters at those times.
     pub(super) periods: [(Millis, Recent); 2],
     pub(super) watched: [BTreeSet<DbKey>; 2],
+    /// The hash of the last queue to leave its key, and its backlog.
+    pub last_queue: (u64, usize),
+    /// When the eviction of a dirty key may next be logged.
+    pub next_warning: Millis,
 }
 
 impl Observations {
@@ -31,6 +35,8 @@ impl Observations {
             top: Top::new(seed),
             periods: [(now, counters(stats)); 2],
             watched: Default::default(),
+            last_queue: (0, 0),
+            next_warning: 0,
         }
     }
 }

@@ -5,6 +5,7 @@ use super::limits;
 use super::stored::StoredQueue;
 use crate::engine::cache::store::{self, Change, KeyspaceEvent};
 use crate::engine::cache::write;
+use crate::engine::change::fence;
 use crate::engine::timer::PAUSE_RETRY;
 use crate::engine::wait::{Attempt, Visit};
 use crate::engine::{Engine, Stat};
@@ -92,7 +93,7 @@ pub fn ack(
     }
     let now = engine.host.now();
     for &(name, ref value) in &clean {
-        settle(engine, ctx, name, value.as_deref(), now + write::draw_ttl(engine, ttl, None));
+        settle(engine, ctx, name, value.as_deref(), write::draw_end(engine, ttl, None, now));
     }
     engine.stats.add(Stat::WbCleaned, clean.len());
     Ok(clean.len())
@@ -108,12 +109,18 @@ fn settle(
     acknowledged: Option<&[u8]>,
     expiry: Millis,
 ) {
+    // The row has only just changed in the database.
+    fence::note(engine, name, 0);
     let mut key = ctx.write(name);
     if acknowledged.is_some() && key.string() == acknowledged {
         key.set_expiry(expiry);
         drop(key);
-        ctx.replicate(c"PEXPIREAT", name, &[Word::Int(expiry)]);
-        ctx.changed(name, EventClass::Generic, c"expire");
+        if expiry == NEVER {
+            ctx.replicate(c"PERSIST", name, &[]);
+        } else {
+            ctx.replicate(c"PEXPIREAT", name, &[Word::Int(expiry)]);
+            ctx.changed(name, EventClass::Generic, c"expire");
+        }
     } else {
         drop(key);
         let now = engine.host.now();

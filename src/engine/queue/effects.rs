@@ -15,11 +15,12 @@
 
 use std::ffi::CStr;
 
+use super::eviction;
 use super::stored::StoredQueue;
 use crate::engine::effects::APPLY;
 use crate::engine::{Engine, wait};
 use crate::error::{Error, Result};
-use crate::host::{Argument, Context, EventClass, KeyMut, KeyName, Word};
+use crate::host::{Argument, Context, EventClass, Key, KeyMut, KeyName, Word};
 use crate::queue::Queue;
 
 pub const KIND: &[u8] = b"queue.1";
@@ -88,6 +89,7 @@ pub fn apply(
         return Ok(());
     }
     let replay = |queue: &mut Queue| replay(queue, kind, word.bytes(), args).ok_or_else(damaged);
+    let is_new = key.native::<StoredQueue>().is_none_or(|queue| queue.is_empty());
     let operation = match key.expect_mut::<StoredQueue>()? {
         Some(stored) => stored.change(replay)?,
         None => {
@@ -98,6 +100,9 @@ pub fn apply(
         }
     };
     drop(key);
+    if is_new {
+        eviction::watch(engine, name);
+    }
     ctx.changed(name, EventClass::Module, operation.names().2);
     Ok(())
 }

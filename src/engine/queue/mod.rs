@@ -2,6 +2,7 @@
 
 pub mod claim;
 pub mod effects;
+pub mod eviction;
 pub mod write;
 
 mod backlog;

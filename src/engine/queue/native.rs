@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use super::effects::{DELETE_KIND, KIND, damaged, effect};
+use super::eviction;
 use super::stored::StoredQueue;
 use crate::engine::effects::APPLY;
 use crate::engine::{Engine, wait};
@@ -20,7 +21,7 @@ impl Native<Engine> for StoredQueue {
     fn load(
         engine: &Engine,
         from: &mut impl Loader,
-        _: Option<KeyName>,
+        name: Option<KeyName>,
         version: i32,
     ) -> Result<Box<Packed<Self>>> {
         let mut queue = Queue::after(from.number()?.cast_signed()).ok_or_else(damaged)?;
@@ -34,6 +35,7 @@ impl Native<Engine> for StoredQueue {
             let value = value.as_ref().map(|value| value.as_ref());
             queue.restore(key.as_ref(), record.as_ref(), value).ok_or_else(damaged)?;
         }
+        name.inspect(|&name| eviction::watch(engine, name));
         Ok(Self::new(&engine.backlog, queue))
     }
 
@@ -96,6 +98,7 @@ impl Native<Engine> for StoredQueue {
     }
 
     fn unlinked(&self, engine: &Engine, key: KeyName) {
+        eviction::unlinked(engine, key, self.len());
         wait::wake(engine, key);
     }
 }

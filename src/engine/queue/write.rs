@@ -1,11 +1,12 @@
 //! Writing through a queue. Both keys are checked before either is changed.
 
 use super::effects::Operation;
-use super::limits;
 use super::stored::StoredQueue;
+use super::{eviction, limits};
 use crate::cache::Content;
 use crate::engine::cache::store::{self, Change, KeyspaceEvent};
-use crate::engine::observe::watched::{self, Watched};
+use crate::engine::change::fence;
+use crate::engine::recovery::distrust;
 use crate::engine::{Engine, Stat, memory};
 use crate::error::{Error, Result};
 use crate::host::{Context, Key, KeyName, Str, Word};
@@ -37,9 +38,11 @@ pub fn increment(
         .write(queue)
         .native::<StoredQueue>()
         .and_then(|queue| Some(queue.get(name.bytes())?.value.as_deref().map_or(Ok(0), integer)));
-    let Some(current) =
-        pending.or_else(|| store::fresh_value(engine, &ctx.write(name)).map(integer))
-    else {
+    let Some(current) = pending.or_else(|| {
+        store::fresh_value(engine, &ctx.write(name))
+            .filter(|_| !distrust::applies_to(engine, name))
+            .map(integer)
+    }) else {
         return Ok(None);
     };
     let sum = current?
@@ -60,7 +63,14 @@ fn check(engine: &Engine, ctx: &mut impl Context, queue: KeyName, name: KeyName)
     if queue.bytes() == name.bytes() {
         return Err(Error::new("ERR queue and key must be different keys"));
     }
-    if ctx.flags().evicts() && memory::config(engine).evicts_any_key {
+    let flags = ctx.flags();
+    if !flags.has_aof() && !engine.settings.write_behind_volatile.get() {
+        return Err(Error::new(
+            "ERR without an AOF a crash would lose unflushed writes: set appendonly yes, or accept \
+             that with cache.write-behind-volatile yes",
+        ));
+    }
+    if flags.evicts() && memory::config(engine).evicts_any_key {
         return Err(Error::new(
             "ERR maxmemory-policy allkeys-* could evict unflushed writes: use volatile-* or noeviction",
         ));
@@ -88,7 +98,7 @@ fn write(
     });
     drop(key);
     if was_empty {
-        watched::add(engine, Watched::Queues, queue);
+        eviction::watch(engine, queue);
     }
     let sequence = sequence.ok_or_else(|| Error::new("ERR the queue has run out of sequences"))?;
     let (operation, content) = match value {
@@ -98,6 +108,7 @@ fn write(
     let args = [name.text].into_iter().chain(value).map(Word::Str).chain([Word::Int(sequence)]);
     operation.publish(engine, ctx, queue, args);
     engine.stats.add(Stat::WbWrites, 1);
+    fence::note(engine, name, 0);
     let dirty = Change { state: content.into(), value, event: KeyspaceEvent::Set };
     let stored = store::put(engine, ctx.write(name), name, dirty)?;
     stored.publish(engine, ctx, name);

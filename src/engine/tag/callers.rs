@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::{Error, Result};
-use crate::host::{Blocked, BlockedId, Node, NodeId, Value};
+use crate::error::Result;
+use crate::host::{Blocked, BlockedId, Node, NodeId};
+use crate::mark::Mark;
 use crate::time::Millis;
 
 pub(super) struct Pending {
@@ -13,6 +14,8 @@ pub(super) struct Pending {
     pub deadline: Millis,
     /// The reply once all have confirmed.
     pub outcome: Result,
+    /// With `WITHMARK`: the marks so far, where `None` stands for this node.
+    pub marks: Option<Vec<(Option<NodeId>, Mark)>>,
 }
 
 pub struct Callers {
@@ -47,12 +50,7 @@ impl Callers {
         self.pending.remove(&self.ids.remove(&client)?)?.unconfirmed.first().copied()
     }
 
-    pub(super) fn answer(&mut self, id: u64, error: Option<Error>) {
-        if let Some(Pending { client, outcome, .. }) = self.pending.remove(&id) {
-            self.ids.remove(&client.id());
-            client.answer(Box::new(
-                error.or(outcome.err()).map_or(Value::Simple(c"OK"), Value::Error),
-            ));
-        }
+    pub(super) fn remove(&mut self, id: u64) -> Option<Pending> {
+        self.pending.remove(&id).inspect(|pending| _ = self.ids.remove(&pending.client.id()))
     }
 }

@@ -7,10 +7,14 @@ use super::callers::{Callers, Pending};
 use super::index::CONFIRM_WITHIN;
 use super::invalidate::invalidate;
 use crate::engine::cache::repeat;
+use crate::engine::change::open;
 use crate::engine::timer::WriteAccess;
-use crate::engine::{Engine, wait};
+use crate::engine::{Engine, mark, wait};
 use crate::error::{Error, Result};
 use crate::host::{BlockedId, Call, Context, Deferred, KeyName, Node, NodeId, Str, Value, Word};
+use crate::key::TAGS;
+use crate::mark::Mark;
+use crate::syntax::Invalidation;
 use crate::tag::{Confirmation, Message, TagInvalidation};
 use crate::time::{Millis, NEVER};
 
@@ -25,18 +29,18 @@ pub fn interrupt(engine: &Engine, client: BlockedId) -> Option<Box<dyn Deferred>
     Some(Box::new(Value::Error(unconfirmed(&node, "has not confirmed yet"))))
 }
 
-/// Returns false if the caller has been blocked, and so is owed no reply yet.
+/// Returns the reply, unless the caller has been blocked.
 pub fn invalidate_everywhere(
     engine: &Engine,
     call: &mut impl Call,
     tag: Str,
-    stale: Millis,
-    again: Option<Millis>,
-) -> Result<bool> {
-    let outcome = invalidate_here(engine, call, tag, stale, again);
+    options: Invalidation,
+) -> Result<Option<Value>> {
+    let (outcome, mark) = invalidate_here(engine, call, tag, &options);
     let (nodes, without_address) = engine.host.nodes();
+    let alone = || outcome.clone().map(|()| Some(ok(options.with_mark.then_some(mark))));
     if nodes.is_empty() {
-        return outcome.and(Ok(true));
+        return alone();
     }
     let lost = lost_owner(engine, call, (nodes.clone(), without_address));
     // Once another has taken a failed primary's slots, it is nobody's concern.
@@ -44,13 +48,13 @@ pub fn invalidate_everywhere(
     let primaries: Vec<_> = nodes.iter().filter(is_told).map(|node| node.id).collect();
     let id = engine.callers.with(Callers::next_id);
     let told = primaries.iter().map(|node| xxh3_64(node)).collect();
-    let message = Message::Invalidate { id, tag: tag.bytes(), stale, again, told }.encode();
+    let message = Message::Invalidate { id, tag: tag.bytes(), options, told }.encode();
     // All that can be reached are told, whatever the reply will be.
     let unreached = primaries.iter().filter(|node| !engine.host.send(node, &message));
     if let Some(node) = unreached.map(|node| node.to_vec()).chain(lost).last() {
         return Err(unconfirmed(&node, "cannot be reached"));
     }
-    let Some(first) = primaries.first() else { return outcome.and(Ok(true)) };
+    let Some(first) = primaries.first() else { return alone() };
     if !call.may_block() {
         return Err(Error::new(
             "ERR the tag may still be valid on some nodes: in a cluster, CACHE.INVALIDATETAG cannot \
@@ -61,26 +65,41 @@ pub fn invalidate_everywhere(
     if !wait::has_room_for(engine, 1 + waiting, 0, call.flags()) {
         return Err(unconfirmed(first, "cannot be waited for within cache.maxmemory-waiters"));
     }
+    let marks = options.with_mark.then(|| Vec::from_iter(mark.map(|mark| (None, mark))));
     let (client, deadline) = (call.block(), engine.host.monotonic() + CONFIRM_WITHIN);
-    engine
-        .callers
-        .with(|it| it.add(id, Pending { client, unconfirmed: primaries, deadline, outcome }));
+    engine.callers.with(|it| {
+        it.add(id, Pending { client, unconfirmed: primaries, deadline, outcome, marks })
+    });
     engine.host.run_timer_by(engine.host.now() + CONFIRM_WITHIN);
-    Ok(false)
+    Ok(None)
 }
 
-/// An error says that no repeat was kept. Each node repeats for itself.
+/// `OK`, with a mark or nil if that is wanted.
+fn ok(mark: Option<Option<Mark>>) -> Value {
+    let text = |mark: Mark| Value::from(mark.to_string().as_bytes());
+    let marked =
+        |mark: Option<Mark>| Value::Array(vec![Value::Simple(c"OK"), mark.map(text).into()]);
+    mark.map_or(Value::Simple(c"OK"), marked)
+}
+
+/// An error says that no repeat was kept. Each node repeats, and closes a change, for itself.
 fn invalidate_here(
     engine: &Engine,
     ctx: &mut impl Context,
     tag: Str,
-    stale: Millis,
-    again: Option<Millis>,
-) -> Result {
+    options: &Invalidation,
+) -> (Result, Option<Mark>) {
     let (now, hold) = (engine.host.now(), engine.settings.version_hold.get());
-    invalidate(engine, ctx, tag, TagInvalidation::new(stale, hold, now));
-    let name = KeyName { db: repeat::TAGS, text: tag };
-    again.map_or(Ok(()), |delay| repeat::add(engine, ctx, name, delay, stale, now))
+    invalidate(engine, ctx, tag, TagInvalidation::new(options.stale, hold, now));
+    let name = KeyName { db: TAGS, text: tag };
+    open::step(engine, ctx, name, options, now);
+    let outcome = options
+        .again
+        .map_or(Ok(()), |delay| repeat::add(engine, ctx, name, delay, options.stale, now));
+    (
+        outcome,
+        options.with_mark.then(|| mark::issue(engine, ctx, KeyName { db: 0, ..name })).flatten(),
+    )
 }
 
 /// A primary that has failed or lost its address and still owns slots. It counts, as it may come back.
@@ -112,7 +131,7 @@ fn lost_owner(
 
 pub fn on_message(engine: &Engine, ctx: &mut impl Context, sender: NodeId, message: &[u8]) {
     match Message::decode(message) {
-        Some(Message::Invalidate { id, tag, stale, again, told }) => {
+        Some(Message::Invalidate { id, tag, options, told }) => {
             let is_unknown = |node: &Node| {
                 node.is_other_primary
                     && !node.has_failed
@@ -120,56 +139,80 @@ pub fn on_message(engine: &Engine, ctx: &mut impl Context, sender: NodeId, messa
                     && !told.contains(&xxh3_64(&node.id))
             };
             // Like a timer, this has to check for itself that it may write.
-            let confirmation = if WriteAccess::of(&*engine.host) != WriteAccess::Allowed
-                || ctx.flags().interrupted()
-            {
-                Confirmation::CannotWrite
-            } else {
-                match invalidate_here(engine, ctx, tag.into(), stale, again) {
-                    _ if engine.host.nodes().0.iter().any(is_unknown) => {
-                        Confirmation::UnknownPrimary
-                    }
-                    Ok(()) => Confirmation::Done,
-                    Err(_) => Confirmation::NoRepeat,
-                }
+            let may_write = WriteAccess::of(&*engine.host) == WriteAccess::Allowed
+                && !ctx.flags().interrupted();
+            let done = may_write.then(|| invalidate_here(engine, ctx, tag.into(), &options));
+            let confirmation = match done {
+                None => Confirmation::CannotWrite,
+                _ if engine.host.nodes().0.iter().any(is_unknown) => Confirmation::UnknownPrimary,
+                Some((Ok(()), _)) => Confirmation::Done,
+                Some((Err(_), _)) => Confirmation::NoRepeat,
             };
-            engine.host.send(&sender, &Message::Confirm { id, confirmation }.encode());
+            let mark = done.and_then(|(_, mark)| mark);
+            engine.host.send(&sender, &Message::Confirm { id, confirmation, mark }.encode());
         }
-        Some(Message::Confirm { id, confirmation }) => {
-            engine.callers.with(|callers| confirmed(callers, id, &sender, confirmation));
+        Some(Message::Confirm { id, confirmation, mark }) => {
+            confirmed(engine, id, sender, confirmation, mark)
+        }
+        Some(Message::Ask(mark)) => {
+            engine
+                .host
+                .send(&sender, &Message::Answer(mark, mark::confirm(engine, ctx, mark)).encode());
+        }
+        Some(Message::Answer(mark, safety)) => {
+            engine.marks.with(|marks| marks.cluster.answered(Some(sender), mark, safety));
         }
         None => {}
     }
 }
 
-fn confirmed(callers: &mut Callers, id: u64, node: &NodeId, confirmation: Confirmation) {
-    let Some(pending) = callers.pending.get_mut(&id) else { return };
+fn confirmed(
+    engine: &Engine,
+    id: u64,
+    node: NodeId,
+    confirmation: Confirmation,
+    mark: Option<Mark>,
+) {
     let refusal = match confirmation {
-        Confirmation::Done => None,
-        Confirmation::NoRepeat => {
-            pending.outcome = Err(repeat::none_kept());
-            None
-        }
+        Confirmation::Done | Confirmation::NoRepeat => None,
         Confirmation::CannotWrite => Some("is paused, busy or no longer a primary"),
         Confirmation::UnknownPrimary => Some("knows of a primary that this node does not"),
     };
-    pending.unconfirmed.retain(|other| other != node);
-    if refusal.is_some() || pending.unconfirmed.is_empty() {
-        callers.answer(id, refusal.map(|why| unconfirmed(node, why)));
+    let is_over = engine.callers.with(|callers| {
+        let pending = callers.pending.get_mut(&id)?;
+        if confirmation == Confirmation::NoRepeat {
+            pending.outcome = Err(repeat::none_kept());
+        }
+        pending
+            .marks
+            .iter_mut()
+            .for_each(|marks| marks.extend(mark.map(|mark| (Some(node), mark))));
+        pending.unconfirmed.retain(|other| *other != node);
+        Some(refusal.is_some() || pending.unconfirmed.is_empty())
+    });
+    if is_over == Some(true) {
+        answer(engine, id, refusal.map(|why| unconfirmed(&node, why)));
+    }
+}
+
+fn answer(engine: &Engine, id: u64, error: Option<Error>) {
+    if let Some(Pending { client, outcome, marks, .. }) = engine.callers.with(|it| it.remove(id)) {
+        let done = || ok(marks.map(|marks| mark::issue_for_all(engine, &marks)));
+        client.answer(Box::new(error.or(outcome.err()).map_or_else(done, Value::Error)));
     }
 }
 
 /// The timer's job. Returns when it is next needed.
 pub fn time_out(engine: &Engine, access: WriteAccess, wall_clock: Millis) -> Millis {
-    engine.callers.with(|callers| {
-        while let Some((&id, pending)) = callers.pending.first_key_value() {
-            let left = pending.deadline - engine.host.monotonic();
-            if left > 0 && access != WriteAccess::Replica {
-                return wall_clock + left;
-            }
-            let error = unconfirmed(&pending.unconfirmed[0], "has not confirmed in time");
-            callers.answer(id, Some(error));
+    let first = |callers: &mut Callers| {
+        callers.pending.first_key_value().map(|(&id, it)| (id, it.deadline, it.unconfirmed[0]))
+    };
+    while let Some((id, deadline, node)) = engine.callers.with(first) {
+        let left = deadline - engine.host.monotonic();
+        if left > 0 && access != WriteAccess::Replica {
+            return wall_clock + left;
         }
-        NEVER
-    })
+        answer(engine, id, Some(unconfirmed(&node, "has not confirmed in time")));
+    }
+    NEVER
 }

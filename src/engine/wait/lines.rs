@@ -8,7 +8,7 @@ use crate::host::{Blocked, BlockedId, Call, Flags, KeyName};
 use crate::key::DbKey;
 use crate::observe::{Count, KeyEvent};
 use crate::time::Millis;
-use crate::wait::{Lane, WaitList, WaiterId, next_visit};
+use crate::wait::{Lane, Place, WaitList, WaiterId, next_visit};
 
 /// What a waiter takes apart from its arguments, as measured. Nearly all of it is two spare clients
 /// with their reply buffers, which the server makes for each client that a module blocks.
@@ -36,7 +36,9 @@ pub fn park(
     }
     engine.stats.add(Stat::Waits, 1);
     let (key, lane, now) = (name.owned(), job.lane(), engine.host.precise_now());
-    let id = engine.loads.with(|loads| loads.stamps.next(engine.host.monotonic()));
+    let id = engine.moment();
+    // `LAG` is rounded up, and a waiter's view must not pass for older than it is.
+    let view = job.lag().map(|lag| id.earlier_by(lag - 1));
     let waiter = Waiter {
         client: call.client_id(),
         blocked: call.block(),
@@ -51,7 +53,7 @@ pub fn park(
         *bytes += waiter.bytes;
         ids.insert(waiter.blocked.id(), id);
         // The clock is rounded down, and a wait must not end early.
-        list.park(id, key.clone(), lane, now + timeout + 1, waiter);
+        list.park(Place { id, lane, view }, key.clone(), now + timeout + 1, waiter);
         list.wake_by(&key, next_visit(now.saturating_add(retry_in), now));
         list.next_due()
     }));

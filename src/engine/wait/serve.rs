@@ -98,7 +98,7 @@ impl<'a, C: Context> Run<'a, C> {
     fn visit(&mut self, key: &DbKey) {
         let mut visit = Visit::new(self.access, self.slot_moved(key), self.now);
         let (mut lanes, mut gate, now) = (Lane::ALL.to_vec(), None, self.now);
-        while let Some((id, lane)) = self.list(|list| list.oldest(key, &lanes)) {
+        while let Some((id, lane)) = self.list(|list| list.next(key, &lanes)) {
             match self.attempt(id, key, &mut visit) {
                 Attempt::Wait { until, queue_at } => {
                     gate = queue_at;

@@ -6,6 +6,7 @@ use crate::cache::Token;
 use crate::host::{Blocked, BlockedId};
 use crate::key::DbKey;
 use crate::syntax::{ClaimOptions, ReadOptions};
+use crate::time::Millis;
 use crate::wait::{Lane, WaitList, WaiterId};
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,10 @@ pub enum Job {
 }
 
 impl Job {
+    pub(super) fn lag(&self) -> Option<Millis> {
+        if let Self::Read(ReadOptions { lag: lag @ 1.., .. }) = *self { Some(lag) } else { None }
+    }
+
     pub(super) fn lane(&self) -> Lane {
         match self {
             Self::Read(options) if options.logical => Lane::Logical,

@@ -83,19 +83,6 @@ impl<C> Ctx<C> {
             Some(texts)
         }
     }
-
-    /// Whether the user's rules allow a command that takes one key, whichever keys they allow. Only
-    /// the messages of `ACL DRYRUN` tell a forbidden command from a forbidden key.
-    fn may_run(&mut self, user: &[u8], command: &str) -> bool {
-        let words = [b"DRYRUN", user, command.as_bytes(), b"key"].map(Word::Bytes);
-        // Valkey says nothing of the command in a database that the user may not use.
-        let verdicts = (0..i32::MAX).map_while(|db| {
-            let reply = self.select(db).then(|| self.call(c"ACL", &words))??;
-            String::from_utf8(reply.concat()).ok()
-        });
-        let verdict = { verdicts }.find(|text| !text.contains(" to access database"));
-        verdict.is_some_and(|text| text == "OK" || text.ends_with(" key"))
-    }
 }
 
 impl<C> Drop for Ctx<C> {
@@ -167,12 +154,5 @@ impl<C> Context for Ctx<C> {
     /// With "W" the command is refused as a write if not for memory.
     fn refuses_for_memory(&mut self, command: &CStr, words: &[Word]) -> bool {
         self.call_with(command, c"MWEv", words).is_none_or(|error| error[0].starts_with(b"OOM"))
-    }
-
-    /// If `ACL` has been renamed, there seem to be no users.
-    fn users_with_only(&mut self, allowed: &str, denied: &str) -> Vec<Vec<u8>> {
-        let mut users = self.call(c"ACL", &[Word::Bytes(b"USERS")]).unwrap_or_default();
-        users.retain(|user| self.may_run(user, allowed) && !self.may_run(user, denied));
-        users
     }
 }

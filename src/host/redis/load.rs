@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use redis_module::raw;
 
+use super::context::Ctx;
 use super::ffi::{DETACHED, ERR, OK};
 use super::info::with_section;
 use super::log::{log_to, log_warning};
 use super::server::Redis;
 use super::setup::Setup;
 use crate::error::Result;
-use crate::host::{Event, Host, Module, Section, catch};
+use crate::host::{Host, Module, Section, catch};
 
 const NAME: &CStr = c"cache";
 /// `MODULE LIST` shows major * 10000 + minor * 100 + patch.
@@ -80,16 +81,21 @@ pub unsafe fn on_load<M: Module>(
         // SAFETY: the context is live.
         unsafe { api!(RedisModule_SetModuleOptions(ctx, options() as c_int)) };
         let mut setup = Setup { ctx, module: PhantomData };
-        let (timer, get_filter) = (setup.keep(Default::default()), Default::default());
-        let module =
-            setup.keep(create(Box::new(Redis::<M> { timer, get_filter, module: PhantomData })));
+        let (timer, (filter, key_events)) = (setup.keep(Default::default()), Default::default());
+        let module = setup.keep(create(Box::new(Redis::<M> {
+            timer,
+            filter,
+            key_events,
+            module: PhantomData,
+        })));
         M::instance().0.store(ptr::from_ref(module).cast_mut(), Relaxed);
         register(module, &mut setup)?;
         setup.info()?;
         // Nothing from here on can fail: the server would keep these for a module that did not load.
         setup.receive_messages();
         setup.listen();
-        module.on_event(Event::ConfigChanged);
+        // SAFETY: the context is live.
+        module.on_start(&mut unsafe { Ctx::new(ctx, ()) });
         Ok(())
     };
     match catch(load) {

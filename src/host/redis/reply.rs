@@ -65,8 +65,8 @@ impl Reply for RedisReply<'_> {
     #[inline(always)]
     fn prepared(&self, prepared: &Prepared) {
         let reply = prepared.reply.load(Relaxed);
-        // SAFETY: the context and the reply are live, and the server copies its bytes.
         if !reply.is_null()
+            // SAFETY: the context and the reply are live, and the server copies its bytes.
             && unsafe { api!(RedisModule_ReplyWithCallReply(self.ctx, reply.cast())) } == OK
         {
             self.progress.note(0);

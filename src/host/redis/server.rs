@@ -1,5 +1,6 @@
 //! [`Host`] for a real server.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::time::UNIX_EPOCH;
@@ -7,18 +8,20 @@ use std::time::UNIX_EPOCH;
 use redis_module::raw;
 
 use super::ffi::{OK, detached};
-use super::get_filter::GetFilter;
+use super::filter::Filter;
 use super::info::with_section;
 use super::string::RedisString;
 use super::timer::{Timer, precise_now};
-use super::{clients, cluster, log, slot_import};
-use crate::host::{Argument, Flags, Host, KeyCounts, Module, Node, NodeId, Section};
+use super::{clients, cluster, events, files, log, slot_import};
+use crate::host::{Argument, Flags, Host, KeyCounts, KeyEvents, Module, Node, NodeId, Section};
 use crate::time::Millis;
 
 /// The module owns this, so it is only ever used under the server's lock.
 pub(super) struct Redis<M> {
     pub timer: &'static Timer,
-    pub get_filter: GetFilter,
+    pub filter: Filter,
+    /// The classes of keyspace event that it subscribes to.
+    pub key_events: Cell<i32>,
     pub module: PhantomData<M>,
 }
 
@@ -38,8 +41,12 @@ impl<M: Module> Host for Redis<M> {
     }
 
     fn monotonic(&self) -> Millis {
+        self.monotonic_micros() / 1000
+    }
+
+    fn monotonic_micros(&self) -> i64 {
         // SAFETY: the function takes no arguments.
-        (unsafe { api!(RedisModule_MonotonicMicroseconds()) } / 1000).cast_signed()
+        unsafe { api!(RedisModule_MonotonicMicroseconds()) }.cast_signed()
     }
 
     fn seed(&self) -> [u8; 32] {
@@ -110,8 +117,26 @@ impl<M: Module> Host for Redis<M> {
         Box::new(RedisString::new(bytes))
     }
 
-    fn redirect_get(&self, target: Option<&'static CStr>) {
-        self.get_filter.redirect(target);
+    fn watch_commands(&self, on: bool) {
+        self.filter.switch::<M>(on);
+    }
+
+    fn watch_keys(&self, events: KeyEvents) {
+        self.key_events.set(events::subscribe::<M>(events, self.key_events.get()));
+    }
+
+    fn write_file(&self, name: &str, contents: &[u8]) {
+        if let Err(error) = files::write(name, contents) {
+            self.log_warning(&format!("cannot write {name:?}: {error}"));
+        }
+    }
+
+    fn take_file(&self, name: &str) -> Option<Vec<u8>> {
+        files::take(name).ok()
+    }
+
+    fn fingerprint(&self, name: &str) -> Option<u64> {
+        files::fingerprint(name).ok()
     }
 
     fn nodes(&self) -> (Vec<Node>, usize) {

@@ -2,7 +2,7 @@
 
 use cacheguard::syntax::*;
 use cacheguard::tag::{LONGEST_TAG, MOST_TAGS};
-use cacheguard::time::{HOUR, Millis, TEN_YEARS};
+use cacheguard::time::{HOUR, Millis, NEVER, TEN_YEARS};
 
 use super::{Bytes, Parser, accepted, split};
 
@@ -15,6 +15,10 @@ const VALID: &str = "\
     1h30m 500µs NX VERSION 42 TAGS 2 product:1 list
     FAILED 2s
     PASS 5
+    FAILED 0 PASS DROP
+    never TOKEN 0123456789abcdef0123456789abcdef LAG 100ms WITHMARK
+    5m CLOSE tx-1
+    OPEN tx-1 30s KEEP WITHMARK
     64mb
     12.5%
     STALE 30 AGAIN 500ms VERSION 9223372036854775807 HOLD 10s
@@ -32,26 +36,27 @@ fn check(args: &[Bytes]) -> bool {
     let by_command = [
         accepted(ReadOptions::parse(args, ReadKeyword::ALL), |it| {
             assert!(short(it.lock_ttl) && (0..=HOUR).contains(&it.wait));
-            assert!((0..=TEN_YEARS).contains(&it.early));
+            assert!((0..=TEN_YEARS).contains(&it.early) && (0..=HOUR).contains(&it.lag));
         }),
         accepted(WriteOptions::parse(args, None, WriteKeyword::ALL), |it| {
-            assert!((1..=TEN_YEARS).contains(&it.ttl));
+            assert!((1..=TEN_YEARS).contains(&it.ttl) || it.ttl == NEVER);
+            assert!((0..=HOUR).contains(&it.lag));
             assert!(it.jitter.is_none_or(|jitter| (0..=TEN_YEARS).contains(&jitter.0)));
             assert!(it.stale.is_none_or(|stale| (0..=TEN_YEARS).contains(&stale)));
             assert!(it.version.is_none_or(|version| version >= 0) && it.tags.len() <= MOST_TAGS);
             assert!(it.tags.iter().all(|tag| (1..=LONGEST_TAG).contains(&tag.len())));
         }),
         accepted(Release::parse(args), |it| {
-            if let Release::Failed { backoff: Some(span) } | Release::Pass { window: Some(span) } =
-                it
-            {
-                assert!((0..=HOUR).contains(&span));
-            }
+            let mut spans = [it.failed, it.pass].into_iter().flatten().flatten();
+            assert!(spans.all(|span| (0..=HOUR).contains(&span)));
         }),
         accepted(Invalidation::parse(args), |it| {
             assert!(short(it.again) && (0..=TEN_YEARS).contains(&it.stale));
             assert!(it.version.is_none_or(|version| version >= 0));
             assert!(it.hold.is_none_or(|hold| (0..=HOUR).contains(&hold)));
+            if let Some(Step::Open { time, .. }) = it.step {
+                assert!(short(Some(time)));
+            }
         }),
         accepted(ClaimOptions::parse(args), |it| {
             assert!(it.count > 0 && short(it.lock_ttl) && (0..=HOUR).contains(&it.wait));

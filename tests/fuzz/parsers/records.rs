@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 
 use cacheguard::cache::record::{self, Decoded, Tagged};
 use cacheguard::cache::*;
+use cacheguard::change::{Change, ChangeId};
 use cacheguard::key::DbKey;
 use cacheguard::stamp::Stamp;
 use cacheguard::tag::{TagInvalidation, Tags};
@@ -31,6 +32,8 @@ fn valid() -> Vec<Vec<Bytes>> {
     let mut records: Vec<_> = states.iter().map(|state| record::encode(state, None)).collect();
     records.push(record::encode(&locked, Some(&tagged)));
     records.push(TagInvalidation::new(5000, 10_000, NOW).encode());
+    let (id, opened) = (ChangeId(7), Stamp(0));
+    records.push(Change { id, closes_at: NOW, stale: 5000, keeps: true, opened }.encode());
     let mut schedule = Schedule::new();
     for delay in [1000, 2000] {
         let repeat = Repeat { due: NOW + delay, stale: delay };
@@ -45,6 +48,7 @@ fn check(parts: &[Bytes]) -> bool {
         record::decode(&record).map(entry),
         Pending::decode(&record).map(repeats),
         TagInvalidation::decode(&record).map(tag_invalidation),
+        Change::decode(&record).map(|change| assert_eq!(*change.encode(), record)),
     ];
     by_kind.iter().any(Option::is_some)
 }

@@ -1,0 +1,93 @@
+//! `OPEN` and `CLOSE`, for a key or a tag. The invalidation that goes with each is the caller's job.
+
+use super::{fence, stored};
+use crate::change::{COARSE, Change, ChangeId, coarse_name};
+use crate::engine::{Engine, Stat, memory};
+use crate::host::{Context, KeyName};
+use crate::key::DbKey;
+use crate::stamp::Stamp;
+use crate::syntax::{Invalidation, Step};
+use crate::time::Millis;
+
+/// Takes the step, if there is one, and notes the change in the history.
+pub fn step(
+    engine: &Engine,
+    ctx: &mut impl Context,
+    name: KeyName,
+    options: &Invalidation,
+    now: Millis,
+) {
+    match options.step {
+        Some(Step::Open { id, time }) => {
+            // The clock is rounded down, and a change must not close early.
+            let (closes_at, stale, keeps) = (now + time + 1, options.stale, options.keep);
+            return open(
+                engine,
+                ctx,
+                name,
+                Change { id, closes_at, stale, keeps, opened: Stamp(0) },
+            );
+        }
+        Some(Step::Close(id)) => _ = close(engine, ctx, name, id),
+        None => {}
+    }
+    fence::note(engine, name, options.stale);
+}
+
+fn open(engine: &Engine, ctx: &mut impl Context, name: KeyName, new: Change) {
+    fence::keep_history(engine);
+    let (key, bytes) =
+        (engine.filed(name), memory::bytes(engine, &engine.settings.maxmemory_changes));
+    let (has_room, earlier) = engine.changes.with(|changes| {
+        let earlier = changes.open.of(&key).iter().find(|change| change.id == new.id);
+        (changes.open.has_room_for(&key, new.id, bytes), earlier.map(|change| change.opened))
+    });
+    // Prolonging a change must not hide another that has come since it opened.
+    let overtaken = earlier.filter(|&opened| fence::changed_since(engine, name, opened).is_some());
+    fence::note(engine, name, new.stale);
+    let coarse = coarse_name(name.bytes());
+    let (key, name, new) = if has_room {
+        let opened = overtaken.unwrap_or_else(|| engine.loads.with(|loads| loads.stamps.last()));
+        (key, name, Change { opened, ..new })
+    } else {
+        engine.stats.add(Stat::ChangesCoarse, 1);
+        let change = Change { closes_at: new.closes_at, ..Change::default() };
+        (DbKey::new(COARSE, &coarse), KeyName::new(COARSE, &coarse), change)
+    };
+    let change = engine.changes.with(|changes| changes.open.open(key, new));
+    stored::replicate(ctx, name, &change.encode());
+    engine.host.run_timer_by(change.closes_at);
+}
+
+pub fn close(
+    engine: &Engine,
+    ctx: &mut impl Context,
+    name: KeyName,
+    id: ChangeId,
+) -> Option<Change> {
+    let change = stored::remove(engine, name, id)?;
+    stored::replicate(ctx, name, &id.0.to_le_bytes());
+    Some(change)
+}
+
+/// Closes a change for a write. Returns whether nothing else has happened to its key, or to the
+/// write's tags, since it opened.
+pub fn close_for_write<'a>(
+    engine: &Engine,
+    ctx: &mut impl Context,
+    key: KeyName<'a>,
+    tags: impl Iterator<Item = KeyName<'a>>,
+    id: ChangeId,
+) -> bool {
+    close(engine, ctx, key, id).is_some_and(|Change { opened, .. }| {
+        [key].into_iter().chain(tags).all(|name| {
+            fence::changed_since(engine, name, opened)
+                .or(fence::changing(engine, name, || opened))
+                .is_none()
+        })
+    })
+}
+
+pub fn count(engine: &Engine, name: KeyName) -> usize {
+    engine.changes.with(|changes| changes.open.of(&engine.filed(name)).len())
+}

@@ -1,0 +1,77 @@
+//! What the engine needs to know of the server's own commands, before they run.
+//!
+//! The history of changes needs `DEL` even of a missing key, and the arrival of a slot.
+//! `cache.plain-get` turns `GET` into `CACHE.VALUE` if its name may be an entry's.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::change::fence;
+use super::state::Engine;
+use crate::host::{Incoming, KeyName};
+
+#[inline(always)]
+fn hash(engine: &Engine, name: &[u8]) -> u64 {
+    xxh3_64_with_seed(name, engine.seed)
+}
+
+#[inline]
+pub fn entry_added(engine: &Engine, name: KeyName) {
+    engine.entries.with(|names| names.insert(name.db, hash(engine, name.bytes())));
+}
+
+#[inline]
+pub fn entry_removed(engine: &Engine, name: KeyName) {
+    engine.entries.with(|names| names.remove(name.db, hash(engine, name.bytes())));
+}
+
+pub fn watch_if_needed(engine: &Engine) {
+    let has_history = engine.changes.with(|changes| changes.history.is_kept());
+    engine.host.watch_commands(has_history || engine.settings.plain_get.get());
+}
+
+/// Every command of the server's comes through here, and the module's own have longer names.
+#[inline(always)]
+pub fn is_of_interest(name: &[u8]) -> bool {
+    name.len() <= "RENAMENX".len()
+}
+
+pub fn see(engine: &Engine, name: &[u8], command: &mut impl Incoming) {
+    let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+    if !is("GET") {
+        return see_other(engine, name, command);
+    }
+    let may_be_entry = engine.entries.with(|names| {
+        !names.is_empty()
+            && command.arg(1).is_some_and(|key| names.find(hash(engine, key)).is_some())
+    });
+    if may_be_entry && engine.settings.plain_get.get() && command.arg(2).is_none() {
+        command.rename(b"CACHE.VALUE");
+    }
+}
+
+#[inline(never)]
+fn see_other(engine: &Engine, name: &[u8], command: &impl Incoming) {
+    let is = |word: &[u8], known: &str| word.eq_ignore_ascii_case(known.as_bytes());
+    let moves_slots =
+        |word| ["SETSLOT", "ADDSLOTS", "ADDSLOTSRANGE", "SYNCSLOTS"].iter().any(|it| is(word, it));
+    if is(name, "DEL") || is(name, "UNLINK") {
+        if engine.changes.with(|changes| changes.history.is_kept()) {
+            let keys = (1..).map_while(|position| command.arg(position));
+            keys.for_each(|key| fence::note(engine, KeyName::new(0, key), 0));
+        }
+    } else if is(name, "ASKING") || is(name, "CLUSTER") && command.arg(1).is_some_and(moves_slots) {
+        fence::note_all(engine);
+    } else if is(name, "RENAME") || is(name, "RENAMENX") || is(name, "MOVE") {
+        // An entry is told when it leaves a key, but not when it comes to one this way.
+        let (Some(from), Some(to)) = (command.arg(1), command.arg(2)) else { return };
+        engine.entries.with(|names| {
+            let db = names.find(hash(engine, from))?;
+            let (db, to) = if is(name, "MOVE") {
+                (str::from_utf8(to).ok()?.parse().ok()?, from)
+            } else {
+                (db, to)
+            };
+            engine.host.has_database(db).then(|| names.insert(db, hash(engine, to)))
+        });
+    }
+}

@@ -1,0 +1,7 @@
+//! `WITHMARK` and `CACHE.CONFIRM`.
+
+mod confirm;
+mod marks;
+
+pub use confirm::{EFFECT, apply, confirm, issue, issue_for_all, keep_up, replicas_changed};
+pub use marks::Marks;

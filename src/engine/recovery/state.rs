@@ -1,0 +1,42 @@
+//! What the engine keeps about how it started.
+
+use std::cell::{Cell, RefCell};
+
+use crate::host::Source;
+use crate::names::Names;
+
+#[derive(Default)]
+pub struct Recovery {
+    /// Whether `distrusted` may have any name, which is all that a hit reads.
+    pub(super) distrusts: Cell<bool>,
+    pub(super) distrusted: RefCell<Names>,
+    /// The keys that are now being loaded come from a snapshot that is older than a crash.
+    pub(super) loads_old_snapshot: Cell<bool>,
+    /// Whether the key that `RENAME` or `MOVE` has just taken away was distrusted.
+    pub(super) moves_distrusted: Cell<bool>,
+    /// While `distrusted` is being sent again: how many of its parts have been.
+    pub(super) resent: Cell<Option<usize>>,
+    /// Until the timer's first run, before which the server loads its files.
+    pub(super) start: RefCell<Option<Start>>,
+    pub(super) source: Cell<Option<Source>>,
+    /// The server has saved a snapshot, and has not been back to its event loop.
+    pub(super) has_just_saved: Cell<bool>,
+}
+
+pub(super) struct Start {
+    /// What a clean shutdown has left, after its version and the snapshot's fingerprint.
+    pub marker: Option<Vec<u8>>,
+    /// That shutdown saved the snapshot that is there now.
+    pub snapshot_is_final: bool,
+    pub syncs_always: bool,
+}
+
+impl Recovery {
+    pub fn distrusted(&self) -> usize {
+        self.distrusted.borrow().len()
+    }
+
+    pub fn loads_old_snapshot(&self) -> bool {
+        self.loads_old_snapshot.get()
+    }
+}
