@@ -125,13 +125,13 @@ impl Loads {
         is_taken: impl Fn(SlotId) -> bool,
     ) -> bool {
         let grace = if self.by_age.len() > MOST_LOADS / 2 { 0 } else { late_fill };
+        let first_surplus = self.by_age.keys().nth(MOST_LOADS).map_or(Stamp::MAX, |&place| place);
         let (mut rest, mut silent) = (self.by_age.range(self.cursor..), Vec::new());
         for (&place, load) in rest.by_ref().take(MOST_LOADS / 2) {
-            let lock_until = load.lock_until.get();
-            if lock_until <= now && !load.slot().is_some_and(&is_taken) {
+            if !load.slot().is_some_and(&is_taken) {
                 self.gated -= usize::from(load.slot.take().is_some());
-                let is_wanted = lock_until + grace > now || Rc::strong_count(load) > 1;
-                silent.extend((!is_wanted).then_some(place));
+                let is_followed = place < first_surplus && load.lock_until.get() + grace > now;
+                silent.extend((!is_followed && Rc::strong_count(load) == 1).then_some(place));
             }
         }
         let next = rest.next().map(|(&place, _)| place);

@@ -45,6 +45,10 @@ pub trait Context {
     /// Runs a command, and replicates nothing. Returns the text of the reply, or of each of its
     /// elements. `None` if there is no such command, or this node does not serve its key.
     fn call(&mut self, command: &CStr, words: &[Word]) -> Option<Vec<Vec<u8>>>;
+    /// Whether this node serves a key, as told by running `command key` in the key's database.
+    fn serves(&mut self, command: &CStr, name: KeyName) -> bool {
+        self.call(command, &[Word::Str(name.text)]).is_some()
+    }
     /// Whether the server would refuse this write command for lack of memory. It never runs.
     fn refuses_for_memory(&mut self, command: &CStr, words: &[Word]) -> bool;
 

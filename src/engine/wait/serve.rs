@@ -7,7 +7,7 @@ use super::waiters::{Job, Waiter};
 use crate::engine::timer::{PAUSE_RETRY, TimeSlice, WriteAccess};
 use crate::engine::{Engine, Stat, cache, gate, queue};
 use crate::error::{Error, Result};
-use crate::host::{BlockedId, Context, Deferred, Value, Word, catch};
+use crate::host::{BlockedId, Context, Deferred, Value, catch};
 use crate::key::DbKey;
 use crate::time::{Millis, NEVER};
 use crate::wait::{Lane, WaitList, WaiterId, next_visit};
@@ -92,7 +92,7 @@ impl<'a, C: Context> Run<'a, C> {
     fn slot_moved(&mut self, key: &DbKey) -> bool {
         self.access == WriteAccess::Allowed
             && self.ctx.flags().cluster()
-            && self.ctx.call(c"cache.inspect", &[Word::Bytes(&key.name)]).is_none()
+            && !self.ctx.serves(c"cache.inspect", key.into())
     }
 
     fn visit(&mut self, key: &DbKey) {

@@ -131,6 +131,21 @@ impl<C> Context for Ctx<C> {
     }
 
     fn replicate(&mut self, command: &CStr, name: KeyName, words: &[Word]) {
+        // Every fill of a string has this form, for which the server needs no vector.
+        if let [Word::Str(value), Word::Constant(option), Word::Int(number)] = *words {
+            // SAFETY: the format describes the arguments, and a context is used under the lock.
+            self.on_key(name, |name| unsafe {
+                let (command, format, option) =
+                    (command.as_ptr(), c"sssl".as_ptr(), option.share());
+                lend(value, |value| {
+                    let option = option.raw();
+                    api!(RedisModule_Replicate(
+                        self.raw, command, format, name, value, option, number
+                    ))
+                })
+            });
+            return;
+        }
         let (command, format) = (command.as_ptr(), c"sv".as_ptr());
         // SAFETY: "s" takes a string, and "v" a vector of strings and its length.
         self.on_key(name, |name| unsafe {
@@ -149,6 +164,10 @@ impl<C> Context for Ctx<C> {
 
     fn call(&mut self, command: &CStr, words: &[Word]) -> Option<Vec<Vec<u8>>> {
         self.call_with(command, c"v", words)
+    }
+
+    fn serves(&mut self, command: &CStr, name: KeyName) -> bool {
+        self.select(name.db) && self.call(command, &[Word::Str(name.text)]).is_some()
     }
 
     /// With "W" the command is refused as a write if not for memory.
