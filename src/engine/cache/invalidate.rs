@@ -28,7 +28,9 @@ pub fn invalidate(
 ) -> Result<bool> {
     let is_full = options.version.is_some() && memory::is_full(ctx);
     let until = now + options.hold.unwrap_or(engine.settings.version_hold.get());
-    let keeps = options.keep && matches!(options.step, Some(Step::Close(_)));
+    // Once a change has timed out or been lost, an old row may have been stored.
+    let keeps = options.keep
+        && matches!(options.step, Some(Step::Close(id)) if open::keeps(engine, name, id));
     let mut floor_is_lost = false;
     let existed = change(engine, ctx, name, now, |state| {
         let held = state.hold(options.version, until).end_change(options.stale, keeps, now);

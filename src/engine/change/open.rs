@@ -88,6 +88,12 @@ pub fn close_for_write<'a>(
     })
 }
 
+/// Whether a change is open, and was opened with `KEEP`.
+pub fn keeps(engine: &Engine, name: KeyName, id: ChangeId) -> bool {
+    let is_it = |change: &Change| change.id == id && change.keeps;
+    engine.changes.with(|changes| changes.open.of(&engine.filed(name)).iter().any(is_it))
+}
+
 pub fn count(engine: &Engine, name: KeyName) -> usize {
     engine.changes.with(|changes| changes.open.of(&engine.filed(name)).len())
 }
