@@ -31,7 +31,7 @@ pub fn invalidate(
     // Once a change has timed out or been lost, an old row may have been stored.
     let keeps = options.keep
         && matches!(options.step, Some(Step::Close(id)) if open::keeps(engine, name, id));
-    let mut floor_is_lost = false;
+    let mut lost = None;
     let existed = change(engine, ctx, name, now, |state| {
         let held = state.hold(options.version, until).end_change(options.stale, keeps, now);
         let has_room = || {
@@ -40,13 +40,15 @@ pub fn invalidate(
         };
         // A key that holds only a floor takes no more memory for a higher one.
         let stands_alone = |state: &State| state.floor.is_some() && state.is_vacant();
-        floor_is_lost = is_full && state.floor.is_none() && held.floor.is_some()
+        let is_lost = is_full && state.floor.is_none() && held.floor.is_some()
             || stands_alone(&held) && !stands_alone(state) && !has_room();
-        if floor_is_lost { State { floor: None, ..held } } else { held }
+        lost = held.floor.filter(|_| is_lost);
+        if is_lost { State { floor: None, ..held } } else { held }
     })?;
-    if floor_is_lost {
-        lose_floor(engine, name, until);
-        ctx.replicate(APPLY, name, &[Word::Bytes(HOLD_EFFECT), Word::Int(until)]);
+    // An earlier invalidation's hold may be the longer one.
+    if let Some(Floor { held_until, .. }) = lost {
+        lose_floor(engine, name, held_until);
+        ctx.replicate(APPLY, name, &[Word::Bytes(HOLD_EFFECT), Word::Int(held_until)]);
     }
     open::step(engine, ctx, name, options, now);
     Ok(existed)
