@@ -207,6 +207,7 @@ pub fn replicate_entry(engine: &Engine, ctx: &mut impl Context, name: KeyName) {
     drop(key);
     let value = Some(Word::Str(value.text()));
     ctx.replicate(APPLY, name, &effect(KeyspaceEvent::Set, &record, expiry, value));
+    distrust::restate(engine, ctx, name);
 }
 
 impl Stored<'_> {

@@ -87,6 +87,14 @@ fn add(engine: &Engine, db: i32, hashes: &[u8]) -> Result {
     Ok(())
 }
 
+/// For a value that has been sent again unchanged, which a replica takes for a new write.
+pub fn restate(engine: &Engine, ctx: &mut impl Context, name: KeyName) {
+    if applies_to(engine, name) {
+        let hash = xxh3_64(name.bytes()).to_le_bytes();
+        ctx.replicate(APPLY, name, &[Word::Bytes(EFFECT), Word::Bytes(&hash)]);
+    }
+}
+
 /// A part's database and hashes.
 fn part(engine: &Engine, index: usize) -> Option<(i32, Vec<u8>)> {
     let names = engine.recovery.distrusted.borrow();
