@@ -14,26 +14,44 @@ pub struct Row {
     pub deleted: bool,
 }
 
+/// The rows as they were at one time.
+#[derive(Clone, Copy, Default)]
+pub struct View {
+    pub rows: [Row; ROWS],
+    pub last_commit: Version,
+    /// It shows every commit from before this millisecond.
+    pub began: Millis,
+}
+
 #[derive(Default)]
 pub struct Database {
-    pub last_commit: Version,
-    pub primary: [Row; ROWS],
-    replica: [Row; ROWS],
-    /// The commits that the replica has yet to apply, in order, each with its earliest time.
-    backlog: VecDeque<(Millis, usize, Row)>,
+    primary: View,
+    replica: View,
+    /// The commits that the replica has yet to apply, in order, each with its time and its delay.
+    backlog: VecDeque<(Millis, Millis, usize, Row)>,
+}
+
+impl View {
+    fn apply(&mut self, row: usize, state: Row) {
+        (self.rows[row], self.last_commit) = (state, state.version);
+    }
 }
 
 impl Database {
-    pub fn commit(&mut self, row: usize, deleted: bool, replicated_at: Millis) -> Row {
-        self.last_commit += 1;
-        self.primary[row] = Row { version: self.last_commit, deleted };
-        self.backlog.push_back((replicated_at, row, self.primary[row]));
-        self.primary[row]
+    pub fn commit(&mut self, row: usize, deleted: bool, now: Millis, delay: Millis) -> Row {
+        let state = Row { version: self.primary.last_commit + 1, deleted };
+        self.primary.apply(row, state);
+        self.backlog.push_back((now, delay, row, state));
+        state
     }
 
-    pub fn read_replica(&mut self, row: usize, now: Millis) -> Row {
-        let arrived = self.backlog.iter().take_while(|(at, ..)| *at <= now).count();
-        self.backlog.drain(..arrived).for_each(|(_, row, state)| self.replica[row] = state);
-        self.replica[row]
+    pub fn primary(&self, now: Millis) -> View {
+        View { began: now, ..self.primary }
+    }
+
+    pub fn replica(&mut self, now: Millis) -> View {
+        let arrived = self.backlog.iter().take_while(|(at, delay, ..)| at + delay <= now).count();
+        self.backlog.drain(..arrived).for_each(|(.., row, state)| self.replica.apply(row, state));
+        View { began: self.backlog.front().map_or(now, |(at, ..)| *at), ..self.replica }
     }
 }

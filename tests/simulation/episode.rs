@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use cacheguard::time::{HOUR, Millis, NEVER};
 use rand::{RngExt, SeedableRng};
 
-use crate::actors::{Actor, Faults, Reader, World, Writer};
+use crate::actors::{Actor, Faults, FilterOwner, Reader, World, Writer};
 use crate::checks::{Checks, Guarantee, Verdict, Violation, ensure, memory};
 use crate::database::Database;
 use crate::event::Client;
@@ -39,10 +39,11 @@ impl Episode {
         let mut servers = Servers::new(scenario, Random::from_rng(&mut random));
         servers.trace = is_traced.then(Vec::new);
         servers.set_gates(draw_gates(&mut random));
+        servers.full_sync();
         let mut actors: Vec<Box<dyn Actor>> = vec![];
         actors.extend((0..scenario.readers).map(|client| Box::new(Reader::new(client)) as _));
         actors.extend((0..scenario.writers).map(|_| Box::new(Writer::default()) as _));
-        actors.push(Box::new(Faults));
+        actors.extend([Box::new(Faults) as _, Box::new(FilterOwner::default()) as _]);
         let agenda = (0..actors.len()).map(|actor| Reverse((servers.now(), 0, actor))).collect();
         let (database, checks) = (Database::default(), Checks::new(scenario));
         Self { servers, database, random, actors, agenda, checks, steps_at_once: 0 }
@@ -77,15 +78,15 @@ impl Episode {
         if timer_at < next || (timer_at == next && self.random.random()) {
             self.servers.run_timer();
         } else if let Some(Reverse((_, _, actor))) = self.agenda.pop() {
-            let Self { servers, database, random, .. } = self;
-            let mut world = World { scenario: servers.scenario, servers, database, random };
+            let Self { servers, database, checks, random, .. } = self;
+            let mut world = World { scenario: servers.scenario, servers, database, checks, random };
             if let Some(delay) = self.actors[actor].step(&mut world) {
                 self.schedule(actor, delay);
             }
         }
         while let Some((read, reply)) = self.servers.replies.pop() {
             if let Some(reader) = self.actors.get_mut(read.client) {
-                reader.unblock(read, reply);
+                reader.unblock(read, reply, self.servers.now());
                 self.schedule(read.client, 0);
             }
         }

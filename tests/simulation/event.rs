@@ -1,8 +1,10 @@
 //! What happens in an episode, as its clients and its operator see it.
 
 use cacheguard::cache::{Status, Token, Version};
+use cacheguard::mark::{Mark, Safety};
 use cacheguard::time::Millis;
 
+use crate::checks::Guarantee;
 use crate::database::Row;
 use crate::keys::{Key, RowTags, Value};
 use crate::redis::Item;
@@ -18,6 +20,8 @@ pub struct Read {
     pub logical: bool,
     pub lock_ttl: Millis,
     pub wait: Millis,
+    /// The age of its view, or zero if that begins after its token.
+    pub lag: Millis,
     pub batch: Option<u32>,
 }
 
@@ -51,8 +55,19 @@ pub struct Set {
     pub key: Key,
     pub value: Option<Value>,
     pub token: Option<Token>,
+    pub lag: Millis,
     pub version: Option<Version>,
     pub tags: RowTags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Restart {
+    /// The replica is promoted once it has caught up.
+    Switchover,
+    Failover,
+    Shutdown,
+    ShutdownNoSave,
+    Crash,
 }
 
 #[derive(Debug)]
@@ -60,6 +75,7 @@ pub enum Event {
     Committed {
         row: usize,
         state: Row,
+        id: Option<u32>,
     },
     Granted {
         read: Read,
@@ -95,23 +111,47 @@ pub enum Event {
         commit: Version,
         stale: Millis,
         hold: Option<Millis>,
+        keeps: bool,
     },
     TagInvalidated {
         row: usize,
         commit: Version,
         stale: Millis,
     },
+    /// A page's key stands for its row's tag.
+    Opened {
+        key: Key,
+        id: u32,
+        time: Millis,
+        stale: Millis,
+    },
+    Closed {
+        key: Key,
+        id: u32,
+    },
+    Marked(Option<Mark>),
+    Confirmed(Mark, Safety),
+    GuardRejected,
+    /// A client has seen for itself that this does not hold.
+    Broken(Guarantee),
+    /// The timer may have invalidated it, for a repeat or for a change whose time is up.
     Repeated(Key),
     /// By `DEL`, a flush or eviction.
-    Removed(Key),
+    Removed {
+        key: Key,
+        is_evicted: bool,
+    },
     GatesSet(String),
     Memory(Memory),
     /// The server has run nothing for this long.
     Stalled(Millis),
     /// It takes no writes for this long.
     Paused(Millis),
-    Restarted {
-        failover: bool,
+    Restarted(Restart),
+    /// The restart has lost the writes after this offset.
+    Lost {
+        after: u64,
+        is_snapshot: bool,
     },
 }
 
@@ -126,7 +166,7 @@ impl Event {
             | Self::Unlocked { key, .. }
             | Self::Invalidated { key, .. }
             | Self::Repeated(key)
-            | Self::Removed(key) => Some(key),
+            | Self::Removed { key, .. } => Some(key),
             _ => None,
         }
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use cacheguard::cache::Version;
 use cacheguard::key::DbKey;
 
+use crate::checks::Moment;
 use crate::scenario::DATABASES;
 
 /// Few, so that clients meet.
@@ -95,20 +96,27 @@ pub struct Value {
     /// It shows every commit to its rows up to this one.
     pub as_of: Version,
     pub tags: RowTags,
-    /// It comes from a client that knows nothing of versions, and so is promised nothing by them.
-    pub unversioned: bool,
+    /// When it was made, if its writer sends no token or no version, and so is promised less.
+    pub unfenced: Option<Moment>,
 }
 
 impl Value {
     pub fn parse(text: &str) -> Self {
         let mut numbers = text.split('/').map(|number| number.parse::<i64>().unwrap());
-        let [db, as_of, tags, unversioned] = [(); 4].map(|()| numbers.next().unwrap());
-        Self { db: db as i32, as_of, tags: RowTags(tags as u8), unversioned: unversioned != 0 }
+        let [db, as_of, tags, unfenced] = [(); 4].map(|()| numbers.next().unwrap());
+        Self { db: db as i32, as_of, tags: RowTags(tags as u8), unfenced: unfenced.try_into().ok() }
     }
 }
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}/{}/{}", self.db, self.as_of, self.tags.0, u8::from(self.unversioned))
+        write!(
+            f,
+            "{}/{}/{}/{}",
+            self.db,
+            self.as_of,
+            self.tags.0,
+            self.unfenced.map_or(-1, |it| it as i64)
+        )
     }
 }

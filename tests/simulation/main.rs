@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! actors/      readers, writers and faults, which send commands to
-//! servers.rs   a primary and a replica, each of which is
+//! servers/     a primary and a replica, each of which is
 //! redis/       the traits of `host` in memory, with the engine loaded
 //! checks/      the guarantees, which go by what the clients have seen
 //! controls.*   faults to put into the product's source, each of which a check must catch
@@ -63,7 +63,7 @@ fn the_guarantees_hold() {
 
 #[test]
 fn a_short_run_meets_every_outcome_and_fault() {
-    assert_eq!(simulate(2, 200_000).missing(), [""; 0]);
+    assert_eq!(simulate(2, 300_000).missing(), [""; 0]);
 }
 
 #[test]

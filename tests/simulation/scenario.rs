@@ -15,6 +15,8 @@ pub fn one_of<T: Copy>(random: &mut Random, choices: &[T]) -> T {
 }
 
 pub const DATABASES: i32 = 3;
+/// How long a pass lasts that the engine begins by itself.
+pub const PASS: Millis = 20;
 /// A limit on memory that is never reached.
 const AMPLE: u64 = 1 << 30;
 
@@ -28,6 +30,10 @@ pub struct Memory {
 impl Memory {
     pub fn draw(random: &mut Random) -> Self {
         Self { used: one_of(random, &[0.1, 0.1, 0.8, 0.97, 1.01]), evicts: random.random_bool(0.7) }
+    }
+
+    pub fn is_evicting(self) -> bool {
+        self.evicts && self.used >= 0.95
     }
 
     pub fn is_full(self) -> bool {
@@ -51,6 +57,13 @@ pub struct Scenario {
     pub trouble: f64,
     /// The share of invalidations that have a `STALE` window.
     pub soft: f64,
+    /// The share of readers that have a view, and so send `LAG`.
+    pub in_transaction: f64,
+    /// The share of writers that open a change.
+    pub announced: f64,
+    pub open: Millis,
+    pub replication_lag: Millis,
+    pub has_aof: bool,
     pub ttl: Millis,
     pub lock_ttl: Millis,
     pub wait: Millis,
@@ -61,6 +74,8 @@ pub struct Scenario {
     pub waiters_bytes: u64,
     pub gates_bytes: u64,
     pub repeats_bytes: u64,
+    pub changes_bytes: u64,
+    pub floors_bytes: u64,
     /// The chance that a job of the timer finds its time slice over.
     pub slowness: f64,
     /// False for Redis 7.0.
@@ -81,6 +96,11 @@ impl Scenario {
             replica_lag: one_of(random, &[5, 50, 500]),
             trouble: one_of(random, &[0.01, 0.1, 0.5]),
             soft: one_of(random, &[0.0, 0.5, 1.0]),
+            in_transaction: one_of(random, &[0.0, 0.3, 0.9]),
+            announced: one_of(random, &[0.0, 0.5, 1.0]),
+            open: one_of(random, &[5, 50, 500]),
+            replication_lag: one_of(random, &[0, 5, 200]),
+            has_aof: random.random(),
             ttl: one_of(random, &[10, 100, 2000]),
             lock_ttl: one_of(random, &[8, 60, 300]),
             wait: one_of(random, &[10, 100, 1500]),
@@ -91,9 +111,20 @@ impl Scenario {
             waiters_bytes: one_of(random, &[50_000, 200_000, AMPLE]),
             gates_bytes: one_of(random, &[700, AMPLE, AMPLE]),
             repeats_bytes: one_of(random, &[500, AMPLE]),
+            changes_bytes: one_of(random, &[500, AMPLE, AMPLE]),
+            floors_bytes: one_of(random, &[500, AMPLE, AMPLE]),
             slowness: one_of(random, &[0.0, 0.3, 0.8]),
             saves_aux: random.random_bool(0.7),
         }
+    }
+
+    pub fn limits_floors(&self) -> bool {
+        self.floors_bytes < AMPLE
+    }
+
+    /// Whether a change may be kept coarsely, and so void other keys' fills.
+    pub fn limits_changes(&self) -> bool {
+        self.changes_bytes < AMPLE
     }
 
     /// Whether the history of tags may be trimmed during a load.

@@ -3,13 +3,15 @@
 use std::fmt;
 
 use cacheguard::cache::Status;
+use cacheguard::mark::Safety;
 
 use crate::episode::Episode;
 use crate::event::Event::{self, *};
+use crate::event::{Restart, Set};
 
 type Test = fn(&Event) -> bool;
 
-const OUTCOMES: [(&str, Test); 20] = [
+const OUTCOMES: &[(&str, Test)] = &[
     ("hits", |event| status(event) == Some(Status::Hit)),
     ("stale answers", |event| status(event) == Some(Status::Stale)),
     ("absent rows", |event| status(event) == Some(Status::Absent)),
@@ -28,10 +30,26 @@ const OUTCOMES: [(&str, Test); 20] = [
     ("invalidations of keys", |event| matches!(event, Invalidated { .. })),
     ("invalidations of tags", |event| matches!(event, TagInvalidated { .. })),
     ("repeats", |event| matches!(event, Repeated(_))),
-    ("deletions and evictions", |event| matches!(event, Removed(_))),
+    ("deletions and evictions", |event| matches!(event, Removed { .. })),
     ("stalls and pauses", |event| matches!(event, Stalled(_) | Paused(_))),
-    ("restarts", |event| matches!(event, Restarted { failover: false })),
-    ("failovers", |event| matches!(event, Restarted { failover: true })),
+    (
+        "fills with LAG that were stored",
+        |event| matches!(event, Wrote(set, Some(1..)) if set.lag > 0),
+    ),
+    ("open changes", |event| matches!(event, Opened { .. })),
+    (
+        "write-throughs with CLOSE that were stored",
+        |event| matches!(event, Wrote(Set { token: None, version: None, value: Some(value), .. }, Some(_)) if value.unfenced.is_none()),
+    ),
+    ("safe marks", |event| matches!(event, Confirmed(_, Safety::Safe))),
+    ("lost marks", |event| matches!(event, Confirmed(_, Safety::Lost))),
+    ("rejections by a guard", |event| matches!(event, GuardRejected)),
+    ("clean restarts", |event| matches!(event, Restarted(Restart::Shutdown))),
+    ("promotions", |event| matches!(event, Restarted(Restart::Switchover | Restart::Failover))),
+    ("starts from an old snapshot", |event| matches!(event, Lost { is_snapshot: true, .. })),
+    ("failovers and AOFs that lost writes", |event| {
+        matches!(event, Lost { is_snapshot: false, .. })
+    }),
 ];
 
 fn status(event: &Event) -> Option<Status> {
@@ -50,7 +68,7 @@ impl Tally {
         self.operations += episode.servers.operations;
         self.episodes += 1;
         for (count, (_, test)) in self.counts.iter_mut().zip(OUTCOMES) {
-            *count += episode.servers.log.iter().filter(|(_, event)| test(event)).count();
+            *count += episode.servers.log.iter().filter(|(.., event)| test(event)).count();
         }
     }
 

@@ -5,8 +5,9 @@ use rand::RngExt;
 
 use super::{Actor, OTHER, World};
 use crate::event::Event;
+use crate::event::Restart::*;
 use crate::keys::Key;
-use crate::scenario::{Memory, draw_gates};
+use crate::scenario::{Memory, draw_gates, one_of};
 
 pub struct Faults;
 
@@ -16,8 +17,16 @@ impl Actor for Faults {
             return Some(left);
         }
         let (key, span, servers) = (world.key(), 1 + world.up_to(200), &mut *world.servers);
-        match world.random.random_range(0..24) {
-            choice @ 0..=1 => servers.restart(choice == 0),
+        match world.random.random_range(0..32) {
+            0..=1 | 24..=25 => servers.restart(one_of(
+                world.random,
+                &[Switchover, Failover, Shutdown, ShutdownNoSave, Crash],
+            )),
+            26..=27 => {
+                servers.cut_link(span * one_of(world.random, &[1, 20]), world.random.random())
+            }
+            28 => servers.save(),
+            29 => servers.full_sync(),
             2 => servers.set_gates(draw_gates(world.random)),
             3..=4 => {
                 servers.clock.update(|now| now + span);
@@ -37,10 +46,10 @@ impl Actor for Faults {
                 servers.send(OTHER, key.db, "FLUSHDB");
                 Key::all()
                     .filter(|it| it.db == key.db)
-                    .for_each(|it| servers.note(Event::Removed(it)));
+                    .for_each(|it| servers.note(Event::Removed { key: it, is_evicted: false }));
             }
-            17..=19 => world.del(key),
-            _ => servers.evict(key),
+            _ if servers.primary.process.memory.get().is_evicting() => servers.evict(key),
+            _ => world.del(key),
         }
         Some(world.up_to(world.scenario.between_faults))
     }

@@ -1,18 +1,22 @@
 //! Everything that acts on the servers. Others act between any two steps of an actor.
 
 mod faults;
+mod filter;
+mod outbox;
 mod reader;
 mod writer;
 
 use std::fmt::Display;
 
 use cacheguard::cache::Token;
-use cacheguard::time::Millis;
+use cacheguard::time::{Millis, NEVER};
 pub use faults::Faults;
+pub use filter::FilterOwner;
 use rand::RngExt;
 pub use reader::Reader;
 pub use writer::Writer;
 
+use crate::checks::{Checks, Guarantee};
 use crate::database::Database;
 use crate::event::{Client, Event, Read, Reply, Set};
 use crate::keys::{Family, Key};
@@ -28,7 +32,7 @@ pub trait Actor {
     fn step(&mut self, world: &mut World) -> Option<Millis>;
 
     /// Its wait is over. There is no reply if the connection was lost.
-    fn unblock(&mut self, _read: Read, _reply: Option<Reply>) {
+    fn unblock(&mut self, _read: Read, _reply: Option<Reply>, _now: Millis) {
         unreachable!("only readers wait");
     }
 }
@@ -37,6 +41,7 @@ pub struct World<'a> {
     pub scenario: Scenario,
     pub servers: &'a mut Servers,
     pub database: &'a mut Database,
+    pub checks: &'a Checks,
     pub random: &'a mut Random,
 }
 
@@ -65,28 +70,39 @@ impl World<'_> {
 
     fn del(&mut self, key: Key) {
         self.servers.send(OTHER, key.db, &format!("DEL {key}"));
-        self.servers.note(Event::Removed(key));
+        self.servers.note(Event::Removed { key, is_evicted: false });
     }
 
-    /// Sends one of the three commands that write.
-    fn write(&mut self, set: Set, options: &str) {
-        let (key, ttl) = (set.key, 1 + self.up_to(self.scenario.ttl));
+    fn expect(&mut self, holds: bool, guarantee: Guarantee) {
+        if !holds {
+            self.servers.note(Event::Broken(guarantee));
+        }
+    }
+
+    /// Sends one of the three commands that write. Returns its reply, unless memory is full.
+    fn write(&mut self, set: Set, options: &str) -> Option<Vec<Item>> {
+        let (key, ttl) = (set.key, format!("{}ms", 1 + self.up_to(self.scenario.ttl)));
+        let ttl = if set.value.is_some() && self.chance(0.02) { "never" } else { &ttl };
         let mut line = match (set.value, self.random.random_range(0..4)) {
-            (None, _) => format!("CACHE.SETNULL {key} {ttl}ms{options}"),
-            (Some(value), 0) => format!("CACHE.LOGICALSET {key} {value} {ttl}ms{options}"),
+            (None, _) => format!("CACHE.SETNULL {key} {ttl}{options}"),
+            (Some(value), 0) => format!("CACHE.LOGICALSET {key} {value} {ttl}{options}"),
             (Some(value), 1) => {
-                format!("CACHE.LOGICALSET {key} {value} {ttl}ms STALE 100ms{options}")
+                format!("CACHE.LOGICALSET {key} {value} {ttl} STALE 100ms{options}")
             }
-            (Some(value), _) => format!("CACHE.SETJITTER {key} {value} {ttl}ms{options}"),
+            (Some(value), _) => format!("CACHE.SETJITTER {key} {value} {ttl}{options}"),
         };
         line += &option("TOKEN", set.token.map(text));
+        line += &span("LAG", set.lag);
         line += &option("VERSION", set.version);
         line += &option("TAGS", Some(set.tags.0.count_ones()).filter(|&count| count > 0));
         line.extend(set.tags.rows().map(|row| format!(" t{row}")));
-        match &self.servers.send(OTHER, key.db, &line)[0] {
-            Item::Error(_) => {}
-            reply => self.servers.note(Event::Wrote(set, reply.int())),
+        let reply = self.servers.send(OTHER, key.db, &line);
+        if let Item::Error(_) = reply[0] {
+            return None;
         }
+        self.servers
+            .note(Event::Wrote(set, reply[0].int().map(|ttl| if ttl < 0 { NEVER } else { ttl })));
+        Some(reply)
     }
 }
 

@@ -86,7 +86,7 @@ impl Gates {
                     account.out.iter_mut().for_each(|out| out.surely_until = 0);
                 }
             }
-            Event::Restarted { .. } => {
+            Event::Restarted(_) => {
                 self.0.iter_mut().for_each(|it| (it.out, it.used) = Default::default());
             }
             _ => {}

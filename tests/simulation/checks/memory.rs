@@ -39,6 +39,8 @@ pub fn at_rest(servers: &Servers) -> Verdict {
 
 /// Only a value may never expire.
 pub fn at_the_end(servers: &mut Servers) -> Verdict {
+    servers.scenario.replication_lag = 0;
+    servers.cut_link(0, false);
     for key in crate::keys::Key::all() {
         let stored = servers.primary.key(key.name());
         let has_value = cacheguard::engine::cache::store::value(&stored).is_some();
@@ -49,9 +51,16 @@ pub fn at_the_end(servers: &mut Servers) -> Verdict {
         })?;
         servers.evict(key);
     }
-    for engine in [&servers.primary.engine, &servers.replica.engine] {
-        let fields =
-            ["tags", "tag_sweeps_pending", "tag_history_bytes", "repeats_bytes", "waiters_bytes"];
+    // A primary that was demoted in the middle of a sweep keeps that tag for its promotion.
+    for (engine, tags) in [(&servers.primary.engine, 0), (&servers.replica.engine, 1)] {
+        reports(engine, &[("tags", tags)])?;
+        let fields = [
+            "tag_sweeps_pending",
+            "tag_history_bytes",
+            "repeats_bytes",
+            "waiters_bytes",
+            "changes_open",
+        ];
         reports(engine, &fields.map(|field| (field, 0)))?;
         within("the gates' memory", engine.gates.with(|it| gate::memory(engine, it)) as u64, 0)?;
         within("loads", engine.loads.with(|loads| loads.oldest().count()) as u64, 0)?;

@@ -1,8 +1,10 @@
 //! The guarantees. Each check keeps its own account of the events, apart from the product's state.
 
+mod changes;
 mod freshness;
 mod gates;
 mod locks;
+mod marks;
 pub mod memory;
 mod waiters;
 
@@ -19,6 +21,12 @@ pub enum Guarantee {
     OwnDatabase,
     NoRowBelowVersion,
     WritesInOrder,
+    OldRowsEndWithTheHold,
+    KeepLeavesValue,
+    DropRemovesValue,
+    SafeMarksAreKept,
+    LostMarksSaySo,
+    GuardPassesRealRows,
     OneHolder,
     GoodFillsAreStored,
     OneReplyByTimeout,
@@ -26,6 +34,8 @@ pub enum Guarantee {
     AnsweredWithinTwoLoads,
     NoNeedlessWait,
     OldestFirst,
+    NewestViewLoads,
+    PassBelowFloor,
     GateConcurrency,
     GateRate,
     NoLeakedSlot,
@@ -54,7 +64,7 @@ pub fn ensure(
 }
 
 /// A place in the log. It orders events within a millisecond too.
-type Moment = usize;
+pub type Moment = usize;
 
 pub struct Checks {
     next: Moment,
@@ -62,26 +72,48 @@ pub struct Checks {
     locks: locks::Locks,
     waiters: waiters::Waiters,
     gates: gates::Gates,
+    changes: changes::Changes,
+    marks: marks::Marks,
 }
 
 impl Checks {
     pub fn new(scenario: Scenario) -> Self {
-        let (waiters, gates) = Default::default();
-        let freshness = freshness::Freshness::new();
-        Self { next: 0, freshness, locks: locks::Locks::new(scenario), waiters, gates }
+        let (waiters, gates, changes, marks) = Default::default();
+        let freshness = freshness::Freshness::new(scenario);
+        Self {
+            next: 0,
+            freshness,
+            locks: locks::Locks::new(scenario),
+            waiters,
+            gates,
+            changes,
+            marks,
+        }
     }
 
     /// Checks the events that are new.
-    pub fn read(&mut self, log: &[(Millis, Event)]) -> Verdict {
-        for (moment, &(now, ref event)) in log.iter().enumerate().skip(self.next) {
-            let began = self.waiters.began(event).unwrap_or(moment);
+    pub fn read(&mut self, log: &[(Millis, u64, Event)]) -> Verdict {
+        for (moment, &(now, offset, ref event)) in log.iter().enumerate().skip(self.next) {
+            if let Event::Broken(guarantee) = *event {
+                return ensure(false, guarantee, None, || "see the last command".into());
+            }
+            let began = self.waiters.view(event).map_or(moment, |view| {
+                view.moment.unwrap_or_else(|| log.partition_point(|(time, ..)| *time < view.time))
+            });
             self.waiters.check(event, &self.gates, moment, now)?;
-            self.freshness.check(event, began, moment, now)?;
-            self.locks.check(event, now)?;
+            self.freshness.check(event, &self.changes, [began, moment], offset, now)?;
+            self.marks.check(event, offset)?;
+            self.changes.note(event, offset, now);
+            self.locks.check(event, &self.waiters, now)?;
             self.gates.check(event, now)?;
         }
         self.next = log.len();
         Ok(())
+    }
+
+    /// Whether a change surely is still open.
+    pub fn is_open(&self, key: Key, id: u32, now: Millis) -> bool {
+        self.changes.of(Some(id), now).any(|change| change.key == key)
     }
 
     /// The servers have nothing more to do before `until`.

@@ -1,7 +1,12 @@
 //! Each waiter gets one reply, by its timeout, as soon as there is one to give, and in its turn.
 
-use cacheguard::cache::{Entry, Reading, Status, Token, Version};
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use cacheguard::cache::{Content, Entry, Reading, State, Status, Token, Version};
 use cacheguard::engine::cache::store;
+use cacheguard::engine::recovery::distrust;
 use cacheguard::engine::{Engine, PAUSE_RETRY};
 use cacheguard::host::Key as _;
 use cacheguard::time::Millis;
@@ -12,16 +17,40 @@ use crate::event::{Client, Event, Read, Reply, Set};
 use crate::keys::{Key, Value};
 use crate::servers::Servers;
 
+/// When a view began. With `LAG` that is known only to the millisecond.
+#[derive(Clone, Copy)]
+pub struct View {
+    pub time: Millis,
+    pub moment: Option<Moment>,
+}
+
+impl View {
+    fn new(moment: Moment, time: Millis, lag: Millis) -> Self {
+        Self { time: time - lag, moment: (lag == 0).then_some(moment) }
+    }
+
+    fn compare(self, other: Self) -> Ordering {
+        self.moment.zip(other.moment).map_or(self.time.cmp(&other.time), |(a, b)| a.cmp(&b))
+    }
+}
+
+/// A token that is out.
+struct Load {
+    moment: Moment,
+    granted: Millis,
+    lock_until: Millis,
+    floor: Option<Version>,
+}
+
 struct Waiter {
     read: Read,
     began: Moment,
+    view: View,
     timeout: Millis,
     /// The next millisecond, or the end of a stall that has begun by then.
     deadline: Millis,
-    /// The tokens granted during its wait that are still out, with the key's floor at the time.
-    loads: Vec<(Token, Option<Version>)>,
-    /// What those have brought, and it may be handed.
-    fills: Vec<Option<Value>>,
+    /// A fill has come that it must be handed.
+    is_owed: bool,
     /// Nothing but its gate was last seen to hold it back.
     queued: bool,
     /// A token has been granted during its line's wait.
@@ -32,15 +61,22 @@ struct Waiter {
 pub struct Waiters {
     /// Oldest first.
     all: Vec<Waiter>,
+    loads: BTreeMap<NonZeroU64, Load>,
+    /// Those that may be handed over.
+    fills: Vec<(Key, View, Option<Value>)>,
     /// Memory is so short that waiters may be timed out early, to make way for keys.
     make_way: bool,
 }
 
 impl Waiters {
-    /// When the wait that this event ends began.
-    pub fn began(&self, event: &Event) -> Option<Moment> {
+    /// That of the waiter whom this event answers.
+    pub fn view(&self, event: &Event) -> Option<View> {
         let Event::Answered { client, waited: true, .. } = *event else { return None };
-        Some(self.all[self.position(client)?].began)
+        Some(self.all[self.position(client)?].view)
+    }
+
+    pub fn wait_for(&self, key: Key) -> bool {
+        self.all.iter().any(|waiter| waiter.read.key == key)
     }
 
     fn position(&self, client: Client) -> Option<usize> {
@@ -58,8 +94,9 @@ impl Waiters {
                 began: moment,
                 timeout: now + read.wait,
                 deadline: now + read.wait + 1,
-                loads: Vec::new(),
-                fills: Vec::new(),
+                // `LAG` is rounded up, and a waiter must not pass for older than it is.
+                view: View::new(moment, now + read.lag.min(1), read.lag),
+                is_owed: false,
                 queued: false,
                 has_seen_load: self
                     .all
@@ -73,16 +110,20 @@ impl Waiters {
                 if read.batch.is_none() && gates.queues(read.key.family) {
                     self.check_turn(read)?;
                 }
-                for waiter in self.line(read.key) {
-                    waiter.loads.push((token, floor));
-                    waiter.has_seen_load = true;
-                }
+                self.loads.insert(
+                    token.holder,
+                    Load { moment, granted: now, lock_until: now + read.lock_ttl, floor },
+                );
+                self.line(read.key).for_each(|waiter| waiter.has_seen_load = true);
             }
-            Event::Unlocked { key, token, .. } => {
-                self.line(key).for_each(|waiter| waiter.loads.retain(|load| load.0 != token));
+            Event::Renewed { token, lock_ttl, .. } => {
+                let load = self.loads.get_mut(&token.holder).filter(|load| load.lock_until > now);
+                load.into_iter().for_each(|load| load.lock_until = now + lock_ttl);
             }
-            Event::Wrote(set, _) => self.line(set.key).for_each(|waiter| waiter.offer(set)),
-            Event::Memory(memory) => self.make_way = memory.evicts && memory.used >= 0.95,
+            Event::Unlocked { token, .. } => _ = self.loads.remove(&token.holder),
+            Event::Wrote(set, _) => self.offer(set, now),
+            Event::Restarted(_) => self.loads.clear(),
+            Event::Memory(memory) => self.make_way = memory.is_evicting(),
             Event::Stalled(_) => {
                 self.all.iter_mut().for_each(|it| it.deadline = it.deadline.max(now))
             }
@@ -101,9 +142,45 @@ impl Waiters {
         ensure(expected, Guarantee::OneReplyByTimeout, Some(key), || {
             format!("waiter {client} gets a second reply, or is timed out early")
         })?;
-        let allowed = !reply.is_handed_over || waiter.unwrap().fills.contains(&reply.value);
+        let waiter = waiter.unwrap();
+        if reply.status == Status::Miss && !reply.token.is_some_and(Token::is_shared) {
+            self.check_view(&waiter)?;
+        }
+        let mut fills =
+            self.fills.iter().rev().filter(|fill| (fill.0, fill.2) == (key, reply.value));
+        let allowed =
+            !reply.is_handed_over || fills.any(|fill| fill.1.compare(waiter.view).is_ge());
         ensure(allowed, Guarantee::HandOverToEarlierWaiters, Some(key), || {
-            format!("waiter {client} is handed a row from before its wait, or below the floor")
+            format!("waiter {client} is handed a row from before its view, or below the floor")
+        })
+    }
+
+    /// A load that has outlasted its lock may have been forgotten, unless a line was following it.
+    fn offer(&mut self, set: Set, now: Millis) {
+        let Some(load) = set.token.and_then(|token| self.loads.remove(&token.holder)) else {
+            return;
+        };
+        if set.version.is_some() && set.version < load.floor {
+            return;
+        }
+        let view = View::new(load.moment, load.granted, set.lag);
+        self.fills.push((set.key, view, set.value));
+        for waiter in self.line(set.key).filter(|waiter| view.compare(waiter.view).is_gt()) {
+            waiter.is_owed |= load.moment > waiter.began || load.lock_until > now;
+        }
+    }
+
+    /// The token goes to the waiter whose row will serve the most others.
+    fn check_view(&mut self, loader: &Waiter) -> Verdict {
+        let Read { client, key, lag, logical, .. } = loader.read;
+        let mut lane = self.line(key).filter(|other| lag > 0 && other.read.logical == logical);
+        let newer =
+            lane.find(|other| other.read.lag == 0 || other.view.compare(loader.view).is_gt());
+        ensure(newer.is_none(), Guarantee::NewestViewLoads, Some(key), || {
+            format!(
+                "waiter {client} is to load, though {} has a newer view",
+                newer.unwrap().read.client
+            )
         })
     }
 
@@ -123,22 +200,13 @@ impl Waiters {
 }
 
 impl Waiter {
-    fn offer(&mut self, set: Set) {
-        if let Some(index) = self.loads.iter().position(|load| Some(load.0) == set.token) {
-            let (_, floor) = self.loads.swap_remove(index);
-            if set.version.zip(floor).is_none_or(|(version, floor)| version >= floor) {
-                self.fills.push(set.value);
-            }
-        }
-    }
-
     fn at_rest(&mut self, servers: &mut Servers, gates: &Gates, until: Millis) -> Verdict {
         let (Read { client, key, logical, .. }, now) = (self.read, servers.now());
         ensure(self.deadline >= until, Guarantee::OneReplyByTimeout, Some(key), || {
             format!("waiter {client} gets no reply by {}", self.deadline)
         })?;
-        ensure(self.fills.is_empty(), Guarantee::AnsweredWithinTwoLoads, Some(key), || {
-            format!("waiter {client} is not answered by a load that began during its wait")
+        ensure(!self.is_owed, Guarantee::AnsweredWithinTwoLoads, Some(key), || {
+            format!("waiter {client} is not answered by a load that is as new as its view")
         })?;
         self.queued = false;
         // A line learns of the end of a pause by trying.
@@ -146,7 +214,12 @@ impl Waiter {
             return Ok(());
         }
         let stored = servers.primary.key(key.name());
-        let read = |time| store::state(&stored, time).unwrap().read(logical, 0, time);
+        let is_distrusted = distrust::applies_to(stored.engine, (&stored.name).into());
+        let read = |time| {
+            let state = store::state(&stored, time).unwrap();
+            let content = if is_distrusted { Content::Nothing } else { state.content };
+            State { content, ..state }.read(logical, 0, time)
+        };
         let (reading, free) = (read(now), Reading::Lockable { served: None });
         let at_gate = reading == free && is_held_at_gate(stored.engine, key);
         // A line that a gate cannot take may sleep outside its queue, for a load that is in flight.

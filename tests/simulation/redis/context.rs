@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use cacheguard::engine::Engine;
 use cacheguard::host::{
     Blocked, BlockedId, Call, Context, Deferred, EventClass, Flags, Host, Key, KeyMut, KeyName,
-    Word,
+    Module, Word,
 };
 use redis_module::raw::REDISMODULE_CTX_FLAGS_REPLICATED;
 
@@ -32,18 +32,24 @@ pub struct Callback<'a> {
 impl Callback<'_> {
     /// Only a primary that takes writes deletes a key that has expired.
     pub fn open(&mut self, name: KeyName) -> OpenKey<'_> {
-        let (engine, process, Data { keys, effects }) =
-            (self.engine, self.process, &mut *self.data);
-        let name = name.owned();
-        let mut key = OpenKey { engine, stored: keys.entry(name.clone()).or_default(), name };
-        if key.expiry() < process.now() && self.client != REPLAY {
+        let (engine, process, owned) = (self.engine, self.process, name.owned());
+        let stored = self.data.keys.get(&owned).and_then(Option::as_ref);
+        if stored.is_some_and(|(_, expiry)| *expiry < process.now()) && self.client != REPLAY {
             if process.is_replica() || process.writes_paused() {
-                return OpenKey { stored: &mut self.hidden, ..key };
+                return OpenKey { engine, name: owned, stored: &mut self.hidden };
             }
-            key.delete();
-            effects.push(Command::new(c"DEL", (&key.name).into(), &[]));
+            self.remove(name, c"expired");
         }
-        key
+        OpenKey { engine, stored: self.data.keys.entry(owned.clone()).or_default(), name: owned }
+    }
+
+    /// For `DEL`, expiry and eviction.
+    pub fn remove(&mut self, name: KeyName, event: &CStr) {
+        if let Some(stored @ Some(_)) = self.data.keys.get_mut(&name.owned()) {
+            OpenKey { engine: self.engine, name: name.owned(), stored }.delete();
+            self.data.effects.push(Command::new(c"DEL", name, &[]));
+            self.notify(name, EventClass::Generic, event);
+        }
     }
 }
 
@@ -61,7 +67,11 @@ impl Context for Callback<'_> {
         self.open(name)
     }
     fn modified(&mut self, _: KeyName) {}
-    fn notify(&mut self, _: KeyName, _: EventClass, _: &CStr) {}
+    fn notify(&mut self, name: KeyName, _: EventClass, event: &CStr) {
+        if self.process.watches_keys.get() {
+            self.engine.on_key_event(self, event.to_bytes(), name);
+        }
+    }
     fn replicate(&mut self, command: &CStr, name: KeyName, words: &[Word]) {
         assert!(!self.process.writes_paused(), "a write during a pause crashes Redis");
         assert!(!self.process.is_replica(), "a replica makes no writes of its own");
@@ -76,9 +86,6 @@ impl Context for Callback<'_> {
     }
     fn refuses_for_memory(&mut self, _: &CStr, _: &[Word]) -> bool {
         self.process.memory.get().is_full()
-    }
-    fn users_with_only(&mut self, _: &str, _: &str) -> Vec<Vec<u8>> {
-        Vec::new()
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use cacheguard::host::{
-    Argument, BlockedId, Deferred, Flags, Host, KeyCounts, Node, NodeId, Section,
+    Argument, BlockedId, Deferred, Flags, Host, KeyCounts, KeyEvents, Node, NodeId, Section,
 };
 use cacheguard::time::{Millis, NEVER};
 use rand::RngExt;
@@ -28,7 +28,17 @@ pub struct State {
     /// Replies to blocked clients that have yet to go out.
     pub answers: RefCell<Vec<(BlockedId, Box<dyn Deferred>)>>,
     started: Millis,
-    scenario: Scenario,
+    /// How many batches of effects its data has had.
+    pub offset: Cell<u64>,
+    /// That of its replica, if one is connected.
+    pub acknowledged: Cell<Option<u64>>,
+    pub watches_commands: Cell<bool>,
+    pub watches_keys: Cell<bool>,
+    /// The one that the module writes.
+    pub file: Cell<Option<Vec<u8>>>,
+    /// The offset of the snapshot on its disk.
+    pub saved: Cell<u64>,
+    pub scenario: Scenario,
     random: RefCell<Random>,
 }
 
@@ -43,6 +53,12 @@ impl Process {
             is_loading: false.into(),
             memory: Cell::default(),
             answers: RefCell::default(),
+            offset: 0.into(),
+            acknowledged: None.into(),
+            watches_commands: false.into(),
+            watches_keys: false.into(),
+            file: None.into(),
+            saved: 0.into(),
             scenario,
             random: random.into(),
         }))
@@ -85,6 +101,7 @@ impl Host for Process {
         Flags(
             flag(used > 1.0, raw::REDISMODULE_CTX_FLAGS_OOM)
                 | flag(used > 0.75, raw::REDISMODULE_CTX_FLAGS_OOM_WARNING)
+                | flag(self.scenario.has_aof, raw::REDISMODULE_CTX_FLAGS_AOF)
                 | flag(evicts, raw::REDISMODULE_CTX_FLAGS_EVICT)
                 | flag(self.is_replica(), raw::REDISMODULE_CTX_FLAGS_SLAVE)
                 | flag(self.is_loading.get(), raw::REDISMODULE_CTX_FLAGS_LOADING),
@@ -100,7 +117,14 @@ impl Host for Process {
         self.memory.get().used
     }
     fn info(&self, _: Section, field: &CStr) -> Option<String> {
-        (field == c"maxmemory").then(|| (64 << 20).to_string())
+        Some(match field.to_bytes() {
+            b"maxmemory" => (64 << 20).to_string(),
+            b"master_repl_offset" => self.offset.get().to_string(),
+            b"connected_slaves" => u8::from(self.acknowledged.get().is_some()).to_string(),
+            b"slave0" => format!("state=online,offset={},lag=0", self.acknowledged.get()?),
+            b"rdb_changes_since_last_save" => (self.offset.get() - self.saved.get()).to_string(),
+            _ => return None,
+        })
     }
     fn key_counts(&self) -> KeyCounts {
         KeyCounts::default()
@@ -118,7 +142,21 @@ impl Host for Process {
     fn string(&self, bytes: &[u8]) -> Box<dyn Argument> {
         Box::new(bytes.to_vec())
     }
-    fn redirect_get(&self, _: Option<&'static CStr>) {}
+    fn watch_commands(&self, on: bool) {
+        self.watches_commands.set(on)
+    }
+    fn watch_keys(&self, events: KeyEvents) {
+        self.watches_keys.update(|on| on || matches!(events, KeyEvents::Writes))
+    }
+    fn write_file(&self, _: &str, contents: &[u8]) {
+        self.file.set(Some(contents.into()))
+    }
+    fn take_file(&self, _: &str) -> Option<Vec<u8>> {
+        self.file.take()
+    }
+    fn fingerprint(&self, _: &str) -> Option<u64> {
+        Some(self.saved.get() + 1)
+    }
     fn nodes(&self) -> (Vec<Node>, usize) {
         (Vec::new(), 0)
     }

@@ -1,28 +1,28 @@
 //! Redis in memory, with the real engine loaded. It knows nothing of the cache's rules.
 
 mod context;
+mod disk;
 mod host;
 mod key;
 mod wire;
 
 use std::collections::BTreeMap;
 
-use cacheguard::cache::Entry;
-use cacheguard::commands::apply;
+use cacheguard::commands::bloom::{add, query, rebuild};
 use cacheguard::commands::cache::{invalidate, lock, read, write};
+use cacheguard::commands::{apply, mark};
 use cacheguard::engine::Engine;
 use cacheguard::error::{Error, Result};
 use cacheguard::host::{
-    Argument, Call, Event, Host, Key, KeyMut, KeyName, Kind, Module, Native, Reply,
+    Argument, Call, Context, Event, EventClass, Host, Key, KeyMut, Kind, Module, Reply,
 };
 use cacheguard::key::DbKey;
-use cacheguard::time::{Millis, NEVER};
-use context::Callback;
-pub use context::REPLAY;
+use cacheguard::time::NEVER;
+use context::{Callback, REPLAY};
+pub use disk::Batch;
+use disk::Disk;
 pub use host::Process;
-pub use key::OpenKey;
-use key::Stored;
-use wire::Payload;
+use key::{OpenKey, Stored};
 pub use wire::{Command, Item, Output};
 
 use crate::event::Client;
@@ -31,6 +31,7 @@ pub struct Server {
     pub engine: Engine,
     pub process: Process,
     pub data: Data,
+    pub disk: Disk,
 }
 
 #[derive(Default)]
@@ -40,16 +41,14 @@ pub struct Data {
     pub effects: Vec<Command>,
 }
 
-/// An RDB.
-#[derive(Clone, Default)]
-pub struct Snapshot {
-    keys: Vec<(DbKey, Kind, Payload, Millis)>,
-    aux: Payload,
-}
-
 impl Server {
     pub fn new(process: Process) -> Self {
-        Self { engine: Engine::new(Box::new(process.clone())), process, data: Data::default() }
+        Self {
+            engine: Engine::new(Box::new(process.clone())),
+            process,
+            data: Data::default(),
+            disk: Disk::default(),
+        }
     }
 
     fn callback(
@@ -58,7 +57,7 @@ impl Server {
         command: &Command,
         body: impl FnOnce(&mut Callback) -> Result,
     ) -> Vec<Item> {
-        let (Self { engine, process, data }, output) = (self, &Output::default());
+        let (Self { engine, process, data, .. }, output) = (self, &Output::default());
         let mut call = Callback { engine, process, data, client, command, output, hidden: None };
         body(&mut call).unwrap_or_else(|error| output.error(&error));
         output.0.take()
@@ -66,6 +65,11 @@ impl Server {
 
     /// The reply is empty if the client is blocked.
     pub fn run(&mut self, client: Client, command: &Command) -> Vec<Item> {
+        if self.process.watches_commands.get() && Engine::wants_command(&command.argv[0]) {
+            let mut filtered = command.clone();
+            self.engine.on_command(&command.argv[0], &mut filtered);
+            return self.callback(client, &filtered, dispatch);
+        }
         self.callback(client, command, dispatch)
     }
 
@@ -87,49 +91,10 @@ impl Server {
     }
 
     pub fn evict(&mut self, name: DbKey) {
-        self.data.effects.push(Command::new(c"DEL", (&name).into(), &[]));
-        self.key(name).delete();
-    }
-
-    pub fn save(&mut self) -> Snapshot {
-        let mut snapshot = Snapshot::default();
-        for (name, stored) in self.data.keys.iter_mut().filter(|(_, stored)| stored.is_some()) {
-            let key = OpenKey { engine: &self.engine, name: name.clone(), stored };
-            let mut payload = Payload(key.string().map(<[u8]>::to_vec).into_iter().collect());
-            key.native().inspect(|entry| Entry::save(&self.engine, entry, &mut payload));
-            snapshot.keys.push((name.clone(), key.kind(), payload, key.expiry()));
-        }
-        if self.process.saves_aux() {
-            Entry::save_aux(&self.engine, &mut snapshot.aux);
-        }
-        snapshot
-    }
-
-    /// A primary drops the keys that have expired, once it has read them.
-    pub fn load(&mut self, Snapshot { keys, mut aux }: Snapshot) {
-        self.data.keys.clear();
-        self.engine.on_event(Event::Flushed);
-        self.process.is_loading.set(true);
-        self.engine.on_event(Event::LoadStarted);
-        for (name, kind, mut payload, expiry) in keys {
-            let (is_replica, now) = (self.process.is_replica(), self.process.now());
-            let mut key = self.key(name.clone());
-            if kind == Kind::String {
-                key.set_string(payload.0[0].text(), expiry);
-            } else {
-                let name = Some(KeyName::from(&name));
-                key.set_native(
-                    Entry::load(key.engine, &mut payload, name, Entry::VERSION).unwrap(),
-                );
-                key.set_expiry(expiry);
-            }
-            key.stored.take_if(|_| expiry < now && !is_replica);
-        }
-        if !aux.0.is_empty() {
-            Entry::load_aux(&self.engine, &mut aux, Entry::VERSION).unwrap();
-        }
-        self.process.is_loading.set(false);
-        self.engine.on_event(Event::LoadEnded { succeeded: true });
+        self.callback(0, &Command::default(), |ctx| {
+            ctx.remove((&name).into(), c"evicted");
+            Ok(())
+        });
     }
 }
 
@@ -150,25 +115,41 @@ fn dispatch(call: &mut Callback) -> Result {
         b"CACHE.UNLOCK" => lock::unlock(engine, call, argv),
         b"CACHE.INVALIDATE" => invalidate::invalidate(engine, call, argv),
         b"CACHE.INVALIDATETAG" => invalidate::invalidatetag(engine, call, argv),
+        b"CACHE.VALUE" => read::value(engine, call, argv),
+        b"CACHE.CONFIRM" => mark::confirm(engine, call, argv),
+        b"CACHE.BFRESERVE" => add::reserve(engine, call, argv),
+        b"CACHE.BFADD" => add::add(engine, call, argv),
+        b"CACHE.BFMADD" => add::madd(engine, call, argv),
+        b"CACHE.BFGUARD" => rebuild::guard(engine, call, argv),
+        b"CACHE.BFCHECK" => query::check(engine, call, argv),
         b"CACHE.APPLY" => apply::apply(engine, call, argv),
         _ => run_built_in(call, argv),
     }
 }
 
 fn run_built_in(call: &mut Callback, argv: &[Vec<u8>]) -> Result {
+    let (out, name) = (call.reply(), call.key(&argv[argv.len().min(2) - 1]));
     match &argv[0][..] {
-        b"DEL" => call.open(call.key(&argv[1])).delete(),
+        b"GET" => {
+            let key = call.open(name);
+            assert!(key.kind() != Kind::Other, "GET gives WRONGTYPE");
+            out.bytes_or_nil(key.string());
+            return Ok(());
+        }
+        b"DEL" => call.remove(name, c"del"),
         b"SET" => {
             let expiry = argv.get(4).map_or(NEVER, |time| time.text().integer().unwrap());
-            call.open(call.key(&argv[1])).set_string(argv[2].text(), expiry);
+            call.open(name).set_string(argv[2].text(), expiry);
+            call.notify(name, EventClass::String, c"set");
+            call.replicate_verbatim();
         }
         b"FLUSHDB" => {
-            call.data.keys.retain(|key, _| key.db != call.command.db);
-            call.engine.on_event(Event::Flushed);
+            call.data.keys.retain(|key, _| key.db != name.db);
+            call.engine.on_event(Event::Flushed(Some(name.db)));
+            call.replicate_verbatim();
         }
-        name => panic!("{} is not simulated", name.escape_ascii()),
+        other => panic!("{} is not simulated", other.escape_ascii()),
     }
-    call.replicate_verbatim();
-    call.reply().simple(c"OK");
+    out.simple(c"OK");
     Ok(())
 }

@@ -1,11 +1,10 @@
-//! Commands, replies, and the values of an RDB.
+//! Commands and replies.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::ffi::CStr;
 
-use cacheguard::error::{Error, Result};
-use cacheguard::host::{KeyName, Loader, Reply, Saver, Word};
+use cacheguard::error::Error;
+use cacheguard::host::{Incoming, KeyName, Reply, Word};
 
 #[derive(Clone, Default)]
 pub struct Command {
@@ -74,26 +73,11 @@ impl Reply for &Output {
     }
 }
 
-/// What one value, or the data outside the keyspace, is saved as.
-#[derive(Clone, Default)]
-pub struct Payload(pub VecDeque<Vec<u8>>);
-
-impl Saver for Payload {
-    fn number(&mut self, number: u64) {
-        self.0.push_back(number.to_le_bytes().into())
+impl Incoming for Command {
+    fn arg(&self, position: usize) -> Option<&[u8]> {
+        self.argv.get(position).map(Vec::as_slice)
     }
-    fn bytes(&mut self, bytes: &[u8]) {
-        self.0.push_back(bytes.into())
-    }
-}
-
-impl Loader for Payload {
-    type Bytes = Vec<u8>;
-
-    fn number(&mut self) -> Result<u64> {
-        Ok(u64::from_le_bytes(Loader::bytes(self)?.try_into().unwrap()))
-    }
-    fn bytes(&mut self) -> Result<Vec<u8>> {
-        self.0.pop_front().ok_or_else(|| Error::damaged("RDB"))
+    fn rename(&mut self, name: &'static [u8]) {
+        self.argv[0] = name.into()
     }
 }

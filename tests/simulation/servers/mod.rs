@@ -1,7 +1,9 @@
 //! A primary and its replica, the clock, and the log of what clients have seen of them.
 
+mod faults;
+
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::rc::Rc;
 
@@ -11,8 +13,8 @@ use rand::{RngExt, SeedableRng};
 
 use crate::event::{Client, Event, Read, Reply};
 use crate::keys::Key;
-use crate::redis::{Command, Item, Output, Process, REPLAY, Server};
-use crate::scenario::{Memory, Random, Scenario};
+use crate::redis::{Batch, Command, Item, Output, Process, Server};
+use crate::scenario::{PASS, Random, Scenario};
 
 pub struct Servers {
     pub scenario: Scenario,
@@ -21,12 +23,16 @@ pub struct Servers {
     pub replica: Server,
     /// The commands that clients have sent.
     pub operations: u64,
-    pub log: Vec<(Millis, Event)>,
+    /// Each with its time, and the primary's offset in the replication stream.
+    pub log: Vec<(Millis, u64, Event)>,
     /// Every command, reply and event as text, if it is wanted.
     pub trace: Option<Vec<String>>,
     pub parked: BTreeMap<Client, Read>,
     /// The waits that have ended, for their clients.
     pub replies: Vec<(Read, Option<Reply>)>,
+    /// What is on its way to the replica.
+    link: VecDeque<Batch>,
+    cut_until: Millis,
     gates: String,
     random: Random,
 }
@@ -34,9 +40,11 @@ pub struct Servers {
 impl Servers {
     pub fn new(scenario: Scenario, mut random: Random) -> Self {
         let clock = Rc::new(Cell::new(1_000_000));
-        let [primary, replica] = [(); 2].map(|()| start(&clock, scenario, &mut random));
+        let [mut primary, mut replica] = [(); 2].map(|()| start(&clock, scenario, &mut random));
         replica.process.is_replica.set(true);
-        let (operations, log, trace, parked, replies, gates) = Default::default();
+        primary.start();
+        replica.start();
+        let (operations, log, trace, parked, replies, link, cut_until, gates) = Default::default();
         Self {
             scenario,
             clock,
@@ -47,6 +55,8 @@ impl Servers {
             trace,
             parked,
             replies,
+            link,
+            cut_until,
             gates,
             random,
         }
@@ -68,19 +78,18 @@ impl Servers {
 
     pub fn note(&mut self, event: Event) {
         self.show(format_args!("    {event:?}"));
-        self.log.push((self.now(), event));
+        self.log.push((self.now(), self.primary.process.offset.get(), event));
     }
 
-    /// Runs a command on the primary. The only error that a client may get is for lack of memory.
+    /// Runs a command on the primary. Apart from a filter's, it may fail only for lack of memory.
     pub fn send(&mut self, client: Client, db: i32, line: &str) -> Vec<Item> {
         self.operations += 1;
         let argv = line.split_ascii_whitespace().map(Into::into).collect();
         let reply = self.primary.run(client, &Command { db, argv });
         self.show(format_args!("client {client} in db {db}: {line} -> {reply:?}"));
-        assert!(
-            !matches!(&reply[..], [Item::Error(error)] if !error.starts_with("OOM")),
-            "{reply:?}"
-        );
+        if let [Item::Error(error)] = &reply[..] {
+            assert!(error.starts_with("OOM") || line.starts_with("CACHE.BF"), "{error}");
+        }
         self.replicate();
         reply
     }
@@ -99,13 +108,6 @@ impl Servers {
         Some(reply)
     }
 
-    fn replicate(&mut self) {
-        for effect in std::mem::take(&mut self.primary.data.effects) {
-            assert_eq!(self.replica.run(REPLAY, &effect), [Item::Text("OK".into())]);
-        }
-        self.replica.data.effects.clear();
-    }
-
     pub fn timer_at(&self) -> Millis {
         self.primary.process.timer_at.get().min(self.replica.process.timer_at.get()).max(self.now())
     }
@@ -115,11 +117,20 @@ impl Servers {
             return self.replica.run_timer();
         }
         self.primary.run_timer();
-        // A repeat shows only in what is replicated.
-        let effects = self.primary.data.effects.iter();
-        let repeats = effects.filter(|it| it.argv.get(2).is_some_and(|kind| kind == b"again.1"));
-        let keys: Vec<_> = repeats.map(|it| Key::named(it.db, &it.argv[1])).collect();
-        keys.into_iter().for_each(|key| self.note(Event::Repeated(key)));
+        // The timer's invalidations show only in what is replicated.
+        let effects = self.primary.data.effects.iter().filter(|it| it.argv.len() > 2);
+        let events: Vec<_> = effects
+            .filter_map(|Command { db, argv }| match &argv[2][..] {
+                b"again.1" | b"change.1" => Some(Event::Repeated(Key::named(*db, &argv[1]))),
+                b"tag.1" => Some(Event::TagInvalidated {
+                    row: (argv[1][1] - b'0').into(),
+                    commit: 0,
+                    stale: 0,
+                }),
+                _ => None,
+            })
+            .collect();
+        events.into_iter().for_each(|event| self.note(event));
         self.replicate();
         let mut undelivered = Vec::new();
         for (client, answer) in self.primary.process.answers.take() {
@@ -155,36 +166,10 @@ impl Servers {
         self.note(Event::GatesSet(setting));
     }
 
-    /// Loaders keep their tokens, and bring them to the new primary.
-    pub fn restart(&mut self, failover: bool) {
-        while let Some(&client) = self.parked.keys().next() {
-            self.disconnect(client);
-        }
-        self.primary.process.memory.take();
-        if failover {
-            std::mem::swap(&mut self.primary, &mut self.replica);
-            for (server, is_replica) in [(&self.primary, false), (&self.replica, true)] {
-                server.process.is_replica.set(is_replica);
-                server.engine.on_event(ServerEvent::RoleChanged);
-            }
-        } else {
-            let snapshot = self.primary.save();
-            self.primary = start(&self.clock, self.scenario, &mut self.random);
-            self.primary.load(snapshot);
-        }
-        if !failover || self.random.random() {
-            self.replica.load(self.primary.save());
-        }
-        self.primary.engine.on_event(ServerEvent::ReplicaOnline);
-        self.note(Event::Restarted { failover });
-        self.note(Event::Memory(Memory::default()));
-        self.set_gates(self.gates.clone());
-    }
-
     pub fn evict(&mut self, key: Key) {
         self.primary.evict(key.name());
         self.replicate();
-        self.note(Event::Removed(key));
+        self.note(Event::Removed { key, is_evicted: true });
     }
 }
 
@@ -192,16 +177,18 @@ fn start(clock: &Rc<Cell<Millis>>, scenario: Scenario, random: &mut Random) -> S
     let server = Server::new(Process::new(clock.clone(), scenario, Random::from_rng(random)));
     let settings = &server.engine.settings;
     settings.late_fill.set(scenario.late_fill);
+    settings.pass.set(PASS);
     settings.version_hold.set(scenario.hold);
     settings.tag_history.set(scenario.history_age);
     for (limit, bytes) in [
         (&settings.maxmemory_tag_history, scenario.history_bytes),
         (&settings.maxmemory_waiters, scenario.waiters_bytes),
         (&settings.maxmemory_gates, scenario.gates_bytes),
+        (&settings.maxmemory_changes, scenario.changes_bytes),
+        (&settings.maxmemory_floors, scenario.floors_bytes),
         (&settings.maxmemory_repeats, scenario.repeats_bytes),
     ] {
         limit.set(bytes.to_string().as_bytes()).unwrap();
     }
-    server.engine.on_event(ServerEvent::ConfigChanged);
     server
 }
