@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use tempfile::TempDir;
@@ -23,6 +24,16 @@ fn built_module() -> PathBuf {
     let name = format!("../deps/libcacheguard{}", env::consts::DLL_SUFFIX);
     env::current_exe().unwrap().parent().unwrap().join(name)
 }
+
+/// Lets write-behind work with no AOF. A later line of configuration overrides it.
+const VOLATILE: &str = "cache.write-behind-volatile yes";
+
+/// `CACHEGUARD_MODULE` may be an earlier release, and an unknown setting would stop the server.
+static KNOWS_VOLATILE: LazyLock<bool> = LazyLock::new(|| {
+    env::var_os("CACHEGUARD_MODULE").is_none()
+        || String::from_utf8_lossy(&fs::read(module_path()).unwrap())
+            .contains("write-behind-volatile")
+});
 
 pub struct Server {
     pub port: u16,
@@ -49,7 +60,7 @@ impl Server {
     /// Starts a server whose module misbehaves at `failpoint`, and so may panic. Only a debug build
     /// has failpoints, so this one ignores `CACHEGUARD_MODULE`.
     pub fn with_failpoint(failpoint: &'static str, config: &str) -> Self {
-        let config = format!("loadmodule {:?}\n{config}", built_module());
+        let config = format!("loadmodule {:?}\n{VOLATILE}\n{config}", built_module());
         let mut server = Self::prepare_without_module(&config);
         server.failpoint = Some(failpoint);
         server.launch();
@@ -65,7 +76,8 @@ impl Server {
 
     /// Writes the configuration only, so that files can be put in [`Self::dir`] before launch.
     pub fn prepare(config: &str) -> Self {
-        Self::prepare_without_module(&format!("loadmodule {:?}\n{config}", module_path()))
+        let waiver = if *KNOWS_VOLATILE { VOLATILE } else { "" };
+        Self::prepare_without_module(&format!("loadmodule {:?}\n{waiver}\n{config}", module_path()))
     }
 
     pub fn prepare_without_module(config: &str) -> Self {
