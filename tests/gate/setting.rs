@@ -107,3 +107,14 @@ fn a_mistake_is_refused_with_the_word_at_fault_and_the_old_gates_stay() {
     }
     assert_eq!(c.call("CACHE.GATES"), before);
 }
+
+#[test]
+fn the_loads_of_a_removed_gate_leave_their_memory_to_a_new_one() {
+    let (_server, mut c) = gated("a:* concurrency=1000000");
+    c.configure("cache.maxmemory-gates", "10mb");
+    let replies = c.pipeline((0..120_000).map(|n| format!("CACHE.GETLOCK a:{n} 1h")));
+    assert!(replies[0].matches("[miss *") && replies[119_999].matches("[shed *"));
+    c.configure("cache.gates", "b:* concurrency=10");
+    c.all(["CONFIG SET cache.maxmemory-gates 2mb", "FLUSHALL SYNC"]);
+    c.eventually("CACHE.GETLOCK b:1", "[miss nil <token>]");
+}

@@ -2,6 +2,7 @@
 
 use crate::support::Server;
 use crate::support::cluster::Cluster;
+use crate::support::scenes::let_pass;
 
 #[test]
 fn a_waiter_is_checked_against_the_database_that_it_waits_in() {
@@ -56,4 +57,25 @@ fn renamed_commands_neither_fake_nor_hide_the_move_of_a_waiters_slot() {
     cluster.migrate_keys(slot, 0, 1);
     cluster.finish_migration(slot, 0, 1);
     second.expect_reply("-TRYAGAIN *");
+}
+
+#[test]
+fn a_waiter_stays_while_its_key_is_still_in_its_database_of_a_migrating_slot() {
+    // Only Valkey, from 9.0, has more than one database in a cluster.
+    let has_more = !Server::start().client().call("CONFIG GET cluster-databases").matches("[]");
+    let (config, select) =
+        if has_more { ("cluster-databases 16", "SELECT 1") } else { ("", "SELECT 0") };
+    let cluster = Cluster::start(2, config);
+    let (node, [key]) = (cluster.primary(0), cluster.tags(0));
+    let [mut c, mut waiter] = [(); 2].map(|()| node.client());
+    c.expect(select, "OK");
+    let token = c.lock(&format!("CACHE.GETLOCK {key} 1h"));
+    waiter.expect(select, "OK");
+    waiter.send(&format!("CACHE.GETLOCK {key} 1h WAIT 1h"));
+    c.wait_for_stat("cache_waiters", 1);
+    cluster.begin_migration(cluster.slot(&key), 0, 1);
+    // The server looks at each waiter's slot once a second.
+    let_pass(&mut c, 1500);
+    c.expect(&format!("CACHE.SETJITTER {key} v 1h 0 TOKEN {token}"), "3600000");
+    waiter.expect_reply("[hit v nil]");
 }
