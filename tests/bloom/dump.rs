@@ -1,13 +1,15 @@
 //! Moving a filter with `SCANDUMP` and `LOADCHUNK`, `DUMP` and `RESTORE`, or `COPY`.
 
-use super::rows::{add, assert_guards, assert_holds, assert_open, begin, dump, load, scan};
+use super::rows::{
+    add, assert_guards, assert_holds, assert_open, begin, dump, load, reserve, scan,
+};
 use crate::support::{Client, Server};
 
 /// A filter of three chunks.
 fn source() -> (Server, Client) {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 0.01 1000000", "OK");
+    reserve(&mut client, "f", "0.01 1000000");
     add(&mut client, "f", 0..5000);
     (server, client)
 }
@@ -107,7 +109,7 @@ fn a_copy_is_independent_and_leaves_the_rebuild_behind() {
 fn restore_takes_a_whole_payload_and_survives_any_other() {
     let server = Server::with("rdbcompression no");
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 0.01 20", "OK");
+    reserve(&mut client, "f", "0.01 20");
     add(&mut client, "f", 0..50);
     begin(&mut client, "f", "0.01 20");
     let payload = client.call("DUMP f").bytes().to_vec();
@@ -139,7 +141,7 @@ fn restore_takes_a_whole_payload_and_survives_any_other() {
 fn a_later_dump_poured_over_an_earlier_copy_stops_it_guarding() {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 0.01 1000", "OK");
+    reserve(&mut client, "f", "0.01 1000");
     dump(&mut client, "f").iter().for_each(|chunk| load(&mut client, "g", chunk, "OK"));
     client.expect("CACHE.BFADD f new", "1");
     let later = dump(&mut client, "f");

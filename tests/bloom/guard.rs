@@ -1,12 +1,12 @@
 //! The guard stops lookups of rows that do not exist, and fails open.
 
-use super::rows::{add, assert_guards, assert_open};
+use super::rows::{add, assert_guards, assert_open, reserve};
 use crate::support::{Client, Server};
 
 fn guarded(config: &str) -> (Server, Client) {
     let server = Server::with(config);
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 1e-9 100 NONSCALING", "OK");
+    reserve(&mut client, "f", "1e-9 100 NONSCALING");
     add(&mut client, "f", 0..100);
     (server, client)
 }
@@ -99,7 +99,7 @@ fn a_filter_that_refused_an_add_lets_everything_through_everywhere() {
 fn with_memory_full_adds_go_on_until_the_filter_must_grow() {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 1e-9 100", "OK");
+    reserve(&mut client, "f", "1e-9 100");
     client.configure("maxmemory", "1");
     add(&mut client, "f", 0..100);
     assert_guards(&mut client, "f", 0..100);
@@ -112,7 +112,7 @@ fn with_memory_full_adds_go_on_until_the_filter_must_grow() {
 #[test]
 fn a_replica_that_has_lost_its_primary_rejects_nothing() {
     let mut primary = Server::start();
-    primary.client().expect("CACHE.BFRESERVE f 0.01 1000", "OK");
+    reserve(&mut primary.client(), "f", "0.01 1000");
     let replica = primary.replica();
     replica.client().expect("CACHE.BFCHECK f new", "[0]");
     primary.kill();

@@ -1,6 +1,6 @@
 //! Memory: what a filter takes, and what it may.
 
-use super::rows::{add, assert_guards, assert_holds, assert_open, begin, dump, load};
+use super::rows::{add, assert_guards, assert_holds, assert_open, begin, dump, load, reserve};
 use crate::support::{Client, Server, wait_until};
 
 const TOO_LARGE: &str = "-ERR Insufficient memory to create filter: *cache.bloom-max-bytes is *";
@@ -28,7 +28,7 @@ fn nothing_creates_a_filter_over_the_size_limit() {
     let server = Server::start();
     let mut client = server.client();
     client.expect("CACHE.BFRESERVE g 1e-20 1073741824", TOO_LARGE);
-    client.expect("CACHE.BFRESERVE f 0.01 1000000", "OK");
+    reserve(&mut client, "f", "0.01 1000000");
     add(&mut client, "f", 0..1000);
     let (chunks, payload) = (dump(&mut client, "f"), client.call("DUMP f"));
     client.configure("cache.bloom-max-bytes", "1mb");
@@ -48,7 +48,7 @@ fn nothing_creates_a_filter_over_the_size_limit() {
 fn growth_stops_at_the_size_limit_and_the_filter_stays_whole() {
     let server = Server::with("cache.bloom-max-bytes 1mb");
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 1e-9 100 EXPANSION 32768", "OK");
+    reserve(&mut client, "f", "1e-9 100 EXPANSION 32768");
     add(&mut client, "f", 0..100);
     client.expect("CACHE.BFADD f 100", "-ERR problem inserting into filter: *bloom-max-bytes*");
     assert_holds(&mut client, "f", 0..100);
@@ -80,7 +80,7 @@ fn a_full_cache_makes_room_for_a_filter_but_is_not_emptied_for_one() {
 fn a_filter_grows_and_keeps_guarding_in_a_full_cache() {
     let server = Server::with("maxmemory 16mb\nmaxmemory-policy volatile-lru");
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 0.01 100", "OK");
+    reserve(&mut client, "f", "0.01 100");
     client.pipeline((0..20_000).map(|key| format!("SETEX k{key} 600 {}", "v".repeat(1000))));
     assert!(client.stat("evicted_keys") > 0);
     for batch in 0..200 {
@@ -105,7 +105,7 @@ fn full_cache(db: u8, ttl: &str) -> (Server, Client) {
     let server = Server::with("maxmemory-policy volatile-lru");
     let mut client = server.client();
     client.expect(&format!("SELECT {db}"), "OK");
-    client.expect("CACHE.BFRESERVE f 0.01 100 EXPANSION 5000", "OK");
+    reserve(&mut client, "f", "0.01 100 EXPANSION 5000");
     client.expect("SET volatile v EX 3600", "OK");
     client.pipeline((0..15_000).map(|key| format!("SET k{key} {} {ttl}", "v".repeat(1000))));
     let limit = client.stat("used_memory") + 200_000;
@@ -180,7 +180,7 @@ fn evicting_a_large_filter_is_enough_to_make_room() {
 fn a_gigabyte_filter_is_not_touched_until_it_is_used() {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 0.01 900000000 NONSCALING", "OK");
+    reserve(&mut client, "f", "0.01 900000000 NONSCALING");
     assert!(client.stat("used_memory") > 1 << 30);
     let status = std::fs::read_to_string(format!("/proc/{}/statm", server.pid())).unwrap();
     let resident_pages: u64 = status.split(' ').nth(1).unwrap().parse().unwrap();
@@ -196,7 +196,7 @@ fn a_new_filter_has_none_of_the_bits_of_a_freed_one() {
     let server = Server::start();
     let mut client = server.client();
     for _ in 0..3 {
-        client.expect("CACHE.BFRESERVE f 0.01 1000000", "OK");
+        reserve(&mut client, "f", "0.01 1000000");
         let chunks = dump(&mut client, "f");
         let bits = chunks[1..].iter().flat_map(|(_, chunk)| &chunk[40..chunk.len() - 8]);
         assert!(bits.into_iter().all(|&byte| byte == 0));

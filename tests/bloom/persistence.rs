@@ -18,6 +18,10 @@ fn workload(client: &mut Client, prefix: &str) {
         call(&format!("RESERVE {key} 0.01 50 NONSCALING"));
     }
     call("RESERVE large 0.01 1000000");
+    call("RESERVE reserved 0.01 10");
+    for key in ["grown", "large", "rebuilt", "overfilled", "failed", "aborted"] {
+        client.expect(&format!("CACHE.BFGUARD {key}"), "OK");
+    }
     for_rows(client, &format!("{prefix}MADD grown"), 0..3000);
     client.expect("EXPIRE grown 100000", "1");
     add(client, "large", 0..1000);
@@ -63,6 +67,7 @@ fn a_replica_follows_whatever_its_own_settings_and_keeps_its_own_aof() {
     replica.restart();
     assert_eq!(digest(&replica), expected);
     replica.client().expect("REPLICAOF NO ONE", "OK");
+    replica.client().expect("CACHE.BFGUARD grown", "OK");
     assert_guards(&mut replica.client(), "grown", 0..3000);
 }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use super::rows::{add, assert_guards, assert_open, begin, count};
+use super::rows::{add, assert_guards, assert_holds, assert_open, begin, count, reserve};
 use crate::support::{Client, Server, wait_until};
 
 #[track_caller]
@@ -15,7 +15,7 @@ fn commit(client: &mut Client, token: &str, reply: &str) {
 fn a_rebuild_drops_deleted_rows_and_keeps_the_expiry() {
     let server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 0.01 2000 EXPANSION 4", "OK");
+    reserve(&mut client, "f", "0.01 2000 EXPANSION 4");
     client.expect("EXPIRE f 10000", "1");
     add(&mut client, "f", 0..2000);
     let token = begin(&mut client, "f", "1e-9 1000");
@@ -48,7 +48,7 @@ fn only_the_open_rebuild_can_be_ended() {
     let server = Server::start();
     let mut client = server.client();
     let not_open = "-ERR this token's rebuild is not the open one";
-    client.expect("CACHE.BFRESERVE f 0.01 1000", "OK");
+    reserve(&mut client, "f", "0.01 1000");
     add(&mut client, "f", 0..1000);
     let (first, second) = (begin(&mut client, "f", "0.01 10"), begin(&mut client, "f", "0.01 10"));
     commit(&mut client, &first, not_open);
@@ -122,7 +122,7 @@ fn no_row_is_reported_absent_while_rows_come_and_rebuilds_run() {
 fn a_rebuild_that_lost_adds_in_a_crash_cannot_be_committed() {
     let mut server = Server::start();
     let mut client = server.client();
-    client.expect("CACHE.BFRESERVE f 0.01 1000", "OK");
+    reserve(&mut client, "f", "0.01 1000");
     add(&mut client, "f", 0..1000);
     let token = begin(&mut client, "f", "0.01 1000");
     client.expect("SAVE", "OK");
@@ -133,7 +133,8 @@ fn a_rebuild_that_lost_adds_in_a_crash_cannot_be_committed() {
     commit(&mut client, &token, "-ERR a restart, failover or move*");
     client.expect("CACHE.INSPECT f", "* rebuild interrupted *");
     client.expect(&format!("CACHE.BFREBUILD f ABORT {token}"), "OK");
-    assert_guards(&mut client, "f", 0..1000);
+    assert_open(&mut client, "f", "failover-or-crash");
+    assert_holds(&mut client, "f", 0..1000);
 }
 
 #[test]
@@ -141,13 +142,14 @@ fn a_rebuild_that_outlived_a_failover_cannot_be_committed() {
     let server = Server::start();
     let replica = server.replica();
     let (mut client, mut heir) = (server.client(), replica.client());
-    client.expect("CACHE.BFRESERVE f 0.01 1000", "OK");
+    reserve(&mut client, "f", "0.01 1000");
     add(&mut client, "f", 0..1000);
     let token = begin(&mut client, "f", "0.01 1000");
     server.sync(&replica);
     heir.expect("REPLICAOF NO ONE", "OK");
     commit(&mut heir, &token, "-ERR a restart, failover or move*");
-    assert_guards(&mut heir, "f", 0..1000);
+    assert_open(&mut heir, "f", "failover-or-crash");
+    assert_holds(&mut heir, "f", 0..1000);
 
     client.expect(&format!("REPLICAOF 127.0.0.1 {}", replica.port), "OK");
     client.expect("REPLICAOF NO ONE", "OK");

@@ -12,6 +12,13 @@ pub fn for_rows(client: &mut Client, command: &str, rows: Range<u32>) -> Vec<Rep
     client.pipeline(batches).iter().flat_map(|reply| reply.items().to_vec()).collect()
 }
 
+/// Makes an empty filter that guards.
+#[track_caller]
+pub fn reserve(client: &mut Client, key: &str, size: &str) {
+    client.expect(&format!("CACHE.BFRESERVE {key} {size}"), "OK");
+    client.expect(&format!("CACHE.BFGUARD {key}"), "OK");
+}
+
 #[track_caller]
 pub fn add(client: &mut Client, key: &str, rows: Range<u32>) {
     let answers = for_rows(client, &format!("CACHE.BFMADD {key}"), rows);

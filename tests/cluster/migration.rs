@@ -145,6 +145,7 @@ fn a_filter_above_the_targets_limit_arrives_atomically_or_stays_where_it_is() {
     target.configure("cache.bloom-max-bytes", "1mb");
     source.expect(&format!("CACHE.BFRESERVE {tag}f 0.01 1000000"), "OK");
     source.expect(&format!("CACHE.BFADD {tag}f row"), "1");
+    source.expect(&format!("CACHE.BFGUARD {tag}f"), "OK");
     let check = format!("CACHE.BFCHECK {tag}f row stranger");
 
     cluster.begin_migration(slot, 0, 1);

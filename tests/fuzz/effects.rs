@@ -28,6 +28,9 @@ fn valid_aofs() -> [Vec<Vec<Bytes>>; 2] {
     client.expect("CACHE.WBSET acked d five", "OK");
     let sequence = client.call("CACHE.WBCLAIM acked 1 1h")[0][2].int();
     client.expect(&format!("CACHE.WBACK acked 1h d {sequence}"), "1");
+    // With no room, a change is kept coarsely and a floor leaves only its hold.
+    client.expect("CONFIG SET cache.maxmemory-changes 1 cache.maxmemory-floors 1", "OK");
+    client.expect("CACHE.INVALIDATE no-room VERSION 1 HOLD 1h OPEN tx 1h", "0");
     let appended = recorded(&server, ".incr.");
     server.rewrite_aof();
     [appended, recorded(&server, ".base.")].map(|mut aof| {
@@ -39,14 +42,19 @@ fn valid_aofs() -> [Vec<Vec<Bytes>>; 2] {
 }
 
 /// Returns the state that the commands leave, and whether any of them was refused.
-fn replay(server: &Server, client: &mut Client, commands: &[Vec<Bytes>]) -> ((Reply, i64), bool) {
+fn replay(
+    server: &Server,
+    client: &mut Client,
+    commands: &[Vec<Bytes>],
+) -> ((Reply, [i64; 2]), bool) {
     let pack = |command| redis::Cmd::new().arg(command).get_packed_command();
     let aof: Bytes = commands.iter().flat_map(pack).collect();
     fs::write(server.dir().join("appendonlydir/case.aof"), aof).unwrap();
     client.expect("DEBUG LOADAOF", "OK");
     let refused = server.log().contains("== CRITICAL ==");
     check_log(server);
-    ((client.call("DEBUG DIGEST"), client.stat("cache_repeats_pending")), refused)
+    let counts = ["cache_repeats_pending", "cache_changes_open"].map(|name| client.stat(name));
+    ((client.call("DEBUG DIGEST"), counts), refused)
 }
 
 #[test]
@@ -79,7 +87,8 @@ fn an_effect_is_applied_or_changes_nothing() {
         let (after, refused) =
             replay(&server, &mut client, &[earlier, std::slice::from_ref(&effect)].concat());
         assert!(!refused || after == before, "a refused effect changed something");
-        exercise(&mut client, str::from_utf8(&effect[1]).unwrap());
+        // The name of a coarse change is a hash, and no key.
+        exercise(&mut client, str::from_utf8(&effect[1]).unwrap_or("no-room"));
         check_log(&server);
         !refused
     });

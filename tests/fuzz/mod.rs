@@ -60,7 +60,12 @@ fn populate(client: &mut Client) -> (String, String) {
          CACHE.LOGICALSET logical value 1h STALE 1h
          CACHE.LOGICALGET logical 1h EARLY 1d
          CACHE.INVALIDATE logical STALE 1h AGAIN 1h
-         CACHE.SETNULL null 1h
+         CACHE.SETNULL null never
+         CACHE.INVALIDATE changing OPEN tx 1h WITHMARK
+         CACHE.INVALIDATE logical STALE 1h OPEN tx 1h KEEP
+         CACHE.INVALIDATETAG other OPEN tx 1h
+         CACHE.INVALIDATETAG closed OPEN tx 1h
+         CACHE.INVALIDATETAG closed CLOSE tx
          CACHE.WBSET queue a one
          CACHE.WBSET queue b two
          CACHE.WBCLAIM queue 2 1h
@@ -69,6 +74,7 @@ fn populate(client: &mut Client) -> (String, String) {
          CACHE.WBSET queue a four
          CACHE.BFRESERVE filter 0.01 10
          CACHE.BFMADD filter {items}
+         CACHE.BFGUARD filter
          CACHE.BFRESERVE rebuilding 0.01 10 NONSCALING
          CACHE.BFREBUILD loading BEGIN 0.01 10"
     );
@@ -95,8 +101,8 @@ fn exercise(client: &mut Client, key: &str) {
     reloads(client);
     let uses = "CACHE.INSPECT @; MEMORY USAGE @; DEBUG DIGEST-VALUE @; COPY @ copy REPLACE;
         CACHE.GET @ WITHTTL; CACHE.LOGICALGET @ EARLY 1d WITHTTL; CACHE.INVALIDATE @ STALE 1h;
-        CACHE.GETLOCK @ WITHTTL WITHVERSION;
-        CACHE.WBSET @ a five; CACHE.BFINFO @; CACHE.BFCHECK @ x;
+        CACHE.GETLOCK @ WITHTTL WITHVERSION LAG 1s; CACHE.INVALIDATE @ STALE 1h CLOSE tx KEEP;
+        CACHE.WBSET @ a five; CACHE.BFINFO @; CACHE.BFGUARD @; CACHE.BFCHECK @ x;
         CACHE.BFMADD @ a b c d e f g h i j k l; CACHE.BFSCANDUMP @ 0; CACHE.BFSCANDUMP @ 1";
     client.pipeline(uses.replace('@', key).split(';').map(String::from));
     reloads(client);

@@ -127,7 +127,7 @@ fn a_restored_value_is_refused_or_usable() {
 }
 
 #[test]
-fn stored_repeats_are_refused_or_usable() {
+fn stored_repeats_and_changes_are_refused_or_usable() {
     let server = start("");
     let mut client = server.client();
     populate(&mut client);
@@ -138,8 +138,12 @@ fn stored_repeats_are_refused_or_usable() {
     };
     let (due, later) = (repeat(0, "due", &[1, 0]), repeat(1, "later", &[1, 500, 1 << 42, 500]));
     let of_tag = repeat(u64::MAX, "tag", &[1, 500]);
-    let valid = [&[Field::Number(3)][..], &due, &later, &of_tag].concat();
-    cases("stored repeats", 300, |mutator| {
+    let change = |db, name| repeat(db, name, &[7, 1 << 42, 500, 0]);
+    let (repeats, changes) = ([due, later, of_tag], [change(0, "due"), change(u64::MAX, "tag")]);
+    let counted =
+        |all: &[[Field; 3]]| [vec![Field::Number(all.len() as u64)], all.concat()].concat();
+    let valid = [counted(&repeats), counted(&changes)].concat();
+    cases("stored repeats and changes", 300, |mutator| {
         let body = mutated(mutator, &valid);
         let rdb = [
             &b"REDIS0009"[..],

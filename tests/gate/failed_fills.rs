@@ -10,7 +10,7 @@ fn a_fill_that_gets_an_error_leaves_its_load_in_flight_until_the_unlock() {
         ("CACHE.SETJITTER k v 1h", "-WRONGTYPE *"),
         ("CACHE.LOGICALSET k v 1h", "-WRONGTYPE *"),
         ("CACHE.SETNULL k", "-WRONGTYPE *"),
-        ("CACHE.SETJITTER k v never", "-ERR *"),
+        ("CACHE.SETJITTER k v soon", "-ERR *"),
     ];
     for (failed, (fill, error)) in fills.into_iter().enumerate() {
         c.call("DEL k");

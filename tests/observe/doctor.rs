@@ -88,8 +88,7 @@ fn each_trouble_and_each_risky_setting_is_named() {
         ("maxmemory-policy allkeys-lru", "CACHE.BFADD f 1", 1, "allkeys-lru can evict filters"),
         ("maxmemory-policy volatile-ttl", "PING", 1, "evicts live locks first"),
         ("maxmemory-clients 0", "PING", 1, "Without maxmemory-clients"),
-        ("save 3600 1", "PING", 1, "the last snapshot brings back"),
-        ("cache.plain-get yes", "PING", 1, "cache.plain-get is on"),
+        ("save 3600 1", "CONFIG SET cache.trust-snapshots yes", 1, "the last snapshot brings back"),
     ] {
         let server = shipped();
         let mut c = server.client();
@@ -183,7 +182,9 @@ fn what_has_been_mended_is_no_longer_named() {
     c.all(["SELECT 3", "CACHE.BLOOMGET k users 1", "CACHE.WBSET likes post 1", "SELECT 0"]);
     assert!(["does not guard", "no worker"].iter().all(|text| page(&mut c).contains(text)));
     c.expect("EXISTS likes", "0");
-    c.all(["SELECT 3", "CACHE.BFRESERVE users 0.01 100", "CACHE.WBCLAIM likes 1 1h"]);
+    c.all(["SELECT 3", "CACHE.BFRESERVE users 0.01 100"]);
+    assert!(page(&mut c).contains("does not guard (reserved)"));
+    c.all(["CACHE.BFGUARD users", "CACHE.WBCLAIM likes 1 1h"]);
     assert!(!["does not guard", "no worker"].iter().any(|text| page(&mut c).contains(text)));
 }
 

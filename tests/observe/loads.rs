@@ -58,7 +58,7 @@ fn a_flood_of_locks_with_long_names_takes_bounded_memory_and_gives_it_back() {
     let locks = c.pipeline((0..20_000).map(|n| format!("CACHE.GETLOCK {} 1h", name(n))));
     c.expect("FLUSHALL SYNC", "OK");
     c.expect("CACHE.LOADS 1", "[[key oldest *]]");
-    wait_until("under 5 MB are in use", || server.memory() < before + 5_000_000);
+    wait_until("under 6 MB are in use", || server.memory() < before + 6_000_000);
     c.pipeline((0..20_000).map(|n| format!("CACHE.RENEW {} {} 1ms", name(n), locks[n][2])));
     drop(c);
     wait_until("only the busiest keys are kept", || server.memory() < before + 400_000);

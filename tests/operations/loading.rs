@@ -36,7 +36,8 @@ fn a_failed_load_names_its_cause_and_leaves_the_server_whole() {
 #[test]
 fn the_shipped_configuration_is_loopback_only_and_shows_the_true_defaults() {
     let shipped = include_str!("../../redis.conf");
-    let server = Server::with(shipped);
+    // The other ways to start a server add a setting of their own.
+    let server = Server::without_module(&format!("loadmodule {:?}\n{shipped}", module_path()));
     let mut c = server.client();
     c.expect("CONFIG GET bind", "[bind 127.0.0.1 -::1]");
     c.expect("CONFIG GET maxmemory-policy", "[* volatile-*]");

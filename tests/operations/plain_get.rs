@@ -1,81 +1,121 @@
-//! `cache.plain-get` names the users whose `GET` it is about to break.
+//! By default `GET` reads an entry wherever it is, and is left alone for every other name.
 
-use std::fs;
-
-use crate::support::scenes::let_pass;
-use crate::support::{Client, Server, wait_until};
-
-const USERS: &str = "\
-    user a-narrow on nopass ~product:* +get
-    user b-all-but on nopass ~* +@all -cache.value
-    user c-selector%s%n on nopass (~product:* +get)
-    user ready on nopass ~product:* +get +cache.value
-    user writer on nopass ~* +set
-    user z-last on nopass ~* +get";
-/// Those who may run `GET` but not `CACHE.VALUE`, in the order in which the server lists them.
-const NAMED: [&str; 4] = ["a-narrow", "b-all-but", "c-selector%s%n", "z-last"];
-
-fn named(server: &Server) -> Vec<String> {
-    let log = server.log();
-    let warnings = log.lines().filter(|line| line.ends_with("add the rule +cache.value"));
-    warnings.map(|line| line.split('\'').nth(1).unwrap().into()).collect()
-}
+use crate::support::copies::{for_each_copy, restore};
+use crate::support::scenes::atomically;
+use crate::support::{Client, Server};
 
 #[track_caller]
-fn assert_named(server: &Server, c: &mut Client, users: &[&str]) {
-    wait_until("the users are named", || named(server).len() >= users.len());
-    let_pass(c, 1);
-    assert_eq!(named(server), users);
+fn assert_reads_entry(c: &mut Client, key: &str) {
+    c.expect(&format!("TYPE {key}"), "cache-ent");
+    c.expect(&format!("GET {key}"), "v");
 }
 
-#[test]
-fn at_start_up_whether_the_users_are_in_the_configuration_or_in_an_acl_file() {
-    let server = Server::with(&format!("cache.plain-get yes\n{USERS}"));
-    assert_named(&server, &mut server.client(), &NAMED);
-
-    let mut server = Server::prepare("cache.plain-get yes\naclfile users.acl");
-    fs::write(server.dir().join("users.acl"), USERS).unwrap();
-    server.launch();
-    assert_named(&server, &mut server.client(), &NAMED);
-}
-
-#[test]
-fn when_it_is_turned_on_until_the_rule_is_added() {
-    let server = Server::with(USERS);
-    let (mut c, is_valkey) = (server.client(), server.is_valkey());
-    assert_named(&server, &mut c, &[]);
-    c.expect("CONFIG RESETSTAT", "OK");
-    c.configure("cache.plain-get", "yes");
-    assert_named(&server, &mut c, &NAMED);
-
-    c.configure("cache.plain-get", "no");
-    c.pipeline(NAMED[1..].iter().map(|user| format!("ACL SETUSER {user} ~* +cache.value")));
-    if is_valkey {
-        // From 9.1 the user can be kept out of the first database.
-        c.call("ACL SETUSER a-narrow resetdbs db=3");
+/// Gives an entry a new name or database in each way, and calls `check` where it has arrived.
+fn move_about(c: &mut Client, check: impl Fn(&mut Client, &str)) {
+    for (key, steps) in [
+        ("renamed", "RENAME k renamed"),
+        ("renamed-nx", "RENAMENX k renamed-nx"),
+        ("replaced", "CACHE.LOGICALSET replaced old 1h; RENAME k replaced"),
+        ("copied", "COPY k copied; DEL k"),
+        ("far", "COPY k far DB 2; DEL k; SELECT 2"),
+        ("moved", "RENAME k moved; MOVE moved 3; SELECT 3"),
+        ("swapped", "RENAME k swapped; SWAPDB 5 4; FLUSHDB; SELECT 4"),
+    ] {
+        c.all(["SELECT 5", "CACHE.LOGICALSET k v 1h"]);
+        steps.split("; ").for_each(|step| _ = c.all([step]));
+        check(c, key);
     }
-    c.configure("cache.plain-get", "yes");
-    assert_named(&server, &mut c, &[&NAMED[..], &NAMED[..1]].concat());
-    c.expect("ACL LOG", "[]");
-    assert_eq!(c.stat("total_error_replies"), 0);
 }
 
 #[test]
-fn a_crowd_of_users_is_counted_after_the_first_hundred() {
-    let users: String = (0..130).map(|n| format!("user u{n} on nopass ~* +get\n")).collect();
-    let server = Server::with(&format!("cache.plain-get yes\n{users}"));
-    wait_until("the rest are counted", || server.log().contains("30 more users"));
-    assert_eq!(named(&server).len(), 100);
-}
-
-#[test]
-fn without_the_acl_command_the_setting_works_and_says_nothing() {
-    let server = Server::with(&format!("rename-command ACL \"\"\n{USERS}"));
+fn it_reads_an_entry_under_a_new_name_and_in_any_database() {
+    let server = Server::start();
     let mut c = server.client();
-    c.expect("CONFIG RESETSTAT", "OK");
-    c.configure("cache.plain-get", "yes");
+    move_about(&mut c, assert_reads_entry);
+    let dump = c.call("DUMP swapped");
+    c.expect("FLUSHALL", "OK");
+    restore(&mut c, "restored", &dump);
+    assert_reads_entry(&mut c, "restored");
+}
+
+#[test]
+fn it_reads_an_entry_on_a_replica() {
+    let primary = Server::start();
+    let replica = primary.replica();
+    move_about(&mut primary.client(), |c, key| {
+        primary.sync(&replica);
+        let info = c.call("CLIENT INFO").text();
+        let db = info.split(' ').find_map(|field| field.strip_prefix("db=")).unwrap();
+        let mut reader = replica.client();
+        reader.expect(&format!("SELECT {db}"), "OK");
+        assert_reads_entry(&mut reader, key);
+    });
+}
+
+#[test]
+fn it_reads_an_entry_in_every_copy_and_after_a_restart() {
+    let populate = |c: &mut Client| {
+        c.all(["SELECT 1", "CACHE.LOGICALSET k v 1h", "COPY k old", "RENAME old new"]);
+    };
+    let check = |server: &Server| {
+        let mut c = server.client();
+        c.expect("SELECT 1", "OK");
+        ["k", "new"].iter().for_each(|key| assert_reads_entry(&mut c, key));
+    };
+    for_each_copy(populate, check);
+    let mut server = Server::start();
+    populate(&mut server.client());
+    server.restart();
+    check(&server);
+    server.client().expect("DEBUG RELOAD", "OK");
+    check(&server);
+}
+
+#[test]
+fn it_reads_an_entry_in_a_transaction_and_in_a_script() {
+    let server = Server::start();
+    let mut c = server.client();
     c.call("CACHE.LOGICALSET k v 1h");
-    c.expect("GET k", "v");
-    assert_named(&server, &mut c, &[]);
-    assert_eq!(c.stat("total_error_replies"), 0);
+    let replies = atomically(&mut c, ["GET k", "RENAME k renamed", "GET renamed", "GET k"]);
+    assert!(replies.matches("[v OK v nil]"), "{replies}");
+    let script =
+        "redis.call('CACHE.LOGICALSET', 'new', 'v', '1h') redis.call('RENAME', 'new', 'newer')
+                  return {redis.call('GET', 'renamed'), redis.call('GET', 'newer')}";
+    assert_eq!(c.call_args(["EVAL", script, "0"]).to_string(), "[v v]");
+}
+
+#[test]
+fn any_other_name_needs_no_further_permission_and_counts_as_get() {
+    let server = Server::with("user narrow on nopass ~* +get");
+    let (mut c, mut narrow) = (server.client(), server.client());
+    narrow.expect("AUTH narrow any", "OK");
+    for key in ["entry", "deleted", "overwritten", "filled", "renamed"] {
+        c.all([&format!("CACHE.LOGICALSET {key} v 1h")]);
+    }
+    c.all(["DEL deleted", "SET overwritten s", "CACHE.SETJITTER filled s 1h", "RENAME renamed x"]);
+    c.all(["SET string s", "RPUSH list item", "CONFIG RESETSTAT"]);
+    for (keys, reply) in [
+        (&["string", "overwritten", "filled"][..], "s"),
+        (&["missing", "deleted", "renamed"], "nil"),
+        (&["list"], "-WRONGTYPE *"),
+    ] {
+        keys.iter().for_each(|key| _ = narrow.expect(&format!("GET {key}"), reply));
+    }
+    assert!(c.info("cmdstat_get").unwrap().starts_with("calls=7,"));
+    assert_eq!(c.info("cmdstat_cache.value"), None);
+
+    narrow.expect("GET entry", "-NOPERM *cache.value*");
+    c.expect("ACL SETUSER narrow +cache.value", "OK");
+    narrow.expect("GET entry", "v");
+    assert!(c.info("cmdstat_cache.value").unwrap().starts_with("calls=1,"));
+}
+
+#[test]
+fn it_reads_an_entry_that_was_made_while_the_setting_was_off() {
+    let server = Server::with("cache.plain-get no");
+    let mut c = server.client();
+    c.all(["CACHE.LOGICALSET k v 1h", "COPY k old", "RENAME old new"]);
+    c.expect("GET k", "-WRONGTYPE *");
+    c.configure("cache.plain-get", "yes");
+    ["k", "new"].iter().for_each(|key| assert_reads_entry(&mut c, key));
 }

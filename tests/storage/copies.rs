@@ -1,12 +1,13 @@
 //! After random commands, every copy of the data agrees: replicas, AOFs and the RDB.
 
 use std::collections::HashMap;
+use std::fs;
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::copies::{from_aof, from_rdb};
+use crate::support::copies::from_aof;
 use crate::support::scenes::let_pass;
 use crate::support::{Client, Reply, Server, wait_until};
 
@@ -28,6 +29,16 @@ const COMMANDS: &[&str] = &[
     "CACHE.UNLOCK <key> <token>",
     "CACHE.UNLOCK <key> <token> FAILED <time>",
     "CACHE.UNLOCK <key> <token> PASS <time>",
+    "CACHE.UNLOCK <key> <token> FAILED 0 PASS <time> DROP",
+    "CACHE.INVALIDATE <key> OPEN <change> <time>",
+    "CACHE.GETLOCK <key> <time> LAG <time>",
+    "CACHE.SETJITTER <key> <item> never TOKEN <token> LAG <time>",
+    "CACHE.LOGICALSET <key> <item> never CLOSE <change> WITHMARK",
+    "CACHE.INVALIDATE <key> STALE <time> OPEN <change> <time> KEEP",
+    "CACHE.INVALIDATE <key> CLOSE <change> KEEP WITHMARK",
+    "CACHE.SETNULL <key> <time> CLOSE <change> TAGS 1 <tag>",
+    "CACHE.INVALIDATETAG <tag> OPEN <change> <time>",
+    "CACHE.INVALIDATETAG <tag> CLOSE <change> WITHMARK",
     "CACHE.INVALIDATE <key> STALE <time>",
     "CACHE.INVALIDATE <key> AGAIN <time>",
     "CACHE.INVALIDATE <key> STALE <time> AGAIN <time>",
@@ -49,8 +60,10 @@ const COMMANDS: &[&str] = &[
     "CACHE.WBSET <queue> <key> <item>",
     "CACHE.WBCLAIM <queue> 1 1h",
     "CACHE.WBACK <queue> 1h <claim>",
+    "CACHE.WBACK <queue> never <claim>",
     "CACHE.BFRESERVE <filter> 0.01 4",
     "CACHE.BFRESERVE <filter> 0.01 4 NONSCALING",
+    "CACHE.BFGUARD <filter>",
     "CACHE.BFADD <filter> <item>",
     "CACHE.BFMADD <filter> <item> <item> <item>",
     "CACHE.BFINSERT <filter> CAPACITY 2 ITEMS <item> <item>",
@@ -100,6 +113,7 @@ impl Workload {
                 "<any>" => name(&[&KEYS[..], &FILTERS, &QUEUES].concat()),
                 "<token>" | "<claim>" => granted.map_or("none 1", String::as_str).into(),
                 "<time>" => ["1ms", "3ms", "1h", "1h"].choose(rng).unwrap().to_string(),
+                "<change>" => ["a", "b"].choose(rng).unwrap().to_string(),
                 "<millis>" => [1, 3_000_000].choose(rng).unwrap().to_string(),
                 "<item>" => rng.random_range(0..100).to_string(),
                 word => word.into(),
@@ -181,6 +195,16 @@ fn contents(server: &Server) -> Vec<String> {
     lines
 }
 
+/// A copy by way of an RDB. A start from it would count as a crash, which changes rounds and filters.
+fn reloaded(server: &Server) -> Server {
+    server.client().eventually("SAVE", "OK");
+    let copy = Server::start();
+    fs::copy(server.dir().join("dump.rdb"), copy.dir().join("dump.rdb")).unwrap();
+    let_pass(&mut copy.client(), 5);
+    copy.client().expect("DEBUG RELOAD NOSAVE", "OK");
+    copy
+}
+
 fn every_copy_agrees(seed: u64, preamble: &str) {
     let config = format!(
         "appendonly yes\nappendfsync no\naof-use-rdb-preamble {preamble}\n\
@@ -194,14 +218,19 @@ fn every_copy_agrees(seed: u64, preamble: &str) {
     let mut workload = Workload { rng, round: 0, granted: Default::default() };
     let rdb_has_repeats = primary.version() >= (7, 2);
 
-    // Each copy is a name, how to make it, and whether its format holds the pending repeats.
+    // Each copy is a name, how to make it, and whether its format holds repeats and open changes.
     let compare = |copies: &[(&str, &dyn Fn() -> Server, bool)]| {
         let (expected, pending) =
             (contents(&primary), primary.client().stat("cache_repeats_pending"));
-        assert!(expected.len() > ROUNDS && pending > 0, "the workload left too little");
-        for counter in
-            ["cache_fills_accepted", "cache_repeats_fired", "cache_tag_swept", "cache_wb_cleaned"]
-        {
+        let open = primary.client().stat("cache_changes_open");
+        assert!(expected.len() > ROUNDS && pending > 0 && open > 0, "the workload left too little");
+        for counter in [
+            "cache_fills_accepted",
+            "cache_repeats_fired",
+            "cache_tag_swept",
+            "cache_wb_cleaned",
+            "cache_changes_timed_out",
+        ] {
             assert!(primary.client().stat(counter) > 0, "{counter}");
         }
         let check = |name: &str, copy: &Server, has_repeats: bool| {
@@ -210,6 +239,7 @@ fn every_copy_agrees(seed: u64, preamble: &str) {
             assert_eq!(difference, None, "{name}, seed {seed}");
             if has_repeats {
                 copy.client().wait_for_stat("cache_repeats_pending", pending);
+                copy.client().wait_for_stat("cache_changes_open", open);
             }
         };
         primary.sync(&replica);
@@ -221,7 +251,7 @@ fn every_copy_agrees(seed: u64, preamble: &str) {
     compare(&[
         ("the AOF", &|| from_aof(&primary), true),
         ("the replica's AOF", &|| from_aof(&replica), true),
-        ("the RDB", &|| from_rdb(&primary), rdb_has_repeats),
+        ("the RDB", &|| reloaded(&primary), rdb_has_repeats),
         ("a new replica", &|| primary.replica(), true),
     ]);
     primary.rewrite_aof();

@@ -4,9 +4,10 @@ use std::fs;
 
 use super::{Client, Reply, Server};
 
-/// Starts another server on a copy of the AOF that `server` has written so far.
+/// Starts another server on a copy of the AOF that `server` has written so far. With
+/// `appendfsync always` its filters go on guarding.
 pub fn from_aof(server: &Server) -> Server {
-    let mut copy = Server::prepare("appendonly yes");
+    let mut copy = Server::prepare("appendonly yes\nappendfsync always");
     let (from, to) = (server.dir().join("appendonlydir"), copy.dir().join("appendonlydir"));
     fs::create_dir(&to).unwrap();
     for file in fs::read_dir(&from).unwrap().map(Result::unwrap) {

@@ -208,7 +208,7 @@ fn a_fill_that_gets_an_error_hands_over_nothing() {
     let server = Server::start();
     let mut c = server.client();
     let (token, [mut waiter]) = park_before_a_token(&server, [WAIT]);
-    c.expect(&format!("CACHE.SETJITTER k row never TOKEN {token}"), "-ERR *");
+    c.expect(&format!("CACHE.SETJITTER k row soon TOKEN {token}"), "-ERR *");
     c.all(["MULTI", "DEL k", "RPUSH k x", &fill("row", &token), "DEL k"]);
     c.expect("EXEC", "[1 1 -WRONGTYPE * 1]");
     waiter.receive_lock();

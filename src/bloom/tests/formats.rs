@@ -4,7 +4,7 @@ use super::*;
 
 /// Two layers and an open rebuild.
 fn busy() -> Filter {
-    let mut filter = Filter::reserved(chain(0.01, 50, 2, 1));
+    let mut filter = guarding(chain(0.01, 50, 2, 1));
     add(&mut filter, 0..100).unwrap();
     filter.begin(chain(0.001, 500, 2, 2), 7, 0, drop);
     add(&mut filter, 0..20).unwrap();
@@ -13,7 +13,7 @@ fn busy() -> Filter {
 
 /// Three chunks after the header.
 fn large() -> Filter {
-    let mut filter = Filter::reserved(chain(0.01, 1_000_000, 0, 1));
+    let mut filter = guarding(chain(0.01, 1_000_000, 0, 1));
     add(&mut filter, 0..1000).unwrap();
     filter
 }

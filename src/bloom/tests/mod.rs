@@ -10,6 +10,12 @@ fn chain(rate: f64, capacity: u64, expansion: u16, seed: u64) -> Chain {
     Chain::new(Spec { rate, capacity, expansion }, seed, &Unlimited).unwrap()
 }
 
+fn guarding(chain: Chain) -> Filter {
+    let mut filter = Filter::reserved(chain);
+    filter.vouch_for().unwrap();
+    filter
+}
+
 fn items(ids: Range<u64>) -> Vec<String> {
     ids.map(|id| id.to_string()).collect()
 }

@@ -10,7 +10,7 @@ impl Budget for Broke {
 
 #[test]
 fn a_refused_add_ends_the_guard_and_leaves_the_bits_whole() {
-    let mut filter = Filter::reserved(chain(1e-6, 10, 2, 1));
+    let mut filter = guarding(chain(1e-6, 10, 2, 1));
     add(&mut filter, 0..10).unwrap();
     let bits = stored(&filter).1;
     assert_eq!(filter.add(&["3", "new", "4"], |new| assert!(!new)), (1, false));
@@ -20,7 +20,7 @@ fn a_refused_add_ends_the_guard_and_leaves_the_bits_whole() {
 
 #[test]
 fn a_false_positive_of_the_serving_chain_reaches_the_replacement() {
-    let mut filter = Filter::reserved(chain(0.25, 1000, 0, 1));
+    let mut filter = guarding(chain(0.25, 1000, 0, 1));
     add(&mut filter, 0..1000).unwrap();
     let mut strangers = items(1000..2000).into_iter();
     let lookalike = strangers.find(|item| filter.serving().contains(item.as_bytes())).unwrap();
@@ -33,7 +33,7 @@ fn a_false_positive_of_the_serving_chain_reaches_the_replacement() {
 
 #[test]
 fn a_full_filter_can_be_rebuilt_and_guards_meanwhile() {
-    let mut filter = Filter::reserved(chain(0.01, 100, 0, 1));
+    let mut filter = guarding(chain(0.01, 100, 0, 1));
     add(&mut filter, 0..100).unwrap();
     filter.begin(chain(0.01, 1000, 0, 2), 7, 0, drop);
     add(&mut filter, 0..900).unwrap();
@@ -45,7 +45,7 @@ fn a_full_filter_can_be_rebuilt_and_guards_meanwhile() {
 
 #[test]
 fn a_replacement_that_refuses_an_add_cannot_be_committed() {
-    let mut filter = Filter::reserved(chain(0.01, 1000, 0, 1));
+    let mut filter = guarding(chain(0.01, 1000, 0, 1));
     filter.begin(chain(0.01, 10, 0, 2), 7, 0, drop);
     add(&mut filter, 0..100).unwrap();
     assert_eq!(filter.commit(7, 0, drop), Err(RebuildError::Failed));
@@ -106,7 +106,7 @@ fn no_history_makes_a_guard_reject_a_row_or_a_replica_differ() {
         let fresh = |random: &mut StdRng| {
             chain(0.1, random.random_range(1..60), random.random_range(0..3), random.random())
         };
-        let mut primary = Filter::reserved(fresh(&mut random));
+        let mut primary = guarding(fresh(&mut random));
         let mut replica = primary.copy(&Unlimited).unwrap();
         let (mut rows, mut scanned) = (0, 0);
         for _ in 0..150 {

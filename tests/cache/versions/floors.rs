@@ -135,7 +135,7 @@ fn a_versioned_value_is_an_entry_that_locks_leave_as_it_is() {
         c.expect(&format!("CACHE.UNLOCK k {token} {ending}"), "1");
         c.expect("CACHE.GET k WITHVERSION", "[hit v nil 5]");
     }
-    c.expect("GET k", "-WRONGTYPE *");
+    c.expect("TYPE k", "cache-ent");
     c.expect("CACHE.FRESH k", "v");
 }
 
@@ -148,6 +148,7 @@ fn outside_a_hold_the_floor_ends_with_the_values_freshness_or_an_unversioned_wri
     c.expect("CACHE.SETJITTER k v 1h 0 VERSION 2", "3600000");
     c.expect("CACHE.SETJITTER k plain 1h 0", "3600000");
     c.expect("GET k", "plain");
+    c.expect("TYPE k", "string");
     c.expect("CACHE.SETJITTER k v 1h 0 VERSION 1", "3600000");
 }
 
@@ -159,7 +160,13 @@ fn the_floor_lives_in_the_key() {
         c.all(["CACHE.INVALIDATE k VERSION 5 HOLD 1h", removal]);
         c.eventually("CACHE.GET k WITHVERSION", "[* nil nil]");
         c.configure("maxmemory", "0");
-        c.expect("CACHE.SETJITTER k v 1h 0 VERSION 1", "3600000");
+        // Eviction does not undo the hold, so that write is kept only until the hold ends.
+        let ttl = c.call("CACHE.SETJITTER k v 2h 0 VERSION 1").int();
+        let is_evicted = removal.starts_with("CONFIG");
+        assert!(
+            if is_evicted { (1..=3_600_000).contains(&ttl) } else { ttl == 7_200_000 },
+            "{ttl}"
+        );
     }
     c.all(["CACHE.INVALIDATE k VERSION 5 HOLD 1h", "COPY k copy", "RENAME k moved"]);
     c.all(["MOVE moved 1", "SELECT 1"]);

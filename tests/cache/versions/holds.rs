@@ -127,7 +127,7 @@ fn a_repeat_neither_lowers_nor_prolongs_the_floor() {
 }
 
 #[test]
-fn full_memory_invalidates_and_says_when_it_kept_no_floor() {
+fn full_memory_invalidates_and_keeps_the_hold_of_a_floor_that_has_no_room() {
     let server = Server::with("maxmemory-policy noeviction");
     let mut c = server.client();
     c.all(["CACHE.SETJITTER held v 1h VERSION 1", "CACHE.INVALIDATE bare VERSION 1 HOLD 1h"]);
@@ -136,13 +136,16 @@ fn full_memory_invalidates_and_says_when_it_kept_no_floor() {
         c.all([&format!("CACHE.INVALIDATE {key} VERSION 2 HOLD 1h")]);
         c.expect(&format!("CACHE.GET {key} WITHVERSION"), "[miss nil nil 2]");
     }
-    c.expect("CACHE.INVALIDATE missing VERSION 2 HOLD 1h", "-OOM *floor*");
-    c.expect("EXISTS missing", "0");
+    c.expect("CACHE.INVALIDATE missing VERSION 2 HOLD 1h", "0");
+    c.expect("CACHE.INVALIDATE plain VERSION 2 HOLD 1h", "1");
+    c.expect("EXISTS missing plain", "0");
+    assert_eq!(c.stat("cache_floors_lost"), 2);
 
-    // A key that is there may have room for its floor; either way the reply tells the truth.
-    let kept = c.call("CACHE.INVALIDATE plain VERSION 2 HOLD 1h").matches("1");
-    let floor = if kept { "2" } else { "nil" };
-    c.expect("CACHE.GET plain WITHVERSION", &format!("[miss nil nil {floor}]"));
+    c.configure("maxmemory", "0");
+    for key in ["missing", "plain"] {
+        let ttl = c.call(&format!("CACHE.SETJITTER {key} old 2h VERSION 1")).int();
+        assert!((1..=3_600_000).contains(&ttl), "{key}: {ttl}");
+    }
 }
 
 #[test]

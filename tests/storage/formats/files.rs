@@ -19,7 +19,11 @@ pub fn pack(commands: &[Vec<Vec<u8>>]) -> Vec<u8> {
 
 pub fn prepare(file: &str, contents: &[u8]) -> Server {
     let aof = file.ends_with(".aof");
-    let server = Server::prepare(if aof { "appendonly yes\naof-use-rdb-preamble no" } else { "" });
+    let server = Server::prepare(if aof {
+        "appendonly yes\nappendfsync always\naof-use-rdb-preamble no"
+    } else {
+        "cache.trust-snapshots yes"
+    });
     fs::write(server.dir().join(if aof { "appendonly.aof" } else { file }), contents).unwrap();
     server
 }

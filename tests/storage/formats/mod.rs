@@ -71,6 +71,11 @@ fn an_rdb_opens_with_its_repeats_unless_the_server_is_older_than_the_file() {
             assert!(server.try_launch().unwrap_err().contains("Can't handle RDB format version"));
         } else {
             server.launch();
+            // With no marker this is a start after a crash. Only a filter that guarded is doubted.
+            for key in ["filter", "loaded"] {
+                server.client().expect(&format!("CACHE.INSPECT {key}"), "* failover-or-crash *");
+                server.client().expect(&format!("CACHE.BFGUARD {key}"), "OK");
+            }
             check(&server, &folder, writer >= (7, 2));
         }
     }
