@@ -48,10 +48,9 @@ impl Names {
         self.0.iter().any(|it| it.number == db && it.contains(hash))
     }
 
-    /// The first database that has it.
     #[inline(always)]
-    pub fn find(&self, hash: u64) -> Option<i32> {
-        self.0.iter().find(|db| db.contains(hash)).map(|db| db.number)
+    pub fn contains_anywhere(&self, hash: u64) -> bool {
+        self.0.iter().any(|db| db.contains(hash))
     }
 
     pub fn insert(&mut self, number: i32, hash: u64) {
@@ -99,6 +98,10 @@ impl Names {
         self.0.iter_mut().for_each(|db| db.number = new(db.number));
     }
 
+    pub fn part_count(&self) -> usize {
+        self.0.iter().map(|db| db.tables.len()).sum()
+    }
+
     /// Its parts, each with its database. They stay in this order while nothing is added or dropped.
     pub fn parts(&self) -> impl Iterator<Item = (i32, &HashTable<u64>)> {
         self.0.iter().flat_map(|db| db.tables.iter().map(|table| (db.number, table)))
@@ -116,8 +119,8 @@ mod tests {
         let mut names = Names::default();
         let hashes = || (0..3 * LARGEST_WHOLE).map(|n| xxh3_64(&n.to_le_bytes()));
         hashes().for_each(|hash| names.insert(3, hash));
-        assert!(hashes().all(|hash| names.find(hash) == Some(3) && !names.contains(0, hash)));
-        assert_eq!((names.parts().count(), names.find(7)), (PARTS, None));
+        assert!(hashes().all(|hash| names.contains(3, hash) && !names.contains(0, hash)));
+        assert_eq!((names.part_count(), names.contains_anywhere(7)), (PARTS, false));
         assert!(hashes().all(|hash| names.remove(3, hash) && !names.remove(3, hash)));
         assert!(names.is_empty() && names.parts().all(|(_, table)| table.capacity() == 0));
     }

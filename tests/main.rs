@@ -2,6 +2,7 @@
 
 mod bloom;
 mod cache;
+mod change;
 mod cluster;
 mod consistency;
 mod fuzz;
@@ -11,6 +12,7 @@ mod neighbour;
 mod observe;
 mod operations;
 mod queue;
+mod recovery;
 mod storage;
 mod support;
 mod tag;

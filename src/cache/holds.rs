@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use crate::cells::Cells;
 use crate::time::{Millis, SECOND};
 
-/// What a key that holds only a floor takes apart from its name, as measured.
-const FLOOR_BYTES: usize = 224;
+/// What a key that holds only a floor takes apart from its name, as measured, and its share of the
+/// server's tables when they double.
+const FLOOR_BYTES: usize = 320;
 
 #[derive(Default)]
 pub struct Holds {
@@ -36,6 +37,15 @@ impl Holds {
             self.bytes += bytes;
         }
         fits
+    }
+
+    /// Stops counting one, whose hold is about to be prolonged.
+    pub fn release(&mut self, name_len: usize, until: Millis) {
+        if let Some(counted) = self.bytes_by_end.get_mut(&(until / SECOND)) {
+            let bytes = (FLOOR_BYTES + name_len).min(*counted);
+            *counted -= bytes;
+            self.bytes -= bytes;
+        }
     }
 
     pub fn lose(&mut self, hash: u64, until: Millis) {

@@ -9,7 +9,8 @@ use super::timer::WriteAccess;
 use super::{bloom, cache, commands_seen, gate, load, mark, queue, tag, wait};
 use crate::gate::Gates;
 use crate::host::{
-    BlockedId, Context, Deferred, Event, Incoming, Instance, KeyName, Module, NodeId,
+    BlockedId, Context, Deferred, Event, Incoming, Instance, KeyEvents, KeyName, Module, NodeId,
+    Source,
 };
 use crate::mark::NodeMarks;
 use crate::names::Names;
@@ -78,6 +79,10 @@ impl Module for Engine {
                 self.marks.with(|marks| marks.own = NodeMarks::new(self.random()));
                 // A replica may go on serving its old keys meanwhile, and drop them with no flush.
                 self.entries.with(|names| names.renumber(|_| -1));
+                // No filter sees the commands of an AOF.
+                if source == Source::Aof {
+                    self.host.watch_keys(KeyEvents::Moves);
+                }
                 marker::load_started(self, source);
             }
             Event::LoadEnded { succeeded } => {
@@ -109,8 +114,10 @@ impl Module for Engine {
 
     fn on_key_event(&self, ctx: &mut impl Context, event: &[u8], key: KeyName) {
         distrust::on_key_event(self, ctx, event, key);
-        if event == b"evicted" {
-            queue::eviction::evicted(self, ctx, key);
+        match event {
+            b"evicted" => queue::eviction::evicted(self, ctx, key),
+            b"rename_to" | b"move_to" => commands_seen::key_arrived(self, ctx, key),
+            _ => {}
         }
     }
 

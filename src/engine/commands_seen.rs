@@ -7,7 +7,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::change::fence;
 use super::state::Engine;
-use crate::host::{Incoming, KeyName};
+use crate::cache::Entry;
+use crate::host::{Context, Incoming, Key, KeyEvents, KeyName};
 
 #[inline(always)]
 fn hash(engine: &Engine, name: &[u8]) -> u64 {
@@ -42,7 +43,7 @@ pub fn see(engine: &Engine, name: &[u8], command: &mut impl Incoming) {
     }
     let may_be_entry = engine.entries.with(|names| {
         !names.is_empty()
-            && command.arg(1).is_some_and(|key| names.find(hash(engine, key)).is_some())
+            && command.arg(1).is_some_and(|key| names.contains_anywhere(hash(engine, key)))
     });
     if may_be_entry && engine.settings.plain_get.get() && command.arg(2).is_none() {
         command.rename(b"CACHE.VALUE");
@@ -60,18 +61,17 @@ fn see_other(engine: &Engine, name: &[u8], command: &impl Incoming) {
             keys.for_each(|key| fence::note(engine, KeyName::new(0, key), 0));
         }
     } else if is(name, "ASKING") || is(name, "CLUSTER") && command.arg(1).is_some_and(moves_slots) {
-        fence::note_all(engine);
+        if engine.host.flags().cluster() {
+            fence::note_all(engine);
+        }
     } else if is(name, "RENAME") || is(name, "RENAMENX") || is(name, "MOVE") {
-        // An entry is told when it leaves a key, but not when it comes to one this way.
-        let (Some(from), Some(to)) = (command.arg(1), command.arg(2)) else { return };
-        engine.entries.with(|names| {
-            let db = names.find(hash(engine, from))?;
-            let (db, to) = if is(name, "MOVE") {
-                (str::from_utf8(to).ok()?.parse().ok()?, from)
-            } else {
-                (db, to)
-            };
-            engine.host.has_database(db).then(|| names.insert(db, hash(engine, to)))
-        });
+        engine.host.watch_keys(KeyEvents::Moves);
+    }
+}
+
+/// An entry is told when it leaves a key, but not when `RENAME` or `MOVE` brings it to another.
+pub fn key_arrived(engine: &Engine, ctx: &mut impl Context, name: KeyName) {
+    if ctx.write_untouched(name).native::<Entry>().is_some() {
+        entry_added(engine, name);
     }
 }

@@ -86,6 +86,8 @@ pub enum KeyEvents {
     /// `loaded` for each key of an RDB, and the events of strings, of the module's types, of generic
     /// commands such as `del` and `rename_to`, and `expired` and `evicted`.
     Writes,
+    /// `rename_to` and `move_to`, among those of generic commands.
+    Moves,
     /// `evicted`, right after the value has been unlinked.
     Evictions,
 }

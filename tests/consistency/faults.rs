@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use super::actors::VALUE_BYTES;
 use crate::support::{Server, free_port};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
     Eviction,
     WritePause,

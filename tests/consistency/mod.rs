@@ -1,12 +1,11 @@
 //! The guarantee under faults: a value read from the database before an invalidation is never
 //! served as fresh after it. `make soak` runs the `holds_` tests for ten minutes.
-//!
-//! A restart keeps the guarantee if it loses no acknowledged invalidation, or loses everything.
 
 mod actors;
 mod faults;
 mod history;
 mod readers;
+mod transactions;
 mod world;
 mod writers;
 
@@ -94,7 +93,8 @@ fn assert_holds_until_counted(
     faults: &[Fault],
     counters: &[&str],
 ) {
-    let (world, start) = (World::new(server.dir().into(), workload, true), Instant::now());
+    let (mut world, start) = (World::new(server.dir().into(), workload, true), Instant::now());
+    world.peeks = !faults.contains(&Snapshot);
     run(server, &world, faults, |history, server| {
         let mut wanted =
             workload.outcomes().iter().copied().chain(faults.iter().map(|fault| fault.name()));
@@ -159,8 +159,8 @@ fn the_checker_catches_fills_without_their_token() {
 }
 
 #[test]
-fn the_checker_catches_a_crash_back_to_an_older_snapshot() {
-    assert_caught(&mut start(""), CacheAside, true, &[Snapshot, Crash]);
+fn holds_through_crashes_back_to_an_older_snapshot() {
+    assert_holds(&mut start(""), CacheAside, &[Snapshot, Crash]);
 }
 
 #[test]

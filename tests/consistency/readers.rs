@@ -61,7 +61,10 @@ impl Actor<'_> {
     }
 
     fn read_or_load(&mut self, id: u32) {
-        let command = self.pick(&["CACHE.GETLOCK", "CACHE.LOGICALGET", "CACHE.GET"]);
+        let command = self.pick(
+            &["CACHE.GETLOCK", "CACHE.LOGICALGET", "CACHE.GET"]
+                [..2 + usize::from(self.world.peeks)],
+        );
         let options = match self.world.workload {
             _ if command == "CACHE.GET" => String::new(),
             HotRow => "200ms WAIT 500ms".into(),

@@ -76,6 +76,8 @@ pub struct World {
     pub workload: Workload,
     /// Whether the application uses the defence that its workload relies on.
     pub defended: bool,
+    /// Whether it reads with `CACHE.GET`, which serves what a snapshot has brought back.
+    pub peeks: bool,
     began: Instant,
     history: Mutex<History>,
     pub over: AtomicBool,
@@ -84,7 +86,8 @@ pub struct World {
 impl World {
     pub fn new(dir: PathBuf, workload: Workload, defended: bool) -> Self {
         let (began, history) = (Instant::now(), Mutex::default());
-        let world = Self { dir, workload, defended, began, history, over: false.into() };
+        let world =
+            Self { dir, workload, defended, peeks: true, began, history, over: false.into() };
         let database = world.database();
         // Every version is kept with the time of its commit, so that a query can lag behind.
         let schema = "PRAGMA journal_mode = WAL;

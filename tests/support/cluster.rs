@@ -115,7 +115,8 @@ impl Cluster {
     pub fn migrate_keys(&self, slot: i64, from: usize, to: usize) {
         let (mut source, port) = (self.primary(from).client(), self.primary(to).port);
         for key in source.call(&format!("CLUSTER GETKEYSINSLOT {slot} 1000")).items() {
-            source.expect(&format!("MIGRATE 127.0.0.1 {port} {key} 0 60000"), "OK");
+            let reply = source.call(&format!("MIGRATE 127.0.0.1 {port} {key} 0 60000"));
+            assert!(reply.matches("OK") || reply.matches("NOKEY"), "{reply}");
         }
     }
 

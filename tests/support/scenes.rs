@@ -174,3 +174,10 @@ pub fn race_a_held_repeat(c: &mut Client, key: &str) {
     let invalidate = format!("CACHE.INVALIDATE {key} AGAIN 1ms");
     atomically(c, [invalidate, format!("SET {key} old"), "CLIENT PAUSE 600000 WRITE".into()]);
 }
+
+/// Breaks the link to `replica`, which cannot make it again while it has this password.
+pub fn cut_off(primary: &Server, replica: &Server) {
+    replica.client().configure("masterauth", "wrong");
+    primary.client().call("CLIENT KILL TYPE replica");
+    replica.client().eventually("INFO replication", "*master_link_status:down*");
+}

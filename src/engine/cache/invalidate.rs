@@ -34,14 +34,16 @@ pub fn invalidate(
     let mut lost = None;
     let existed = change(engine, ctx, name, now, |state| {
         let held = state.hold(options.version, until).end_change(options.stale, keeps, now);
-        let has_room = || {
+        let alone = |state: &State| state.floor.filter(|_| state.is_vacant());
+        let has_room = |floor: Floor| {
             let limit = memory::bytes(engine, &engine.settings.maxmemory_floors);
-            engine.holds.with(|holds| holds.admit(name.bytes().len(), until, limit, now))
+            engine.holds.with(|holds| {
+                alone(state).inspect(|old| holds.release(name.bytes().len(), old.held_until));
+                holds.admit(name.bytes().len(), floor.held_until, limit, now)
+            })
         };
-        // A key that holds only a floor takes no more memory for a higher one.
-        let stands_alone = |state: &State| state.floor.is_some() && state.is_vacant();
         let is_lost = is_full && state.floor.is_none() && held.floor.is_some()
-            || stands_alone(&held) && !stands_alone(state) && !has_room();
+            || !alone(&held).is_none_or(has_room);
         lost = held.floor.filter(|_| is_lost);
         if is_lost { State { floor: None, ..held } } else { held }
     })?;

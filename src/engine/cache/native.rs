@@ -10,6 +10,7 @@ use super::{invalidate, repeat, store};
 use crate::cache::record::{self, Tagged};
 use crate::cache::{Content, Entry, Relocate, State};
 use crate::engine::effects::APPLY;
+use crate::engine::recovery::distrust;
 use crate::engine::tag::index;
 use crate::engine::{Engine, change, commands_seen, load, wait};
 use crate::error::Result;
@@ -35,7 +36,8 @@ fn copy_of<'a>(engine: &Engine, this: &'a Packed<Entry>) -> (Record, &'a [u8]) {
 
 impl Native<Engine> for Entry {
     const NAME: &'static CStr = c"cache-ent";
-    /// Version 1 had only records of version 1, and no repeats of tags. Version 3 adds open changes.
+    /// Version 1 had only records of version 1, and no repeats of tags. Version 3 adds open changes
+    /// and distrusted names.
     const VERSION: i32 = 3;
     const HAS_AUX: bool = true;
 
@@ -117,18 +119,24 @@ impl Native<Engine> for Entry {
         wait::wake(engine, key);
     }
 
-    /// The repeats and then the open changes, or nothing at all if there are none of either.
+    /// The repeats, the open changes and the distrusted names, or nothing at all if there are none.
     fn save_aux(engine: &Engine, to: &mut impl Saver) {
         let repeats = engine.repeats.with(|repeats| repeats.schedule.keys());
-        if repeats + engine.changes.with(|changes| changes.open.len()) > 0 {
+        let changes = engine.changes.with(|changes| changes.open.len());
+        if repeats + changes + engine.recovery.distrusted() > 0 {
             repeat::save(engine, to);
             change::stored::save(engine, to);
+            distrust::save(engine, to);
         }
     }
 
     fn load_aux(engine: &Engine, from: &mut impl Loader, version: i32) -> Result {
         repeat::load(engine, from)?;
-        if version >= 3 { change::stored::load(engine, from) } else { Ok(()) }
+        if version >= 3 {
+            change::stored::load(engine, from)?;
+            distrust::load(engine, from)?;
+        }
+        Ok(())
     }
 }
 

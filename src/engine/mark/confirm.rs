@@ -1,7 +1,7 @@
 //! Giving marks, and finding out which are safe. Each follows its write to the replicas and the AOF:
 //!
 //! ```text
-//! CACHE.APPLY key mark.1 record        origin and number
+//! CACHE.APPLY key mark.1 record        origin, number, and whether a replica may take over
 //! ```
 
 use std::ffi::CString;
@@ -31,15 +31,21 @@ pub fn replicas_changed(engine: &Engine) {
     engine.host.run_timer_by(0);
 }
 
+/// A primary that starts from an RDB goes on from the replication offset in it, if it had replicas.
+pub fn started(engine: &Engine) {
+    if engine.host.info(Section::Replication, c"second_repl_offset").is_some_and(|it| it != "-1") {
+        replicas_changed(engine);
+    }
+}
+
 /// The mark of the write that has just been made, unless nothing can lose that.
 pub fn issue(engine: &Engine, ctx: &mut impl Context, name: KeyName) -> Option<Mark> {
     static KIND: Constant = Constant::new(EFFECT);
     let (now, has_aof) = (engine.host.monotonic(), ctx.flags().has_aof());
-    let mark = engine
-        .marks
-        .with(|marks| (has_aof || marks.replaceable_until > now).then(|| marks.own.issue()))?;
+    let is_replaceable = engine.marks.with(|marks| marks.replaceable_until > now);
+    let mark = (has_aof || is_replaceable).then(|| engine.marks.with(|marks| marks.own.issue()))?;
     look_soon(engine, now);
-    let record = words::encode(&mark.to_words());
+    let record = words::encode(&[&mark.to_words()[..], &[is_replaceable.into()]].concat());
     ctx.replicate(APPLY, name, &[Word::Constant(&KIND), Word::Bytes(&record)]);
     Some(mark)
 }
@@ -59,7 +65,13 @@ fn look_soon(engine: &Engine, now: Millis) {
 
 pub fn apply(engine: &Engine, args: &[impl Argument]) -> Result {
     let record = if let [record] = args { words::decode(record.bytes()) } else { None };
-    let mark = Mark::from_words(record.ok_or_else(|| Error::damaged("mark"))?);
+    let Some([mark @ .., is_replaceable @ 0..=1]): Option<[i64; 3]> = record else {
+        return Err(Error::damaged("mark"));
+    };
+    let mark = Mark::from_words(mark);
+    if is_replaceable == 1 && engine.host.flags().loading() {
+        replicas_changed(engine);
+    }
     // A primary gets effects only with a slot that it imports, and lacks the source's other writes.
     if engine.host.is_replica() || engine.host.flags().loading() {
         engine.marks.with(|marks| marks.own.hold(mark));

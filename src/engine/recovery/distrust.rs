@@ -1,7 +1,8 @@
 //! The values that came from a snapshot older than a crash. They stay, as a string may be a session,
 //! but are not served as cached rows until they are written again.
 //!
-//! No snapshot says which they are, so the hashes of their names follow each one as effects:
+//! An RDB holds the hashes of their names from Redis 7.2. For 7.0, and for an AOF with no preamble,
+//! they also follow each snapshot as effects:
 //!
 //! ```text
 //! CACHE.APPLY "" distrust.1 hashes        XXH3-64, little-endian
@@ -14,7 +15,7 @@ use crate::engine::Engine;
 use crate::engine::effects::{APPLY, replicas_are_behind};
 use crate::engine::timer::{PAUSE_RETRY, WriteAccess};
 use crate::error::{Error, Result};
-use crate::host::{Argument, Context, Key, KeyEvents, KeyName, Kind, Loader, Saver, Word};
+use crate::host::{Argument, Context, Key, KeyEvents, KeyName, Kind, Loader, Saver, Source, Word};
 use crate::names::Names;
 use crate::time::{Millis, NEVER};
 
@@ -65,10 +66,15 @@ pub fn on_key_event(engine: &Engine, ctx: &mut impl Context, event: &[u8], name:
         b"set" | b"cache.set" | b"restore" | b"del" | b"expired" | b"evicted" => false,
         _ => return,
     };
+    let parts = || recovery.distrusted.borrow().part_count();
+    let before = parts();
     update(engine, |names| match is_distrusted {
         true => names.insert_once(name.db, hash),
         false => _ = names.remove(name.db, hash),
     });
+    if parts() != before {
+        rearrange(engine, |_| ());
+    }
 }
 
 pub fn apply(engine: &Engine, db: i32, args: &[impl Argument]) -> Result {
@@ -80,9 +86,13 @@ fn add(engine: &Engine, db: i32, hashes: &[u8]) -> Result {
     let (hashes, []) = hashes.as_chunks() else { return Err(Error::damaged("names")) };
     if !engine.settings.trust_snapshots.get() && !hashes.is_empty() {
         engine.host.watch_keys(KeyEvents::Writes);
-        update(engine, |names| {
+        let insert = |names: &mut Names| {
             hashes.iter().for_each(|&it| names.insert_once(db, u64::from_le_bytes(it)))
-        });
+        };
+        match engine.recovery.source.get() {
+            Some(Source::Primary) => insert(&mut engine.recovery.incoming.borrow_mut()),
+            _ => update(engine, insert),
+        }
     }
     Ok(())
 }
@@ -126,14 +136,14 @@ pub fn resend(engine: &Engine, ctx: &mut impl Context, access: WriteAccess, now:
 }
 
 /// The number of parts, then each one's database and hashes.
-pub(super) fn save(engine: &Engine, to: &mut impl Saver) {
-    to.number(engine.recovery.distrusted.borrow().parts().count() as u64);
+pub fn save(engine: &Engine, to: &mut impl Saver) {
+    to.number(engine.recovery.distrusted.borrow().part_count() as u64);
     for (db, hashes) in (0..).map_while(|index| part(engine, index)) {
         to.number(db as u64);
         to.bytes(&hashes);
     }
 }
 
-pub(super) fn load(engine: &Engine, from: &mut impl Loader) -> Result {
+pub fn load(engine: &Engine, from: &mut impl Loader) -> Result {
     (0..from.number()?).try_for_each(|_| add(engine, from.number()? as i32, from.bytes()?.as_ref()))
 }

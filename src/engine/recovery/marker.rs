@@ -1,17 +1,17 @@
 //! A clean shutdown leaves a marker beside the RDB, and the next start consumes it. Without one, the
 //! server's files are older than a crash.
 //!
-//! Version 1 holds that number, the fingerprint of the final snapshot or 0, the distrusted names, the
-//! open changes, which Redis 7.0 leaves out of its RDB, and the XXH3-64 of all that.
+//! Version 1 holds that number, the fingerprint of the final snapshot or 0, whether the AOF was on,
+//! whether the node was a replica, the distrusted names, the open changes, which Redis 7.0 leaves out
+//! of its RDB, and the XXH3-64 of all that.
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::distrust;
 use super::state::Start;
 use crate::engine::change::stored;
-use crate::engine::{Engine, bloom};
+use crate::engine::{Engine, bloom, mark};
 use crate::host::{Context, KeyEvents, Loader, Saver, Section, Source};
-use crate::names::Names;
 
 const VERSION: u64 = 1;
 
@@ -31,6 +31,9 @@ pub fn saved(engine: &Engine) {
 pub fn timer_ran(engine: &Engine) {
     engine.recovery.has_just_saved.set(false);
     engine.recovery.start.take();
+    if engine.recovery.has_read_snapshot.take() {
+        mark::started(engine);
+    }
 }
 
 pub fn leave(engine: &Engine, ctx: &mut impl Context) {
@@ -48,6 +51,8 @@ pub fn leave(engine: &Engine, ctx: &mut impl Context) {
     let mut marker = Vec::new();
     marker.number(VERSION);
     marker.number(engine.host.fingerprint(&snapshot).filter(|_| is_saved).unwrap_or(0));
+    marker.number(ctx.flags().has_aof().into());
+    marker.number(ctx.flags().replica().into());
     distrust::save(engine, &mut marker);
     stored::save(engine, &mut marker);
     marker.number(xxh3_64(&marker));
@@ -59,14 +64,23 @@ pub fn consume(engine: &Engine, ctx: &mut impl Context) {
     let found = engine.host.take_file(&file).and_then(|marker| {
         let (mut rest, checksum) = marker.split_last_chunk()?;
         let is_whole = xxh3_64(rest).to_le_bytes() == *checksum && rest.number() == Ok(VERSION);
-        Some((rest.number().ok().filter(|_| is_whole)?, rest.to_vec()))
+        let header = [rest.number().ok()?, rest.number().ok()?, rest.number().ok()?];
+        is_whole.then(|| (header, rest.to_vec()))
     });
-    let (fingerprint, marker) = found.unzip();
+    let (header, marker) = found.unzip();
+    let [fingerprint, had_aof, was_replica] = header.unwrap_or_default();
+    // A replica that starts as a primary lacks what its own primary wrote meanwhile. In a cluster, the
+    // role is not known yet, and only a failover changes it.
+    let is_promoted = was_replica == 1 && !ctx.flags().replica() && !ctx.flags().cluster();
     engine.recovery.start.replace(Some(Start {
         marker,
-        snapshot_is_final: fingerprint.is_some()
-            && fingerprint == engine.host.fingerprint(&snapshot),
-        syncs_always: ctx.setting("appendfsync").is_some_and(|policy| policy == "always"),
+        snapshot_is_final: !is_promoted
+            && fingerprint != 0
+            && Some(fingerprint) == engine.host.fingerprint(&snapshot),
+        aof_is_final: !is_promoted && had_aof == 1,
+        syncs_always: !is_promoted
+            && header.is_none()
+            && ctx.setting("appendfsync").is_some_and(|policy| policy == "always"),
     }));
 }
 
@@ -89,17 +103,18 @@ pub fn load_ended(engine: &Engine, succeeded: bool) {
             recovery.distrusted()
         ));
     }
+    let incoming = recovery.incoming.take();
     match (recovery.source.take(), recovery.start.take()) {
-        (Some(Source::Primary), _) if succeeded => {
-            distrust::update(engine, |it| *it = Names::default())
-        }
+        (Some(Source::Primary), _) if succeeded => distrust::update(engine, |it| *it = incoming),
         (Some(source @ (Source::Snapshot | Source::Aof)), Some(start)) => {
-            let marker = start.marker.filter(|_| source == Source::Aof || start.snapshot_is_final);
-            let is_clean = marker.is_some_and(|marker| {
-                let from = &mut &marker[..];
-                distrust::load(engine, from).and_then(|()| stored::load(engine, from)).is_ok()
-            });
-            if !(is_clean || source == Source::Aof && start.syncs_always) {
+            let is_aof = source == Source::Aof;
+            recovery.has_read_snapshot.set(!is_aof);
+            let is_read =
+                start.marker.filter(|_| is_aof || start.snapshot_is_final).is_some_and(|marker| {
+                    let from = &mut &marker[..];
+                    distrust::load(engine, from).and_then(|()| stored::load(engine, from)).is_ok()
+                });
+            if !(is_read && (start.aof_is_final || !is_aof) || is_aof && start.syncs_always) {
                 bloom::doubt::doubt_all(engine);
             }
         }

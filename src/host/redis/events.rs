@@ -94,6 +94,7 @@ pub(super) fn subscribe<M: Module>(events: KeyEvents, known: c_int) -> c_int {
     let wanted = raw::REDISMODULE_NOTIFY_EVICTED
         | match events {
             KeyEvents::Evictions => 0,
+            KeyEvents::Moves => raw::REDISMODULE_NOTIFY_GENERIC,
             KeyEvents::Writes => {
                 raw::REDISMODULE_NOTIFY_LOADED
                     | raw::REDISMODULE_NOTIFY_GENERIC
