@@ -78,11 +78,9 @@ fn a_killed_primarys_work_goes_on_at_its_replica() {
     assert_eq!((heir.stat("cache_repeats_fired"), heir.stat("cache_repeats_pending")), (1, 1));
     let mut client = cluster.client();
     let mut waiter = cluster.primary(0).park(&format!("CACHE.GETLOCK {tag}locked WAIT 1h"));
-    work.finish(
-        |line| {
-            if line.contains("COMMIT") { heir.call(line) } else { routed(&mut client, line) }
-        },
-    );
+    work.finish_after_failover(|line| {
+        if line.contains("COMMIT") { heir.call(line) } else { routed(&mut client, line) }
+    });
     waiter.expect_reply("[hit row nil]");
 
     cluster.nodes[3].launch();
@@ -106,7 +104,7 @@ fn a_manual_failover_releases_the_waiters_and_hands_the_work_over() {
         let reply = waiter.receive();
         assert!(reply.matches("-UNBLOCKED *") || reply.matches("-MOVED *"), "{reply}");
     }
-    work.finish(|line| heir.call(line));
+    work.finish_after_failover(|line| heir.call(line));
     assert_in_step(new, old);
     assert_eq!(old.client().stat("cache_waiters"), 0);
 }

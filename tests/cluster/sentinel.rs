@@ -22,7 +22,7 @@ fn a_killed_primarys_work_goes_on_where_sentinel_points() {
     }
     let mut c = sentinel.follow_to(&replica);
     let mut waiter = replica.park("CACHE.GETLOCK locked WAIT 1h");
-    work.finish(|line| c.call(line));
+    work.finish_after_failover(|line| c.call(line));
     waiter.expect_reply("[hit row nil]");
     c.eventually("EXISTS raced", "0");
     assert_eq!((c.stat("cache_repeats_fired"), c.stat("cache_repeats_pending")), (1, 1));
@@ -46,7 +46,7 @@ fn a_primary_that_sentinel_demotes_lets_its_waiters_go_and_follows_the_new_one()
         }
     }
     let mut c = sentinel.follow_to(&new);
-    work.finish(|line| c.call(line));
+    work.finish_after_failover(|line| c.call(line));
     assert_in_step(&new, &old);
     assert_eq!(old.client().stat("cache_waiters"), 0);
 }

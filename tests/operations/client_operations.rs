@@ -122,7 +122,7 @@ fn replicaof_releases_the_waiters_and_replaces_the_work_with_the_new_primarys() 
 
     c.expect("REPLICAOF NO ONE", "OK");
     c.expect(&format!("CACHE.SETJITTER lost:locked old 1h TOKEN {}", lost.token), "nil");
-    kept.finish(|line| c.call(line));
+    kept.finish_after_failover(|line| c.call(line));
     assert_eq!(c.stat("cache_waiters"), 0);
 }
 

@@ -23,6 +23,7 @@ const EVERY_COMMAND: &str = "\
     CACHE.SETNULL @other
     CACHE.INVALIDATE @other AGAIN 1h
     CACHE.INVALIDATETAG @tag
+    CACHE.CONFIRM @key 1:1
     CACHE.GATES
     CACHE.STATS
     CACHE.LOADS
@@ -37,6 +38,7 @@ const EVERY_COMMAND: &str = "\
     CACHE.BFADD @filter a
     CACHE.BFMADD @filter b c
     CACHE.BFINSERT @filter ITEMS d
+    CACHE.BFGUARD @filter
     CACHE.BFEXISTS @filter a
     CACHE.BFMEXISTS @filter a b
     CACHE.BFCHECK @filter a
@@ -128,6 +130,7 @@ impl InFlight {
         c.expect(&format!("CACHE.SETNULL {tag}null 1h 0"), "3600000");
         c.expect(&format!("CACHE.BFRESERVE {tag}filter 0.000001 100"), "OK");
         c.expect(&format!("CACHE.BFADD {tag}filter before"), "1");
+        c.expect(&format!("CACHE.BFGUARD {tag}filter"), "OK");
         let rebuild = c.expect(&format!("CACHE.BFREBUILD {tag}filter BEGIN 0.01 100"), "<token>");
         c.expect(&format!("CACHE.BFADD {tag}filter during"), "1");
         c.expect(&format!("CACHE.WBSET {tag}queue {tag}dirty 7"), "OK");
@@ -139,6 +142,15 @@ impl InFlight {
     pub fn park(&self, server: &Server) -> [Client; 3] {
         ["CACHE.GETLOCK @locked 1h", "CACHE.WBCLAIM @queue 1", "CACHE.WBCLAIM @missing 1"]
             .map(|line| server.park(&format!("{} WAIT 1h", line.replace('@', &self.tag))))
+    }
+
+    /// As [`Self::finish`] on a promoted node, whose filter guards only once its owner says so.
+    #[track_caller]
+    pub fn finish_after_failover(&self, mut call: impl FnMut(&str) -> Reply) {
+        let filter = call(&format!("CACHE.INSPECT {}filter", self.tag));
+        assert_eq!(filter.field("reason").text(), "failover-or-crash");
+        assert_eq!(call(&format!("CACHE.BFGUARD {}filter", self.tag)).text(), "OK");
+        self.finish(call);
     }
 
     /// Takes the work up on the node that has inherited it.
