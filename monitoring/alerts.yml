@@ -114,6 +114,15 @@ groups:
           summary: "A filter on {{ $labels.instance }} is letting every item through"
           runbook: docs/runbook.md#a-filter-does-not-guard
 
+      # Each eviction is a loss, so one is enough, and the alert stays for an hour.
+      - alert: CacheWriteBehindEvicted
+        expr: sum without (key) (increase(redis_script_values{key="cache_wb_evicted"}[60m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has evicted write-behind keys or queues that were not flushed"
+          runbook: docs/runbook.md#write-behind-keys-are-evicted
+
       # The lowest point must rise, so a backlog that swells and drains does not count. One that
       # is level counts if no worker claims from it: its keys' writes pile up all the same.
       # A replica holds the backlog too, and nobody ever claims from it.

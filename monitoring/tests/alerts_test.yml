@@ -118,6 +118,27 @@ tests:
               summary: A filter on sick is letting every item through
               runbook: docs/runbook.md#a-filter-does-not-guard
 
+  - name: one evicted write is an alarm for an hour, and a restart is none
+    interval: 1m
+    input_series:
+      - series: redis_script_values{key="cache_wb_evicted",instance="sick"}
+        values: 0x9 1x70
+      - series: redis_script_values{key="cache_wb_evicted",instance="well"}
+        values: 0x80
+      - series: redis_script_values{key="cache_wb_evicted",instance="restarted"}
+        values: 5x9 0x70
+    alert_rule_test:
+      - { alertname: CacheWriteBehindEvicted, eval_time: 9m }
+      - alertname: CacheWriteBehindEvicted
+        eval_time: 10m
+        exp_alerts: &evicted
+          - exp_labels: { instance: sick, severity: critical }
+            exp_annotations:
+              summary: sick has evicted write-behind keys or queues that were not flushed
+              runbook: docs/runbook.md#write-behind-keys-are-evicted
+      - { alertname: CacheWriteBehindEvicted, eval_time: 65m, exp_alerts: *evicted }
+      - { alertname: CacheWriteBehindEvicted, eval_time: 75m }
+
   - name: a backlog may be level or come in waves, while workers claim
     interval: 1m
     input_series:

@@ -173,3 +173,28 @@ def test_a_gate_is_sized_by_a_trial(server, shop):
     server.config_set("cache.gates", "report:* concurrency=8 queue=100")
     until_more(server, "report", "loads", 50)
     assert count(server, "report", "shed") == 0
+
+
+def test_a_filter_does_not_guard(server, prometheus, instances):
+    def read():
+        return server.execute_command("CACHE.BLOOMGET", "product:x", "products", "x", "1ms")[0]
+
+    server.execute_command("CACHE.BFRESERVE", "products", 0.001, 1000)
+    until(lambda: read() and "CacheGuardOpen" in prometheus.firing(instance=instances.full))
+    assert b"The filter 'products' does not guard (reserved)" in shown(server, "CACHE.DOCTOR")
+
+    server.execute_command("CACHE.BFGUARD", "products")
+    assert read() == b"absent"
+    assert b"does not guard" not in shown(server, "CACHE.DOCTOR")
+
+
+def test_write_behind_keys_are_evicted(server, prometheus, instances):
+    def evict():
+        server.execute_command("CACHE.WBSET", "likes:queue", "likes:1", 7)
+        server.config_set("maxmemory-policy", "allkeys-lru", "maxmemory", 1)
+        until(lambda: server.dbsize() == 0)
+        server.config_set("maxmemory-policy", "volatile-lru", "maxmemory", "1gb")
+        return "CacheWriteBehindEvicted" in prometheus.firing(instance=instances.full)
+
+    until(evict)
+    assert b"Unflushed writes that have been evicted" in shown(server, "CACHE.DOCTOR")
