@@ -89,6 +89,7 @@ def standalone(*config: str, module: bool = True, port: int = 0) -> Iterator[int
         path = os.environ["CACHEGUARD_MODULE"]
         # No lock or backoff ends by itself, however slow the machine is.
         lines += ["cache.lock-ttl-ms 600000", "cache.backoff-ms 600000"]
+        lines += ["cache.write-behind-volatile yes"]  # These servers have no AOF.
         lines += [f'loadmodule "{Path(path).resolve()}"']
     with _server(port, [*lines, *config]):
         yield port

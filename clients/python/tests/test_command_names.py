@@ -16,6 +16,7 @@ def test_a_filter_in_a_cluster(run, key):
     run("CACHE.BFRESERVE", key, 0.0001, 100)
     assert run("CACHE.BFADD", key, "a")
     assert run("CACHE.BFMADD", key, "a", "b") == [0, 1]
+    assert run("CACHE.BFGUARD", key)
     assert run("CACHE.BFCHECK", key, "a", "b", "c") == [1, 1, 0]
     assert run("CACHE.BFCARD", key) == 2
 

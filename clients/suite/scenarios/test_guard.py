@@ -13,6 +13,7 @@ def rebuild(cache, filter="products"):
 @pytest.mark.parametrize("key", ["product:", "{products}product:"], ids=["apart", "same slot"])
 def test_a_guard_stops_rows_that_do_not_exist(connect, deployment, key):
     deployment.at("products").call("CACHE.BFRESERVE", "products", 0.000001, 100)
+    deployment.at("products").call("CACHE.BFGUARD", "products")
     cache = connect(deployment, guard="products")
     assert cache.fetch(key + "1").without_load() is None
     assert not deployment.at(key + "1").call("EXISTS", key + "1")
@@ -28,6 +29,17 @@ def test_a_guard_stops_rows_that_do_not_exist(connect, deployment, key):
 
 def test_a_guard_with_no_filter_lets_everything_through(connect, deployment):
     assert connect(deployment).fetch(KEY, guard="products").loads("Lamp") == "Lamp"
+
+
+def test_a_reserved_filter_guards_only_after_a_rebuild(connect, deployment):
+    deployment.at("products").call("CACHE.BFRESERVE", "products", 0.000001, 100)
+    cache = connect(deployment, guard="products")
+    assert cache.fetch("product:1").loads("Lamp") == "Lamp"
+    call = rebuild(cache)
+    call.asked().answer(items=["1"])
+    call.asked().answer(items=[])
+    call.result()
+    assert cache.fetch("product:2").without_load() is None
 
 
 def test_a_guarded_hit_does_not_ask_the_filter(connect, deployment):

@@ -20,7 +20,6 @@ import org.junit.jupiter.api.TestFactory;
 import org.springframework.boot.builder.SpringApplicationBuilder;
 import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
-import org.springframework.data.redis.connection.RedisConnectionFactory;
 
 /** The application's own tests: before the migration, after it, and half-way through a deploy. */
 class LibraryTest {
@@ -43,20 +42,12 @@ class LibraryTest {
     after = instance(true);
     assertThat(before.getBean(CacheManager.class))
         .isNotInstanceOf(after.getBean(CacheManager.class).getClass());
-    plainGet("yes");
   }
 
   @AfterAll
   static void stop() {
-    plainGet("no");
     before.close();
     after.close();
-  }
-
-  private static void plainGet(String value) {
-    try (var connection = before.getBean(RedisConnectionFactory.class).getConnection()) {
-      connection.serverCommands().setConfig("cache.plain-get", value);
-    }
   }
 
   @TestFactory
