@@ -2,6 +2,8 @@
 //!
 //!     worker redis://127.0.0.1:6379 likes:queue likes.db
 //!
+//! The server needs `appendonly yes`, or it refuses the writes that fill the queue.
+//!
 //! Run as many as you like and kill them at any moment. A claim that is not acknowledged is
 //! delivered again, and the sequence check makes a repeated or late write harmless.
 

@@ -12,6 +12,7 @@ mod lag;
 mod likes;
 mod penetration;
 mod report;
+mod snapshot;
 mod stampede;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -31,7 +32,8 @@ use report::Claims;
 use support::Server;
 use trace::Trace;
 
-const RUNS: [&str; 6] = ["stampede", "churn", "lag", "penetration", "avalanche", "likes"];
+const RUNS: [&str; 7] =
+    ["stampede", "churn", "lag", "snapshot", "penetration", "avalanche", "likes"];
 
 fn main() -> ExitCode {
     match run() {
@@ -58,12 +60,14 @@ fn run() -> Result<()> {
     let start = Instant::now();
     let mut claims = Claims::default();
     for name in names {
-        let server = Server::start();
+        // Write-behind needs an AOF.
+        let server = Server::with(if name == "likes" { "appendonly yes" } else { "" });
         match name {
             "stampede" => cold_key::run(&server, &mut claims)
                 .and_then(|()| stampede::run(&server, trace.as_ref(), &mut claims)),
             "churn" => churn::run(&server, &mut claims),
             "lag" => lag::run(&server, &mut claims),
+            "snapshot" => snapshot::run(&server, &mut claims),
             "penetration" => penetration::run(&server, &mut claims),
             "avalanche" => avalanche::run(&server, &mut claims),
             _ => likes::run(&server, &mut claims),
