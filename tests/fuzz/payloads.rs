@@ -140,9 +140,10 @@ fn stored_repeats_and_changes_are_refused_or_usable() {
     let of_tag = repeat(u64::MAX, "tag", &[1, 500]);
     let change = |db, name| repeat(db, name, &[7, 1 << 42, 500, 0]);
     let (repeats, changes) = ([due, later, of_tag], [change(0, "due"), change(u64::MAX, "tag")]);
+    let distrusted = vec![Field::Number(1), Field::Number(0), Field::String(vec![7; 16])];
     let counted =
         |all: &[[Field; 3]]| [vec![Field::Number(all.len() as u64)], all.concat()].concat();
-    let valid = [counted(&repeats), counted(&changes)].concat();
+    let valid = [counted(&repeats), counted(&changes), distrusted].concat();
     cases("stored repeats and changes", 300, |mutator| {
         let body = mutated(mutator, &valid);
         let rdb = [

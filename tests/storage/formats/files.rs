@@ -17,19 +17,24 @@ pub fn pack(commands: &[Vec<Vec<u8>>]) -> Vec<u8> {
     commands.iter().flat_map(|words| redis::Cmd::new().arg(words).get_packed_command()).collect()
 }
 
-pub fn prepare(file: &str, contents: &[u8]) -> Server {
-    let aof = file.ends_with(".aof");
-    let server = Server::prepare(if aof {
-        "appendonly yes\nappendfsync always\naof-use-rdb-preamble no"
-    } else {
-        "cache.trust-snapshots yes"
-    });
-    fs::write(server.dir().join(if aof { "appendonly.aof" } else { file }), contents).unwrap();
+pub fn aof_part(server: &Server, suffix: &str) -> Vec<u8> {
+    let folder = server.dir().join("appendonlydir");
+    let manifest = fs::read_to_string(folder.join("appendonly.aof.manifest")).unwrap();
+    let name = manifest.split_whitespace().find(|word| word.ends_with(suffix)).unwrap();
+    fs::read(folder.join(name)).unwrap()
+}
+
+/// With `appendfsync always`, a start from an AOF leaves its filters guarding.
+pub fn prepare(folder: &Path, file: &str, config: &str) -> Server {
+    let aof = "appendonly yes\nappendfsync always\naof-use-rdb-preamble no";
+    let (aof, name) = if file.ends_with(".aof") { (aof, "appendonly.aof") } else { ("", file) };
+    let server = Server::prepare(&format!("{aof}\n{config}"));
+    fs::copy(folder.join(file), server.dir().join(name)).unwrap();
     server
 }
 
 pub fn open(folder: &Path, file: &str) -> Server {
-    let mut server = prepare(file, &fs::read(folder.join(file)).unwrap());
+    let mut server = prepare(folder, file, "");
     server.launch();
     server
 }

@@ -3,9 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use super::files::{FIXTURES, commands, open, pack};
-use super::{release_1, release_2};
-use crate::support::{Reply, Server};
+use super::files::{FIXTURES, aof_part, commands, open, pack};
+use super::{release_1, release_2, release_3};
+use crate::support::Reply;
+
+/// The release that will first have these formats.
+const RELEASE: &str = "0.3.0";
 
 /// Adds 200 years to whatever looks like a time within a day of `now`, in decimal or as a word.
 fn postpone(argument: &mut Vec<u8>, now: i64) {
@@ -19,37 +22,29 @@ fn postpone(argument: &mut Vec<u8>, now: i64) {
     }
 }
 
-fn aof_part(server: &Server, suffix: &str) -> Vec<u8> {
-    let folder = server.dir().join("appendonlydir");
-    let manifest = fs::read_to_string(folder.join("appendonly.aof.manifest")).unwrap();
-    let name = manifest.split_whitespace().find(|word| word.ends_with(suffix)).unwrap();
-    fs::read(folder.join(name)).unwrap()
-}
-
 #[test]
 #[ignore = "writes this release's fixtures"]
 fn write() {
-    let source = Server::with("appendonly yes");
+    let source = release_3::crashed_server();
     let (major, minor) = source.version();
-    let release = env!("CARGO_PKG_VERSION");
-    let folder = Path::new(FIXTURES).join(format!("{release}-redis-{major}.{minor}"));
+    let folder = Path::new(FIXTURES).join(format!("{RELEASE}-redis-{major}.{minor}"));
     fs::create_dir(&folder).expect("a folder that no release has written");
     let save = |file: &str, contents: &[u8]| fs::write(folder.join(file), contents).unwrap();
 
     let (tokens, chunks) = release_1::populate(&mut source.client());
-    save("tokens.txt", (tokens + &release_2::populate(&mut source.client())).as_bytes());
+    let mark = release_3::populate(&mut source.client());
+    save("tokens.txt", (tokens + &release_2::populate(&mut source.client()) + &mark).as_bytes());
     save("loadchunk.resp", &chunks);
     let now = source.client().call("TIME")[0].int() * 1000;
-    let mut stream = commands(&aof_part(&source, ".incr.aof"));
+    let mut stream =
+        commands(&[".base.aof", ".incr.aof"].map(|part| aof_part(&source, part)).concat());
     stream.iter_mut().flatten().for_each(|argument| postpone(argument, now));
     save("stream.aof", &pack(&stream));
 
-    let server = open(&folder, "stream.aof");
+    let mut server = open(&folder, "stream.aof");
     let mut c = server.client();
     server.rewrite_aof();
     save("rewritten.aof", &aof_part(&server, ".base.aof"));
-    c.expect("SAVE", "OK");
-    save("dump.rdb", &fs::read(server.dir().join("dump.rdb")).unwrap());
     let keys = c.call("KEYS *");
     let restore = |key: &Reply| {
         let expiry = c.call(&format!("PEXPIRETIME {key}")).int().max(0).to_string();
@@ -57,4 +52,8 @@ fn write() {
         [b"RESTORE", key.bytes(), expiry.as_bytes(), dump.bytes(), b"ABSTTL"].map(Vec::from).into()
     };
     save("restore.resp", &pack(&keys.items().iter().map(restore).collect::<Vec<_>>()));
+    server.shutdown();
+    for file in ["dump.rdb", "dump.rdb.clean"] {
+        save(file, &fs::read(server.dir().join(file)).unwrap());
+    }
 }
