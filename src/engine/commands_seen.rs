@@ -27,7 +27,12 @@ pub fn entry_removed(engine: &Engine, name: KeyName) {
 
 pub fn watch_if_needed(engine: &Engine) {
     let has_history = engine.changes.with(|changes| changes.history.is_kept());
-    engine.host.watch_commands(has_history || engine.settings.plain_get.get());
+    let is_needed = has_history || engine.settings.plain_get.get();
+    engine.host.watch_commands(is_needed);
+    // `cache.plain-get` may be turned on after a `RENAME` that no filter has seen.
+    if !is_needed {
+        engine.host.watch_keys(KeyEvents::Moves);
+    }
 }
 
 /// Every command of the server's comes through here, and the module's own have longer names.
