@@ -81,7 +81,9 @@ pub(super) fn put_chain(out: &mut Vec<u8>, chain: &Chain) {
     put(out, [chain.seed, chain.rate.to_bits(), chain.expansion.into(), chain.layers.len() as u64]);
     for layer in &chain.layers {
         let Geometry { blocks, spread, probes } = layer.geometry;
-        put(out, [blocks.into(), spread.into(), probes.into(), layer.capacity, layer.items]);
+        // A layer that was loaded with the largest count may have taken more items since.
+        let items = layer.items.min(MAX_COUNT);
+        put(out, [blocks.into(), spread.into(), probes.into(), layer.capacity, items]);
     }
 }
 
