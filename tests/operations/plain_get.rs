@@ -76,8 +76,10 @@ fn it_reads_an_entry_in_a_transaction_and_in_a_script() {
     let server = Server::start();
     let mut c = server.client();
     c.call("CACHE.LOGICALSET k v 1h");
-    let replies = atomically(&mut c, ["GET k", "RENAME k renamed", "GET renamed", "GET k"]);
-    assert!(replies.matches("[v OK v nil]"), "{replies}");
+    let replies = atomically(&mut c, ["GET k", "RENAME k renamed", "GET k"]);
+    assert!(replies.matches("[v OK nil]"), "{replies}");
+    // A GET is judged when it is queued, so the name must be an entry's by then.
+    assert_eq!(atomically(&mut c, ["GET renamed"]).to_string(), "[v]");
     let script =
         "redis.call('CACHE.LOGICALSET', 'new', 'v', '1h') redis.call('RENAME', 'new', 'newer')
                   return {redis.call('GET', 'renamed'), redis.call('GET', 'newer')}";
