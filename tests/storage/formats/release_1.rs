@@ -8,7 +8,7 @@ pub const REPEATS: i64 = 2;
 
 pub fn run(c: &mut Client, lines: &str) {
     for line in lines.split("; ") {
-        assert!(!c.call(line).matches("-*"), "{line}");
+        assert!(!matches!(c.call(line), Reply::Error(_)), "{line}");
     }
 }
 
