@@ -60,26 +60,18 @@ fn the_manuals_steps_lose_no_like_hide_no_product_and_give_no_error() {
     let load = |server: &Server| {
         let path = module_path().to_str().unwrap().to_owned();
         assert!(server.client().call_args(["MODULE", "LOAD", &path]).matches("OK"));
-        server.client().expect("CONFIG REWRITE", "OK");
-    };
-    let plain_get = |on: &str| {
-        for server in [&replica, &primary] {
-            let set = format!("CONFIG SET cache.plain-get {on}");
-            server.client().all(["ACL SETUSER reports +cache.value", &set, "CONFIG REWRITE"]);
-        }
+        server.client().all(["ACL SETUSER reports +cache.value", "CONFIG REWRITE"]);
     };
 
     let old = instance(&primary, &shop, Shop::old_request);
     manual.step("Load the module on replicas", &[&old], || load(&replica));
     manual.step("Load it on primaries", &[&old], || load(&primary));
-    manual.step("Turn `cache.plain-get` on", &[&old], || plain_get("yes"));
     let new = manual.step("Deploy the application", &[], || {
         let new = instance(&primary, &shop, Shop::new_request);
         new.keeps_working();
         old.stop();
         new
     });
-    manual.step("Turn `cache.plain-get` off", &[&new], || plain_get("no"));
     manual.step("Build the filters", &[&new], || shop.build_filter(&mut c));
     c.expect("CACHE.BLOOMGET product:made-up products made-up", "[absent nil nil]");
     let worker = manual.step("Switch write-behind on", &[&new], || {
@@ -99,7 +91,6 @@ fn the_manuals_steps_lose_no_like_hide_no_product_and_give_no_error() {
         shop.switch_likes(Likes::Direct);
     });
     manual.step("Delete the filters", &[&new], || c.expect("DEL products", "1"));
-    manual.step("Turn `cache.plain-get` on", &[&new], || plain_get("yes"));
     let old = manual.step("Deploy the old application", &[], || {
         let old = instance(&primary, &shop, Shop::old_request);
         old.keeps_working();
@@ -115,7 +106,6 @@ fn the_manuals_steps_lose_no_like_hide_no_product_and_give_no_error() {
             c.pipeline(found[1].items().iter().map(|key| format!("UNLINK {key}")));
         }
     });
-    manual.step("Turn `cache.plain-get` off", &[&old], || plain_get("no"));
     manual.step("Rewrite the files", &[&old], || {
         c.expect("WAIT 1 0", "1");
         for server in [&primary, &replica] {
