@@ -30,7 +30,7 @@ var (
 	// goes on in the goroutine that ran the loader.
 	ErrPanicked = errors.New("cacheguard: the loader panicked")
 	// ErrIncomplete says that an invalidation took effect, but the server had no memory left for
-	// its repeat or its floor.
+	// its repeat.
 	ErrIncomplete = errors.New("cacheguard: the invalidation is incomplete")
 	// ErrOutcomeUnknown says that an increment got no answer, and may or may not have been counted.
 	ErrOutcomeUnknown = errors.New("cacheguard: the increment's outcome is unknown")

@@ -71,7 +71,9 @@ func TestErrorsMatchTheirSentinels(t *testing.T) {
 	if wantError(t, err, cacheguard.ErrUnavailable); !redis.HasErrorPrefix(err, "OOM") {
 		t.Errorf("%v does not wrap the server's error", err)
 	}
-	wantError(t, cache.Invalidate(ctx, newKey(), cacheguard.AtVersion(1)), cacheguard.ErrIncomplete)
+	must(t, cache.Invalidate(ctx, newKey(), cacheguard.AtVersion(1))) // A lost floor is no error.
+	configure(t, client, "cache.maxmemory-repeats", "1")
+	wantError(t, cache.Invalidate(ctx, newKey(), cacheguard.Again(time.Hour)), cacheguard.ErrIncomplete)
 }
 
 func TestNotFoundFromALoaderOfManyKeysHidesNoRow(t *testing.T) {

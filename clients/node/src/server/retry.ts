@@ -28,7 +28,7 @@ export async function sendUntilConfirmed(
       const reply = await before(patience, abortable(server.send(command), signal));
       if (reply !== TIMED_OUT) return reply;
     } catch (error) {
-      // OOM says that the key was invalidated, but its repeat or floor was not kept.
+      // OOM says that the key was invalidated, but its repeat was not kept.
       if (signal?.aborted || !isRedisFailure(error) || replyCode(error) === "OOM") throw error;
       cause = error;
       await backOff(attempt, LONGEST_PAUSE_MS, signal);

@@ -120,13 +120,13 @@ def test_a_full_server_does_not_hold_the_log_up(postgresql, command, server):
     command.configure(postgresql, PRODUCTS + 'version = "version"', 'replay = "0"')
     with command.following():
         cache(server, "product:1", "product:2")
-        server.config_set("maxmemory", 1)
+        server.config_set("maxmemory", 1, "cache.maxmemory-repeats", 1)
         try:
             for id in (1, 2):
                 postgresql.sql("INSERT INTO products VALUES (%s, 'lamp', 1, 1)", id)
                 until(lambda id=id: f"product:{id}" not in left(server))
         finally:
-            server.config_set("maxmemory", 0)
+            server.config_set("maxmemory", 0, "cache.maxmemory-repeats", "10%")
     assert "invalidated, but" in command.log() and "trying again" not in command.log()
 
 
