@@ -1,6 +1,7 @@
 //! The server's events: the rare, global ones, and on request those of keys.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use redis_module::raw;
 
@@ -111,19 +112,28 @@ pub(super) fn subscribe<M: Module>(events: KeyEvents, known: c_int) -> c_int {
     known | wanted
 }
 
+/// Valkey 9.1.0 selects an event's database on the caller's own connection, and leaves it selected
+/// (valkey-io/valkey#4024). After `MOVE` that is undone here. No event names the source of a `COPY`.
 unsafe extern "C" fn notify<M: Module>(
-    ctx: *mut raw::RedisModuleCtx,
+    raw: *mut raw::RedisModuleCtx,
     _class: c_int,
     event: *const c_char,
     key: *mut raw::RedisModuleString,
 ) -> c_int {
+    static MOVED_FROM: AtomicI32 = AtomicI32::new(0);
     // SAFETY: all is live for this call, under the server's lock. The name may be on the server's
     // stack, where it cannot be shared.
     unsafe {
-        let mut ctx = Ctx::new(ctx, ());
+        let mut ctx = Ctx::new(raw, ());
         let (event, key) =
             (CStr::from_ptr(event).to_bytes(), KeyName::new(ctx.home, bytes_of(key)));
         enter(|module: &M| module.on_key_event(&mut ctx, event, key));
+        drop(ctx);
+        match event {
+            b"move_from" => MOVED_FROM.store(key.db, Relaxed),
+            b"move_to" => _ = api!(RedisModule_SelectDb(raw, MOVED_FROM.load(Relaxed))),
+            _ => {}
+        }
     }
     OK
 }
