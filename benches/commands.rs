@@ -91,7 +91,7 @@ fn compare(
     show("Miss, then fill", "Lua", miss_then_fill(rig, rounds, count / 4, &value), Faster(2.5));
     if rig.server.has_ifeq() {
         let ways = [fill_with_tokens, fill_with_lease];
-        let costs = alternate(rounds, |side| ways[side](rig, count / 4, &value));
+        let costs = alternate(rounds, |side| ways[side](rig, count / 4, DEPTH, &value));
         show("Miss, then fill", "a lease of SET NX and SET IFEQ", costs, Unset);
     } else {
         println!("| Miss, then fill | no lease: this server has no SET IFEQ |");
@@ -104,42 +104,42 @@ pub fn load(rig: &mut Rig, script: &str) -> String {
 
 /// The cost of the two commands together: ours, and Lua's.
 pub fn miss_then_fill(rig: &mut Rig, rounds: usize, count: usize, value: &str) -> [f64; 2] {
-    alternate(rounds, |side| [fill_with_tokens, fill_in_lua][side](rig, count, value))
+    alternate(rounds, |side| [fill_with_tokens, fill_in_lua][side](rig, count, DEPTH, value))
 }
 
-pub fn fill_with_tokens(rig: &mut Rig, count: usize, value: &str) -> f64 {
+pub fn fill_with_tokens(rig: &mut Rig, count: usize, depth: usize, value: &str) -> f64 {
     in_waves(rig, count, |rig, keys| {
         let reads: Vec<_> = keys.clone().map(|n| format!("CACHE.GETLOCK k:{n} 1h")).collect();
-        let answers = rig.drive(&reads, DEPTH, "[miss nil <token>]");
+        let answers = rig.drive(&reads, depth, "[miss nil <token>]");
         let fills = keys
             .zip(answers)
             .map(|(n, answer)| format!("CACHE.SETJITTER k:{n} {value} 3600 TOKEN {}", answer[2]));
-        rig.drive(&Vec::from_iter(fills), DEPTH, "3*");
+        rig.drive(&Vec::from_iter(fills), depth, "3*");
     })
 }
 
 /// What needs no module. Its hit is a plain `GET`.
-fn fill_with_lease(rig: &mut Rig, count: usize, value: &str) -> f64 {
+fn fill_with_lease(rig: &mut Rig, count: usize, depth: usize, value: &str) -> f64 {
     in_waves(rig, count, |rig, keys| {
         let takes = keys.clone().map(|n| format!("SET k:{n} lease:{LUA_TOKEN} NX GET EX 3600"));
-        rig.drive(&Vec::from_iter(takes), DEPTH, "nil");
+        rig.drive(&Vec::from_iter(takes), depth, "nil");
         let fills = keys.map(|n| format!("SET k:{n} {value} IFEQ lease:{LUA_TOKEN} EX 3600"));
-        rig.drive(&Vec::from_iter(fills), DEPTH, "OK");
+        rig.drive(&Vec::from_iter(fills), depth, "OK");
     })
 }
 
-fn fill_in_lua(rig: &mut Rig, count: usize, value: &str) -> f64 {
+fn fill_in_lua(rig: &mut Rig, count: usize, depth: usize, value: &str) -> f64 {
     let steps = [(load(rig, LUA_GET_OR_LOCK), ""), (load(rig, LUA_FILL), value)];
     in_waves(rig, count, |rig, keys| {
         for (script, value) in &steps {
             let call = |n| format!("EVALSHA {script} 2 k:{n} lock:{n} {LUA_TOKEN} {value} 3600000");
-            rig.drive(&Vec::from_iter(keys.clone().map(call)), DEPTH, "1");
+            rig.drive(&Vec::from_iter(keys.clone().map(call)), depth, "1");
         }
     })
 }
 
 /// Works on a wave of new keys at a time, so that few locks are held at once, as in a running system.
-fn in_waves(rig: &mut Rig, count: usize, work: impl Fn(&mut Rig, Range<usize>)) -> f64 {
+pub fn in_waves(rig: &mut Rig, count: usize, work: impl Fn(&mut Rig, Range<usize>)) -> f64 {
     const WAVE: usize = 1600;
     rig.control.call("FLUSHALL SYNC");
     rig.cost(count, |rig| {

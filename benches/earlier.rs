@@ -43,7 +43,8 @@ pub fn run(_: &mut Report, meter: Meter) {
         [("Miss, then fill", ""), ("Miss, then fill, behind a gate", "k:* concurrency=100000")]
     {
         rigs.iter_mut().for_each(|rig| rig.control.configure("cache.gates", gates));
-        let costs = alternate(rounds, |side| fill_with_tokens(&mut rigs[side], count / 4, &value));
+        let costs =
+            alternate(rounds, |side| fill_with_tokens(&mut rigs[side], count / 4, DEPTH, &value));
         // Following each load for `CACHE.STATS`, `LOADS` and `TOP` may add a twentieth.
         report::comparison(work, PEER, costs, AtMost(1.05));
     }

@@ -32,7 +32,7 @@ pub fn run(report: &mut Report, meter: Meter) {
     let with_ttl = AtMost(if rig.server.version().0 < 8 { 1.6 } else { 1.5 });
     show("FRESH hit", "GET", [fresh, get], AtMost(1.2));
     show("FRESH hit, logical value", "GET", [fresh_entry, get], AtMost(1.2));
-    show("GETLOCK hit", "GET", [getlock, get], AtMost(1.35));
+    show("GETLOCK hit", "GET", [getlock, get], AtMost(1.25));
     show("LOGICALGET hit", "GET", [logical, get], AtMost(1.35));
     show("GETLOCK WITHTTL hit", "GET", [getlock_ttl, get], with_ttl);
     show("LOGICALGET WITHTTL hit", "GET", [logical_ttl, get], with_ttl);

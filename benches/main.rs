@@ -5,6 +5,7 @@ mod support;
 
 mod admission;
 mod commands;
+mod defaults;
 mod earlier;
 mod filter;
 mod filter_core;
@@ -32,6 +33,8 @@ const PARTS: &[Part] = &[
     ("hits-instructions", |report| hits::run(report, Instructions)),
     ("fresh", |report| fresh::run(report, Cpu)),
     ("fresh-instructions", |report| fresh::run(report, Instructions)),
+    ("defaults", |report| defaults::run(report, Cpu)),
+    ("defaults-instructions", |report| defaults::run(report, Instructions)),
     ("commands", commands::time),
     ("instructions", commands::instructions),
     ("earlier", |report| earlier::run(report, Cpu)),

@@ -26,3 +26,19 @@ fn a_printed_duration_is_accepted_in_arguments_and_in_gates() {
     c.expect("CACHE.SETNULL null P1M", "-ERR invalid ttl 'P1M'*months*");
     c.expect("CACHE.GETLOCK lock PT-5S", "-ERR invalid lock-ttl 'PT-5S'*negative");
 }
+
+#[test]
+fn a_ttl_of_never_gives_no_expiry_and_replies_minus_one() {
+    let server = Server::start();
+    let mut c = server.client();
+    for (write, answer) in [
+        ("CACHE.SETJITTER k v never", "[hit v nil -1]"),
+        ("CACHE.LOGICALSET k v NEVER 10% STALE 1m", "[hit v nil -1]"),
+        ("CACHE.SETNULL k never", "[absent nil nil -1]"),
+    ] {
+        c.call("SET k old EX 100");
+        c.expect(write, "-1");
+        c.expect("PTTL k", "-1");
+        c.expect("CACHE.GETLOCK k EARLY 1h WITHTTL", answer);
+    }
+}

@@ -254,3 +254,27 @@ fn renewing_a_token_of_a_pass_extends_its_load_at_the_gate() {
     c.expect(&format!("CACHE.RENEW k {token} 1h"), "1");
     assert!(c.expect("CACHE.GETLOCK k WITHTTL", "[shed nil nil *]")[3].int() > 600_000);
 }
+
+#[test]
+fn a_failure_with_a_pass_is_counted_and_lets_the_waiters_load_side_by_side() {
+    let (server, mut c) = gated("* concurrency=10");
+    let token = c.lock(LOCK);
+    let mut waiters = [(); 3].map(|()| server.park(WAIT));
+    c.expect(&format!("CACHE.UNLOCK k {token} FAILED 1s PASS"), "-ERR *unless the backoff is 0");
+    c.expect(&format!("CACHE.UNLOCK k {token} FAILED 0 PASS 1h"), "1");
+    waiters.iter_mut().for_each(|waiter| _ = waiter.receive_lock());
+    assert_gate(&mut c, "in-flight 3, failed 1");
+}
+
+#[test]
+fn drop_also_removes_the_value_of_a_row_that_has_gone() {
+    let server = Server::start();
+    let mut c = server.client();
+    for (how, left) in [("PASS 1ms", "[stale old nil]"), ("PASS 1ms DROP", "[miss nil nil]")] {
+        c.all(["SET k old", "CACHE.INVALIDATE k STALE 1h"]);
+        let token = c.lock(LOCK);
+        c.expect(&format!("CACHE.UNLOCK k {token} DROP"), "-ERR DROP needs PASS");
+        c.expect(&format!("CACHE.UNLOCK k {token} {how}"), "1");
+        c.expect("CACHE.GET k", left);
+    }
+}

@@ -28,12 +28,15 @@ fn locking_read(
     argv: &[impl Argument],
     logical: bool,
 ) -> Result {
-    // What a client with no `FRESH` sends for every hit is compiled on its own, with nothing to parse.
-    if let [_, name, option] = argv
-        && option.bytes() == ReadKeyword::WithTtl.name().as_bytes()
-    {
-        let options = ReadOptions { logical, with_ttl: true, ..ReadOptions::default() };
-        return read_or_lock(engine, call, call.key(name), &options, None);
+    // The two forms that clients send for most hits are compiled on their own, with nothing to parse.
+    let plain = ReadOptions { logical, ..ReadOptions::default() };
+    match argv {
+        [_, name] => return read_or_lock(engine, call, call.key(name), &plain, None),
+        [_, name, option] if option.bytes() == ReadKeyword::WithTtl.name().as_bytes() => {
+            let options = ReadOptions { with_ttl: true, ..plain };
+            return read_or_lock(engine, call, call.key(name), &options, None);
+        }
+        _ => {}
     }
     let options = ReadOptions::parse(&argv[2..], ReadOptions::GETLOCK)?;
     read_or_lock(engine, call, call.key(&argv[1]), &ReadOptions { logical, ..options }, None)
