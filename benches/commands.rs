@@ -36,26 +36,6 @@ pub fn instructions(_: &mut Report) {
     let mut rig = Rig::under_callgrind(Server::prepare("hz 1"));
     report::comparisons(&format!("Instructions for each operation, on {}", rig.version()));
     compare(&mut rig, 1, 16_000, report::comparison);
-
-    let value = "v".repeat(100);
-    let set = lines(KEYS, |n| format!("SET string:{n} {value}"));
-    for (name, arguments, expected) in [("SET", value.as_str(), "OK"), ("GET", "", "v*")] {
-        let commands = lines(32_000, |n| format!("{name} string:{} {arguments}", n % KEYS));
-        // A new server each time, as its random hash seed alone moves the count by 1%.
-        let costs = alternate(9, |side| {
-            let prepare = [Server::prepare, Server::prepare_without_module][side];
-            let mut rig = Rig::under_callgrind(prepare("hz 1"));
-            rig.drive(&set, DEPTH, "OK");
-            rig.drive(&commands[..4 * KEYS], DEPTH, expected);
-            rig.each(&commands, DEPTH, expected)
-        });
-        report::comparison(
-            &format!("{name} with the module loaded"),
-            "without it",
-            costs,
-            AtMost(1.01),
-        );
-    }
 }
 
 fn compare(

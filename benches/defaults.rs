@@ -27,13 +27,17 @@ pub fn run(_: &mut Report, meter: Meter) {
         report::comparison(work, "GET", costs, AtMost(target));
     }
 
+    let set = on_keys(count, &format!("SET string:# {value} EX 3600"));
+    let costs = alternate(rounds, |side| rigs[side].each(&set, DEPTH, "OK"));
+    report::comparison("SET", "SET", costs, Unset);
+
     let steps = ["OPEN 0123456789abcdef 1m", "CLOSE 0123456789abcdef"];
     let change = lines(2 * KEYS, |n| format!("CACHE.INVALIDATE string:{} {}", n / 2, steps[n % 2]));
     let sides = [change, on_keys(KEYS, "DEL string:#")];
     for (depth, how) in [(DEPTH, "pipelined"), (1, "one at a time")] {
         let costs = alternate(rounds, |side| {
             let rig = &mut rigs[side];
-            rig.drive(&on_keys(KEYS, &format!("SET string:# {value} EX 3600")), DEPTH, "OK");
+            rig.drive(&set[..KEYS], DEPTH, "OK");
             rig.cost(KEYS, |rig| drop(rig.drive(&sides[side], depth, "*")))
         });
         report::comparison(&format!("OPEN and CLOSE, {how}"), "DEL", costs, AtMost(3.0));

@@ -6,15 +6,10 @@ use std::sync::LazyLock;
 use crate::time::{MINUTE, Millis};
 
 #[inline(always)]
-pub fn is_on(name: &str) -> bool {
+pub fn panic_at(name: &str) {
     static CHOSEN: LazyLock<String> =
         LazyLock::new(|| std::env::var("CACHEGUARD_FAILPOINT").unwrap_or_default());
-    cfg!(debug_assertions) && *CHOSEN == name
-}
-
-#[inline(always)]
-pub fn panic_at(name: &str) {
-    assert!(!is_on(name), "failpoint {name}");
+    assert!(!cfg!(debug_assertions) || *CHOSEN != name, "failpoint {name}");
 }
 
 /// Only for a waiter that gave `WAIT 59m`, so that others can stand in line behind it.

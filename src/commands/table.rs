@@ -4,7 +4,8 @@ use super::cache::{invalidate, lock, read, write};
 use super::{apply, gate, inspect, mark, observe, queue};
 use crate::engine::Engine;
 use crate::engine::effects::APPLY;
-use crate::host::redis::{Access, Arg, Command, KeySpec};
+use crate::host::redis::Access::*;
+use crate::host::redis::{Arg, Command, KeySpec};
 use crate::syntax::{InvalidateKeyword, ReadKeyword, StatsKeyword, UnlockKeyword, WriteKeyword};
 
 const KEY: Arg = Arg::key(c"key");
@@ -65,64 +66,31 @@ const CONDITION: Arg = Arg::one_of(
 .optional();
 
 pub static TABLE: &[Command<Engine>] = &[
-    Command {
-        name: c"cache.fresh",
-        since: c"0.2.0",
-        summary: c"Returns a value that stays fresh for longer than a margin, or nil.",
-        complexity: c"O(1)",
-        access: Access::Read,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read(1)],
-        args: &[KEY, Arg::text(c"margin").optional()],
-        handler: handler!(read::fresh),
-    },
-    Command {
-        name: c"cache.mfresh",
-        since: c"0.2.0",
-        summary: c"Returns the fresh value of each key, or nil.",
-        complexity: c"O(N) where N is the number of keys",
-        access: Access::Read,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read(1).every(1)],
-        args: &[KEY.repeated()],
-        handler: handler!(read::mfresh),
-    },
-    Command {
-        name: c"cache.getlock",
-        since: c"0.1.0",
-        summary: c"Returns a fresh value, or makes one caller the key's loader.",
-        complexity: c"O(1)",
-        access: Access::Write,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read_write(1)],
-        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH, LAG],
-        handler: handler!(read::getlock),
-    },
-    Command {
-        name: c"cache.logicalget",
-        since: c"0.1.0",
-        summary: c"Returns a value even if it is stale, and has one caller refresh it.",
-        complexity: c"O(1)",
-        access: Access::Write,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read_write(1)],
-        args: &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH, LAG],
-        handler: handler!(read::logicalget),
-    },
-    Command {
-        name: c"cache.bloomget",
-        since: c"0.1.0",
-        summary: c"Runs CACHE.GETLOCK, asking a Bloom filter first when there is nothing to serve.",
-        complexity: c"O(L) where L is the number of the filter's layers",
-        access: Access::Write,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read_write(1), KeySpec::read(2)],
-        args: &[
+    Command::new(c"cache.fresh", c"0.2.0", Read, handler!(read::fresh))
+.summary(c"Returns a value that stays fresh for longer than a margin, or nil.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::read(1)], &[KEY, Arg::text(c"margin").optional()]),
+    Command::new(c"cache.mfresh", c"0.2.0", Read, handler!(read::mfresh))
+.summary(c"Returns the fresh value of each key, or nil.")
+.fast(c"O(N) where N is the number of keys")
+.varies()
+.takes(&[KeySpec::read(1).every(1)], &[KEY.repeated()]),
+    Command::new(c"cache.getlock", c"0.1.0", Write, handler!(read::getlock))
+.summary(c"Returns a fresh value, or makes one caller the key's loader.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::read_write(1)], &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH, LAG]),
+    Command::new(c"cache.logicalget", c"0.1.0", Write, handler!(read::logicalget))
+.summary(c"Returns a value even if it is stale, and has one caller refresh it.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::read_write(1)], &[KEY, LOCK_TTL, WAIT, EARLY, WITHTTL, WITHVERSION, BATCH, LAG]),
+    Command::new(c"cache.bloomget", c"0.1.0", Write, handler!(read::bloomget))
+.summary(c"Runs CACHE.GETLOCK, asking a Bloom filter first when there is nothing to serve.")
+.fast(c"O(L) where L is the number of the filter's layers")
+.varies()
+.takes(&[KeySpec::read_write(1), KeySpec::read(2)], &[
             KEY,
             Arg::key(c"filter"),
             Arg::text(c"item"),
@@ -134,296 +102,120 @@ pub static TABLE: &[Command<Engine>] = &[
             BATCH,
             LAG,
             Arg::flag(ReadKeyword::Logical.spelling()).optional(),
-        ],
-        handler: handler!(read::bloomget),
-    },
-    Command {
-        name: c"cache.mgetlock",
-        since: c"0.1.0",
-        summary: c"Runs CACHE.GETLOCK on each key, without waiting.",
-        complexity: c"O(N) where N is the number of keys",
-        access: Access::Write,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read_write(1).every(1)],
-        args: &[KEY.repeated()],
-        handler: handler!(read::mgetlock),
-    },
-    Command {
-        name: c"cache.get",
-        since: c"0.1.0",
-        summary: c"Returns a key's status and value, and takes no lock.",
-        complexity: c"O(1)",
-        access: Access::Read,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read(1)],
-        args: &[KEY, WITHTTL, WITHVERSION],
-        handler: handler!(read::get),
-    },
-    Command {
-        name: c"cache.mget",
-        since: c"0.1.0",
-        summary: c"Runs CACHE.GET on each key.",
-        complexity: c"O(N) where N is the number of keys",
-        access: Access::Read,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read(1).every(1)],
-        args: &[KEY.repeated()],
-        handler: handler!(read::mget),
-    },
-    Command {
-        name: c"cache.value",
-        since: c"0.1.0",
-        summary: c"Returns a fresh value or nil, as GET does for a string.",
-        complexity: c"O(1)",
-        access: Access::Read,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read(1)],
-        args: &[KEY],
-        handler: handler!(read::value),
-    },
-    Command {
-        name: c"cache.setjitter",
-        since: c"0.1.0",
-        summary: c"Stores a string with a ttl plus a random jitter.",
-        complexity: c"O(1)",
-        access: Access::Grow,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::write(1)],
-        args: &[KEY, VALUE, TTL, JITTER, CONDITION, VERSION, TAGS, WITHMARK],
-        handler: handler!(write::setjitter),
-    },
-    Command {
-        name: c"cache.logicalset",
-        since: c"0.1.0",
-        summary: c"Stores a value that turns stale after its ttl instead of going.",
-        complexity: c"O(1)",
-        access: Access::Grow,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::write(1)],
-        args: &[KEY, VALUE, TTL, JITTER, STALE, CONDITION, VERSION, TAGS, WITHMARK],
-        handler: handler!(write::logicalset),
-    },
-    Command {
-        name: c"cache.setnull",
-        since: c"0.1.0",
-        summary: c"Records that a row does not exist.",
-        complexity: c"O(1)",
-        access: Access::Grow,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::write(1)],
-        args: &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION, VERSION, TAGS, WITHMARK],
-        handler: handler!(write::setnull),
-    },
-    Command {
-        name: c"cache.renew",
-        since: c"0.1.0",
-        summary: c"Restarts the time of a lock.",
-        complexity: c"O(1)",
-        access: Access::Write,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::write(1)],
-        args: &[KEY, TOKEN, LOCK_TTL],
-        handler: handler!(lock::renew),
-    },
-    Command {
-        name: c"cache.unlock",
-        since: c"0.1.0",
-        summary: c"Gives a lock up without filling, optionally backing off or letting others load side by side.",
-        complexity: c"O(1)",
-        access: Access::Write,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::write(1)],
-        args: &[KEY, TOKEN, FAILED, PASS],
-        handler: handler!(lock::unlock),
-    },
-    Command {
-        name: c"cache.invalidate",
-        since: c"0.1.0",
-        summary: c"Deletes a key or turns it stale, and may open or close a change.",
-        complexity: c"O(1), or O(log N) with AGAIN, OPEN or CLOSE where N is the number of those pending",
-        access: Access::Write,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::write(1)],
-        args: &[KEY, STALE, AGAIN, VERSION, HOLD, STEP, KEEP, WITHMARK],
-        handler: handler!(invalidate::invalidate),
-    },
-    Command {
-        name: c"cache.invalidatetag",
-        since: c"0.2.0",
-        summary: c"Invalidates every key that carries a tag, on every primary.",
-        complexity: c"O(log N) where N is the number of tags, however many keys carry this one",
-        access: Access::Write,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::write(1)],
-        args: &[Arg::key(c"tag"), STALE, AGAIN, STEP, WITHMARK],
-        handler: handler!(invalidate::invalidatetag),
-    },
-    Command {
-        name: c"cache.confirm",
-        since: c"0.3.0",
-        summary: c"Tells whether a failover or a crash can still lose the writes up to a mark.",
-        complexity: c"O(N) where N is the number of replicas",
-        access: Access::Read,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read(1)],
-        args: &[KEY, Arg::text(c"mark")],
-        handler: handler!(mark::confirm),
-    },
-    Command {
-        name: c"cache.gates",
-        since: c"0.1.0",
-        summary: c"Shows each gate's limits, breaker and counters.",
-        complexity: c"O(N) where N is the number of gates",
-        access: Access::Read,
-        fast: false,
-        varies: true,
-        keys: &[],
-        args: &[],
-        handler: handler!(gate::gates),
-    },
-    Command {
-        name: c"cache.stats",
-        since: c"0.2.0",
-        summary: c"Shows the answers, loads and waits of each family of keys.",
-        complexity: c"O(N) where N is the number of families, at most 257",
-        access: Access::Admin,
-        fast: false,
-        varies: true,
-        keys: &[],
-        args: &[Arg::flag(StatsKeyword::Reset.spelling()).optional()],
-        handler: handler!(observe::stats),
-    },
-    Command {
-        name: c"cache.loads",
-        since: c"0.2.0",
-        summary: c"Shows the oldest loads in flight, and who holds them.",
-        complexity: c"O(N) where N is the number of loads followed, at most 10,000",
-        access: Access::Admin,
-        fast: false,
-        varies: true,
-        keys: &[],
-        args: &[COUNT],
-        handler: handler!(observe::loads),
-    },
-    Command {
-        name: c"cache.top",
-        since: c"0.2.0",
-        summary: c"Shows the keys with the most loads and waits in about the last minute.",
-        complexity: c"O(1)",
-        access: Access::Admin,
-        fast: false,
-        varies: true,
-        keys: &[],
-        args: &[COUNT],
-        handler: handler!(observe::top),
-    },
-    Command {
-        name: c"cache.doctor",
-        since: c"0.2.0",
-        summary: c"Says what is wrong with the cache, and what to do about it.",
-        complexity: c"O(N) where N is the number of loads followed, at most 10,000",
-        access: Access::Admin,
-        fast: false,
-        varies: true,
-        keys: &[],
-        args: &[],
-        handler: handler!(observe::doctor),
-    },
-    Command {
-        name: c"cache.wbset",
-        since: c"0.1.0",
-        summary: c"Stores a value and queues it for the database.",
-        complexity: c"O(log N) where N is the queue's backlog",
-        access: Access::Grow,
-        fast: true,
-        varies: false,
-        keys: &[KeySpec::write(1), KeySpec::write(2)],
-        args: &[QUEUE, KEY, VALUE],
-        handler: handler!(queue::set),
-    },
-    Command {
-        name: c"cache.wbincrby",
-        since: c"0.1.0",
-        summary: c"Adds to a counter and queues the result for the database.",
-        complexity: c"O(log N) where N is the queue's backlog",
-        access: Access::Grow,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read_write(1), KeySpec::read_write(2)],
-        args: &[QUEUE, KEY, Arg::integer(c"increment")],
-        handler: handler!(queue::incrby),
-    },
-    Command {
-        name: c"cache.wbdel",
-        since: c"0.2.0",
-        summary: c"Marks a row as absent and queues its deletion for the database.",
-        complexity: c"O(log N) where N is the queue's backlog",
-        access: Access::Grow,
-        fast: true,
-        varies: false,
-        keys: &[KeySpec::write(1), KeySpec::write(2)],
-        args: &[QUEUE, KEY],
-        handler: handler!(queue::del),
-    },
-    Command {
-        name: c"cache.wbclaim",
-        since: c"0.1.0",
-        summary: c"Hands a worker the oldest dirty keys for a limited time.",
-        complexity: c"O(M log N) where M is the number of keys claimed and N the backlog",
-        access: Access::Write,
-        fast: false,
-        varies: true,
-        keys: &[KeySpec::read_write(1)],
-        args: &[QUEUE, Arg::integer(c"count"), LOCK_TTL, WAIT],
-        handler: handler!(queue::claim),
-    },
-    Command {
-        name: c"cache.wback",
-        since: c"0.1.0",
-        summary: c"Reports claimed writes as stored in the database.",
-        complexity: c"O(M log N) where M is the number of keys given and N the backlog",
-        access: Access::Write,
-        fast: false,
-        varies: false,
+        ]),
+    Command::new(c"cache.mgetlock", c"0.1.0", Write, handler!(read::mgetlock))
+.summary(c"Runs CACHE.GETLOCK on each key, without waiting.")
+.fast(c"O(N) where N is the number of keys")
+.varies()
+.takes(&[KeySpec::read_write(1).every(1)], &[KEY.repeated()]),
+    Command::new(c"cache.get", c"0.1.0", Read, handler!(read::get))
+.summary(c"Returns a key's status and value, and takes no lock.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::read(1)], &[KEY, WITHTTL, WITHVERSION]),
+    Command::new(c"cache.mget", c"0.1.0", Read, handler!(read::mget))
+.summary(c"Runs CACHE.GET on each key.")
+.fast(c"O(N) where N is the number of keys")
+.varies()
+.takes(&[KeySpec::read(1).every(1)], &[KEY.repeated()]),
+    Command::new(c"cache.value", c"0.1.0", Read, handler!(read::value))
+.summary(c"Returns a fresh value or nil, as GET does for a string.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::read(1)], &[KEY]),
+    Command::new(c"cache.setjitter", c"0.1.0", Grow, handler!(write::setjitter))
+.summary(c"Stores a string with a ttl plus a random jitter.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::write(1)], &[KEY, VALUE, TTL, JITTER, CONDITION, VERSION, TAGS, WITHMARK]),
+    Command::new(c"cache.logicalset", c"0.1.0", Grow, handler!(write::logicalset))
+.summary(c"Stores a value that turns stale after its ttl instead of going.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::write(1)], &[KEY, VALUE, TTL, JITTER, STALE, CONDITION, VERSION, TAGS, WITHMARK]),
+    Command::new(c"cache.setnull", c"0.1.0", Grow, handler!(write::setnull))
+.summary(c"Records that a row does not exist.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::write(1)], &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION, VERSION, TAGS, WITHMARK]),
+    Command::new(c"cache.renew", c"0.1.0", Write, handler!(lock::renew))
+.summary(c"Restarts the time of a lock.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::write(1)], &[KEY, TOKEN, LOCK_TTL]),
+    Command::new(c"cache.unlock", c"0.1.0", Write, handler!(lock::unlock))
+.summary(c"Gives a lock up without filling, optionally backing off or letting others load side by side.")
+.fast(c"O(1)")
+.varies()
+.takes(&[KeySpec::write(1)], &[KEY, TOKEN, FAILED, PASS]),
+    Command::new(c"cache.invalidate", c"0.1.0", Write, handler!(invalidate::invalidate))
+.summary(c"Deletes a key or turns it stale, and may open or close a change.")
+.fast(c"O(1), or O(log N) with AGAIN, OPEN or CLOSE where N is the number of those pending")
+.varies()
+.takes(&[KeySpec::write(1)], &[KEY, STALE, AGAIN, VERSION, HOLD, STEP, KEEP, WITHMARK]),
+    Command::new(c"cache.invalidatetag", c"0.2.0", Write, handler!(invalidate::invalidatetag))
+.summary(c"Invalidates every key that carries a tag, on every primary.")
+.fast(c"O(log N) where N is the number of tags, however many keys carry this one")
+.varies()
+.takes(&[KeySpec::write(1)], &[Arg::key(c"tag"), STALE, AGAIN, STEP, WITHMARK]),
+    Command::new(c"cache.confirm", c"0.3.0", Read, handler!(mark::confirm))
+.summary(c"Tells whether a failover or a crash can still lose the writes up to a mark.")
+.fast(c"O(N) where N is the number of replicas")
+.varies()
+.takes(&[KeySpec::read(1)], &[KEY, Arg::text(c"mark")]),
+    Command::new(c"cache.gates", c"0.1.0", Read, handler!(gate::gates))
+.summary(c"Shows each gate's limits, breaker and counters.")
+.slow(c"O(N) where N is the number of gates")
+.varies(),
+    Command::new(c"cache.stats", c"0.2.0", Admin, handler!(observe::stats))
+.summary(c"Shows the answers, loads and waits of each family of keys.")
+.slow(c"O(N) where N is the number of families, at most 257")
+.varies()
+.takes(&[], &[Arg::flag(StatsKeyword::Reset.spelling()).optional()]),
+    Command::new(c"cache.loads", c"0.2.0", Admin, handler!(observe::loads))
+.summary(c"Shows the oldest loads in flight, and who holds them.")
+.slow(c"O(N) where N is the number of loads followed, at most 10,000")
+.varies()
+.takes(&[], &[COUNT]),
+    Command::new(c"cache.top", c"0.2.0", Admin, handler!(observe::top))
+.summary(c"Shows the keys with the most loads and waits in about the last minute.")
+.slow(c"O(1)")
+.varies()
+.takes(&[], &[COUNT]),
+    Command::new(c"cache.doctor", c"0.2.0", Admin, handler!(observe::doctor))
+.summary(c"Says what is wrong with the cache, and what to do about it.")
+.slow(c"O(N) where N is the number of loads followed, at most 10,000")
+.varies(),
+    Command::new(c"cache.wbset", c"0.1.0", Grow, handler!(queue::set))
+.summary(c"Stores a value and queues it for the database.")
+.fast(c"O(log N) where N is the queue's backlog")
+.takes(&[KeySpec::write(1), KeySpec::write(2)], &[QUEUE, KEY, VALUE]),
+    Command::new(c"cache.wbincrby", c"0.1.0", Grow, handler!(queue::incrby))
+.summary(c"Adds to a counter and queues the result for the database.")
+.fast(c"O(log N) where N is the queue's backlog")
+.varies()
+.takes(&[KeySpec::read_write(1), KeySpec::read_write(2)], &[QUEUE, KEY, Arg::integer(c"increment")]),
+    Command::new(c"cache.wbdel", c"0.2.0", Grow, handler!(queue::del))
+.summary(c"Marks a row as absent and queues its deletion for the database.")
+.fast(c"O(log N) where N is the queue's backlog")
+.takes(&[KeySpec::write(1), KeySpec::write(2)], &[QUEUE, KEY]),
+    Command::new(c"cache.wbclaim", c"0.1.0", Write, handler!(queue::claim))
+.summary(c"Hands a worker the oldest dirty keys for a limited time.")
+.slow(c"O(M log N) where M is the number of keys claimed and N the backlog")
+.varies()
+.takes(&[KeySpec::read_write(1)], &[QUEUE, Arg::integer(c"count"), LOCK_TTL, WAIT]),
+    Command::new(c"cache.wback", c"0.1.0", Write, handler!(queue::ack))
+        .summary(c"Reports claimed writes as stored in the database.")
+        .slow(c"O(M log N) where M is the number of keys given and N the backlog")
         // The ttl stands where a sequence would, so one range covers the queue and every key.
-        keys: &[KeySpec::write(1).every(2)],
-        args: &[QUEUE, TTL, Arg::block(c"write", &[KEY, Arg::integer(c"sequence")]).repeated()],
-        handler: handler!(queue::ack),
-    },
-    Command {
-        name: c"cache.inspect",
-        since: c"0.1.0",
-        summary: c"Describes a string, entry, filter or queue.",
-        complexity: c"O(1)",
-        access: Access::Read,
-        fast: true,
-        varies: true,
-        keys: &[KeySpec::read(1)],
-        args: &[KEY],
-        handler: handler!(inspect::inspect),
-    },
-    Command {
-        name: APPLY,
-        since: c"0.1.0",
-        summary: c"Internal: carries an effect to a replica or the AOF.",
-        complexity: c"O(N) where N is the size of the effect",
-        access: Access::Internal,
-        fast: false,
-        varies: false,
-        keys: &[KeySpec::write(1)],
-        args: &[KEY, Arg::text(c"kind"), Arg::text(c"data").optional().repeated()],
-        handler: handler!(apply::apply),
-    },
+        .takes(&[KeySpec::write(1).every(2)], &[QUEUE, TTL, Arg::block(c"write", &[KEY, Arg::integer(c"sequence")]).repeated()]),
+    Command::new(c"cache.inspect", c"0.1.0", Read, handler!(inspect::inspect))
+        .summary(c"Describes a string, entry, filter or queue.")
+        .fast(c"O(1)")
+        .varies()
+        .takes(&[KeySpec::read(1)], &[KEY]),
+    Command::new(APPLY, c"0.1.0", Internal, handler!(apply::apply))
+.summary(c"Internal: carries an effect to a replica or the AOF.")
+.slow(c"O(N) where N is the size of the effect")
+.takes(&[KeySpec::write(1)], &[KEY, Arg::text(c"kind"), Arg::text(c"data").optional().repeated()]),
 ];

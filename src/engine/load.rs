@@ -9,7 +9,6 @@ use super::state::Engine;
 use super::stats::Stat;
 use super::{gate, memory, wait};
 use crate::cache::{Fill, Floor, Round, State, Token, Version};
-use crate::failpoint;
 use crate::gate::{Gate, Gates, Outcome, Refusal, Request, SlotId};
 use crate::host::KeyName;
 use crate::load::{Load, key_hash};
@@ -165,11 +164,7 @@ pub fn filled(
         let is_own =
             |load: &Rc<Load>| load.token == token && load.key_hash == key_hash(key.db, &key.name);
         let load = load.filter(is_own).filter(|load| !Floor::refuses(load.floor, version));
-        let view = if failpoint::is_on("hand-over-to-all") {
-            Some(Stamp::MAX)
-        } else {
-            load.map(|it| it.began.earlier_by(lag))
-        };
+        let view = load.map(|it| it.began.earlier_by(lag));
         view.inspect(|&view| list.hand_over(key, view, value)).is_some()
     })
 }

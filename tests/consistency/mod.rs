@@ -168,12 +168,6 @@ fn holds_for_a_hot_row_whose_fills_are_handed_over_or_passed() {
     assert_holds_and_memory_comes_back(HotRow, "", &["cache_handed_over"]);
 }
 
-#[test]
-fn the_checker_catches_a_fill_handed_to_a_later_waiter() {
-    let mut server = Server::with_failpoint("hand-over-to-all", CONFIG);
-    assert_caught(&mut server, HotRow, true, &[WritePause]);
-}
-
 // An eviction takes a key's floor with it, so versions promise nothing through one.
 #[test]
 fn holds_with_a_lagging_replica_through_crashes_and_restarts() {

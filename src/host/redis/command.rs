@@ -13,19 +13,15 @@ use crate::error::Result;
 
 pub struct Command<M> {
     pub name: &'static CStr,
-    /// The release that brought it.
-    pub since: &'static CStr,
-    pub summary: &'static CStr,
-    pub complexity: &'static CStr,
+    since: &'static CStr,
+    summary: &'static CStr,
+    complexity: &'static CStr,
     pub access: Access,
-    /// Takes constant or logarithmic time.
-    pub fast: bool,
-    /// Its reply depends on the time or on chance, and not only on the keys.
-    pub varies: bool,
-    /// One for each [`Arg::key`], in order.
-    pub keys: &'static [KeySpec],
-    pub args: &'static [Arg],
-    pub handler: Handler<M>,
+    fast: bool,
+    varies: bool,
+    keys: &'static [KeySpec],
+    args: &'static [Arg],
+    handler: Handler<M>,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +43,51 @@ pub enum Access {
 pub struct Category(&'static str);
 
 impl<M> Command<M> {
+    /// `since` is the release that brought it.
+    pub const fn new(
+        name: &'static CStr,
+        since: &'static CStr,
+        access: Access,
+        handler: Handler<M>,
+    ) -> Self {
+        let (summary, complexity, fast, varies) = (c"", c"", false, false);
+        Self {
+            name,
+            since,
+            summary,
+            complexity,
+            access,
+            fast,
+            varies,
+            keys: &[],
+            args: &[],
+            handler,
+        }
+    }
+
+    pub const fn summary(self, summary: &'static CStr) -> Self {
+        Self { summary, ..self }
+    }
+
+    /// Takes constant or logarithmic time.
+    pub const fn fast(self, complexity: &'static CStr) -> Self {
+        Self { complexity, fast: true, ..self }
+    }
+
+    pub const fn slow(self, complexity: &'static CStr) -> Self {
+        Self { complexity, ..self }
+    }
+
+    /// Its reply depends on the time or on chance, and not only on the keys.
+    pub const fn varies(self) -> Self {
+        Self { varies: true, ..self }
+    }
+
+    /// There is one of `keys` for each [`Arg::key`], in order.
+    pub const fn takes(self, keys: &'static [KeySpec], args: &'static [Arg]) -> Self {
+        Self { keys, args, ..self }
+    }
+
     fn arity(&self) -> c_int {
         let least = 1 + self.args.iter().map(Arg::least).sum::<c_int>();
         if self.args.iter().any(Arg::varies) { -least } else { least }
