@@ -53,6 +53,11 @@ impl Names {
         self.0.iter().any(|db| db.contains(hash))
     }
 
+    /// The databases that have it.
+    pub fn holders(&self, hash: u64) -> Vec<i32> {
+        self.0.iter().filter(|db| db.contains(hash)).map(|db| db.number).collect()
+    }
+
     pub fn insert(&mut self, number: i32, hash: u64) {
         let index = self.0.iter().position(|db| db.number == number).unwrap_or_else(|| {
             self.0.push(Database { number, len: 0, tables: vec![HashTable::new()] });

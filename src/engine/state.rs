@@ -19,6 +19,7 @@ use super::stats::Stats;
 use super::tag::{Callers, Sweep};
 use super::wait::Waiters;
 use crate::cache::Holds;
+use crate::cells::Cells;
 use crate::gate::Gates;
 use crate::host::{Host, KeyName};
 use crate::key::DbKey;
@@ -54,6 +55,8 @@ pub struct Engine {
     pub(super) holds: Part<Holds>,
     /// The keys that may hold an entry.
     pub(super) entries: Part<Names>,
+    /// The names to which one may have moved, on a server that does not report moves.
+    pub(super) moved_entries: Part<Cells<bool, 65_536>>,
     /// For hashes that never leave this process.
     pub(super) seed: u64,
 }
@@ -88,6 +91,7 @@ impl Engine {
             recovery: Recovery::default(),
             holds: Part::default(),
             entries: Part::default(),
+            moved_entries: Part::default(),
         }
     }
 

@@ -55,6 +55,11 @@ pub trait Host {
     /// Starts [`Module::on_key_event`](super::Module::on_key_event) for these. There is no way to stop.
     fn watch_keys(&self, events: KeyEvents);
 
+    /// If not, there are no events of generic commands, and no `expired`.
+    fn reports_moves(&self) -> bool {
+        true
+    }
+
     /// Puts a file into the server's directory, or logs why not.
     fn write_file(&self, name: &str, contents: &[u8]);
     /// Reads such a file and removes it.

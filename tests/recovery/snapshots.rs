@@ -42,7 +42,9 @@ fn nothing_is_deleted_and_each_value_is_trusted_once_it_is_written_again() {
         c.expect(&format!("{read} a"), reply);
         c.expect(&format!("{read} b"), reply);
     }
-    c.all(["RENAME d moved", "EXPIRE moved 100", "COPY moved copy"]);
+    c.all(["RENAME d moved", "EXPIRE moved 100", "COPY moved copy", "COPY moved far DB 1"]);
+    c.expect("CLIENT INFO", "* db=0 *");
+    assert_eq!(c.all(["SELECT 1", "CACHE.FRESH far", "FLUSHDB", "SELECT 0"])[1], Reply::Nil);
     c.expect("CACHE.MFRESH moved copy", "[nil nil]");
     for key in ["a", "b", "c"] {
         let token = c.expect(&format!("CACHE.LOGICALGET {key}"), "[miss nil <token>]")[2].text();
@@ -50,7 +52,8 @@ fn nothing_is_deleted_and_each_value_is_trusted_once_it_is_written_again() {
     }
     c.all(["SET moved new", "DEL copy"]);
     c.expect("CACHE.MFRESH a b c moved", "[new new new new]");
-    assert_eq!(c.stat("cache_distrusted"), 0);
+    // Valkey does not say that `d` and `copy` have gone.
+    assert_eq!(c.stat("cache_distrusted"), if server.is_valkey() { 2 } else { 0 });
 }
 
 #[test]

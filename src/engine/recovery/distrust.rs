@@ -77,6 +77,16 @@ pub fn on_key_event(engine: &Engine, ctx: &mut impl Context, event: &[u8], name:
     }
 }
 
+/// A value may be about to get another name, in its own database or in `db`.
+pub fn spread(engine: &Engine, from: &[u8], to: &[u8], db: Option<i32>) {
+    let holders = engine.recovery.distrusted.borrow().holders(xxh3_64(from));
+    for db in
+        holders.into_iter().map(|own| db.unwrap_or(own)).filter(|&db| engine.host.has_database(db))
+    {
+        rearrange(engine, |names| names.insert_once(db, xxh3_64(to)));
+    }
+}
+
 pub fn apply(engine: &Engine, db: i32, args: &[impl Argument]) -> Result {
     let [hashes] = args else { return Err(Error::damaged("names")) };
     add(engine, db, hashes.bytes())

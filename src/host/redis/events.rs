@@ -1,7 +1,6 @@
 //! The server's events: the rare, global ones, and on request those of keys.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use redis_module::raw;
 
@@ -90,7 +89,12 @@ unsafe extern "C" fn fire<M: Module>(
     unsafe { enter(|module: &M| module.on_event(event)) };
 }
 
-/// Subscribes to the classes that are not among `known`, and returns all that it now has.
+/// Valkey up to 9.1.0 selects an event's database on the caller's own connection, and leaves it
+/// selected (valkey-io/valkey#4024). `COPY` and `MOVE` fire these classes in another database.
+pub(super) const UNSAFE_ON_VALKEY: c_int =
+    raw::REDISMODULE_NOTIFY_GENERIC | raw::REDISMODULE_NOTIFY_EXPIRED;
+
+/// Subscribes to the classes that are not among `known`, and returns those together.
 pub(super) fn subscribe<M: Module>(events: KeyEvents, known: c_int) -> c_int {
     let wanted = raw::REDISMODULE_NOTIFY_EVICTED
         | match events {
@@ -112,28 +116,19 @@ pub(super) fn subscribe<M: Module>(events: KeyEvents, known: c_int) -> c_int {
     known | wanted
 }
 
-/// Valkey 9.1.0 selects an event's database on the caller's own connection, and leaves it selected
-/// (valkey-io/valkey#4024). After `MOVE` that is undone here. No event names the source of a `COPY`.
 unsafe extern "C" fn notify<M: Module>(
-    raw: *mut raw::RedisModuleCtx,
+    ctx: *mut raw::RedisModuleCtx,
     _class: c_int,
     event: *const c_char,
     key: *mut raw::RedisModuleString,
 ) -> c_int {
-    static MOVED_FROM: AtomicI32 = AtomicI32::new(0);
     // SAFETY: all is live for this call, under the server's lock. The name may be on the server's
     // stack, where it cannot be shared.
     unsafe {
-        let mut ctx = Ctx::new(raw, ());
+        let mut ctx = Ctx::new(ctx, ());
         let (event, key) =
             (CStr::from_ptr(event).to_bytes(), KeyName::new(ctx.home, bytes_of(key)));
         enter(|module: &M| module.on_key_event(&mut ctx, event, key));
-        drop(ctx);
-        match event {
-            b"move_from" => MOVED_FROM.store(key.db, Relaxed),
-            b"move_to" => _ = api!(RedisModule_SelectDb(raw, MOVED_FROM.load(Relaxed))),
-            _ => {}
-        }
     }
     OK
 }

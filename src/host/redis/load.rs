@@ -78,14 +78,16 @@ pub unsafe fn on_load<M: Module>(
     }
     std::panic::set_hook(Box::new(|panic| log_warning(&panic.to_string())));
     let load = || -> Result {
+        let is_valkey = with_section(Section::Server, |field| field(c"valkey_version").is_some());
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_SetModuleOptions(ctx, options() as c_int)) };
+        unsafe { api!(RedisModule_SetModuleOptions(ctx, options(is_valkey) as c_int)) };
         let mut setup = Setup { ctx, module: PhantomData };
-        let (timer, (filter, key_events)) = (setup.keep(Default::default()), Default::default());
+        let (timer, filter) = (setup.keep(Default::default()), Default::default());
         let module = setup.keep(create(Box::new(Redis::<M> {
             timer,
             filter,
-            key_events,
+            key_events: if is_valkey { super::events::UNSAFE_ON_VALKEY } else { 0 }.into(),
+            is_valkey,
             module: PhantomData,
         })));
         M::instance().0.store(ptr::from_ref(module).cast_mut(), Relaxed);
@@ -108,8 +110,7 @@ pub unsafe fn on_load<M: Module>(
     ERR
 }
 
-fn options() -> u32 {
-    let is_valkey = with_section(Section::Server, |field| field(c"valkey_version").is_some());
+fn options(is_valkey: bool) -> u32 {
     raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
         | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
         | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED

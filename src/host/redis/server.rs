@@ -20,8 +20,9 @@ use crate::time::Millis;
 pub(super) struct Redis<M> {
     pub timer: &'static Timer,
     pub filter: Filter,
-    /// The classes of keyspace event that it subscribes to.
+    /// The classes of keyspace event that it subscribes to, or never will.
     pub key_events: Cell<i32>,
+    pub is_valkey: bool,
     pub module: PhantomData<M>,
 }
 
@@ -123,6 +124,10 @@ impl<M: Module> Host for Redis<M> {
 
     fn watch_keys(&self, events: KeyEvents) {
         self.key_events.set(events::subscribe::<M>(events, self.key_events.get()));
+    }
+
+    fn reports_moves(&self) -> bool {
+        !self.is_valkey
     }
 
     fn write_file(&self, name: &str, contents: &[u8]) {
