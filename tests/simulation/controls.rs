@@ -6,10 +6,9 @@ use std::process::Command;
 use std::{env, fs};
 
 use crate::episode::Episode;
-use crate::seeds;
+use crate::{knob, seeds};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const MOST_EPISODES: usize = 1000;
 
 /// Its name, the guarantee that it must break, a file, the text to replace there, and the new text.
 fn controls() -> impl Iterator<Item = [&'static str; 5]> {
@@ -24,15 +23,30 @@ fn source(file: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(file)).unwrap()
 }
 
-#[test]
-fn each_applies_to_the_source_once() {
-    for [name, _, file, old, _] in controls() {
-        assert_eq!(source(file).matches(old).count(), 1, "{name} `{old}` in {file}");
-    }
+/// Gives the function that holds `old` a second body with `new`, which it runs if the failpoint is on.
+/// So one build serves all controls. Returns where to insert what, going by rustfmt's indentation.
+fn second_body(source: &str, old: &str, new: &str, failpoint: &str) -> (usize, String) {
+    let place = source.find(old).unwrap();
+    let mut bodies = source[..place].rmatch_indices("fn ").map(|(function, _)| {
+        let line = &source[source[..function].rfind('\n').unwrap() + 1..];
+        let indent = &line[..line.len() - line.trim_start().len()];
+        let start = function + source[function..].find("{\n").unwrap() + 1;
+        start..start + source[start..].find(&format!("\n{indent}}}")).unwrap()
+    });
+    let body = bodies.find(|body| body.contains(&place)).unwrap();
+    let faulty = source[body.clone()].replace(old, new);
+    (body.start, format!("if crate::failpoint::is_on({failpoint:?}) {{ return {{ {faulty} }}; }}"))
 }
 
 #[test]
-#[ignore = "builds the product once for each: run `make controls`"]
+fn each_applies_to_the_source_once() {
+    let counts =
+        controls().map(|[name, _, file, old, _]| (name, source(file).matches(old).count()));
+    assert_eq!(counts.filter(|(_, count)| *count != 1).collect::<Vec<_>>(), []);
+}
+
+#[test]
+#[ignore = "builds a copy of the product: run `make controls`"]
 fn each_is_caught() {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let copy = target.join("controls");
@@ -56,15 +70,20 @@ fn each_is_caught() {
         source("Cargo.toml").replace(r#"["cdylib", "rlib"]"#, r#"["rlib"]"#),
     )
     .unwrap();
+    let mut edits: Vec<_> = controls()
+        .map(|[name, _, file, old, new]| (file, second_body(&source(file), old, new, name)))
+        .collect();
+    edits.sort();
+    for (file, (place, body)) in edits.into_iter().rev() {
+        let mut text = fs::read_to_string(copy.join(file)).unwrap();
+        text.insert_str(place, &body);
+        fs::write(copy.join(file), text).unwrap();
+    }
     let (wanted, mut missed) = (env::var("CACHEGUARD_CONTROL").unwrap_or_default(), Vec::new());
-    for [name, guarantee, file, old, new] in controls().filter(|[name, ..]| name.contains(&wanted))
-    {
-        fs::write(copy.join(file), source(file).replace(old, new)).unwrap();
+    for [name, guarantee, ..] in controls().filter(|[name, ..]| name.contains(&wanted)) {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo
-            .current_dir(&copy)
-            .env("CARGO_TARGET_DIR", target)
-            .env("CACHEGUARD_BREAKS", guarantee);
+        cargo.current_dir(&copy).env("CARGO_TARGET_DIR", target);
+        cargo.env("CACHEGUARD_FAILPOINT", name).env("CACHEGUARD_BREAKS", guarantee);
         let arguments =
             "test --locked --test simulation a_guarantee_breaks -- --ignored --nocapture";
         let output = cargo.args(arguments.split(' ')).output().unwrap();
@@ -76,7 +95,6 @@ fn each_is_caught() {
                 missed.push(name);
             }
         }
-        fs::write(copy.join(file), source(file)).unwrap();
     }
     assert_eq!(missed, [""; 0]);
 }
@@ -89,6 +107,9 @@ fn a_guarantee_breaks() {
     let breaks = |seed| {
         Episode::new(seed, false).run().is_err_and(|it| format!("{:?}", it.guarantee) == wanted)
     };
-    let episode = seeds(1).take(MOST_EPISODES).position(breaks).expect("a broken guarantee");
+    let episode = seeds(1)
+        .take(knob("CACHEGUARD_EPISODES", 3000) as usize)
+        .position(breaks)
+        .expect("a broken guarantee");
     println!("\n{wanted} breaks in episode {}.", episode + 1);
 }

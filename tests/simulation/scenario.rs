@@ -62,6 +62,8 @@ pub struct Scenario {
     /// The share of writers that open a change.
     pub announced: f64,
     pub open: Millis,
+    /// The share of a writer's steps that a restart follows at once.
+    pub restarts_after_writes: f64,
     pub replication_lag: Millis,
     pub has_aof: bool,
     pub ttl: Millis,
@@ -98,6 +100,7 @@ impl Scenario {
             soft: one_of(random, &[0.0, 0.5, 1.0]),
             in_transaction: one_of(random, &[0.0, 0.3, 0.9]),
             announced: one_of(random, &[0.0, 0.5, 1.0]),
+            restarts_after_writes: one_of(random, &[0.0, 0.0, 0.03]),
             open: one_of(random, &[5, 50, 500]),
             replication_lag: one_of(random, &[0, 5, 200]),
             has_aof: random.random(),

@@ -5,7 +5,6 @@ use rand::RngExt;
 
 use super::{Actor, OTHER, World};
 use crate::event::Event;
-use crate::event::Restart::*;
 use crate::keys::Key;
 use crate::scenario::{Memory, draw_gates, one_of};
 
@@ -18,10 +17,7 @@ impl Actor for Faults {
         }
         let (key, span, servers) = (world.key(), 1 + world.up_to(200), &mut *world.servers);
         match world.random.random_range(0..32) {
-            0..=1 | 24..=25 => servers.restart(one_of(
-                world.random,
-                &[Switchover, Failover, Shutdown, ShutdownNoSave, Crash],
-            )),
+            0..=1 | 24..=25 => world.restart(),
             26..=27 => {
                 servers.cut_link(span * one_of(world.random, &[1, 20]), world.random.random())
             }

@@ -18,6 +18,7 @@ pub use writer::Writer;
 
 use crate::checks::{Checks, Guarantee};
 use crate::database::Database;
+use crate::event::Restart::*;
 use crate::event::{Client, Event, Read, Reply, Set};
 use crate::keys::{Family, Key};
 use crate::redis::Item;
@@ -71,6 +72,11 @@ impl World<'_> {
     fn del(&mut self, key: Key) {
         self.servers.send(OTHER, key.db, &format!("DEL {key}"));
         self.servers.note(Event::Removed { key, is_evicted: false });
+    }
+
+    fn restart(&mut self) {
+        self.servers
+            .restart(one_of(self.random, &[Switchover, Failover, Shutdown, ShutdownNoSave, Crash]));
     }
 
     fn expect(&mut self, holds: bool, guarantee: Guarantee) {

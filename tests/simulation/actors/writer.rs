@@ -69,6 +69,10 @@ impl Actor for Writer {
             }
             Some(Step::Tell(key)) => self.tell(world, key),
         }
+        // The timer has not yet had its turn, which a fault at a random time seldom finds.
+        if world.chance(world.scenario.restarts_after_writes) {
+            world.restart();
+        }
         let pause = world.scenario.between_writes;
         Some(if self.steps.is_empty() { world.up_to(pause) } else { world.sometimes(0.2, 20) })
     }

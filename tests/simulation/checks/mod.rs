@@ -18,6 +18,7 @@ use crate::servers::Servers;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guarantee {
     NoOldRow,
+    ChangesFenceFills,
     OwnDatabase,
     NoRowBelowVersion,
     WritesInOrder,
@@ -100,10 +101,11 @@ impl Checks {
             let began = self.waiters.view(event).map_or(moment, |view| {
                 view.moment.unwrap_or_else(|| log.partition_point(|(time, ..)| *time < view.time))
             });
+            let granted = self.waiters.granted(event);
             self.waiters.check(event, &self.gates, moment, now)?;
             self.freshness.check(event, &self.changes, [began, moment], offset, now)?;
             self.marks.check(event, offset)?;
-            self.changes.note(event, offset, now);
+            self.changes.check(event, granted, offset, now)?;
             self.locks.check(event, &self.waiters, now)?;
             self.gates.check(event, now)?;
         }

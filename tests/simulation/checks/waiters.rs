@@ -75,6 +75,12 @@ impl Waiters {
         Some(self.all[self.position(client)?].view)
     }
 
+    /// When the token of this fill was granted.
+    pub fn granted(&self, event: &Event) -> Option<Millis> {
+        let Event::Wrote(set, _) = event else { return None };
+        Some(self.loads.get(&set.token?.holder)?.granted)
+    }
+
     pub fn wait_for(&self, key: Key) -> bool {
         self.all.iter().any(|waiter| waiter.read.key == key)
     }
