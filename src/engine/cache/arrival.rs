@@ -3,7 +3,7 @@
 use super::effect::KeyspaceEvent;
 use super::store;
 use crate::cache::record::{self, Decoded};
-use crate::cache::{Content, Entry};
+use crate::cache::{Content, Entry, State};
 use crate::engine::Engine;
 use crate::engine::tag::{imports, index};
 use crate::error::{Error, Result};
@@ -33,7 +33,13 @@ pub(super) fn entry(
     route: Route,
     key: Option<KeyName>,
 ) -> Entry {
-    let Some(tagged) = tagged else { return Entry::from(&state) };
+    let Some(tagged) = tagged else {
+        // A copy of a copy that the sweep had yet to visit has lost its tags with its value.
+        if let Some(key) = key.filter(|_| route.is_copy && state == State::default()) {
+            index::add_arrival(engine, key);
+        }
+        return Entry::from(&state);
+    };
     let tags =
         keeps.unwrap_or_else(|| engine.tags.with(|all| all.attach(tagged.names.iter().copied())));
     let missed = route
