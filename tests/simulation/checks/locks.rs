@@ -33,6 +33,8 @@ pub struct Locks {
     scenario: Scenario,
     /// A loss of writes can bring one back.
     rounds: BTreeSet<u64>,
+    /// Those from before a start from an old snapshot.
+    void: BTreeSet<u64>,
     /// When any key or tag of each row last changed, or until when it may be changing.
     changed: [Millis; ROWS],
     /// The history of changes surely reaches back to this time.
@@ -41,11 +43,12 @@ pub struct Locks {
 
 impl Locks {
     pub fn new(scenario: Scenario) -> Self {
-        let (rounds, changed, history_began) = Default::default();
+        let (rounds, void, changed, history_began) = Default::default();
         Self {
             by_key: [(); KEYS].map(|()| Lock::default()),
             scenario,
             rounds,
+            void,
             changed,
             history_began,
         }
@@ -84,7 +87,10 @@ impl Locks {
                 }
             }
             Event::Restarted(_) => self.by_key.iter_mut().for_each(|it| it.disturbed = true),
-            Event::Lost { .. } => {
+            Event::Lost { is_snapshot, .. } => {
+                if is_snapshot {
+                    self.void.append(&mut self.rounds);
+                }
                 for lock in &mut self.by_key {
                     *lock = Lock { carried: RowTags(u8::MAX), ..Lock::default() };
                 }
@@ -133,6 +139,10 @@ impl Locks {
                 lock.pass_until = lock.pass_until.max(now + pass);
             }
             Event::Wrote(set, ttl) => {
+                let is_void = set.token.is_some_and(|token| self.void.contains(&token.round));
+                ensure(!is_void || ttl.is_none(), Guarantee::OldRoundsAreVoid, Some(key), || {
+                    format!("{key:?} takes a fill from before the crash")
+                })?;
                 let rows = RowTags(set.tags.0 | RowTags::of(key.row).0);
                 let view = if set.lag > 0 { lock.granted - set.lag } else { now };
                 let has_changed = rows.rows().any(|row| self.changed[row] >= view);

@@ -29,6 +29,7 @@ pub enum Guarantee {
     LostMarksSaySo,
     GuardPassesRealRows,
     OneHolder,
+    OldRoundsAreVoid,
     GoodFillsAreStored,
     OneReplyByTimeout,
     HandOverToEarlierWaiters,
