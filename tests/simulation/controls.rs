@@ -9,6 +9,9 @@ use crate::episode::Episode;
 use crate::{knob, seeds};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+/// Tells the copy which control is on.
+const SWITCH: &str = "static CONTROL: std::sync::LazyLock<String> =
+    std::sync::LazyLock::new(|| std::env::var(\"CACHEGUARD_CONTROL\").unwrap());";
 
 /// Its name, the guarantee that it must break, a file, the text to replace there, and the new text.
 fn controls() -> impl Iterator<Item = [&'static str; 5]> {
@@ -23,9 +26,9 @@ fn source(file: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(file)).unwrap()
 }
 
-/// Gives the function that holds `old` a second body with `new`, which it runs if the failpoint is on.
+/// Gives the function that holds `old` a second body with `new`, which it runs for this control.
 /// So one build serves all controls. Returns where to insert what, going by rustfmt's indentation.
-fn second_body(source: &str, old: &str, new: &str, failpoint: &str) -> (usize, String) {
+fn second_body(source: &str, old: &str, new: &str, name: &str) -> (usize, String) {
     let place = source.find(old).unwrap();
     let mut bodies = source[..place].rmatch_indices("fn ").map(|(function, _)| {
         let line = &source[source[..function].rfind('\n').unwrap() + 1..];
@@ -35,7 +38,7 @@ fn second_body(source: &str, old: &str, new: &str, failpoint: &str) -> (usize, S
     });
     let body = bodies.find(|body| body.contains(&place)).unwrap();
     let faulty = source[body.clone()].replace(old, new);
-    (body.start, format!("if crate::failpoint::is_on({failpoint:?}) {{ return {{ {faulty} }}; }}"))
+    (body.start, format!("if *crate::CONTROL == {name:?} {{ return {{ {faulty} }}; }}"))
 }
 
 #[test]
@@ -70,6 +73,7 @@ fn each_is_caught() {
         source("Cargo.toml").replace(r#"["cdylib", "rlib"]"#, r#"["rlib"]"#),
     )
     .unwrap();
+    fs::write(copy.join("src/lib.rs"), source("src/lib.rs") + SWITCH).unwrap();
     let mut edits: Vec<_> = controls()
         .map(|[name, _, file, old, new]| (file, second_body(&source(file), old, new, name)))
         .collect();
@@ -83,7 +87,7 @@ fn each_is_caught() {
     for [name, guarantee, ..] in controls().filter(|[name, ..]| name.contains(&wanted)) {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(&copy).env("CARGO_TARGET_DIR", target);
-        cargo.env("CACHEGUARD_FAILPOINT", name).env("CACHEGUARD_BREAKS", guarantee);
+        cargo.env("CACHEGUARD_CONTROL", name).env("CACHEGUARD_BREAKS", guarantee);
         let arguments =
             "test --locked --test simulation a_guarantee_breaks -- --ignored --nocapture";
         let output = cargo.args(arguments.split(' ')).output().unwrap();
