@@ -1,10 +1,15 @@
-"""Real databases on loopback, with their change logs on."""
+"""Real databases on loopback, with their change logs on.
+
+`databases.py COMMAND...` runs a command with POSTGRESQL_PORT and MYSQL_PORT set. POSTGRESQL_BIN and
+MYSQL_BIN name the folders of other servers' programs than the system's PostgreSQL and MariaDB.
+"""
 
 import contextlib
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -59,7 +64,7 @@ class Postgresql(Database):
 
     def __init__(self, directory: str) -> None:
         super().__init__(directory)
-        programs = subprocess.check_output(["pg_config", "--bindir"], text=True).strip()
+        programs = os.environ.get("POSTGRESQL_BIN") or subprocess.getoutput("pg_config --bindir")
         create = [f"{programs}/initdb", "--no-sync", "-Atrust", "-Utest", "-EUTF8", "--no-locale"]
         subprocess.check_output([*create, directory], **self.options)
         self.command = [
@@ -99,16 +104,19 @@ class Mariadb(Database):
 
     def __init__(self, directory: str) -> None:
         super().__init__(directory)
-        common = ["--no-defaults", f"--datadir={directory}", "--innodb-log-file-size=8M"]
-        create = ["mariadb-install-db", *common, "--auth-root-authentication-method=normal"]
-        subprocess.run(create, check=True, capture_output=True, **self.options)
-        server = shutil.which("mariadbd") or "/usr/sbin/mariadbd"
-        self.command = [server, *common, f"--bind-address={HOST}", f"--port={self.port}"]
+        self.command = [*self.install(directory), f"--bind-address={HOST}", f"--port={self.port}"]
         self.command += ["--socket=socket", "--log-bin=log", "--server-id=1", "--binlog-format=ROW"]
         self.command += ["--binlog-row-metadata=FULL"]
         self.command += ["--innodb-flush-log-at-trx-commit=0", "--skip-name-resolve"]
         url = f"mysql://follower:p%40ss@{HOST}:{self.port}/test"
         self.section = f'[mysql]\nurl = "{url}"\nserver_id = 2\nposition_file = "position.json"\n'
+
+    def install(self, directory: str) -> list[str]:
+        """Makes the server's files, and gives the start of its command."""
+        common = ["--no-defaults", f"--datadir={directory}", "--innodb-log-file-size=8M"]
+        create = ["mariadb-install-db", *common, "--auth-root-authentication-method=normal"]
+        subprocess.run(create, check=True, capture_output=True, **self.options)
+        return [shutil.which("mariadbd") or "/usr/sbin/mariadbd", *common]
 
     def connect(self) -> Any:
         return pymysql.connect(
@@ -117,14 +125,31 @@ class Mariadb(Database):
 
     def reset(self) -> None:
         """Leaves an empty database, and a user with the rights that the manual asks for."""
-        self.sql("CREATE OR REPLACE DATABASE test CHARACTER SET utf8mb4")
+        self.sql("DROP DATABASE test")
+        self.sql("CREATE DATABASE test CHARACTER SET utf8mb4")
         self.sql("USE test")
-        self.sql(f"CREATE OR REPLACE USER follower@'{HOST}' IDENTIFIED BY 'p@ss'")
+        self.sql(f"DROP USER IF EXISTS follower@'{HOST}'")
+        self.sql(f"CREATE USER follower@'{HOST}' IDENTIFIED BY 'p@ss'")
         self.sql(f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO follower@'{HOST}'")
         self.sql(f"GRANT SELECT ON test.* TO follower@'{HOST}'")
 
     def create(self, table: str, columns: str) -> None:
         self.sql(f"CREATE TABLE {table} ({columns})")
+
+
+class Mysql(Mariadb):
+    def install(self, directory: str) -> list[str]:
+        server = [f"{os.environ['MYSQL_BIN']}/mysqld", "--no-defaults"]
+        server += [f"--datadir={directory}/data", "--performance-schema=OFF"]
+        with open(f"{directory}/start.sql", "w") as start:
+            start.write(f"CREATE DATABASE test;\nCREATE USER root@'{HOST}';\n")
+            start.write(f"GRANT ALL ON *.* TO root@'{HOST}' WITH GRANT OPTION;\n")
+        create = [*server, "--initialize-insecure", f"--init-file={directory}/start.sql"]
+        subprocess.run(create, check=True, capture_output=True, **self.options)
+        return [*server, "--mysqlx=OFF", "--sync-binlog=0"]
+
+
+MYSQL = Mysql if os.environ.get("MYSQL_BIN") else Mariadb
 
 
 @contextlib.contextmanager
@@ -136,3 +161,10 @@ def running(kind: type[Database]) -> Iterator[Any]:
             yield database
         finally:
             database.stop()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    with running(Postgresql) as postgresql, running(MYSQL) as mysql:
+        ports = {"POSTGRESQL_PORT": str(postgresql.port), "MYSQL_PORT": str(mysql.port)}
+        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | ports))
