@@ -2,10 +2,13 @@ import contextlib
 
 import pytest
 
+import databases
 import servers
 from harness import registry
+from harness.calls import Cache
 from harness.deployment import Deployment, Node
-from harness.driver import Cache, Driver
+from harness.driver import Driver
+from harness.pair import pair as start_pair
 from harness.proxy import Proxy
 
 LEFT_OUT = pytest.StashKey[list]()
@@ -179,3 +182,15 @@ def proxy(server, stack):
 @pytest.fixture
 def cache(connect, server):
     return connect(server)
+
+
+@pytest.fixture
+def pair(stack):
+    return stack.enter_context(start_pair())
+
+
+@pytest.fixture(scope="session", params=["postgresql", "mysql"])
+def database(request):
+    kind = databases.Postgresql if request.param == "postgresql" else databases.MYSQL
+    with databases.running(kind) as database:
+        yield database

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from harness.calls import Ask, Cache
 from harness.deployment import Node
-from harness.driver import Ask, Cache, Driver
+from harness.driver import Driver
 from harness.stories import KEY, found, products
 
 LOAD = 0.2  # Seconds that a query takes.

@@ -23,6 +23,7 @@ SETTINGS = {
     "cache.null-ttl-ms": 600_000,
     "cache.gates": "",
     "maxmemory": 0,
+    "min-replicas-to-write": 0,
 }
 
 
@@ -41,6 +42,11 @@ class Command:
         """The word after a keyword: "" if it is the last, and None if it is not there."""
         keywords = [word.upper() for word in self.words]
         return [*self.words, ""][keywords.index(keyword) + 1] if keyword in keywords else None
+
+    def ms(self, keyword: str) -> float:
+        """The duration after a keyword, or 0 if it is not there."""
+        word = (self.after(keyword) or "0").lower()
+        return float(word[:-2]) if word.endswith("ms") else float(word.removesuffix("s")) * 1000
 
 
 class Node:

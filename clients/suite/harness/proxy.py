@@ -25,10 +25,11 @@ class Link:
 
 class Proxy:
     def __init__(self, server_port: int) -> None:
-        self._server_port = server_port
+        self.server_port = server_port  # Where new connections go.
         self._listener = socket.create_server((HOST, 0), backlog=1024)
         self._links: list[Link] = []
-        self.client = {"topology": "standalone", "ports": [self._listener.getsockname()[1]]}
+        self.port: int = self._listener.getsockname()[1]
+        self.client = {"topology": "standalone", "ports": [self.port]}
         self.is_down = False  # New connections are cut at once.
         self.is_silent = False  # Requests are dropped, and connections stay open.
         self.on_request: Callable[[Link, bytes], None] = lambda link, request: None
@@ -53,6 +54,16 @@ class Proxy:
         for link in list(self._links):
             link.replies_flow.clear()
 
+    def lose_the_reply_to(self, command: bytes) -> None:
+        """Holds the replies of the next connection that sends it."""
+
+        def hold(link: Link, request: bytes) -> None:
+            if command in request.upper():
+                self.on_request = lambda link, request: None
+                link.replies_flow.clear()
+
+        self.on_request = hold
+
     def release_replies(self) -> None:
         for link in list(self._links):
             link.replies_flow.set()
@@ -60,7 +71,7 @@ class Proxy:
     def _accept(self) -> None:
         while True:
             client, _ = self._listener.accept()
-            link = Link(client, socket.create_connection((HOST, self._server_port)))
+            link = Link(client, socket.create_connection((HOST, self.server_port)))
             for end in (link.client, link.server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._links.append(link)

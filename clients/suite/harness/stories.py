@@ -1,12 +1,16 @@
 """Steps that several scenarios take."""
 
+import itertools
+import re
+from collections.abc import Callable
 from typing import Any
 
+from harness.calls import Ask, Cache, Call, Caller
 from harness.deployment import LOCKING_READS, Node
-from harness.driver import Ask, Cache, Call
 from servers import PATIENCE, until
 
 KEY = "product:1"
+FAILED = ["FAILED", "0", "PASS"]
 
 
 def products(count: int) -> list[str]:
@@ -28,13 +32,18 @@ def is_about(left_ms: int, least: int, most: int | None = None) -> bool:
 
 
 def share_a_load(cache: Cache, server: Node, count: int, **fields: Any) -> tuple[Ask, list[Call]]:
-    """Has `count` callers share one locking read, and gives the load that it wins.
+    return share_among([cache] * count, server, **fields)
+
+
+def share_among(callers: list[Caller], server: Node, **fields: Any) -> tuple[Ask, list[Call]]:
+    """Has callers share one locking read, and gives the load that it wins.
 
     Nothing shows when a caller has joined a read, so on a slow machine one may come too late.
     """
     token = server.lock(KEY)
-    calls = [cache.start("fetch", key=KEY, options={}, **fields) for _ in range(count)]
-    server.await_reads(KEY, count)
+    calls = [caller.start("fetch", key=KEY, options={}, **fields) for caller in callers]
+    cache = calls[0].cache
+    server.await_reads(KEY, len(calls))
     reads = len(server.sent(*LOCKING_READS))
 
     def has_read_again() -> bool:
@@ -50,4 +59,22 @@ def share_a_load(cache: Cache, server: Node, count: int, **fields: Any) -> tuple
 def unlocks(server: Node, key: str = KEY) -> list[list[str]]:
     """Waits for a key's UNLOCK, and gives what follows the token in each."""
     until(lambda: server.sent("CACHE.UNLOCK", key=key))
-    return [[word.upper() for word in c.words[3:]] for c in server.sent("CACHE.UNLOCK", key=key)]
+    sent = server.sent("CACHE.UNLOCK", key=key)
+    return [[re.sub("^0M?S$", "0", word.upper()) for word in c.words[3:]] for c in sent]
+
+
+def fills_soon(server: Node, story: Callable[[str], object]) -> str:
+    """Tells a story with one new key after another until a key is filled, and gives that key.
+
+    A view counts as a little older than it is, so at first it reaches back to the server's flush.
+    """
+    keys = (f"product:{number}" for number in itertools.count(100))
+    filled = []
+
+    def fills() -> bool:
+        story(key := next(keys))
+        filled.append(key)
+        return server.value(key) is not None
+
+    until(fills)
+    return filled[-1]

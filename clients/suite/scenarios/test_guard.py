@@ -1,5 +1,7 @@
 """Guards, and the filters behind them."""
 
+import time
+
 import pytest
 
 from harness.stories import KEY, found
@@ -96,3 +98,23 @@ def test_an_add_that_the_filter_refuses_is_an_error(cache, server):
     server.call("CACHE.BFRESERVE", "products", 0.000001, 2, "NONSCALING")
     call = cache.start("filter_add", filter="products", items=list("12345"))
     assert "full" in call.error()["message"]
+
+
+def test_one_process_rebuilds_a_filter_that_does_not_guard_from_its_source(connect, deployment):
+    source = {"error_rate": 0.000001, "capacity": 1000}
+    caches = [connect(deployment, guard="products", guard_source=source) for _ in range(2)]
+    scans = []
+    for number, cache in enumerate(caches):
+        cache.answer_all(lambda ask: scans.append(ask) if ask["what"] == "items" else ask.answer())
+        assert cache.fetch(f"product:missing-{number}").result() is None
+    until(lambda: scans)
+    time.sleep(0.3)  # Time in which the other could begin too.
+    (scan,) = scans
+    scan.answer(items=["1"])
+    until(lambda: len(scans) == 2)
+    scans[1].answer(items=[])
+    until(lambda: deployment.at("products").inspect("products")["guards"])
+    for cache in caches:
+        cache.answer_all(None)
+        assert cache.fetch("product:2").without_load() is None
+    assert caches[0].fetch(KEY).loads("Lamp") == "Lamp"

@@ -28,7 +28,8 @@ def test_events_count_waits_sheds_and_errors(cache, server):
     failing = cache.fetch("failing")
     failing.asked().fail()
     failing.error("loader")
-    cache.fetch("failing").error("shed")
+    server.call("CACHE.UNLOCK", "resting", server.lock("resting"), "FAILED")
+    cache.fetch("resting").error("shed")
     events = cache.do("events")
     assert events["wait"] >= 1 and (events["shed"], events["error"]) == (1, 1)
 

@@ -3,9 +3,9 @@
 import pytest
 
 import servers
+from harness.calls import HOUR
 from harness.deployment import LOCKING_READS
-from harness.driver import HOUR
-from harness.stories import KEY, found, is_about, products, rows, unlocks
+from harness.stories import FAILED, KEY, found, is_about, products, rows, unlocks
 from servers import until
 
 
@@ -126,7 +126,7 @@ def test_a_failed_batch_gives_every_token_back(cache, server):
     call = cache.fetch_many(products(3))
     call.asked().fail()
     call.error("loader")
-    assert [unlocks(server, key) for key in products(3)] == [[["FAILED"]]] * 3
+    assert [unlocks(server, key) for key in products(3)] == [[FAILED]] * 3
 
 
 def test_a_failed_batch_of_stale_values_serves_them(cache, server):
@@ -159,3 +159,11 @@ def test_each_row_has_its_own_tags_and_version(cache, server):
     call.result()
     assert server.inspect("a")["tags"] == ["lamps"] and "floor" not in server.inspect("a")
     assert server.inspect("b")["floor"] == "7" and "tags" not in server.inspect("b")
+
+
+def test_an_answer_that_does_not_match_the_keys_caches_no_row_as_missing(cache, server):
+    call = cache.fetch_many(products(2))
+    call.asked().answer_rows({"1": "Lamp", "2": "Desk"})
+    call.error()
+    until(lambda: not any(server.inspect(key).get("lock-ms") for key in products(2)))
+    assert "absent" not in {server.inspect(key).get("state") for key in products(2)}

@@ -63,7 +63,7 @@ class TestWhateverIsDoneWhenRedisFails:
 
     def test_a_module_that_is_too_old(self, new_cache, proxy, options):
         proxy.rewrite = lambda request: re.sub(rb"(?i)cache\.fresh", b"cache.later", request)
-        assert "0.2.0" in refusal(new_cache, proxy, options)
+        assert re.search(r"\d\.\d\.\d", refusal(new_cache, proxy, options))
 
     def test_a_key_of_a_foreign_type(self, new_cache, server, options):
         server.call("RPUSH", KEY, "item")

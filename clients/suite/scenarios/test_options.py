@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.driver import HOUR
-from harness.stories import KEY, is_about, products, unlocks
+from harness.calls import HOUR
+from harness.stories import FAILED, KEY, is_about, products, unlocks
 from servers import until
 
 
@@ -98,12 +98,12 @@ def test_a_background_refresh_holds_up_no_caller(connect, server, reason):
     until(lambda: server.value(KEY) == "new")
 
 
-def test_a_failed_background_refresh_starts_the_backoff(connect, server):
+def test_a_failed_background_refresh_gives_its_lock_back(connect, server):
     server.set_stale(KEY, "old")
     cache = connect(server, stale_ms=HOUR, background_refresh=1)
     assert cache.fetch(KEY).result() == "old"
     cache.asked().fail()
-    assert unlocks(server) == [["FAILED"]]
+    assert unlocks(server) == [FAILED]
 
 
 def test_a_background_refresh_with_no_room_gives_its_lock_back(connect, server):
@@ -128,7 +128,7 @@ def test_a_caller_that_a_gate_sheds_gets_an_error_or_its_fallback(cache, server)
 
 
 def test_the_fallback_serves_a_wait_that_ran_out_but_not_a_failed_load(connect, server):
-    cache = connect(server, fallback="sold out")
+    cache = connect(server, fallback="sold out", shed_at_max_wait=True)
     server.lock(KEY)
     assert cache.fetch(KEY, max_wait_ms=50).without_load() == "sold out"
     call = cache.fetch("product:2")

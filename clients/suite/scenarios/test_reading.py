@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.stories import KEY, unlocks
+from harness.stories import KEY, products, unlocks
 from servers import until
 
 
@@ -68,3 +68,32 @@ def test_a_fill_that_gets_an_error_is_followed_by_an_unlock(cache, server):
     assert unlocks(server) == [[]]
     assert server.gate()["in-flight"] == 0
     until(lambda: any("OOM" in line or "maxmemory" in line for line in cache.driver.log))
+
+
+def miss_often(cache, server):
+    """Goes on until a miss has skipped CACHE.FRESH."""
+    cache.answer_all(lambda ask: ask.answer("Lamp"))
+    keys = iter(products(100_000))
+
+    def skips():
+        key = next(keys)
+        cache.fetch(key).result()
+        return [c.name for c in server.sent(key=key)] == ["CACHE.GETLOCK", "CACHE.SETJITTER"]
+
+    until(lambda: any(skips() for _ in range(20)))
+
+
+def test_a_cache_that_misses_often_skips_fresh_until_hits_return(cache, server):
+    miss_often(cache, server)
+    server.record()
+    for _ in range(400):
+        assert cache.fetch(KEY).result() == "Lamp"
+    assert server.sent(key=KEY)[-1].name == "CACHE.FRESH"
+
+
+def test_a_cache_that_skips_fresh_serves_hits_when_writes_are_refused(cache, server):
+    miss_often(cache, server)
+    server.configure({"min-replicas-to-write": 1})
+    loads = cache.ask_count
+    assert cache.fetch(KEY).result() == "Lamp"
+    assert cache.ask_count == loads

@@ -77,7 +77,8 @@ def test_callers_do_not_share_a_mutable_object(connect, server):
     assert cache.fetch(KEY).without_load() == {"name": "Lamp"}
 
 
-def test_each_caller_keeps_its_own_max_wait(cache, server):
+def test_each_caller_keeps_its_own_max_wait(connect, server):
+    cache = connect(server, shed_at_max_wait=True)
     token = server.lock(KEY)
     before = cache.fetch(KEY, max_wait_ms=300)
     server.await_reads(KEY, 1)

@@ -44,9 +44,32 @@ def test_a_waiter_loads_when_the_holder_has_died(cache, server):
     assert server.value(KEY) == "Lamp"
 
 
-def test_a_waiter_is_shed_after_max_wait(connect, server):
+def test_after_max_wait_one_caller_of_a_process_loads_and_the_rest_share(connect, server):
     server.lock(KEY)
-    call = connect(server, max_wait_ms=300).fetch(KEY)
+    cache = connect(server, max_wait_ms=1000)
+    calls = [cache.fetch(KEY) for _ in range(20)]
+    load = cache.asked()
+    assert time.monotonic() - calls[0].began >= 0.99
+    server.await_reads(KEY, 20)
+    cache.answer_all(lambda ask: ask.answer("Lamp"))
+    load.answer("Lamp")
+    assert {call.result() for call in calls} == {"Lamp"}
+    assert cache.ask_count <= 4 and server.value(KEY) is None
+
+
+def test_callers_go_on_waiting_for_a_load_of_their_own_process(connect, server):
+    cache = connect(server, max_wait_ms=100)
+    load = cache.fetch(KEY).asked()
+    calls = [cache.fetch(KEY) for _ in range(5)]
+    server.await_reads(KEY, 6)
+    time.sleep(0.5)  # Time in which to give up.
+    load.answer("Lamp")
+    assert {call.without_load() for call in calls} == {"Lamp"}
+
+
+def test_the_user_may_have_a_waiter_shed_after_max_wait(connect, server):
+    server.lock(KEY)
+    call = connect(server, max_wait_ms=300, shed_at_max_wait=True).fetch(KEY)
     assert call.error("shed")["retry_after_ms"] > 0
     assert call.ended - call.began >= 0.29
 

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.driver import HOUR
+from harness.calls import HOUR
 from harness.stories import is_about
 from servers import until
 
@@ -127,12 +127,7 @@ def test_an_increment_is_not_resent_after_an_unknown_outcome(connect, server, pr
     server.call("SET", LIKES, 0)
     assert increment(cache).result() == "1"
 
-    def lose_the_reply(link, request):
-        if b"INCRBY" in request.upper():
-            proxy.on_request = lambda link, request: None
-            link.replies_flow.clear()
-
-    proxy.on_request = lose_the_reply
+    proxy.lose_the_reply_to(b"INCRBY")
     call = increment(cache)
     until(lambda: int(server.value(LIKES)) >= 2)
     if fault == "broken connection":
@@ -141,3 +136,20 @@ def test_an_increment_is_not_resent_after_an_unknown_outcome(connect, server, pr
     proxy.release_replies()
     until(lambda: not cache.start("get", key=LIKES).outcome().get("error"))
     assert increment(cache, 10).result() == "12"
+
+
+@pytest.mark.parametrize("fault", ["broken connection", "timeout"])
+@pytest.mark.parametrize(("op", "command"), [("wb_set", "WBSET"), ("wb_delete", "WBDEL")])
+def test_a_write_is_not_resent_over_a_later_one(connect, server, proxy, fault, op, command):
+    cache = connect(proxy, {"resend": True, "timeout_ms": 1000})
+    until(lambda: not cache.start("get", key=LIKES).outcome().get("error"))
+    proxy.lose_the_reply_to(command.encode())
+    call = cache.start(op, queue=QUEUE, key=LIKES, value="1")
+    until(lambda: server.sent(f"CACHE.{command}"))
+    server.call("CACHE.WBSET", QUEUE, LIKES, "later")
+    if fault == "broken connection":
+        proxy.cut()
+    call.error()
+    proxy.release_replies()
+    until(lambda: not cache.start("get", key=LIKES).outcome().get("error"))
+    assert server.value(LIKES) == "later"

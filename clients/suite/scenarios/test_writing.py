@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.driver import HOUR
+from harness.calls import HOUR
 from harness.stories import KEY, is_about, products, rows
 from servers import until
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.shop import GuardedShop
 from harness.stories import KEY
 from servers import until
 
@@ -37,3 +38,21 @@ def test_each_invalidates_the_tags_of_the_others(caches):
         for cache in caches:
             cache.fetch(f"page:{cache.name}", tags=["灯"]).loads(ROW)
         invalidator.do("invalidate_tag", tag="灯")
+
+
+def test_a_herd_in_transactions_costs_each_process_few_loads(caches, deployment):
+    readers = [cache.transaction(read_only=True) for _ in range(50) for cache in caches]
+    caches[0].invalidate(KEY)
+    calls = [reader.fetch(KEY) for reader in readers]
+    deployment.at(KEY).await_reads(KEY, len(calls))
+    for cache in caches:
+        cache.answer_all(lambda ask: ask.answer(ROW))
+    assert all(call.result() == ROW for call in calls)
+    assert sum(cache.ask_count for cache in caches) <= 3 * len(caches)
+
+
+def test_no_old_row_is_read_or_left_when_they_share_a_database(connect, server, drivers, database):
+    shop, caches = GuardedShop(database), [connect(server, driver=driver) for driver in drivers]
+    for _ in range(5):
+        shop.work(caches, writes=6)
+        assert not shop.old_rows(server) and not shop.old_reads
