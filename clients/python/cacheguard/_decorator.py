@@ -3,16 +3,17 @@
 import inspect
 import re
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from uuid import UUID
 
+from ._keys import Field
 from .events import Key
 from .options import Duration, Policy, Settings
 
-Filler = Callable[[tuple[Any, ...], dict[str, Any]], Key]
+Arguments = Mapping[str, Any]
 
 _FORMATTER = string.Formatter()
 _PRINTERS = ("__format__", "__str__", "__repr__")
@@ -24,97 +25,165 @@ class Recipe:
         function: Callable[..., Any],
         key: str | Callable[..., Key],
         ttl: Duration | None,
+        ignore: Iterable[str],
         options: Mapping[str, Any],
         settings: Settings,
     ) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{function.__qualname__} is a generator: return a list instead")
-        signature = inspect.signature(function)
         self._function = function
-        self.policy = policy = settings.policy_for(ttl, options)
-        self.key_of: Filler = (
-            _filler(key, signature)
-            if isinstance(key, str)
-            else lambda args, named: key(*args, **named)
-        )
-        tags = policy.tags if "tags" in options else ()
-        self._tags = [_filler(tag, signature) for tag in tags]
-        item = policy.guard.item if policy.guard and "guard" in options else None
-        self._item = _filler(item, signature) if isinstance(item, str) else None
-        templates = [it for it in (key, *tags, item) if isinstance(it, str)]
-        self._fields = {
-            field for it in templates for _, field, _, _ in _FORMATTER.parse(it) if field
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters
+        self._names = list(parameters)
+        self._defaults = {
+            n: it.default for n, it in parameters.items() if it.default is not it.empty
         }
-        self._signature = signature
-        self._is_method = next(iter(signature.parameters), None) in ("self", "cls")
+        variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        self._is_variadic = any(it.kind in variadic for it in parameters.values())
+        self.policy = policy = settings.policy_for(ttl, options)
+
+        self._key = _Template(key, self._names) if isinstance(key, str) else key
+        if isinstance(self._key, _Template):
+            self._key.check_as_key({ignore} if isinstance(ignore, str) else set(ignore))
+        tags = policy.tags if "tags" in options else ()
+        self._tags = [_Template(it, self._names) if isinstance(it, str) else it for it in tags]
+        item = policy.guard.item if policy.guard and "guard" in options else None
+        self._item = _Template(item, self._names) if isinstance(item, str) else None
+
+    def key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
+        if isinstance(self._key, _Template):
+            return self._key.key(self._bind(args, kwargs, self._signature.bind))
+        return self._key(*args, **kwargs)
 
     def key(self, /, *args: Any, **kwargs: Any) -> Key:
-        # `shop.page.invalidate(2)` passes no object, so 2 would stand in for it.
-        if self._is_method and args and type(args[0]) in (str, bytes, int, float, bool, UUID):
-            raise TypeError(f"this is a method: give its object first, before {args[0]!r}")
-        return self.key_of(args, kwargs)
+        return self._named_key(args, kwargs, is_for_a_read=True)
+
+    def key_to_invalidate(self, /, *args: Any, **kwargs: Any) -> Key:
+        return self._named_key(args, kwargs, is_for_a_read=False)
 
     def for_a_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Policy, Callable[[], Any]]:
-        if self._fields:
-            self._refuse_addresses(args, kwargs)
+        """Tags and items are written as they print, since the application names them by hand."""
         policy = self.policy
-        if self._tags:
-            policy = policy.changed({"tags": [fill(args, kwargs) for fill in self._tags]})
-        if self._item and policy.guard:
-            policy = policy.changed({"guard": replace(policy.guard, item=self._item(args, kwargs))})
+        if self._tags or policy.guard:
+            values = self._bind(args, kwargs, self._signature.bind)
+            if self._tags:
+                tags = [it if isinstance(it, bytes) else it.printed(values) for it in self._tags]
+                policy = policy.changed({"tags": tags})
+            if policy.guard and isinstance(self._key, _Template) and not self._item:
+                item = policy.guard.item_for(self._key.printed(values))
+                policy = policy.changed({"guard": replace(policy.guard, item=item)})
+            elif policy.guard and self._item:
+                item = self._item.printed(values)
+                policy = policy.changed({"guard": replace(policy.guard, item=item)})
         return policy, partial(self._function, *args, **kwargs)
 
-    def _refuse_addresses(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Python reuses an address, so a key made from one would serve another object's value."""
-        bound = self._signature.bind(*args, **kwargs)
+    def _named_key(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_for_a_read: bool) -> Key:
+        """The caller may leave out the arguments that the key ignores."""
+        # `shop.page.invalidate(2)` passes no object, so 2 would stand in for it.
+        is_method = self._names[:1] in (["self"], ["cls"])
+        if is_method and args and type(args[0]) in (str, bytes, int, float, bool, UUID):
+            raise TypeError(f"this is a method: give its object first, before {args[0]!r}")
+        if not isinstance(self._key, _Template):
+            return self._key(*args, **kwargs)
+        values = self._bind(args, kwargs, self._signature.bind_partial)
+        # Likewise `page.invalidate(2)` for `page(session, number=1)`.
+        if missing := [it for it in self._names if it not in values and (args or it in self._key)]:
+            raise TypeError(f"missing a required argument: {missing[0]!r}")
+        return self._key.key(values, is_for_a_read)
+
+    def _bind(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        bind: Callable[..., inspect.BoundArguments],
+    ) -> Arguments:
+        """`Signature.bind` is too slow for every hit, so it serves only the unusual calls."""
+        names = self._names
+        if not self._is_variadic and len(args) + len(kwargs) <= len(names):
+            values = dict(zip(names, args))  # noqa: B905 (the keyword costs more than the rest)
+            if len(args) == len(names):
+                return values
+            values = {**self._defaults, **values, **kwargs}
+            if values.keys() == self._signature.parameters.keys():
+                return values
+        bound = bind(*args, **kwargs)
         bound.apply_defaults()
-        for field in self._fields:
-            kind = type(_FORMATTER.get_field(field, (), bound.arguments)[0])
-            if all(getattr(kind, name) is getattr(object, name) for name in _PRINTERS):
-                raise TypeError(
-                    f"{{{field}}} is a {kind.__name__}, which prints as its address in memory. "
-                    f"Name what identifies it, such as {{{field}.id}}"
-                )
+        return bound.arguments
 
 
-def _filler(template: Key, signature: inspect.Signature) -> Filler:
-    """`Signature.bind` is too slow for every hit, so it serves only the unusual calls."""
-    if isinstance(template, bytes):
-        return lambda *_: template
-    names = list(signature.parameters)
-    by_position = _numbered(template, names).format
-    parameters = signature.parameters.values()
-    defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
-    is_variadic = any(it.kind in (it.VAR_POSITIONAL, it.VAR_KEYWORD) for it in parameters)
-    size = -1 if is_variadic else len(names)
+class _Template:
+    """A format string whose fields begin with a function's parameters."""
 
-    def fill(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        if len(args) == size and not kwargs:
-            return by_position(*args)
-        values = {**defaults, **dict(zip(names, args, strict=False)), **kwargs}
-        if len(values) != size:
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            values = bound.arguments
-        return template.format_map(values)
-
-    return fill
-
-
-def _numbered(template: str, names: list[str]) -> str:
-    """Turns "product:{id}" into "product:{0}", and refuses a field that is not a parameter."""
-
-    def number(match: re.Match[str]) -> str:
-        name = match[1]
-        if name is None:
-            return match[0]
-        if name not in names:
+    def __init__(self, text: str, parameters: list[str]) -> None:
+        self._text = text
+        self._parameters = parameters
+        self._literals = [""]
+        self._slots: list[tuple[str, str | None, str]] = []
+        for literal, path, form, conversion in _FORMATTER.parse(text):
+            self._literals[-1] += literal
+            if path is not None:
+                self._slots.append((path, conversion, form or ""))
+                self._literals.append("")
+        self._named = {re.split(r"[.\[]", path)[0] for path, _, _ in self._slots}
+        for name in self._named.difference(parameters):
             raise ValueError(
-                f"{template!r} names {{{name}}}, which is not a parameter of the function. "
+                f"{text!r} names {{{name}}}, which is not a parameter of the function. "
                 f"For a hash tag, write {{{{{name}}}}}"
             )
-        return f"{{{names.index(name)}"
+        self._fields: list[tuple[str, str | None, str, Field, str]] = []
 
-    return re.sub(r"\{\{|\{([^.\[!:}]*)", number, template)
+    def __contains__(self, parameter: str) -> bool:
+        return parameter in self._named
+
+    def check_as_key(self, ignored: set[str]) -> None:
+        for name in ignored.difference(self._parameters):
+            raise ValueError(f"ignore names {name!r}, which is not a parameter of the function")
+        if left_out := [it for it in self._parameters if it not in self._named | ignored]:
+            raise ValueError(
+                f"{self._text!r} leaves out {', '.join(left_out)}, so calls that differ in that "
+                f"would share a result. Put it in the key or, if it cannot change the result, "
+                f"write ignore={[*sorted(ignored), *left_out]}"
+            )
+        for slot, after in zip(self._slots, self._literals[1:], strict=True):
+            is_last = len(self._fields) == len(self._slots) - 1
+            separator = "" if is_last else self._separator(slot[0], after)
+            self._fields.append((*slot, Field(slot[0], separator), after))
+
+    def key(self, values: Arguments, is_for_a_read: bool = True) -> str:
+        key = self._literals[0]
+        for path, conversion, form, field, after in self._fields:
+            value = values[path] if path in values else _FORMATTER.get_field(path, (), values)[0]
+            if conversion or form:
+                _refuse_an_address(path, value)
+                value = _FORMATTER.convert_field(value, conversion)
+                key += field.verbatim(format(value, form.format_map(values))) + after
+            else:
+                key += field.text(value, is_for_a_read) + after
+        return key
+
+    def printed(self, values: Arguments) -> str:
+        for path, _, _ in self._slots:
+            _refuse_an_address(path, _FORMATTER.get_field(path, (), values)[0])
+        return self._text.format_map(values)
+
+    def _separator(self, path: str, literal: str) -> str:
+        """The character that a field must not hold, or none if all fields escape one there."""
+        if re.search("[:{}]", literal):
+            return ""
+        if usable := re.search("[^%0-9A-F]", literal):
+            return usable[0]
+        raise ValueError(
+            f"{self._text!r} does not show where {{{path}}} ends: put a colon after it"
+        )
+
+
+def _refuse_an_address(path: str, value: object) -> None:
+    """Python reuses an address, so a name made from one would stand for another object too."""
+    kind = type(value)
+    if all(getattr(kind, name) is getattr(object, name) for name in _PRINTERS):
+        raise TypeError(
+            f"{{{path}}} is a {kind.__name__}, which prints as its address in memory. "
+            f"Name what identifies it, such as {{{path}.id}}"
+        )

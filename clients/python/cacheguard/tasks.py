@@ -36,8 +36,8 @@ class AsyncCached(Protocol[P, T_co]):
     """A function under `AsyncCache.cached`."""
 
     async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
-    def key(self, *args: P.args, **kwargs: P.kwargs) -> Key: ...
-    async def invalidate(self, *args: P.args, **kwargs: P.kwargs) -> bool: ...
+    def key(self, *args: Any, **kwargs: Any) -> Key: ...
+    async def invalidate(self, *args: Any, **kwargs: Any) -> bool: ...
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
@@ -120,14 +120,22 @@ class AsyncCache(Front):
         return await (work if deadline is None else asyncio.wait_for(work, policy.timeout))
 
     def cached(
-        self, key: str | Callable[..., Key], ttl: Duration | None = None, **options: Unpack[Options]
+        self,
+        key: str | Callable[..., Key],
+        ttl: Duration | None = None,
+        *,
+        ignore: Iterable[str] = (),
+        **options: Unpack[Options],
     ) -> _Decorator:
-        """Caches a coroutine. `key` and `tags` are templates of its parameters: "product:{id}"."""
+        """Caches a coroutine. `key` and `tags` are templates of its parameters: "product:{id}".
+
+        `ignore` names the parameters that the key leaves out, such as a database session.
+        """
 
         def decorate(function: Callable[..., Any]) -> Any:
             if not inspect.iscoroutinefunction(function):
                 raise TypeError(f"{function.__qualname__} is not async: use Cache.cached")
-            recipe = Recipe(function, key, ttl, options, self._settings)
+            recipe = Recipe(function, key, ttl, ignore, options, self._settings)
             key_of, policy = recipe.key_of, recipe.policy
 
             @functools.wraps(function)
@@ -137,7 +145,7 @@ class AsyncCache(Front):
                 )
 
             async def invalidate(*args: Any, **kwargs: Any) -> bool:
-                return await self.invalidate(recipe.key(*args, **kwargs))
+                return await self.invalidate(recipe.key_to_invalidate(*args, **kwargs))
 
             vars(cached).update(key=recipe.key, invalidate=invalidate)
             return cached

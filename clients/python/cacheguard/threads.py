@@ -38,8 +38,8 @@ class Cached(Protocol[P, T_co]):
     """A function under `Cache.cached`."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
-    def key(self, *args: P.args, **kwargs: P.kwargs) -> Key: ...
-    def invalidate(self, *args: P.args, **kwargs: P.kwargs) -> bool: ...
+    def key(self, *args: Any, **kwargs: Any) -> Key: ...
+    def invalidate(self, *args: Any, **kwargs: Any) -> bool: ...
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
@@ -121,14 +121,22 @@ class Cache(Front):
         return finish(fetch_many(self._engine(), keys, policy, loader, policy.deadline()))
 
     def cached(
-        self, key: str | Callable[..., Key], ttl: Duration | None = None, **options: Unpack[Options]
+        self,
+        key: str | Callable[..., Key],
+        ttl: Duration | None = None,
+        *,
+        ignore: Iterable[str] = (),
+        **options: Unpack[Options],
     ) -> _Decorator:
-        """Caches a function. `key` and `tags` are templates of its parameters: "product:{id}"."""
+        """Caches a function. `key` and `tags` are templates of its parameters: "product:{id}".
+
+        `ignore` names the parameters that the key leaves out, such as a database session.
+        """
 
         def decorate(function: Callable[..., Any]) -> Any:
             if inspect.iscoroutinefunction(function):
                 raise TypeError(f"{function.__qualname__} is async: use AsyncCache.cached")
-            recipe = Recipe(function, key, ttl, options, self._settings)
+            recipe = Recipe(function, key, ttl, ignore, options, self._settings)
             key_of, policy = recipe.key_of, recipe.policy
 
             @functools.wraps(function)
@@ -136,7 +144,7 @@ class Cache(Front):
                 return self._fetch(key_of(args, kwargs), policy, recipe.for_a_miss, (args, kwargs))
 
             def invalidate(*args: Any, **kwargs: Any) -> bool:
-                return self.invalidate(recipe.key(*args, **kwargs))
+                return self.invalidate(recipe.key_to_invalidate(*args, **kwargs))
 
             vars(cached).update(key=recipe.key, invalidate=invalidate)
             return cached

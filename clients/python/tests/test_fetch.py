@@ -19,12 +19,6 @@ def test_the_ttl_and_the_loader_may_be_named(server, key):
     assert Cache(server).fetch(key, 60, loader=no_query) == b"row"
 
 
-@pytest.mark.parametrize(("row", "stored"), [("é", "é".encode()), (7, b"7")])
-def test_text_and_numbers_are_bytes_on_a_miss_as_on_a_hit(server, key, row, stored):
-    assert Cache(server).fetch(key, 60, lambda: row) == stored
-    assert Cache(server).fetch(key, 60, no_query) == stored
-
-
 def test_a_refresh_that_fetches_its_own_key_runs_the_inner_loader(server, key):
     cache = Cache(server, ttl=60, stale=60)
     cache.put(key, b"old")

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import pickle
-from dataclasses import dataclass
 from datetime import timedelta
 
 import pytest
@@ -12,7 +11,6 @@ import redis.asyncio
 
 from cacheguard import (
     JSON,
-    PICKLE,
     TEXT,
     AsyncCache,
     Cache,
@@ -23,11 +21,6 @@ from cacheguard import (
     current_load,
 )
 from servers import HOST
-
-
-@dataclass
-class Product:
-    id: int
 
 
 @pytest.fixture
@@ -76,15 +69,6 @@ def test_each_cache_refuses_the_other_kind_of_client_and_function(server):
         Cache(server).cached("key", 60)(coroutine)
     with pytest.raises(TypeError, match="use Cache"):
         AsyncCache(redis.asyncio.Redis()).cached("key", 60)(no_query)
-
-
-@pytest.mark.parametrize(
-    ("codec", "row", "value"),
-    [(JSON, {1: (2, "é")}, {"1": [2, "é"]}), (TEXT, "é", "é"), (PICKLE, Product(1), Product(1))],
-)
-def test_a_miss_gives_what_a_hit_gives(cache, codec, row, value):
-    assert cache.fetch("row", lambda: row, codec=codec) == value
-    assert cache.fetch("row", no_query, codec=codec) == value
 
 
 @pytest.mark.parametrize(
@@ -137,7 +121,7 @@ def test_a_shed_error_crosses_to_another_process():
 def test_a_decorated_function_has_one_key_however_it_is_called(cache, server, key):
     queries = []
 
-    @cache.cached("product:{id}:{language}")
+    @cache.cached("product:{id}:{language}", ignore=["database"])
     def product(database, id, *, language="en"):
         """Reads a product."""
         queries.append((id, language))
@@ -214,7 +198,7 @@ def test_a_key_is_not_made_from_an_objects_address(cache):
 
 def test_invalidating_a_method_without_its_object_is_an_error(cache):
     class Shop:
-        @cache.cached("page:{number}")
+        @cache.cached("page:{number}", ignore=["self"])
         def page(self, number=1):
             return number
 

@@ -26,7 +26,7 @@ async def price(id: int) -> float | None:
 
 
 class Shop:
-    @cache.cached("stock:{id}")
+    @cache.cached("stock:{id}", ignore=["self"])
     def stock(self, id: int) -> int:
         return id
 

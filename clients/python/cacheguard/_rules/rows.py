@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from .._io.base import Command
-from ..errors import CodecError
 from ..loaders import Loaded
 from ..options import Policy, as_argument, check_tags, count, tag_names
 from .link import Link
@@ -16,13 +15,7 @@ class Row(NamedTuple):
 
 
 def encode(policy: Policy, value: Any) -> bytes:
-    try:
-        data = policy.codec.encode(value)
-    except Exception as error:
-        raise CodecError(f"the codec cannot store this {type(value).__name__}: {error}") from error
-    if not isinstance(data, bytes):
-        raise CodecError(f"the codec must encode to bytes, not to {type(data).__name__}")
-    return data
+    return policy.codec.dump(value)
 
 
 def row_of(link: Link, policy: Policy, result: Any) -> Row:

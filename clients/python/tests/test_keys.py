@@ -1,0 +1,198 @@
+"""Two calls of a decorated function share a key if, and only if, their arguments are equal."""
+
+import copy
+import enum
+import os
+import subprocess
+import sys
+from collections import OrderedDict, deque, namedtuple
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PurePosixPath
+from uuid import UUID
+
+import pydantic
+import pytest
+import redis
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cacheguard import JSON, Cache, Guard
+
+UNCONNECTED = Cache(redis.Redis(), ttl=60)
+Point = namedtuple("Point", "x y")
+Colour = enum.Enum("Colour", "RED GREEN")
+Size = enum.IntEnum("Size", "SMALL LARGE")
+Word = enum.Enum("Word", {"A": "a", "COLON": ":"}, type=str)
+
+
+@dataclass(frozen=True)
+class Page:
+    number: object
+
+
+class Query(pydantic.BaseModel):
+    words: object
+
+
+class Alike:
+    def __str__(self):
+        return "alike"
+
+
+def key_maker(template="x:{a}:{b}"):
+    return UNCONNECTED.cached(template)(lambda a, b: None).key
+
+
+# Few letters and small numbers, so that arguments often nearly collide.
+texts = st.lists(st.sampled_from([*"a1:%-_,'(={\ud800é", "%3A", "%=None", "None"]), max_size=3).map(
+    "".join
+)
+zones = st.sampled_from([None, UTC, timezone(timedelta(hours=1))])
+small = st.fractions(-2, 2, max_denominator=10)
+atoms = st.one_of(
+    texts,
+    st.sampled_from([None, True, False, -0.0, 1j, float("inf"), *Colour, *Size, *Word, int, Page]),
+    st.integers(-2, 11),
+    small,
+    small.map(float),
+    st.decimals(-2, 2, places=1),
+    texts.map(lambda it: it.encode(errors="replace")),
+    texts.map(PurePosixPath),
+    st.builds(datetime, st.just(2030), st.just(1), st.just(1), st.integers(0, 2), tzinfo=zones),
+    st.one_of(st.text(), st.floats(allow_nan=False), st.uuids(), st.dates(), st.times()),
+    st.one_of(st.timedeltas(), st.ip_addresses(), st.builds(range, st.integers(0, 3))),
+)
+hashables = st.one_of(atoms, st.tuples(atoms), st.builds(Page, atoms))
+arguments = st.recursive(
+    hashables,
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=2).flatmap(lambda it: st.sampled_from([it, tuple(it), deque(it)])),
+        st.sets(hashables, max_size=2),
+        st.dictionaries(hashables, inner, max_size=2),
+        st.builds(Query, words=inner),
+    ),
+    max_leaves=3,
+)
+examples = settings(max_examples=50, deadline=None, database=None, derandomize=True)
+
+
+def assert_keys_follow_equality(key, calls):
+    by_key = {}
+    for call in calls:
+        try:
+            made = key(*call)
+        except TypeError as error:
+            assert "is given both as" in str(error)
+            continue
+        assert made.encode()
+        assert by_key.setdefault(made, call) == call
+        assert [it for it, other in by_key.items() if other == call] == [made]
+
+
+@examples
+@given(st.lists(arguments, min_size=8, max_size=8))
+def test_arguments_share_a_key_only_if_they_are_equal(values):
+    calls = [(a, b) for a in values for b in copy.deepcopy(values)]
+    assert_keys_follow_equality(key_maker(), calls)
+
+
+@examples
+@given(st.sampled_from([":", "-", "_", "a", ",", "=", "1-", "%_", "}}"]), texts, texts, texts)
+def test_text_cannot_move_from_one_field_to_the_next(separator, first, second, third):
+    between = separator.format()
+    calls = [(first + between + second, third), (first, second + between + third)]
+    calls += [(first + "%%" + second, third), ((first, second), third)]
+    assert_keys_follow_equality(key_maker(f"{{a}}{separator}{{b}}"), calls)
+
+
+@pytest.mark.parametrize(
+    "equal",
+    [
+        (1, 1.0, True, Decimal("1.00"), Fraction(1), 1 + 0j, Size.SMALL),
+        (0.5, Decimal("0.50"), Fraction(1, 2)),
+        (Decimal("0.10"), Fraction(1, 10)),
+        ("a", Word.A),
+        (b"a", bytearray(b"a"), memoryview(b"a")),
+        ((1, 2), Point(1, 2.0)),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+        ({0, 8}, frozenset([8, 0])),
+        (range(0), range(5, 2)),
+    ],
+    ids=repr,
+)
+def test_equal_arguments_of_other_types_share_a_key(equal):
+    key = key_maker()
+    assert len({key(it, [it]) for it in equal}) == 1
+
+
+def test_a_key_is_the_same_in_every_process():
+    program = (
+        "import redis, cacheguard\n"
+        "f = cacheguard.Cache(redis.Redis()).cached('{a}', 1)(lambda a: 0)\n"
+        "print(f.key({frozenset('abcdef'): set('uvwxyz')}))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    key = UNCONNECTED.cached("{a}")(lambda a: 0).key
+    assert printed.strip() == key({frozenset("abcdef"): set("uvwxyz")})
+
+
+@pytest.mark.parametrize(
+    "plain",
+    [42, -7, 1.5, Decimal("19.99"), "42", "None", "é a-b_c@d.e/f", UUID(int=7), date(2030, 1, 2)],
+    ids=repr,
+)
+def test_plain_numbers_and_words_are_written_as_they_print(plain):
+    assert key_maker()(plain, plain) == f"x:{plain}:{plain}"
+
+
+def test_one_template_cannot_reach_the_keys_of_another():
+    assert key_maker("user:{a}:{b}")(1, "2:posts") != key_maker("user:{a}:{b}:posts")(1, 2)
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, "1"), ("1", 1), (0.1, Decimal("0.1"))])
+def test_a_field_refuses_a_second_type_that_prints_alike(first, second):
+    key, declared = key_maker(), key_maker("x:{a!s}:{b}")
+    key(first, 0)
+    with pytest.raises(TypeError, match=r"\{a\} is given both.*\{a!s\}"):
+        key(second, 0)
+    assert declared(first, 0) == declared(second, 0) == key(first, 0)
+
+
+@pytest.mark.parametrize(
+    "value", [Alike(), [Alike()], float("nan"), OrderedDict(a=1), iter([]), len], ids=type
+)
+def test_an_argument_with_no_identity_is_refused_by_name(value):
+    with pytest.raises(TypeError, match=r"\{b\} holds.*\{b\.id\}"):
+        key_maker()(1, value)
+
+
+@pytest.mark.parametrize(
+    ("template", "ignore", "cause"),
+    [
+        ("x:{a}", [], r"leaves out b.*ignore=\['b'\]"),
+        ("x:{a}", ["b", "c"], "ignore names 'c'"),
+        ("x:{a}{b}", [], r"where \{a\} ends"),
+    ],
+)
+def test_a_template_that_would_mix_calls_up_is_refused_at_once(template, ignore, cause):
+    with pytest.raises(ValueError, match=cause):
+        UNCONNECTED.cached(template, ignore=ignore)(lambda a, b: None)
+
+
+def test_what_the_application_names_by_hand_is_not_escaped(server, key):
+    cache, loads = Cache(server, codec=JSON, ttl=60, prefix=key), []
+
+    @cache.cached("offer:{name}", ignore=["session"], tags=["tag:{name}"], guard=Guard("names"))
+    def offer(session, name):
+        loads.append(name)
+        return len(loads)
+
+    cache.rebuild_filter("names", lambda: ["50%", "7"], capacity=1000, error_rate=1e-9)
+    assert [offer(None, "50%"), offer(None, "50%"), offer(None, "7")] == [1, 1, 2]
+    cache.invalidate_tag("tag:50%")
+    assert offer.invalidate(name=7)
+    assert [offer(None, "50%"), offer(None, "7")] == [3, 4]
