@@ -186,3 +186,11 @@ def test_a_waiter_leaves_at_its_deadline(cache, server):
     hurried.error("deadline")
     server.fill(KEY, "Lamp", token)
     assert patient.without_load() == "Lamp"
+
+
+def test_max_wait_lets_nobody_past_a_gate(connect, server):
+    server.configure({"cache.gates": "product:* concurrency=1 queue=100"})
+    server.lock("product:2")
+    cache = connect(server, max_wait_ms=300)
+    cache.answer_all(lambda ask: ask.answer("Lamp"))
+    cache.fetch(KEY).error("shed")
