@@ -1,17 +1,19 @@
 """Read-through caching on redis-py and the Cacheguard module, for threads and asyncio."""
 
 from .codecs import BYTES, JSON, PICKLE, TEXT, Codec
-from .errors import ClosedError, CodecError, ModuleError, ShedError
+from .errors import ClosedError, CodecError, ModuleError, OwnKeyError, ShedError
 from .events import Event
 from .loaders import Load, Loaded, Uncached, Write, current_load
-from .options import CacheOptions, Guard, Options
+from .options import NEVER, CacheOptions, Guard, Options
 from .tasks import AsyncCache, AsyncCached, AsyncQueue, AsyncWorker
 from .threads import Cache, Cached, Queue, Worker
+from .transactions import transaction
 
 __version__ = "0.2.0"
 __all__ = [
     "BYTES",
     "JSON",
+    "NEVER",
     "PICKLE",
     "TEXT",
     "AsyncCache",
@@ -30,10 +32,12 @@ __all__ = [
     "Loaded",
     "ModuleError",
     "Options",
+    "OwnKeyError",
     "Queue",
     "ShedError",
     "Uncached",
     "Worker",
     "Write",
     "current_load",
+    "transaction",
 ]

@@ -27,14 +27,17 @@ class Front:
     def _engine(self) -> Engine:
         """A forked child starts afresh, with none of its parent's connections, locks or copies.
 
+        It does take over what the parent has yet to invalidate, so that it does not serve that.
         The process id tells, since servers that fork in C run no `os.register_at_fork` hook.
         """
         pid = os.getpid()
         if engine := self._engines.get(pid):
             return engine
-        engine = Engine(self._client, self._new_runtime(), self._settings)
-        engine = self._latest = self._engines.setdefault(pid, engine)
+        parent, child = self._latest, Engine(self._client, self._new_runtime(), self._settings)
+        engine = self._latest = self._engines.setdefault(pid, child)
         self._engines = {pid: engine}
+        if engine is child:
+            child.outbox.retry(parent.outbox.unsent.copy().values())
         return engine
 
     def _prepare(

@@ -25,5 +25,9 @@ class ClosedError(RuntimeError):
         super().__init__(message)
 
 
+class OwnKeyError(RuntimeError):
+    """A loader fetched the key that it is loading."""
+
+
 class CodecError(TypeError):
     """A value is not one that the codec can store."""

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 Key = str | bytes
-Kind = Literal["hit", "miss", "load", "wait", "shed", "error"]
+Kind = Literal["hit", "miss", "load", "wait", "shed", "error", "dropped"]
 
 
 class Event(NamedTuple):

@@ -27,7 +27,7 @@ class Uncached(Generic[T_co]):
     value: T_co
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Load:
     """The load that a loader is running for."""
 
@@ -58,12 +58,11 @@ class Write(NamedTuple):
     """The database must refuse a write whose sequence is lower than the row's."""
 
 
-running: ContextVar[Load] = ContextVar("cacheguard.load")
+running: ContextVar[Load | None] = ContextVar("cacheguard.load", default=None)
 
 
 def current_load() -> Load:
     """Describes the load in progress. Only a loader can call it."""
-    try:
-        return running.get()
-    except LookupError:
-        raise RuntimeError("current_load() was called outside a loader") from None
+    if load := running.get():
+        return load
+    raise RuntimeError("current_load() was called outside a loader")

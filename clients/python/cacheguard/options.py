@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import time
@@ -20,6 +21,9 @@ Duration = float | timedelta
 """Seconds, or a timedelta."""
 Item = str | bytes | int
 
+NEVER = math.inf
+"""The ttl of a value that does not expire."""
+
 # The server's limits.
 HOUR = 3600
 TEN_YEARS = 3650 * 24 * HOUR
@@ -34,11 +38,19 @@ class Guard:
     """A filter to ask before a load, and the item for a key.
 
     `item` is the item itself, or a function of the key. By default it is what follows the key's
-    last colon.
+    last colon. With a `source`, a filter that is found not to guard is rebuilt in the background:
+    the last three are the arguments of `rebuild_filter`.
     """
 
     filter: Key
     item: Item | Callable[[Any], Item] | None = None
+    source: Callable[[], Any] | None = None
+    capacity: int | None = None
+    error_rate: float = 0.01
+
+    def __post_init__(self) -> None:
+        if self.source is not None:
+            check_rebuild(self.source, self.capacity, self.error_rate)
 
     def item_for(self, key: Key) -> Item:
         if self.item is None:
@@ -57,6 +69,8 @@ class _Shared(TypedDict, total=False):
     tags: Iterable[Key]
     stale: Duration | None
     max_wait: Duration
+    shed_at_max_wait: bool
+    backoff: Duration | None
     fallback: Callable[[Any, ShedError], Any] | None
     uncached_errors: type[Exception] | tuple[type[Exception], ...]
 
@@ -72,6 +86,7 @@ class CacheOptions(_Shared, total=False):
 
     ttl: Duration | None
     prefix: Key
+    lag: Duration
     background_refresh: int
     direct_loads: int
     wait_connections: int
@@ -96,8 +111,11 @@ def seconds(name: str, value: object, *, zero: bool = False, most: float = TEN_Y
     return number
 
 
+@functools.lru_cache(maxsize=64)
 def as_argument(duration: float) -> str:
     """Rounds up, as the server does, but not because of a float's last digits."""
+    if duration == NEVER:
+        return "never"
     return f"{max(math.ceil(duration * 1000 - 1e-6), duration > 0):d}ms"
 
 
@@ -107,6 +125,17 @@ def count(name: str, value: object, least: int = 0, most: int = 2**63 - 1) -> in
     if not least <= value <= most:
         raise ValueError(f"{name} must be from {least} to {most}, not {value}")
     return value
+
+
+def check_rebuild(scan: object, capacity: object, error_rate: float) -> None:
+    if not callable(scan):
+        raise TypeError(
+            "a filter's source must be a function that starts the query: rows that were read "
+            "before the rebuild began would miss those inserted since"
+        )
+    count("capacity", capacity, 1, 2**30)
+    if not 0 < error_rate < 1:
+        raise ValueError(f"error_rate must be between 0 and 1, not {error_rate}")
 
 
 def check_tags(tags: Iterable[bytes]) -> list[bytes]:
@@ -169,18 +198,28 @@ def _window(name: str, value: object) -> float:
     return seconds(name, value, zero=True)
 
 
+def _ttl(name: str, value: object) -> float:
+    return NEVER if value in (NEVER, "never") else seconds(name, value)
+
+
+def _brief(name: str, value: object) -> float:
+    return seconds(name, value, zero=True, most=HOUR)
+
+
 def _patience(name: str, value: object) -> float:
     return seconds(name, value, zero=True, most=math.inf)
 
 
 _function = _optional(_instance(Callable, "a function"))
 _OF_A_CALL: Mapping[str, Callable[[str, Any], Any]] = {
-    "ttl": _optional(seconds),
+    "ttl": _optional(_ttl),
     "jitter": _optional(_jitter),
-    "null_ttl": _optional(seconds),
+    "null_ttl": _optional(_ttl),
     "stale": _optional(_window, 0.0),
     "early": _optional(_window, 0.0),
     "max_wait": _patience,
+    "shed_at_max_wait": _instance(bool, "True or False"),
+    "backoff": _optional(_brief, 0.0),
     "max_load": lambda name, value: seconds(name, value, most=math.inf),
     "timeout": _optional(_patience),
     "codec": _instance(Codec, "a Codec, such as JSON"),
@@ -193,6 +232,7 @@ _OF_A_CALL: Mapping[str, Callable[[str, Any], Any]] = {
 _CAN_WAIT = frozenset(_OF_A_CALL) - {"early", "timeout"}
 _OF_A_CACHE: Mapping[str, Callable[[str, Any], Any]] = {
     "prefix": _instance(str | bytes, "str or bytes"),
+    "lag": _brief,
     "background_refresh": count,
     "direct_loads": count,
     "wait_connections": count,
@@ -219,6 +259,8 @@ class Policy:
     margin: str = ""
     """`early`, as an argument."""
     max_wait: float = 10
+    shed_at_max_wait: bool = False
+    backoff: float = 0
     max_load: float = 60
     timeout: float | None = None
     codec: Codec[Any] = BYTES
@@ -238,6 +280,8 @@ class Policy:
                 scope = "is an option of the cache, not of a call" if name in _OF_A_CACHE else ""
                 raise TypeError(f"{name} {scope or 'is not an option'}")
             setattr(policy, name, _OF_A_CALL[name](name, value))
+        if "uncached_errors" in options:
+            policy.uncached_errors += self.uncached_errors
         if "early" in options:
             policy.margin = as_argument(policy.early) if policy.early else ""
         return policy
@@ -250,6 +294,7 @@ class Settings:
     """The options that belong to a whole cache, and the policy that its calls start from."""
 
     prefix: Key = ""
+    lag = 0.0
     background_refresh = 0
     direct_loads = 0
     wait_connections = 4

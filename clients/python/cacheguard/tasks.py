@@ -14,7 +14,8 @@ from ._io.base import Work
 from ._io.tasks import TaskClient, Tasks
 from ._rules import filters, write_behind, writes
 from ._rules.batch import fetch_many
-from ._rules.fetch import NOT_SENT, fetch
+from ._rules.fetch import NOT_SENT, begins_with_fresh, fetch
+from ._rules.skipping import DECAY
 from .events import Key
 from .loaders import Loaded, Uncached, Write
 from .options import CacheOptions, Duration, Item, Options, Policy, seconds
@@ -233,7 +234,7 @@ class AsyncCache(Front):
         """
         deadline = None if policy.timeout is None else policy.deadline()
         reply: Any = NOT_SENT
-        if self._latest.has_shortcut and deadline is None:
+        if begins_with_fresh(engine := self._latest) and deadline is None:
             name = self._name(key) if self._name else key
             try:
                 if policy.margin:
@@ -244,6 +245,7 @@ class AsyncCache(Front):
                     reply = await self._execute("CACHE.FRESH", name, NEVER_DECODE=True)
                 if reply is not None:
                     value = policy.codec.decode(reply)
+                    engine.misses.share *= DECAY
                     if self._on_hit:
                         self._on_hit("hit", key)
                     return value

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import functools
 import inspect
+import os
+import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
@@ -14,7 +16,9 @@ from ._front import Front
 from ._io.threads import ThreadClient, Threads, finish
 from ._rules import filters, write_behind, writes
 from ._rules.batch import fetch_many
-from ._rules.fetch import NOT_SENT, fetch
+from ._rules.engine import DRAIN
+from ._rules.fetch import NOT_SENT, begins_with_fresh, fetch
+from ._rules.skipping import DECAY
 from .events import Key
 from .loaders import Loaded, Uncached, Write
 from .options import CacheOptions, Duration, Item, Options, Policy, seconds
@@ -230,7 +234,7 @@ class Cache(Front):
         """
         deadline = None if policy.timeout is None else policy.deadline()
         reply: Any = NOT_SENT
-        if self._latest.has_shortcut:
+        if begins_with_fresh(engine := self._latest):
             name = self._name(key) if self._name else key
             try:
                 if policy.margin:
@@ -239,6 +243,7 @@ class Cache(Front):
                     reply = self._execute("CACHE.FRESH", name, NEVER_DECODE=True)
                 if reply is not None:
                     value = policy.codec.decode(reply)
+                    engine.misses.share *= DECAY
                     if self._on_hit:
                         self._on_hit("hit", key)
                     return value
@@ -297,7 +302,10 @@ class Worker:
 
 
 @atexit.register
-def _give_tokens_back() -> None:
-    """Background refreshes die with the process. The caches stay open for later exit handlers."""
-    for cache in list(_caches):
-        finish(cache._engine().locks.close())
+def _wind_down() -> None:
+    """Background work dies with the process. The caches stay open for later exit handlers."""
+    engines = [cache._latest for cache in list(_caches) if cache._latest.pid == os.getpid()]
+    deadline = time.monotonic() + DRAIN
+    for engine in engines:
+        finish(engine.locks.close())
+        finish(engine.outbox.drain(deadline - time.monotonic(), close=False))

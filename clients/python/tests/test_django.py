@@ -196,7 +196,7 @@ def test_only_a_failure_of_the_database_sheds(cache, key):
     with pytest.raises(Http404):
         cache.get_or_set(key, raising(Http404()))
     with pytest.raises(OperationalError):
-        cache.get_or_set(key, raising(OperationalError()))
+        cache.get_or_set(key, raising(OperationalError()), backoff=600)
     with pytest.raises(ShedError):
         cache.get_or_set(key, no_query)
     assert caches["stale"].get_or_set(key, no_query) == key

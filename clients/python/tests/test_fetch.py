@@ -19,13 +19,6 @@ def test_the_ttl_and_the_loader_may_be_named(server, key):
     assert Cache(server).fetch(key, 60, loader=no_query) == b"row"
 
 
-def test_a_refresh_that_fetches_its_own_key_runs_the_inner_loader(server, key):
-    cache = Cache(server, ttl=60, stale=60)
-    cache.put(key, b"old")
-    cache.invalidate(key, stale=60)
-    assert cache.fetch(key, lambda: cache.fetch(key, lambda: b"new")) == b"new"
-
-
 def test_a_loaders_stop_iteration_arrives_as_it_is(server, key):
     with pytest.raises(StopIteration):
         Cache(server).fetch(key, 60, lambda: next(iter([])))

@@ -77,7 +77,7 @@ def test_each_cache_refuses_the_other_kind_of_client_and_function(server):
         ({"ttl": "5m"}, "seconds or a timedelta"),
         ({"ttl": True}, "seconds or a timedelta"),
         ({"ttl": float("nan")}, "positive"),
-        ({"ttl": float("inf")}, "10 years"),
+        ({"ttl": 1e9}, "10 years"),
         ({"jitter": 0.1}, "write '10%'"),
         ({"tll": 60}, "tll is not an option"),
         ({"local_size": 10}, "option of the cache"),

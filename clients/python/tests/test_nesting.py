@@ -1,4 +1,4 @@
-"""Loaders that fetch. With `max_wait=0`, a call that would wait for itself is shed instead."""
+"""Loaders that fetch. A call that would wait for itself is shed instead."""
 
 import asyncio
 
@@ -8,10 +8,10 @@ import redis.asyncio
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from cacheguard import JSON, AsyncCache, Cache, Uncached
+from cacheguard import JSON, AsyncCache, Cache, OwnKeyError, Uncached
 from servers import HOST
 
-OPTIONS = {"codec": JSON, "ttl": 60, "max_wait": 0}
+OPTIONS = {"codec": JSON, "ttl": 60, "max_wait": 0.5, "shed_at_max_wait": True}
 
 
 @pytest.fixture
@@ -24,47 +24,30 @@ def no_query(*_):
     pytest.fail("the database was queried")
 
 
-def test_a_loader_fetches_its_own_key(cache):
-    assert cache.fetch("a", lambda: cache.fetch("a", lambda: 1) + 1) == 2
-    assert cache.fetch("a", no_query) == 2
+def test_a_batch_and_a_fetch_refuse_each_others_keys(cache):
+    with pytest.raises(OwnKeyError, match="'b'"):
+        cache.fetch_many(["a", "b"], lambda _: cache.fetch("b", no_query))
+    with pytest.raises(OwnKeyError, match="'a'"):
+        cache.fetch("a", lambda: cache.fetch_many(["b", "a"], no_query))
 
 
-def test_a_refresh_does_not_store_the_stale_value_again(cache):
-    def fetch(row):
-        return cache.fetch("a", lambda: cache.fetch("a", lambda: row, stale=60), stale=60)
-
-    fetch("old")
-    cache.invalidate("a", stale=60)
-    assert fetch("new") == "new"
+def test_an_early_refresh_is_not_given_the_value_that_it_is_to_replace(cache):
+    cache.put("a", "old")
+    with pytest.raises(OwnKeyError):
+        cache.fetch("a", lambda: cache.fetch("a", no_query), early=3600)
 
 
-def test_a_batch_loads_through_a_cached_function_and_keeps_its_tags(cache):
-    one = cache.cached("{key}", tags=["tag:{key}"])(lambda key: key.upper())
-    rows = cache.fetch_many(["a", "b"], lambda keys: {key: one(key) for key in keys})
-    assert rows == {"a": "A", "b": "B"}
-    cache.invalidate_tag("tag:a")
-    assert cache.fetch_many(["a", "b"], lambda _: {"a": "new"}) == {"a": "new", "b": "B"}
-
-
-def test_a_loader_fetches_a_batch_that_has_its_own_key(cache):
-    def load():
-        return cache.fetch_many(["a", "b"], lambda keys: {key: key.upper() for key in keys})["a"]
-
-    assert cache.fetch("a", load) == "A"
-    assert cache.fetch_many(["a", "b"], no_query) == {"a": "A", "b": "B"}
-
-
-def test_an_inner_result_that_is_not_to_be_cached_is_not_cached_by_the_outer(cache):
-    assert cache.fetch("a", lambda: cache.fetch("a", lambda: Uncached("mine"))) == "mine"
+def test_an_uncached_result_of_another_cache_is_not_cached_by_the_outer(cache, server, key):
+    with Cache(server, prefix=key, **OPTIONS) as other:
+        assert cache.fetch("a", lambda: other.fetch("b", lambda: Uncached("mine"))) == "mine"
     assert cache.fetch("a", lambda: "yours") == "yours"
 
 
-@pytest.mark.parametrize("inner", ["a", "b"])
-def test_a_direct_load_lends_its_slot_to_the_fetches_of_its_loader(tmp_path, inner):
+def test_a_direct_load_lends_its_slot_to_the_fetches_of_its_loader(tmp_path):
     down = redis.Redis(unix_socket_path=str(tmp_path / "none"), retry=Retry(NoBackoff(), 0))
     with Cache(down, direct_loads=1, **OPTIONS) as cache:
-        assert cache.fetch("a", lambda: cache.fetch(inner, lambda: 1)) == 1
-        assert cache.fetch("a", lambda: cache.fetch_many([inner], lambda _: {})) == {inner: None}
+        assert cache.fetch("a", lambda: cache.fetch("b", lambda: 1)) == 1
+        assert cache.fetch("a", lambda: cache.fetch_many(["b"], lambda _: {})) == {"b": None}
 
 
 def test_a_task_is_inside_the_load_that_started_it_only_until_that_ends(port, key):
@@ -77,7 +60,9 @@ def test_a_task_is_inside_the_load_that_started_it_only_until_that_ends(port, ke
 
         async def load():
             tasks.append(asyncio.create_task(later()))
-            return await asyncio.create_task(cache.fetch(key, lambda: "old"))
+            with pytest.raises(OwnKeyError):
+                await asyncio.create_task(cache.fetch(key, no_query))
+            return "old"
 
         async with (
             redis.asyncio.Redis(host=HOST, port=port) as client,

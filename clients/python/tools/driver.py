@@ -5,6 +5,7 @@ own, and its callbacks block on the loop for their answers.
 """
 
 import asyncio
+import contextvars
 import inspect
 import itertools
 import json
@@ -123,8 +124,10 @@ def connect(spec: Message) -> Any:
 class Application:
     """A client and its cache."""
 
-    def __init__(self, message: Message) -> None:
+    def __init__(self, message: Message, scan: Callable[[], Any]) -> None:
         spec, options = given(message["client"]), given(message["options"])
+        source = options.pop("guard_source", None)
+        self.source = source | {"source": scan} if source else {}
         self.codec = options.pop("codec", "text")
         self.prefix = spec.get("key_prefix", "")
         self.events: list[cacheguard.Event] = []
@@ -147,7 +150,7 @@ class Application:
         if "jitter_percent" in options:
             options["jitter"] = f"{options.pop('jitter_percent')}%"
         if "guard" in options:
-            options["guard"] = Guard(options["guard"])
+            options["guard"] = Guard(options["guard"], **self.source)
         if "fallback" in options:
             value = self.inward(options["fallback"])
             options["fallback"] = lambda *_: value
@@ -177,6 +180,7 @@ class Driver:
         self.applications: dict[str, Application] = {}
         self.calls: dict[int, asyncio.Task[None]] = {}
         self.answers: dict[int, asyncio.Future[Message]] = {}
+        self.contexts: dict[int, contextvars.Context] = {}
         self.asks_of_call: dict[int, int] = {}
         self.plain_commands = asyncio.Semaphore(50)  # redis-py raises when its pool is full.
         self.ask_ids = itertools.count(1)
@@ -188,7 +192,8 @@ class Driver:
         async for line in lines:
             message = json.loads(line)
             if "answer" not in message:
-                self.calls[message["id"]] = asyncio.create_task(self.reply(message))
+                context = self.contexts.get(message.get("within")) or contextvars.Context()
+                self.calls[message["id"]] = context.run(asyncio.create_task, self.reply(message))
             elif (answer := self.answers.get(message["answer"])) and not answer.done():
                 answer.set_result(message)
         for name in list(self.applications):
@@ -218,11 +223,12 @@ class Driver:
     async def ask(self, call: int, what: str, patience: float | None = None, **more: Any) -> Any:
         number = self.asks_of_call[call] = next(self.ask_ids)
         self.answers[number] = future = self.loop.create_future()
+        self.contexts[number] = contextvars.copy_context()
         send({"ask": number, "call": call, "what": what, **more})
         try:
             answer = await asyncio.wait_for(future, patience)
         finally:
-            del self.answers[number]
+            del self.answers[number], self.contexts[number]
             self.asks_of_call.pop(call, None)
         if answer.get("interrupt"):
             raise Interrupt
@@ -236,10 +242,11 @@ class Driver:
             self.cancel(message["call"])
             return None
         if op == "open":
-            self.applications[message["cache"]] = await self.run(Application, message)
+            scan = self.scan(message["id"])
+            self.applications[message["cache"]] = await self.run(Application, message, scan)
             return None
         app = self.applications[message["cache"]]
-        if op in ("fetch", "fetch_many"):
+        if op in ("fetch", "fetch_many", "transaction"):
             return await getattr(self, op)(app, message)
         if op.startswith("wb_"):
             return await self.write_behind(app, message)
@@ -305,6 +312,19 @@ class Driver:
         options = app.options(message.get("options"))
         rows = await self.run(app.cache.fetch_many, message["keys"], self.callback(load), **options)
         return {key: app.outward(value) for key, value in rows.items()}
+
+    async def transaction(self, _: Application, message: Message) -> None:
+        block = cacheguard.transaction(read_only=bool(message.get("read_only")))
+        body = self.callback(partial(self.ask, message["id"], "body"))
+
+        def blocking() -> None:
+            with block:
+                body()
+
+        if USES_THREADS:
+            return await asyncio.to_thread(blocking)
+        async with block:
+            await body()
 
     def scan(self, call: int) -> Callable[[], Any]:
         more = self.callback(partial(self.ask, call, "items"))

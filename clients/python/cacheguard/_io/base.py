@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from redis.exceptions import RedisClusterException, RedisError
 
@@ -11,8 +11,11 @@ Command = Sequence[str | bytes | int | float]
 """A command whose first argument is the key that decides its node."""
 Work = Coroutine[Any, Any, T]
 
+Wait = Callable[[Work[Any]], Any]
+"""Runs a coroutine to its end, from plain code."""
+
 REDIS_ERRORS = (RedisError, RedisClusterException)
-_READS = frozenset({"CACHE.FRESH", "CACHE.GET", "CACHE.BFCHECK"})
+_READS = frozenset({"CACHE.FRESH", "CACHE.GET", "CACHE.BFCHECK", "CACHE.CONFIRM", "CACHE.INSPECT"})
 
 
 class AsyncCallbackError(TypeError):
@@ -28,6 +31,9 @@ class Signal(Protocol):
 
 
 class Runtime(Protocol):
+    blocks: bool
+    """Whether plain code can run a rule to its end."""
+
     def signal(self) -> Signal: ...
     async def sleep(self, seconds: float) -> None: ...
 
@@ -42,6 +48,15 @@ class Runtime(Protocol):
 
     def spawn(self, work: Work[None], name: str) -> bool:
         """Runs `work` in the background, in a copy of the caller's context, if it can."""
+
+    async def detach(self, work: Work[None]) -> None:
+        """Runs brief work beyond the caller's cancellation. It need not wait for it."""
+
+    def runner(self, wait: Wait | None) -> Callable[[Work[Any]], object]:
+        """Gives a function by which plain code in any thread runs a rule, or at least starts it."""
+
+    async def from_a_task(self, work: Work[None]) -> None:
+        """Runs a rule for a task, without blocking its event loop."""
 
     def cancel(self, name: str) -> None:
         """Cancels the background work of this name. A thread cannot be cancelled, and runs on."""
@@ -91,15 +106,41 @@ class Client(ABC):
         )
 
     @abstractmethod
-    async def call(self, command: Command) -> Any: ...
+    async def call(self, command: Command, pin: bool = False) -> Any: ...
 
-    @abstractmethod
     async def call_once(self, command: Command) -> Any:
         """Does not resend the command when its outcome is unknown."""
+        if self.is_cluster:
+            return await self.call(command, pin=True)
+        [reply] = await self._exchange([command])
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
     @abstractmethod
     async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         """Returns a reply or an exception for each command."""
+
+    async def pipeline_once(self, commands: Sequence[Command]) -> list[Any]:
+        """As `pipeline`, but neither resends a command nor follows a redirection."""
+        places: dict[str, list[int]] = {}
+        for index, command in enumerate(commands):
+            places.setdefault(self.address(cast("bytes", command[1])), []).append(index)
+        replies: list[Any] = [None] * len(commands)
+        for indexes in places.values():
+            try:
+                answered = await self._exchange([commands[index] for index in indexes])
+            except REDIS_ERRORS as error:
+                if len(places) == 1:
+                    raise
+                answered = [error] * len(indexes)
+            for index, reply in zip(indexes, answered, strict=True):
+                replies[index] = reply
+        return replies
+
+    @abstractmethod
+    async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+        """Sends commands for one node on a pooled connection, past the client's retries."""
 
     @abstractmethod
     async def parking_wire(self, key: bytes) -> ParkingWire: ...

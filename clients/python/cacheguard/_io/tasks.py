@@ -3,14 +3,18 @@
 import asyncio
 import contextlib
 import inspect
+import logging
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from typing import Any
 
 import redis
 import redis.asyncio
+from redis.asyncio.cluster import PipelineCommand
 
-from .base import REDIS_ERRORS, Client, Command, T, Work, borrow, connection_like
+from .base import REDIS_ERRORS, Client, Command, T, Wait, Work, borrow, connection_like
+
+log = logging.getLogger("cacheguard")
 
 
 class TaskSignal:
@@ -45,6 +49,7 @@ class TaskSignal:
 
 class Tasks:
     signal = TaskSignal
+    blocks = False
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -70,6 +75,24 @@ class Tasks:
     def spawn(self, work: Work[None], name: str) -> bool:
         self._start(work, name)
         return True
+
+    async def detach(self, work: Work[None]) -> None:
+        self._start(work, "cacheguard-command")
+
+    def runner(self, wait: Wait | None) -> Callable[[Work[Any]], object]:
+        loop = asyncio.get_running_loop()
+
+        def start(work: Work[Any]) -> None:
+            try:
+                loop.call_soon_threadsafe(self._start, work, "cacheguard-command")
+            except RuntimeError:
+                log.error("a transaction ended after its cache's event loop")
+                work.close()
+
+        return wait or start
+
+    async def from_a_task(self, work: Work[None]) -> None:
+        await work
 
     def cancel(self, name: str) -> None:
         for task in self._tasks:
@@ -178,24 +201,38 @@ class TaskClient(Client):
             raise TypeError("AsyncCache takes a client of redis.asyncio: use Cache with threads")
         super().__init__(client, isinstance(client, redis.asyncio.RedisCluster))
 
-    async def call(self, command: Command) -> Any:
-        if self.prefers_replicas:
+    async def call(self, command: Command, pin: bool = False) -> Any:
+        if pin or self.prefers_replicas:
             await self._client.initialize()
-            routing = self._routing(command)
+            routing = self._routing(command, pin)
             return await self._client.execute_command(*command, NEVER_DECODE=True, **routing)
         return await self._client.execute_command(*command, NEVER_DECODE=True)
 
-    async def call_once(self, command: Command) -> Any:
+    async def pipeline_once(self, commands: Sequence[Command]) -> list[Any]:
+        await self._client.initialize()
+        return await super().pipeline_once(commands)
+
+    async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
         if self.is_cluster:
-            await self._client.initialize()
-            return await self._client.execute_command(*command, **self._routing(command, pin=True))
+            queued = [PipelineCommand(0, *it, NEVER_DECODE=True) for it in commands]
+            await self._client.get_node_from_key(commands[0][1]).execute_pipeline(queued)
+            return [it.result for it in queued]
         pool = self._client.connection_pool
         connection = await borrow(pool)
+        replies: list[Any] = []
         try:
-            await connection.send_command(*command)
-            return await connection.read_response(disconnect_on_error=True)
+            await connection.send_packed_command(connection.pack_commands(commands))
+            for _ in commands:
+                try:
+                    replies.append(await connection.read_response(disable_decoding=True))
+                except redis.ResponseError as error:
+                    replies.append(error)
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
         finally:
             await pool.release(connection)
+        return replies
 
     async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         await self._client.initialize()

@@ -1,5 +1,6 @@
 """The interfaces for threads. Nothing here suspends."""
 
+import asyncio
 import contextvars
 import copy
 import inspect
@@ -11,11 +12,12 @@ from typing import Any, cast
 
 import redis
 
-from .base import AsyncCallbackError, Client, Command, T, Work, borrow, connection_like
+from .base import AsyncCallbackError, Client, Command, T, Wait, Work, borrow, connection_like
 
 log = logging.getLogger("cacheguard")
 
 _INTERRUPT_CHECK = 0.1
+_LONGEST_WAIT = min(threading.TIMEOUT_MAX, 1e9)
 
 
 def finish(work: Work[T]) -> T:
@@ -43,15 +45,15 @@ class ThreadSignal:
         self._event.clear()
 
     async def wait(self, timeout: float) -> bool:
-        return self._event.wait(min(timeout, threading.TIMEOUT_MAX))
+        return self._event.wait(min(timeout, _LONGEST_WAIT))
 
 
 class Threads:
     signal = ThreadSignal
+    blocks = True
 
     def __init__(self) -> None:
-        self._threads: list[threading.Thread] = []
-        self._mutex = threading.Lock()
+        self._threads: set[threading.Thread] = set()
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -72,18 +74,34 @@ class Threads:
             yield item
 
     def spawn(self, work: Work[None], name: str) -> bool:
-        run = contextvars.copy_context().run
-        # A daemon, because a program need not close its cache in order to end.
-        thread = threading.Thread(target=run, args=(finish, work), name=name, daemon=True)
-        with self._mutex:
+        context = contextvars.copy_context()
+
+        def run() -> None:
             try:
-                thread.start()
-            except RuntimeError as error:  # The process is ending, or has too many threads.
-                log.warning("%s did not start: %s", name, error)
-                work.close()
-                return False
-            self._threads = [thread, *(other for other in self._threads if other.is_alive())]
+                context.run(finish, work)
+            finally:
+                self._threads.discard(thread)
+
+        # A daemon, because a program need not close its cache in order to end.
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        self._threads.add(thread)
+        try:
+            thread.start()
+        except RuntimeError as error:  # The process is ending, or has too many threads.
+            log.warning("%s did not start: %s", name, error)
+            self._threads.discard(thread)
+            work.close()
+            return False
         return True
+
+    async def detach(self, work: Work[None]) -> None:
+        await work
+
+    def runner(self, wait: Wait | None) -> Callable[[Work[Any]], object]:
+        return finish
+
+    async def from_a_task(self, work: Work[None]) -> None:
+        await asyncio.shield(asyncio.to_thread(finish, work))
 
     def cancel(self, name: str) -> None:
         pass
@@ -100,8 +118,8 @@ class Threads:
 
     async def join(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        for thread in self._threads:
-            if thread is not threading.current_thread():
+        for thread in self._threads.copy():
+            if thread is not threading.current_thread() and thread.is_alive():
                 thread.join(max(0, deadline - time.monotonic()))
 
 
@@ -150,22 +168,29 @@ class ThreadClient(Client):
                 encoder.encoding = "utf-8"
                 self.encode = encoder.encode
 
-    async def call(self, command: Command) -> Any:
-        if self.prefers_replicas:
-            routing = self._routing(command)
+    async def call(self, command: Command, pin: bool = False) -> Any:
+        if pin or self.prefers_replicas:
+            routing = self._routing(command, pin)
             return self._client.execute_command(*command, NEVER_DECODE=True, **routing)
         return self._client.execute_command(*command, NEVER_DECODE=True)
 
-    async def call_once(self, command: Command) -> Any:
-        if self.is_cluster:
-            return self._client.execute_command(*command, **self._routing(command, pin=True))
-        pool = self._client.connection_pool
+    async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+        pool = self._pool(commands[0][1])
         connection = borrow(pool)
+        replies: list[Any] = []
         try:
-            connection.send_command(*command)
-            return connection.read_response(disconnect_on_error=True)
+            connection.send_packed_command(connection.pack_commands(commands))
+            for _ in commands:
+                try:
+                    replies.append(connection.read_response(disable_decoding=True))
+                except redis.ResponseError as error:
+                    replies.append(error)
+        except BaseException:
+            connection.disconnect()
+            raise
         finally:
             pool.release(connection)
+        return replies
 
     async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         with self._client.pipeline(transaction=False) as pipeline:
@@ -181,7 +206,7 @@ class ThreadClient(Client):
         if self._owns_pool:
             self._client.connection_pool.disconnect()
 
-    def _pool(self, key: bytes) -> Any:
+    def _pool(self, key: Any) -> Any:
         client = self._client
         if self.is_cluster:
             client = client.get_redis_connection(client.get_node_from_key(key))

@@ -1,43 +1,102 @@
 """What a fetch of one key and a fetch of many have in common."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any
 
 from ..errors import CodecError, ShedError
 from ..events import Key
 from ..options import Policy
+from . import nesting
 from .engine import Engine
 from .faults import is_outage, is_unreachable
-from .loads import Loading, Results
-from .nesting import is_in_direct_load
-from .outcomes import Raised, Shed
-from .reads import Answer, Reader, Target
+from .loads import Loading
+from .outcomes import Private, Served, Shed
+from .reads import Answer, Reader, Target, inspect
+from .transactions import current_view
 
 log = logging.getLogger("cacheguard")
 
 UNREADABLE = object()
+DIRECT_RETRY_AFTER = 1.0
+CHECK = 0.1  # How often a waiter looks whether it should stop.
+
+_GRACE = 0.25  # For a load's fill to reach its waiters.
 _MOST_DISCARDS = 3
-_DIRECT_RETRY_AFTER = 1.0
 
 
-class Call:
+class Verdict(Enum):
+    """What a caller does that has no answer yet."""
+
+    WAIT = auto()
+    SHED = auto()
+    LOAD = auto()
+    LOAD_ON_OWN_CONNECTION = auto()
+
+
+class Call(Loading):
+    needs_redis = False
+    """It may neither load without a token, nor directly."""
+    _has_seen_no_lock = False
+
     def __init__(
-        self,
-        engine: Engine,
-        policy: Policy,
-        loader: Callable[..., Any],
-        deadline: float | None,
-        is_batch: bool = False,
+        self, engine: Engine, policy: Policy, loader: Callable[..., Any], deadline: float | None
     ) -> None:
-        self.engine = engine
-        self.policy = policy
-        self.loading = Loading(engine, policy, loader, deadline, is_batch)
+        super().__init__(engine, policy, loader, deadline, current_view())
         self.reader = Reader(engine, policy)
-        self.may_load_directly = engine.settings.direct_loads > 0
         self.began = time.monotonic()
+        self.wait_until = self.began + policy.max_wait
         self._discards: dict[Key, int] = {}
+
+    def next_check(self) -> float:
+        """When a caller that waits for a load has to ask for a verdict."""
+        soon = time.monotonic() + CHECK
+        at = min(self.wait_until, soon) if self.view.holds_connection else self.wait_until
+        if at > self.began + self.policy.max_wait:
+            at = min(at, soon)
+        return min(at, self.deadline or math.inf)
+
+    async def verdict(self, name: bytes, *, is_behind_load: bool = False) -> Verdict:
+        """A caller in a transaction holds a connection, which the loader may be waiting for."""
+        if self.is_late():
+            return Verdict.SHED
+        if self.view.holds_connection and not self.needs_redis and nesting.may_need_a_connection():
+            return Verdict.LOAD_ON_OWN_CONNECTION
+        now = time.monotonic()
+        if now < self.began + self.policy.max_wait:
+            return Verdict.WAIT
+        if self.policy.shed_at_max_wait or self.needs_redis:
+            return Verdict.SHED
+        if is_behind_load or nesting.is_loading(self.engine, name, with_lock=self.is_batch):
+            self.wait_until = now + _GRACE
+        return Verdict.WAIT if now < self.wait_until else await self._at_max_wait(name)
+
+    async def _at_max_wait(self, name: bytes) -> Verdict:
+        """A key that is busy with no lock is in a gate's queue, which a load must not jump."""
+        fields = await inspect(self.engine, name)
+        if fields is None or fields.get(b"lock-ms"):
+            return Verdict.LOAD
+        if self._has_seen_no_lock:
+            return Verdict.SHED
+        self._has_seen_no_lock = True  # Or the load has just ended, and the answer is on its way.
+        self.wait_until = time.monotonic() + _GRACE
+        return Verdict.WAIT
+
+    def value_of(self, key: Key, outcome: Served | Private) -> Any:
+        """A miss gives what a hit would, and each caller gets an object of its own."""
+        if isinstance(outcome, Private):
+            nesting.taint()
+            return outcome.value
+        if outcome.was_read:
+            value = self.decode_stored(key, outcome.data)
+        else:
+            value = None if outcome.data is None else self.policy.codec.decode(outcome.data)
+        if outcome.taints and value is not UNREADABLE:
+            nesting.taint()
+        return value
 
     def decode_stored(self, key: Key, data: bytes | None) -> Any:
         """Returns UNREADABLE if the key has to be loaded again."""
@@ -60,40 +119,22 @@ class Call:
         [reply] = await self.engine.link.send([("CACHE.INVALIDATE", target.name)])
         return Answer(b"error", error=reply) if isinstance(reply, Exception) else None
 
-    def decode_loaded(self, data: bytes | None) -> Any:
-        """A miss gives what a hit would, and each caller gets an object of its own."""
-        return None if data is None else self.policy.codec.decode(data)
-
     async def shed(self, key: Key, shed: Shed) -> Any:
-        if self.loading.is_late():
+        if self.is_late():
             raise TimeoutError(f"the timeout passed while waiting for {key!r}")
         error = ShedError(shed.retry_after)
         self.engine.reporter.emit("shed", key, error=error)
         if self.policy.fallback is None:
             raise error
+        nesting.taint()
         return await self.engine.runtime.call(self.policy.fallback, key, error)
 
     def survive(self, key: Key, name: bytes, error: Exception, since: float) -> None:
         """Raises a failure of Redis, unless the call is to load directly."""
         engine = self.engine
         engine.reporter.emit("error", key, error=error)
-        if not (self.may_load_directly and is_outage(error)):
+        if self.needs_redis or not (engine.settings.direct_loads and is_outage(error)):
             raise error
         # A server that only refuses writes answers at once, and still has hits to give.
         if is_unreachable(error) and engine.outages.note_down(name, time.monotonic() - since):
             log.warning("loading directly, since Redis failed: %s", error)
-        engine.review_shortcut()
-
-    async def load_directly(
-        self, keys: Sequence[Key], starting: Callable[[], None] = lambda: None
-    ) -> Results | Raised | Shed:
-        if is_in_direct_load(self.engine):  # It runs in the slot of the loader that called it.
-            return await self.loading.load_directly(keys)
-        slots = self.engine.direct_loads
-        if not await slots.take(self.loading.wait_until - time.monotonic()):
-            return Shed(_DIRECT_RETRY_AFTER)
-        try:
-            starting()
-            return await self.loading.load_directly(keys)
-        finally:
-            slots.release()

@@ -9,7 +9,7 @@ from ..errors import ModuleError
 _DENIED = (errors.AuthenticationError, errors.AuthorizationError, errors.NoPermissionError)
 _POOL_IS_FULL = ("Too many connections", "No connection available.")
 _UNKNOWN_COMMAND = re.compile(r"^unknown command|command doesn't exist in Redis commands")
-_UNKNOWN_KEYWORD = re.compile(r"['\"](WITHVERSION|BATCH|PASS|TAGS|VERSION|HOLD)['\"]")
+_UNKNOWN_KEYWORD = re.compile(r"['\"](WITHVERSION|LAG|OPEN|CLOSE|WITHMARK|DROP|never)['\"]")
 
 
 def was_turned_away(error: object, command: object) -> bool:
@@ -22,6 +22,11 @@ def was_turned_away(error: object, command: object) -> bool:
     return isinstance(error, errors.MaxConnectionsError) or (
         isinstance(error, errors.ConnectionError) and str(error) in _POOL_IS_FULL
     )
+
+
+def is_redirected(error: object) -> bool:
+    """The command did not run, since its key is on another node. MOVED is a kind of ASK."""
+    return isinstance(error, errors.AskError)
 
 
 def is_unreachable(error: object) -> bool:
@@ -54,10 +59,10 @@ def is_outage(error: object) -> bool:
 def explained(error: Exception, command: object) -> Exception:
     """Names the cause of an error that comes from a missing or an old module."""
     if _UNKNOWN_COMMAND.search(str(error)):
-        cause = "the Cacheguard module is not loaded, or is older than 0.2.0"
+        cause = "the Cacheguard module is not loaded, or is 0.2.0 or older, and 0.3.0 is needed"
         message = f"the server has no {command}: {cause}"
     elif isinstance(error, errors.ResponseError) and (word := _UNKNOWN_KEYWORD.search(str(error))):
-        message = f"the Cacheguard module is too old for {word[1]}, which needs version 0.2.0"
+        message = f"the Cacheguard module is too old for {word[1]}, which needs version 0.3.0"
     else:
         return error
     clearer = ModuleError(message)

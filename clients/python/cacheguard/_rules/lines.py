@@ -1,114 +1,143 @@
-"""Lets the callers of one key share a command.
+"""Lets the callers of one key share a command, and the load that it wins.
 
-A key's line has one leader, who sends the command for all who were there before it was sent. Those
-who arrive later wait for the next command, so nobody gets an answer that is older than their call.
+A key's line has one command in flight, for those who were there before it was sent. Those who
+arrive later wait for the next, so nobody gets an answer that is older than their call. When there
+is to be a load, its callers leave the line as a group, and the one with the newest view runs it.
 """
 
 import threading
-import time
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 
-from .._io.base import Runtime
-from .outcomes import Outcome, Shed, Step
-from .pacing import pauses
-
-
-class Caller:
-    __slots__ = ("is_behind_load", "outcome", "signal")
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.signal = runtime.signal()
-        self.outcome: Outcome | Step | None = None
-        self.is_behind_load = False
+from .._io.base import Runtime, Signal
+from .locks import Lock
+from .outcomes import Outcome, Served, Step
 
 
 class Line:
-    __slots__ = ("busy_until", "name", "sharing", "waiting")
+    __slots__ = ("busy_until", "callers", "is_group", "is_in_background", "may_park", "name")
 
-    def __init__(self, name: Hashable = None) -> None:
+    def __init__(self, name: Hashable = None, is_group: bool = False) -> None:
         self.name = name
-        self.sharing: dict[Caller, None] = {}
-        self.waiting: dict[Caller, None] = {}
-        # Set while the leader waits for a load: when to tell a caller that gives up to retry.
-        self.busy_until: float | None = None
+        self.is_group = is_group
+        self.is_in_background = False
+        self.may_park = False
+        self.callers: dict[Caller, None] = {}
+        # Set while they wait for a load: when to tell a caller that gives up to retry.
+        self.busy_until: float | None = 0.0 if is_group else None
+
+
+@dataclass(slots=True)
+class Lead:
+    """The caller is to load, for itself and for the group."""
+
+    lock: Lock | None = None
+    old: Served | None = None
+    """For a refresh: the value to serve if it fails."""
+    ended: Signal | None = None
+    """For a direct load: set it, to free the slot."""
+    group: Line | None = None
+
+
+Turn = Outcome | Step | Lead
+
+
+class Caller:
+    __slots__ = ("has_waited", "holds_connection", "line", "signal", "turn", "until", "view")
+
+    line: Line
+
+    def __init__(self, view: float, holds_connection: bool, until: float) -> None:
+        self.view = view
+        self.holds_connection = holds_connection
+        self.until = until
+        self.signal: Signal | None = None
+        self.turn: Turn | None = None
+        self.has_waited = False
+
+    async def wait(self, runtime: Runtime, timeout: float) -> bool:
+        """Returns whether its turn has come."""
+        self.signal = self.signal or runtime.signal()
+        if self.turn is None:
+            await self.signal.wait(timeout)
+        return self.turn is not None
 
 
 class Lines:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self) -> None:
         self._lines: dict[Hashable, Line] = {}
         self._mutex = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._lines)
 
-    async def follow(self, name: Hashable, until: float) -> Line | Outcome | Step:
-        """Returns the line if this caller is to lead it, and else what its leader found."""
+    def join(self, name: Hashable, caller: Caller) -> bool:
+        """Returns whether the line is new, in which case the caller must see that it is served."""
         with self._mutex:
             line = self._lines.get(name)
-            if line is None:
+            if is_new := line is None:
                 line = self._lines[name] = Line(name)
-                return line
-            caller = Caller(self._runtime)
-            line.waiting[caller] = None
-        try:
-            await self._wait(line, caller, until)
-        except BaseException:
-            if self._leave(line, caller) is Step.LEAD:
-                self.step_down(line)
-            raise
-        outcome = self._leave(line, caller)
-        if outcome is None:
-            return Shed(max(0.0, (line.busy_until or 0.0) - time.monotonic()), waited=True)
-        return line if outcome is Step.LEAD else outcome
+            caller.line = line
+            line.callers[caller] = None
+        return is_new
 
-    def board(self, line: Line) -> None:
-        """The leader calls this just before it sends a command."""
+    def board(self, line: Line) -> list[Caller]:
+        """Returns those who share the command about to be sent. With none, the line ends."""
         with self._mutex:
-            line.sharing.update(line.waiting)
-            line.waiting.clear()
+            if not line.callers and self._lines.get(line.name) is line:
+                del self._lines[line.name]
+            return list(line.callers)
 
-    def depart(self, line: Line) -> list[Caller]:
-        """The leader has its answer. Returns those who share it, and lets the rest go on."""
+    def leave(self, caller: Caller) -> Turn | None:
         with self._mutex:
-            group, line.sharing, line.busy_until = list(line.sharing), {}, None
-            self._promote(line)
-        return group
+            caller.line.callers.pop(caller, None)
+            return caller.turn
 
-    def step_down(self, line: Line) -> None:
-        """The leader leaves without an answer, and another takes over."""
+    def settle(self, line: Line, turn: Turn, callers: Iterable[Caller] | None = None) -> None:
+        """Answers those of the callers that are still in the line, or all."""
         with self._mutex:
-            line.waiting, line.sharing = line.sharing | line.waiting, {}
-            self._promote(line)
+            for caller in self._take(line, callers):
+                _give(caller, turn)
 
-    def settle(self, group: Iterable[Caller], outcome: Outcome | Step) -> None:
+    def appoint(self, line: Line, callers: Iterable[Caller] | None, lead: Lead) -> bool:
+        """Has the caller with the newest view load. Returns False if they have all left."""
         with self._mutex:
-            for caller in group:
-                if caller.outcome is None:
-                    caller.outcome = outcome
-                    caller.signal.set()
+            present = self._take(line, callers)
+            if not present:
+                return False
+            loader = present[0]
+            if present[1:]:
+                loader = max(present, key=_view_of)
+                present.remove(loader)
+                group = lead.group = Line(is_group=True)
+                for caller in present:
+                    if lead.old:
+                        _give(caller, lead.old)
+                    else:
+                        caller.line = group
+                        group.callers[caller] = None
+            _give(loader, lead)
+        return True
 
-    async def _wait(self, line: Line, caller: Caller, until: float) -> None:
-        """`until` bounds the wait for a load, not that for the round trip of a command."""
-        timeout = until - time.monotonic()
-        for pause in pauses(0.005, 0.25):
-            if await caller.signal.wait(max(0, timeout)):
-                return
-            if line.busy_until is not None or caller.is_behind_load:
-                return
-            timeout = pause
+    def _take(self, line: Line, callers: Iterable[Caller] | None) -> list[Caller]:
+        present = [
+            it for it in (line.callers if callers is None else callers) if it in line.callers
+        ]
+        for caller in present:
+            del line.callers[caller]
+            caller.has_waited |= line.busy_until is not None
+        return present
 
-    def _leave(self, line: Line, caller: Caller) -> Outcome | Step | None:
-        with self._mutex:
-            line.waiting.pop(caller, None)
-            line.sharing.pop(caller, None)
-            return caller.outcome
 
-    def _promote(self, line: Line) -> None:
-        if line.waiting:
-            # The newest caller has the most time left, so the lead changes hands least often.
-            caller, _ = line.waiting.popitem()
-            caller.outcome = Step.LEAD
-            caller.signal.set()
-        elif self._lines.get(line.name) is line:
-            del self._lines[line.name]
+def newest_view(callers: Iterable[Caller]) -> float:
+    return max(map(_view_of, callers))
+
+
+def _view_of(caller: Caller) -> float:
+    return caller.view
+
+
+def _give(caller: Caller, turn: Turn) -> None:
+    caller.turn = turn
+    if caller.signal:
+        caller.signal.set()

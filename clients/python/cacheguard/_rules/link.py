@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
-from .._io.base import REDIS_ERRORS, Client, Command, Runtime
+from .._io.base import REDIS_ERRORS, Client, Command, Runtime, T
 from ..events import Key
-from .faults import explained, is_outage, was_turned_away
+from .faults import explained, is_outage, is_redirected, was_turned_away
 from .pacing import Slots, pauses
 
 _PIPELINE = 1000
@@ -53,33 +53,45 @@ class Link:
                 self._contenders.release()
         raise explained(error, command[0])
 
-    async def send(self, commands: Sequence[Command]) -> list[Any]:
-        """Returns a reply or an exception for each command."""
+    async def send(self, commands: Sequence[Command], *, resend: bool = True) -> list[Any]:
+        """Returns a reply or an exception for each command.
+
+        Without `resend`, not even the client repeats a command whose outcome is unknown.
+        """
         replies: list[Any] = []
         for start in range(0, len(commands), _PIPELINE):
             part = commands[start : start + _PIPELINE]
             try:
-                replies += await self._pipeline(part) if part[1:] else [await self.call(part[0])]
+                if len(part) == 1:
+                    replies.append(await self.call(part[0], resend=resend))
+                else:
+                    replies += await self._pipeline(part, resend)
             except REDIS_ERRORS as error:
                 return replies + [error] * (len(commands) - start)
         return replies
 
-    async def insist(self, commands: Sequence[Command], patience: float) -> list[Any]:
-        """Repeats the commands that meet an outage, and raises if one does not succeed."""
+    async def insist(
+        self,
+        send: Callable[[Sequence[T]], Awaitable[list[Any]]],
+        work: Sequence[T],
+        patience: float,
+    ) -> list[Any]:
+        """Repeats what meets an outage, and raises if something does not succeed."""
         deadline = time.monotonic() + patience
-        replies = await self.send(commands)
+        replies = await send(work)
         for pause in pauses(0.02, 0.5):
             failed = [index for index, reply in enumerate(replies) if is_outage(reply)]
             if not failed or time.monotonic() + pause > deadline:
                 break
             await self._runtime.sleep(pause)
-            again = await self.send([commands[index] for index in failed])
+            again = await send([work[index] for index in failed])
             for index, reply in zip(failed, again, strict=True):
                 replies[index] = reply
         return checked(replies)
 
-    async def _pipeline(self, commands: Sequence[Command]) -> list[Any]:
-        send = partial(self.client.pipeline, commands)
+    async def _pipeline(self, commands: Sequence[Command], resend: bool) -> list[Any]:
+        client = self.client
+        send = partial(client.pipeline if resend else client.pipeline_once, commands)
         try:
             replies = await send()
         except REDIS_ERRORS as error:
@@ -87,10 +99,12 @@ class Link:
         for index, reply in enumerate(replies):
             if isinstance(reply, Exception):
                 command = commands[index]
+                call = partial(client.call if resend else client.call_once, command)
                 try:
-                    replies[index] = await self.recover(
-                        reply, partial(self.client.call, command), command
-                    )
+                    if is_redirected(reply) and not resend:
+                        replies[index] = await self.call(command, resend=False)
+                    else:
+                        replies[index] = await self.recover(reply, call, command)
                 except REDIS_ERRORS as error:
                     replies[index] = error
         return replies

@@ -1,23 +1,34 @@
-"""Runs a loader for the locks that a call holds, and gives each token back."""
+"""Runs a loader, and gives back each token that its call holds."""
 
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._io.base import AsyncCallbackError
+from .._io.base import AsyncCallbackError, Command
+from ..errors import OwnKeyError
 from ..events import Key
-from ..loaders import Load, Loaded, Uncached, running
-from ..options import Policy, check_tags
-from . import nesting
+from ..loaders import Uncached, running
+from ..options import HOUR, Policy, as_argument
+from . import filters
+from .answers import is_answer
 from .engine import REFRESH, Engine
-from .locks import FAILED, OUTLASTED_CALLER, PASS, Lock, unlocking
-from .outcomes import LoadFailed, Private, Raised, Refused, Served
+from .locks import Lock, unlocking
+from .nesting import Frame, frames
+from .outcomes import LoadFailed, Private, Raised, Served
+from .reads import Target
 from .rows import row_of, storing
+from .transactions import NO_VIEW, View
 
 log = logging.getLogger("cacheguard")
 
 _TIMER_SLACK = 0.002  # An event loop's timer can fire this much ahead of the clock.
+
+# What follows the token in an UNLOCK.
+_UNCACHED = ("PASS",)
+_ANSWERED = ("PASS", "DROP")
+_FAILED = ("FAILED", "0", "PASS")
+_OUTLASTED_CALLER = ("FAILED", "0")
 
 Results = list[Served | Private]
 
@@ -25,66 +36,89 @@ Results = list[Served | Private]
 class Loading:
     """One call's loader, for one key or for many."""
 
+    is_batch = False
+
     def __init__(
         self,
         engine: Engine,
         policy: Policy,
         loader: Callable[..., Any],
         deadline: float | None,
-        is_batch: bool = False,
+        view: View,
     ) -> None:
-        self._engine = engine
-        self._policy = policy
-        self._loader = loader
-        self._is_batch = is_batch
-        self._deadline = deadline
-        self.wait_until = min(time.monotonic() + policy.max_wait, deadline or float("inf"))
+        self.engine = engine
+        self.policy = policy
+        self.loader = loader
+        self.deadline = deadline
+        self.view = view
 
     def is_late(self) -> bool:
-        return self._deadline is not None and time.monotonic() + _TIMER_SLACK >= self._deadline
+        return self.deadline is not None and time.monotonic() + _TIMER_SLACK >= self.deadline
 
-    async def load(self, locks: Sequence[Lock]) -> Results | Raised:
-        """Raises only what is the caller's own affair: its cancellation or its deadline."""
-        return await self._load(locks, Load(_floors(locks), self._deadline))
+    async def load(
+        self,
+        targets: Sequence[Target],
+        locks: Sequence[Lock] = (),
+        *,
+        has_slot: bool = False,
+        in_background: bool = False,
+    ) -> Results | Raised:
+        """Takes a lock for each target, or none at all.
 
-    async def load_directly(self, keys: Sequence[Key]) -> Results | Raised:
-        """Loads without Redis."""
-        results = await self._run(Load(dict.fromkeys(keys), self._deadline), is_direct=True)
-        if isinstance(results, Raised):
-            return results
-        link, policy = self._engine.link, self._policy
-        return [
-            Private(it.value) if isinstance(it, Uncached) else Served(row_of(link, policy, it).data)
-            for it in results
-        ]
-
-    async def load_within(self, locks: Mapping[Key, Lock]) -> Results | Raised:
-        """Loads keys whose locks an enclosing loader holds, and leaves the fills to that one."""
-        floors = {key: lock.floor for key, lock in locks.items()}
-        results = await self._run(Load(floors, self._deadline))
-        if isinstance(results, Raised):
-            return results
-        outcomes = Results()
-        for lock, result in zip(locks.values(), results, strict=True):
-            if isinstance(result, Uncached):
-                lock.is_uncached = True
-                outcomes.append(Private(result.value))
+        Raises only what is the caller's own affair: its cancellation or its deadline.
+        """
+        engine, policy, began = self.engine, self.policy, time.monotonic()
+        try:
+            frame = Frame(
+                {it.key: it.floor for it in locks} or {it.key: None for it in targets},
+                None if in_background else self.deadline,
+                in_background,
+                engine=engine,
+                names={it.name for it in targets},
+                outer=None if in_background else running.get(),
+                give_up_at=began + policy.max_load,
+                has_lock=bool(locks),
+                has_slot=has_slot,
+                holds_connection=self.view.holds_connection,
+            )
+            engine.locks.renew(locks, frame.give_up_at)
+            try:
+                results = await self._run(frame, began)
+            except Exception as error:
+                if frame.deadline is not None and self.is_late() and not self._is_answer(error):
+                    raise
+                raised, how = self._judge(error)
             else:
-                row = row_of(self._engine.link, self._policy, result)
-                lock.tags += tuple(row.tags)
-                outcomes.append(Served(row.data))
-        return outcomes
+                view = NO_VIEW if in_background else self.view.after_a_load()
+                try:
+                    outcomes, endings = self._conclude(frame, targets, locks, results, view, began)
+                except Exception as mistake:
+                    raised, how = Raised(mistake, is_shared=False), _UNCACHED
+                else:
+                    replies = await engine.locks.give_back(endings)
+                    for outcome, reply in zip(outcomes, replies, strict=False):
+                        if isinstance(outcome, Served) and not reply:
+                            outcome.taints, outcome.view = True, min(view.began, began)
+                    return outcomes
+        except BaseException:
+            is_late = not in_background and self.is_late()
+            await engine.locks.unlock(locks, _OUTLASTED_CALLER if is_late else ())
+            raise
+        await engine.locks.unlock(locks, how)
+        return raised
 
-    async def refresh_in_background(self, locks: Sequence[Lock]) -> None:
-        """Skips the refresh if too many are running."""
-        engine = self._engine
+    async def refresh_in_background(self, targets: Sequence[Target], locks: Sequence[Lock]) -> bool:
+        """Returns False if the caller is to refresh. Skips it if too many are running."""
+        engine = self.engine
+        if not engine.settings.background_refresh or self.view is not NO_VIEW:
+            return False
 
         async def refresh() -> None:
             try:
-                ending = await self._load(locks, Load(_floors(locks), in_background=True))
+                ending = await self.load(targets, locks, in_background=True)
                 if isinstance(ending, LoadFailed):
                     log_failed_refresh(locks[0].key, ending)
-                elif isinstance(ending, Raised):
+                elif isinstance(ending, Raised) and not self._is_answer(ending.error):
                     raise ending.error
             except Exception as error:
                 engine.reporter.fault("the refresh of %r failed", locks[0].key, error)
@@ -93,87 +127,94 @@ class Loading:
 
         if await engine.refreshes.take():
             if engine.runtime.spawn(refresh(), REFRESH):
-                return
+                return True
             engine.refreshes.release()
         await engine.locks.unlock(locks)
+        return True
 
-    async def _load(self, locks: Sequence[Lock], load: Load) -> Results | Raised:
-        held = self._engine.locks
+    async def _run(self, frame: Frame, began: float) -> Any:
+        engine, keys, failure = self.engine, list(frame.floors), None
+        first = keys[0]
+        context = running.set(frame)
+        frames.add(frame)
         try:
-            results = await self._run(load, locks)
-        except BaseException:
-            is_late = load.deadline is not None and self.is_late()
-            await held.unlock(locks, OUTLASTED_CALLER if is_late else ())
-            raise
-        if isinstance(results, Raised):
-            await held.unlock(locks, FAILED if isinstance(results, LoadFailed) else PASS)
-            return results
-        endings, outcomes = [], Results()
-        try:
-            for lock, result in zip(locks, results, strict=True):
-                if isinstance(result, Uncached):
-                    endings.append((lock, unlocking(lock, PASS)))
-                    outcomes.append(Private(result.value))
-                elif lock.is_uncached:
-                    endings.append((lock, unlocking(lock, PASS)))
-                    outcomes.append(Private(result.value if isinstance(result, Loaded) else result))
-                else:
-                    row = row_of(self._engine.link, self._policy, result)
-                    if lock.tags:
-                        row = row._replace(tags=check_tags([*row.tags, *lock.tags]))
-                    endings.append((lock, storing(lock.name, row, self._policy, lock.token)))
-                    outcomes.append(Served(row.data))
-        except Exception as mistake:
-            await held.unlock(locks, PASS)
-            return Refused(mistake)
-        except BaseException:
-            await held.unlock(locks)
-            raise
-        await held.give_back(endings)
-        return outcomes
-
-    async def _run(
-        self, load: Load, locks: Sequence[Lock] = (), is_direct: bool = False
-    ) -> list[Any] | Raised:
-        keys = list(load.floors)
-        started, failure = time.monotonic(), None
-        context = running.set(load)
-        try:
-            arguments = [keys.copy()] if self._is_batch else []
-            with nesting.loading(self._engine, locks, is_direct):
-                result = await self._engine.runtime.call(self._loader, *arguments)
+            if self.is_batch:
+                return await engine.runtime.call(self.loader, keys)
+            return await engine.runtime.call(self.loader)
         except Exception as error:
             failure = error
-            if isinstance(error, (AsyncCallbackError, *self._policy.uncached_errors)):
-                return Refused(error)
-            self._engine.reporter.emit("error", keys[0], error=error)
-            if load.deadline is not None and self.is_late():
-                raise
-            return LoadFailed(error)
+            if not self._is_answer(error):
+                engine.reporter.emit("error", first, error=error)
+            raise
         finally:
+            frames.discard(frame)
             running.reset(context)
-            self._engine.reporter.emit("load", keys[0], time.monotonic() - started, failure)
-        return _rows_for(keys, result) if self._is_batch else [result]
+            if engine.reporter.listener:
+                engine.reporter.emit("load", first, time.monotonic() - began, failure)
+
+    def _is_answer(self, error: Exception) -> bool:
+        return isinstance(error, self.policy.uncached_errors) or is_answer(error)
+
+    def _judge(self, error: Exception) -> tuple[Raised, Sequence[str]]:
+        """Returns what a loader's exception means to its callers, and to the server."""
+        if self._is_answer(error):
+            return Raised(error, is_shared=False), _ANSWERED
+        if isinstance(error, AsyncCallbackError | OwnKeyError):
+            return Raised(error, is_shared=False), _UNCACHED
+        backoff = self.policy.backoff
+        failure = LoadFailed(error, is_shared=not self.view.after_a_load().writers)
+        return failure, ("FAILED", as_argument(backoff)) if backoff else _FAILED
+
+    def _conclude(
+        self,
+        frame: Frame,
+        targets: Sequence[Target],
+        locks: Sequence[Lock],
+        results: Any,
+        view: View,
+        began: float,
+    ) -> tuple[Results, list[tuple[Lock, Command]]]:
+        """Returns each key's outcome, and each lock's fill or UNLOCK."""
+        engine, policy = self.engine, self.policy
+        outcomes: Results = []
+        endings: list[tuple[Lock, Command]] = []
+        since = min(view.began, began)
+        for index, result in enumerate(_rows_for(frame, results) if self.is_batch else [results]):
+            lock, fill = locks[index] if locks else None, None
+            if isinstance(result, Uncached):
+                outcomes.append(Private(result.value))
+            else:
+                row = row_of(engine.link, policy, result)
+                outcome = Served(row.data)
+                outcomes.append(outcome)
+                if frame.is_tainted:
+                    outcome.taints, outcome.is_shared = True, False
+                elif view.writers:
+                    outcome.is_shared = False
+                    view.defer(engine, targets[index], row, policy, since)
+                elif lock and (lag := lock.lag(view.began)) <= HOUR:
+                    fill = storing(lock.name, row, policy, lock.token, lag)
+                else:
+                    outcome.view = since
+                if row.data is None and policy.guard and policy.guard.source:
+                    filters.mend(engine, policy.guard)
+            if lock:
+                endings.append((lock, fill or unlocking(lock, _UNCACHED)))
+        return outcomes, endings
 
 
 def log_failed_refresh(key: Key, failure: LoadFailed) -> None:
     log.error("serving a stale value: the refresh of %r failed", key, exc_info=failure.error)
 
 
-def _floors(locks: Sequence[Lock]) -> dict[Key, int | None]:
-    return {lock.key: lock.floor for lock in locks}
-
-
-def _rows_for(keys: list[Key], rows: object) -> list[Any] | Refused:
+def _rows_for(frame: Frame, rows: object) -> list[Any]:
+    """Rows by id instead of by key would otherwise all be cached as missing."""
     if not isinstance(rows, Mapping):
-        kind = type(rows).__name__
-        return Refused(TypeError(f"a batch's loader must return a dict by key, not {kind}"))
-    # Rows by id instead of by key would otherwise all be cached as missing.
-    if (
-        rows
-        and not any(key in rows for key in keys)
-        and type(next(iter(rows))) is not type(keys[0])
-    ):
-        example = f"{next(iter(rows))!r} where it was asked for {keys[0]!r}"
-        return Refused(TypeError(f"a batch's loader must return a dict by key, but gave {example}"))
-    return [rows.get(key) for key in keys]
+        raise TypeError(f"a batch's loader must return a dict by key, not {type(rows).__name__}")
+    for key in rows:
+        if key not in frame.floors:
+            raise TypeError(
+                f"a batch's loader must return only the keys that it was asked for, but gave "
+                f"{key!r} where it was asked for {next(iter(frame.floors))!r}"
+            )
+    return [rows.get(key) for key in frame.floors]

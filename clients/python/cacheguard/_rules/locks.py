@@ -5,7 +5,8 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from contextvars import Context
+from dataclasses import dataclass
 
 from .._io.base import Command, Runtime
 from ..events import Key
@@ -14,13 +15,10 @@ from .reporter import Reporter
 
 log = logging.getLogger("cacheguard")
 
-FAILED = ("FAILED",)
-OUTLASTED_CALLER = ("FAILED", "0")
-PASS = ("PASS",)
-
 _RENEWALS_PER_LOCK_TIME = 3
 _ASSUMED_LOCK_TIME = 0.3  # Until a miss has told the real one. Too short only costs commands.
-_LINGER = 0.1  # How long the renewer outlives the last lock, so that a run of loads shares one.
+_NAP = 0.1  # The longest that the renewer sleeps, so that a new lock need not wake it.
+_LINGER = 1.0  # How long the renewer outlives the last lock, so that a run of loads shares one.
 
 
 @dataclass(eq=False, slots=True)
@@ -29,22 +27,25 @@ class Lock:
     name: bytes
     token: bytes
     floor: int | None
+    won_at: float
+    fixed_lag: float
     interval: float
-    renew_at: float
-    give_up_at: float
-    on_give_up: Callable[[], None] = field(default=lambda: None)
+    renew_at: float = math.inf
+    give_up_at: float = math.inf
+    on_give_up: Callable[[], None] | None = None
     """Frees the callers who share the load, once nobody should wait for it any longer."""
-    tags: tuple[bytes, ...] = ()
-    """The tags of fetches that the loader made for this same key, which its fill must carry."""
-    is_uncached: bool = False
-    """One of those fetches gave a result that is not to be cached."""
+
+    def lag(self, view: float) -> float:
+        """The LAG of its fill, for a row that was read in a view that began then."""
+        return max(0.0, self.won_at - view) + self.fixed_lag
 
 
 class Locks:
-    def __init__(self, link: Link, runtime: Runtime, reporter: Reporter) -> None:
+    def __init__(self, link: Link, runtime: Runtime, reporter: Reporter, lag: float) -> None:
         self._link = link
         self._runtime = runtime
         self._reporter = reporter
+        self._lag = lag
         self._mutex = threading.Lock()
         self._changed = runtime.signal()
         self._is_renewing = False
@@ -53,57 +54,71 @@ class Locks:
         self.held: set[Lock] = set()
 
     def hold(
-        self,
-        key: Key,
-        name: bytes,
-        token: bytes,
-        floor: int | None,
-        lasts: float | None,
-        max_load: float,
+        self, key: Key, name: bytes, token: bytes, floor: int | None, lasts: float | None
     ) -> Lock:
         """`lasts` is the lock's time, which the server tells only to a caller with no value."""
-        now = time.monotonic()
         if lasts is not None:
             self._lock_time = lasts
         interval = self._lock_time / _RENEWALS_PER_LOCK_TIME
-        lock = Lock(key, name, token, floor, interval, now + interval, now + max_load)
-        with self._mutex:
-            self.held.add(lock)
-            self._linger_until = now + _LINGER
-            if not self._is_renewing:
-                self._is_renewing = self._runtime.spawn(self._renew(), "cacheguard-renewer")
-            elif interval < _LINGER:
-                self._changed.set()
+        lock = Lock(key, name, token, floor, time.monotonic(), self._lag, interval)
+        self.held.add(lock)
         return lock
+
+    def renew(self, locks: Sequence[Lock], until: float) -> None:
+        """Begins with the load, so a lock that no load comes to is never kept alive."""
+        if not locks:
+            return
+        for lock in locks:
+            lock.renew_at, lock.give_up_at = lock.won_at + lock.interval, until
+        with self._mutex:
+            self._linger_until = lock.won_at + _LINGER
+            was_renewing, self._is_renewing = self._is_renewing, True
+        if was_renewing:
+            if lock.interval < _NAP:
+                self._changed.set()
+        elif not Context().run(self._runtime.spawn, self._renew(), "cacheguard-renewer"):
+            self._is_renewing = False
 
     async def unlock(self, locks: Iterable[Lock], how: Sequence[str] = ()) -> None:
         await self.give_back([(lock, unlocking(lock, how)) for lock in locks])
 
-    async def give_back(self, endings: Sequence[tuple[Lock, Command]]) -> None:
-        """Sends each lock's fill or UNLOCK, even if the caller is cancelled meanwhile."""
+    async def give_back(self, endings: Sequence[tuple[Lock, Command]]) -> list[bool]:
+        """Sends each lock's fill or UNLOCK, even if the caller is cancelled meanwhile.
+
+        Returns False for each fill that was not stored as fresh.
+        """
         with self._mutex:
-            endings = [(lock, command) for lock, command in endings if lock in self.held]
-            self.held.difference_update(lock for lock, _ in endings)
-        if endings:
-            await self._runtime.shield(self._send(endings))
+            ours = [it for it in endings if it[0] in self.held]
+            for lock, _ in ours:
+                self.held.remove(lock)
+        try:
+            stored = await self._send(ours)
+        except BaseException:
+            # Both are safe to repeat.
+            await self._runtime.shield(self._send(ours))
+            raise
+        return stored if len(ours) == len(endings) else [False] * len(endings)
 
     async def close(self) -> None:
         locks = self.held.copy()
         await self.unlock(locks)
         for lock in locks:
-            lock.on_give_up()
+            if lock.on_give_up:
+                lock.on_give_up()
         self._linger_until = 0.0
         self._changed.set()
 
-    async def _send(self, endings: Sequence[tuple[Lock, Command]]) -> None:
+    async def _send(self, endings: Sequence[tuple[Lock, Command]]) -> list[bool]:
         """A fault in Redis is only reported: the load's outcome matters more to the caller."""
         replies = await self._link.send([command for _, command in endings])
-        still_held, is_logged = [], False
+        stored, still_held, is_logged = [], [], False
         for (lock, command), reply in zip(endings, replies, strict=True):
-            if not isinstance(reply, Exception):
+            is_fill, has_failed = command[0] != "CACHE.UNLOCK", isinstance(reply, Exception)
+            stored.append(not is_fill or (bool(reply) and not has_failed))
+            if not has_failed:
                 continue
             # After a fill's error, such as OOM, the lock and its place in a gate are still held.
-            if command[0] != "CACHE.UNLOCK":
+            if is_fill:
                 still_held.append((lock, unlocking(lock)))
             self._reporter.emit("error", lock.key, error=reply)
             if not is_logged:
@@ -111,6 +126,7 @@ class Locks:
             is_logged = True
         if still_held:
             await self._send(still_held)
+        return stored
 
     async def _renew(self) -> None:
         try:
@@ -126,7 +142,7 @@ class Locks:
                 self._is_renewing = False
                 return False
             self._changed.clear()
-            locks = list(self.held)
+            locks = self.held.copy()
         now = time.monotonic()
         due = []
         for lock in locks:
@@ -142,13 +158,14 @@ class Locks:
                 self._reporter.fault("the lock of %r was not renewed", lock.key, reply)
                 break
         next_due = min((lock.renew_at for lock in locks), default=math.inf) - time.monotonic()
-        await self._changed.wait(max(0, min(next_due, _LINGER)))
+        await self._changed.wait(max(0, min(next_due, _NAP)))
         return True
 
     def _give_up(self, lock: Lock) -> None:
         lock.renew_at = lock.give_up_at = math.inf
         log.warning("the load of %r has outlasted max_load, so its lock will run out", lock.key)
-        lock.on_give_up()
+        if lock.on_give_up:
+            lock.on_give_up()
 
 
 def unlocking(lock: Lock, how: Sequence[str] = ()) -> Command:

@@ -1,43 +1,67 @@
-"""The loads that a call is made from. A loader may fetch, and must not then wait for itself."""
+"""The loads that are running, and those that a call is made from."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+import os
+import time
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from ..errors import OwnKeyError
+from ..events import Key
+from ..loaders import Load, running
 from .engine import Engine
-from .locks import Lock
 
 
-@dataclass(slots=True)
-class _Frame:
-    engine: Engine | None
-    """None once the loader has ended, since a task that it started keeps its context."""
-    locks: dict[bytes, Lock]
-    is_direct: bool
+@dataclass(eq=False, slots=True, kw_only=True)
+class Frame(Load):
+    engine: Engine
+    names: Collection[bytes]
+    outer: "Load | None"
+    give_up_at: float
+    has_lock: bool
+    has_slot: bool
+    """It runs in one of the slots for direct loads."""
+    holds_connection: bool
+    is_tainted: bool = False
+    """Its loader has used a result that is not stored as fresh, so neither is its own."""
 
 
-_frames: ContextVar[tuple[_Frame, ...]] = ContextVar("cacheguard.nesting", default=())
+frames: set[Frame] = set()
+"""The loads that are running, for any cache."""
 
 
-@contextmanager
-def loading(engine: Engine, locks: Sequence[Lock], is_direct: bool) -> Iterator[None]:
-    frame = _Frame(engine, {lock.name: lock for lock in locks}, is_direct)
-    token = _frames.set((*(outer for outer in _frames.get() if outer.engine), frame))
-    try:
-        yield
-    finally:
-        frame.engine, frame.locks = None, {}
-        _frames.reset(token)
+def enclosing() -> Iterator[Frame]:
+    """Innermost first. A task keeps the context of the loader that started it, beyond its end."""
+    frame = running.get()
+    while isinstance(frame, Frame):
+        if frame in frames:
+            yield frame
+        frame = frame.outer
 
 
-def own_lock(engine: Engine, name: bytes) -> Lock | None:
-    """The key's lock, if the caller is inside the loader that holds it."""
-    for frame in _frames.get():
-        if frame.engine is engine and (lock := frame.locks.get(name)):
-            return lock
-    return None
+def refuse_own_key(engine: Engine, key: Key, name: bytes) -> None:
+    if any(it.engine is engine and name in it.names for it in enclosing()):
+        raise OwnKeyError(f"a loader fetched its own key, {key!r}: call the query itself instead")
 
 
-def is_in_direct_load(engine: Engine) -> bool:
-    return any(frame.engine is engine and frame.is_direct for frame in _frames.get())
+def taint() -> None:
+    for frame in enclosing():
+        frame.is_tainted = True
+
+
+def has_slot(engine: Engine) -> bool:
+    return any(it.engine is engine and it.has_slot for it in enclosing())
+
+
+def is_loading(engine: Engine, name: bytes, *, with_lock: bool) -> bool:
+    now = time.monotonic()
+    return any(
+        it.engine is engine and name in it.names and now < it.give_up_at
+        for it in frames.copy()
+        if it.has_lock or not with_lock
+    )
+
+
+def may_need_a_connection() -> bool:
+    """Whether a load in this process may be waiting for a connection to the database."""
+    pid, own = os.getpid(), set(enclosing())
+    return any(not it.holds_connection and it.engine.pid == pid for it in frames.copy() - own)

@@ -1,5 +1,6 @@
 """How a read or a load can end. Callers share these, so a value in them is bytes."""
 
+import math
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -8,36 +9,41 @@ from typing import Any
 class Step(Enum):
     """What a caller that has no outcome yet does next."""
 
-    LEAD = auto()
     REJOIN = auto()
     READ_ALONE = auto()
+    LOAD_ALONE = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Served:
     """A value from Redis or from a load, or None for a missing row."""
 
     data: bytes | None
-    is_stored: bool = False
-    waited: bool = False
+    was_read: bool = False
+    """It comes from Redis, and not from a load in this process."""
+    taints: bool = False
+    """It is not stored as fresh, so nor may anything be that is built from it."""
+    is_shared: bool = True
+    view: float = math.inf
+    """It is only for callers whose views began no later."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Private:
     """A result that is not cached, and so is for the loader's own caller."""
 
     value: Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Shed:
     retry_after: float
-    waited: bool = False
 
 
 class Raised:
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: Exception, *, is_shared: bool = True) -> None:
         self.error = error
+        self.is_shared = is_shared
         self._traceback = error.__traceback__
 
     def rewound(self) -> Exception:
@@ -46,11 +52,7 @@ class Raised:
 
 
 class LoadFailed(Raised):
-    """The database failed. A stale value can be served instead."""
-
-
-class Refused(Raised):
-    """An exception that is not to be cached, or a mistake: for the loader's own caller."""
+    """The database failed, so a stale value can be served instead. An answer is not one."""
 
 
 class RedisFailed(Raised):

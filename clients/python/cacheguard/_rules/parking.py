@@ -7,6 +7,7 @@ for the fill that they wait for.
 import logging
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from .._io.base import Client, Command, ParkingWire, Runtime
@@ -26,8 +27,10 @@ class Parking:
         self._mutex = threading.Lock()
         self.in_use = 0
 
-    async def wait(self, key: bytes, command: Command, until: float, patience: float) -> Any:
-        """Sends `command` with WAIT. Returns None on any failure, or if no connection comes free.
+    async def wait(
+        self, key: bytes, command: Callable[[], Command], until: float, patience: float
+    ) -> Any:
+        """Sends a command with WAIT. Returns None on any failure, or if no connection comes free.
 
         The caller then asks on the application's client, which follows a key that has moved and
         reports an error that lasts.
@@ -50,7 +53,7 @@ class Parking:
         for _, wire in idle:
             await wire.close()
 
-    async def _park(self, key: bytes, command: Command, seconds: float) -> Any:
+    async def _park(self, key: bytes, command: Callable[[], Command], seconds: float) -> Any:
         address = self._client.address(key)
         with self._mutex:
             if not self._size:
@@ -65,7 +68,7 @@ class Parking:
             self._parked.add(wire)
             if self._size:
                 seconds = min(seconds, HOUR)
-                reply = await wire.call((*command, "WAIT", as_argument(seconds)), seconds)
+                reply = await wire.call((*command(), "WAIT", as_argument(seconds)), seconds)
         except Exception as error:
             log.debug("a wait in the server ended with %r", error)
         finally:

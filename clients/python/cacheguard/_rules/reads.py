@@ -1,16 +1,19 @@
 """Locking reads: the commands, and what their answers say."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._io.base import REDIS_ERRORS, Command
 from ..errors import ClosedError
 from ..events import Key
-from ..options import Policy
+from ..options import HOUR, Policy
 from .engine import Engine
 from .faults import is_outage, is_unreachable, refuses_writes
 from .locks import Lock
+from .outcomes import RedisFailed, Served, Shed
 from .pacing import pauses
 
 _MOST_KEYS = 1000
@@ -30,50 +33,83 @@ class Answer(NamedTuple):
     lock: Lock | None = None
     seconds: float = 0.0
     error: Exception | None = None
+    is_handed_over: bool = False
 
     @property
     def serves(self) -> bool:
         return self.status in (b"hit", b"stale", b"absent")
 
+    def served(self) -> Served | None:
+        taints = self.is_handed_over or self.status == b"stale"
+        return Served(self.data, True, taints) if self.serves else None
 
-def target_of(engine: Engine, key: Key, policy: Policy) -> Target:
+    def outcome(self) -> Served | Shed | RedisFailed:
+        """What it means to a caller that does not load."""
+        return RedisFailed(self.error) if self.error else self.served() or Shed(self.seconds)
+
+
+def target_of(engine: Engine, key: Key, name: bytes, policy: Policy) -> Target:
     item = engine.client.encode(policy.guard.item_for(key)) if policy.guard else None
-    return Target(key, engine.link.name(key), item)
+    return Target(key, name, item)
 
 
 class Reader:
-    """The locking reads of one call. Each lock that they win is held until it is given back."""
+    """The locking reads of one call. Each lock that they win is held until it is given back.
+
+    `view` is when the reader's view of the database began, or infinite if it has none.
+    """
+
+    batch: str | None = None
+    _pauses: Iterator[float] | None = None
 
     def __init__(self, engine: Engine, policy: Policy) -> None:
         self._engine = engine
         self._policy = policy
         self._filter = engine.link.name(policy.guard.filter) if policy.guard else None
-        self._pauses = pauses(0.01, 0.2)
-        self.batch: str | None = None
 
-    async def read(self, targets: Sequence[Target]) -> list[Answer]:
+    async def read_one(self, target: Target, view: float) -> Answer:
+        engine = self._engine
+        if self._filter is not None and not engine.client.share_slot(self._filter, target.name):
+            return (await self.read([target], view))[0]
+        engine.check_open()
+        asked_at, reply = engine.misses.asking(), None
+        try:
+            reply = await engine.link.call(self._command(target, view))
+        except REDIS_ERRORS as error:
+            reply = error
+        finally:
+            engine.misses.answered(asked_at, has_failed=not isinstance(reply, list))
+        answer = self._answer(target, reply)
+        if answer.error and refuses_writes(answer.error):
+            return (await self._read_without_lock([target])).get(target, answer)
+        return (await self._unless_closed([answer]))[0] if engine.is_closed else answer
+
+    async def read(self, targets: Sequence[Target], view: float = math.inf) -> list[Answer]:
         self._engine.check_open()
         known = await self._ask_filter(targets) if self._filter is not None else {}
         asked = [target for target in targets if target not in known]
-        replies = await self._engine.link.send([self._command(target) for target in asked])
+        replies = await self._engine.link.send([self._command(it, view) for it in asked])
         known |= {it: self._answer(it, reply) for it, reply in zip(asked, replies, strict=True)}
         if refused := [it for it in asked if refuses_writes(known[it].error)]:
             known |= await self._read_without_lock(refused)
         return await self._unless_closed([known[target] for target in targets])
 
-    async def wait(self, target: Target, until: float) -> Answer | None:
+    async def wait(self, target: Target, until: float, view: float) -> Answer | None:
         """Waits in the server. Returns None after a pause instead, if the caller must ask again."""
         self._engine.check_open()
+        self._pauses = self._pauses or pauses(0.01, 0.2)
         pause = min(next(self._pauses), until - time.monotonic())
         resume_at = time.monotonic() + pause
-        reply = await self._engine.parking.wait(target.name, self._command(target), until, pause)
+        command = partial(self._command, target, view)
+        reply = await self._engine.parking.wait(target.name, command, until, pause)
         if reply is not None and reply[0] != b"busy":
-            return (await self._unless_closed([self._answer(target, reply)]))[0]
+            answer = self._answer(target, reply)._replace(is_handed_over=reply[3] == 0)
+            return (await self._unless_closed([answer]))[0]
         # The server also answers at once when it has no memory for one more waiter.
         await self._engine.runtime.sleep(max(0, resume_at - time.monotonic()))
         return None
 
-    def _command(self, target: Target) -> Command:
+    def _command(self, target: Target, view: float) -> Command:
         policy = self._policy
         command: list[str | bytes]
         if self._filter is not None and self._engine.client.share_slot(self._filter, target.name):
@@ -81,11 +117,17 @@ class Reader:
             command += ["LOGICAL"] if policy.stale else []
         else:
             command = ["CACHE.LOGICALGET" if policy.stale else "CACHE.GETLOCK", target.name]
-        command += ["WITHTTL", "WITHVERSION"]
+        command += [b"WITHTTL", b"WITHVERSION"]
         if policy.margin:
             command += ["EARLY", policy.margin]
         if self.batch:
             command += ["BATCH", self.batch]
+        lag = self._engine.settings.lag
+        # Rounded down, so that the reader is not handed a row that is older than its view.
+        if (lag or view < math.inf) and (
+            ms := int(min(max(0, time.monotonic() - view) + lag, HOUR) * 1000)
+        ):
+            command += ["LAG", f"{ms}ms"]
         return command
 
     def _answer(self, target: Target, reply: Any) -> Answer:
@@ -98,9 +140,7 @@ class Reader:
             floor = None if version is None else int(version)
             # With a value, WITHTTL gives that value's time and not the lock's.
             lasts = ms / 1000 if status == b"miss" else None
-            lock = self._engine.locks.hold(
-                target.key, target.name, token, floor, lasts, self._policy.max_load
-            )
+            lock = self._engine.locks.hold(target.key, target.name, token, floor, lasts)
         return Answer(status, data, lock, ms / 1000)
 
     async def _ask_filter(self, targets: Sequence[Target]) -> dict[Target, Answer]:
@@ -116,7 +156,9 @@ class Reader:
             return {}
         if isinstance(passed, Exception):
             return dict.fromkeys(apart, Answer(b"error", error=passed))
-        return {it: Answer(b"absent") for it, ok in zip(apart, passed, strict=True) if not ok}
+        # As with BLOOMGET, the filter speaks only for a key that has nothing to serve.
+        rejected = [it for it, ok in zip(apart, passed, strict=True) if not ok]
+        return dict.fromkeys(rejected, Answer(b"absent")) | await self._read_without_lock(rejected)
 
     async def _read_without_lock(self, targets: Sequence[Target]) -> dict[Target, Answer]:
         """A server that refuses writes still has its null markers and stale values."""
@@ -137,6 +179,16 @@ class Reader:
 
 def locks_of(answers: Sequence[Answer]) -> list[Lock]:
     return [answer.lock for answer in answers if answer.lock]
+
+
+async def inspect(engine: Engine, name: bytes) -> dict[bytes, Any] | None:
+    """Gives no fields for a missing key, and None if Redis does not tell."""
+    [reply] = await engine.link.send([("CACHE.INSPECT", name)])
+    if isinstance(reply, Exception):
+        return None
+    return (
+        dict(zip(reply[::2], reply[1::2], strict=True)) if isinstance(reply, list) else reply or {}
+    )
 
 
 def fresh(name: bytes, policy: Policy) -> Command:

@@ -25,10 +25,12 @@ def row_of(link: Link, policy: Policy, result: Any) -> Row:
         version = version if result.version is None else count("version", result.version)
         result = result.value
     data = None if result is None else encode(policy, result)
-    return Row(data, check_tags(map(link.name, tags)), version)
+    return Row(data, check_tags(map(link.name, tags)) if tags else [], version)
 
 
-def storing(name: bytes, row: Row, policy: Policy, token: bytes | None = None) -> Command:
+def storing(
+    name: bytes, row: Row, policy: Policy, token: bytes | None = None, lag: float = 0
+) -> Command:
     command: list[str | bytes | int]
     jitter = [policy.jitter] if policy.jitter else []
     if row.data is None:
@@ -45,6 +47,8 @@ def storing(name: bytes, row: Row, policy: Policy, token: bytes | None = None) -
             command += ["STALE", as_argument(policy.stale)]
     if token:
         command += ["TOKEN", token]
+    if lag:
+        command += ["LAG", as_argument(lag)]
     if row.version is not None:
         command += ["VERSION", row.version]
     if row.tags:

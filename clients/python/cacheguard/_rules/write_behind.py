@@ -38,7 +38,7 @@ class Queue:
 
     async def increment(self, key: Key, by: int, seed: Callable[[], Any]) -> int:
         count("by", by, -(2**63))
-        engine = self.engine
+        engine, name = self.engine, self.engine.link.name(key)
         # The seed must be fresh and in Redis, whatever the cache may serve to its readers.
         plain = {"stale": 0, "early": 0, "guard": None, "fallback": None, "tags": ()}
         policy = self.policy.changed({**plain, "codec": TEXT, "timeout": None})
@@ -52,11 +52,11 @@ class Queue:
         while (total := await self._write("CACHE.WBINCRBY", key, by)) is None:
             if time.monotonic() > give_up_at:
                 raise ShedError(next(backoff))
-            seeding = Fetch(engine, key, policy, engine.runtime.as_callback(load), None)
-            seeding.may_load_directly = False
+            seeding = Fetch(engine, key, name, policy, engine.runtime.as_callback(load), None)
+            seeding.needs_redis = True
             if await seeding.through_redis() is None:
                 # A reader has cached the row as missing, and a null marker cannot be locked.
-                await engine.link.call(("CACHE.INVALIDATE", engine.link.name(key)))
+                await engine.link.call(("CACHE.INVALIDATE", name))
             if give_up_at < float("inf"):
                 await engine.runtime.sleep(next(backoff))
             give_up_at = min(give_up_at, time.monotonic() + max(1, policy.max_wait))
@@ -70,7 +70,7 @@ class Queue:
             )
         try:
             command = (verb, self.name, name, *arguments)
-            return await engine.link.call(command, resend=verb != "CACHE.WBINCRBY")
+            return await engine.link.call(command, resend=False)
         except REDIS_ERRORS as error:
             engine.reporter.emit("error", key, error=error)
             raise
@@ -137,7 +137,7 @@ class Flusher:
 
     async def _next_claim(self) -> list[Any]:
         resume_at = time.monotonic() + _CLAIM_WAIT
-        claimed = await self._parking.wait(self._queue.name, self._claim, resume_at, patience=0)
+        claimed = await self._parking.wait(self._queue.name, lambda: self._claim, resume_at, 0)
         if claimed is None:
             claimed = await self._engine.link.call(self._claim)
         if not claimed:
@@ -160,4 +160,4 @@ class Flusher:
             await engine.runtime.call(self._flush, writes)
             assert policy.ttl is not None
             ack: Command = ("CACHE.WBACK", self._queue.name, as_argument(policy.ttl), *receipts)
-            await engine.link.insist([ack], engine.settings.max_retry)
+            await engine.link.insist(engine.link.send, [ack], engine.settings.max_retry)

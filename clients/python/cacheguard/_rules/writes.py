@@ -1,50 +1,35 @@
 """Write-through and invalidation."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .._io.base import REDIS_ERRORS, Command
 from ..events import Key
-from ..options import HOUR, Duration, Policy, as_argument, count, seconds, tag_names
+from ..options import HOUR, Duration, Policy, count, seconds, tag_names
 from .engine import Engine
+from .invalidations import Invalidation, Write
 from .link import checked
 from .rows import row_of, storing
+from .transactions import current
 
 
 async def put_many(engine: Engine, values: Mapping[Any, Any], policy: Policy) -> int:
     """Encodes all before it sends any, so that a bad value changes nothing."""
-    engine.check_open()
-    link = engine.link
-    names = [link.name(key) for key in values]
-    rows = [row_of(link, policy, value) for value in values.values()]
-    commands = [storing(name, row, policy) for name, row in zip(names, rows, strict=True)]
+    writes = []
+    for key, value in values.items():
+        name, row = engine.link.name(key), row_of(engine.link, policy, value)
+        stand_in = Invalidation(key, name, version=row.version)
+        writes.append(Write(stand_in, storing(name, row, policy)))
+    if await _join_transactions(engine, writes) is not None:
+        return len(writes)
     try:
         # A repeat could overwrite another writer's newer value, so a failure is the caller's.
-        return sum(reply is not None for reply in checked(await link.send(commands)))
+        replies = checked(await engine.outbox.send(writes, resend=False))
     except REDIS_ERRORS as error:
         engine.reporter.emit("error", next(iter(values)), error=error)
         raise
-    finally:
-        if engine.copies:
-            engine.copies.forget(names)
-
-
-def invalidation(
-    stale: Duration | None,
-    again: Duration | None,
-    version: int | None = None,
-    hold: Duration | None = None,
-) -> list[str | int]:
-    words: list[str | int] = []
-    if stale is not None:
-        words += ["STALE", as_argument(seconds("stale", stale, zero=True))]
-    if again is not None:
-        words += ["AGAIN", as_argument(seconds("again", again, most=HOUR))]
-    if version is not None:
-        words += ["VERSION", count("version", version)]
-    if hold is not None:
-        words += ["HOLD", as_argument(seconds("hold", hold, zero=True, most=HOUR))]
-    return words
+    return sum(reply is not None for reply in replies)
 
 
 async def invalidate_many(
@@ -53,40 +38,68 @@ async def invalidate_many(
     stale: Duration | None,
     again: Duration | None,
     hold: Duration | None,
+    keep: bool = False,
 ) -> int:
+    """With `keep`, it acts at once in a transaction too, whose end spares a value written since."""
     if isinstance(keys, str | bytes):
         raise TypeError(f"keys must be a list: write [{keys!r}]")
-    versions = keys if isinstance(keys, Mapping) else dict.fromkeys(keys)
-    shared = invalidation(stale, again, hold=hold)
-    names = [engine.link.name(key) for key in versions]
-    commands = [
-        ("CACHE.INVALIDATE", name, *shared, *invalidation(None, None, version))
-        for name, version in zip(names, versions.values(), strict=True)
+    model = _timed(stale, again)._replace(
+        hold=None if hold is None else seconds("hold", hold, zero=True, most=HOUR), keep=keep
+    )
+    invalidations = [
+        model._replace(
+            key=key,
+            name=engine.link.name(key),
+            version=None if version is None else count("version", version),
+        )
+        for key, version in (keys if isinstance(keys, Mapping) else dict.fromkeys(keys)).items()
     ]
-    try:
-        return sum(await insist(engine, next(iter(versions), ""), commands))
-    finally:
-        if engine.copies:
-            engine.copies.forget(names)
+    return sum(reply == 1 for reply in await _invalidate(engine, invalidations))
 
 
 async def invalidate_tag(
     engine: Engine, tag: Key, stale: Duration | None, again: Duration | None
 ) -> None:
     [name] = map(engine.link.name, tag_names("tag", [tag]))
-    try:
-        await insist(engine, tag, [("CACHE.INVALIDATETAG", name, *invalidation(stale, again))])
-    finally:
-        # The server reports a tag's keys only as it sweeps them, and a copy has no tags.
-        if engine.copies:
-            engine.copies.forget(None)
+    await _invalidate(engine, [_timed(stale, again)._replace(key=tag, name=name, is_tag=True)])
 
 
 async def insist(engine: Engine, subject: Key, commands: Sequence[Command]) -> list[Any]:
     """Sends commands that are safe to repeat, for up to `max_retry`."""
+    return await _insist(engine, subject, engine.link.send, commands)
+
+
+def _timed(stale: Duration | None, again: Duration | None) -> Invalidation:
+    return Invalidation(
+        "",
+        b"",
+        stale=0 if stale is None else seconds("stale", stale, zero=True),
+        again=None if again is None else seconds("again", again, most=HOUR),
+    )
+
+
+async def _invalidate(engine: Engine, invalidations: list[Invalidation]) -> list[Any]:
+    writes = [Write(it) for it in invalidations]
+    if (replies := await _join_transactions(engine, writes)) is not None:
+        return checked(replies) if any(it.keep for it in invalidations) else replies
+    send = partial(engine.outbox.send, resend=True)
+    return await _insist(engine, invalidations[0].key, send, writes)
+
+
+async def _join_transactions(engine: Engine, writes: list[Write]) -> list[Any] | None:
+    """Returns None if the caller is in none, and else the replies to any OPENs."""
+    engine.check_open()
+    transactions = [it for it in current() if it.is_open] if writes else []
+    if transactions[1:]:  # Nothing tells whose commit makes a value real.
+        writes = [Write(it.invalidation) for it in writes]
+    replies = [await it.change(engine, writes) for it in transactions]
+    return replies[0] if replies else None if writes else []
+
+
+async def _insist(engine: Engine, subject: Key, send: Any, work: Sequence[Any]) -> list[Any]:
     engine.check_open()
     try:
-        return await engine.link.insist(commands, engine.settings.max_retry)
+        return await engine.link.insist(send, work, engine.settings.max_retry)
     except REDIS_ERRORS as error:
         engine.reporter.emit("error", subject, error=error)
         raise
