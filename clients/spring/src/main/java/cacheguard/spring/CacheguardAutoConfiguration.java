@@ -58,6 +58,7 @@ public final class CacheguardAutoConfiguration {
   static class Enabled {
     @Bean
     static Takeover cacheguardTakeover(ConfigurableListableBeanFactory beans) {
+      Internals.check();
       return new Takeover(beans);
     }
 
@@ -84,12 +85,10 @@ public final class CacheguardAutoConfiguration {
     CacheManager cacheManager(
         RedisConnectionFactory factory,
         ObjectProvider<RedisCacheConfiguration> configuration,
-        CacheguardCaches caches,
         ApplicationContext context) {
-      return caches.wrap(
-          RedisCacheManager.builder(factory)
-              .cacheDefaults(configuration.getIfAvailable(() -> bootConfiguration(context)))
-              .build());
+      return RedisCacheManager.builder(factory)
+          .cacheDefaults(configuration.getIfAvailable(() -> bootConfiguration(context)))
+          .build();
     }
   }
 

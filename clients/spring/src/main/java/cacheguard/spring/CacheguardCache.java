@@ -1,6 +1,6 @@
 package cacheguard.spring;
 
-import cacheguard.GuardedCache;
+import cacheguard.Cacheguard;
 import cacheguard.spring.Formula.Input;
 import cacheguard.spring.Read.Target;
 import java.util.List;
@@ -25,16 +25,55 @@ final class CacheguardCache extends RedisCache {
   final Store store;
   private final Writes writes;
 
-  CacheguardCache(RedisCache spring, CacheguardCacheManager manager, Policy policy) {
+  /** The application's own cache, which says how keys and values are written. */
+  final RedisCache spring;
+
+  CacheguardCache(
+      RedisCache spring, boolean aware, Cacheguard client, Failures failures, Policy policy) {
     super(spring.getName(), spring.getNativeCache(), spring.getCacheConfiguration());
-    this.store = new Store(this, manager, policy);
+    this.spring = spring;
+    this.store = new Store(this, aware, client, failures, policy);
     this.writes = new Writes(store);
+  }
+
+  /** The type that a transaction-aware manager gives. The cache itself waits for the commit. */
+  static final class Aware extends TransactionAwareCacheDecorator {
+    Aware(Cache cache) {
+      super(cache);
+    }
+
+    @Override
+    public void put(Object key, Object value) {
+      getTargetCache().put(key, value);
+    }
+
+    @Override
+    public void evict(Object key) {
+      getTargetCache().evict(key);
+    }
+
+    @Override
+    public void clear() {
+      getTargetCache().clear();
+    }
+  }
+
+  /** A subclass of Spring's decorator is the application's, and may do more. */
+  static Cache undecorated(Cache cache) {
+    return cache instanceof TransactionAwareCacheDecorator decorator
+            && (cache instanceof Aware || cache.getClass() == TransactionAwareCacheDecorator.class)
+        ? undecorated(decorator.getTargetCache())
+        : cache;
   }
 
   /** The guarded cache that this one is, or null. */
   static CacheguardCache in(Cache cache) {
-    Cache plain = cache instanceof TransactionAwareCacheDecorator d ? d.getTargetCache() : cache;
-    return plain instanceof CacheguardCache ours ? ours : null;
+    return undecorated(cache) instanceof CacheguardCache ours ? ours : null;
+  }
+
+  @Override
+  protected String createCacheKey(Object key) {
+    return Internals.name(spring, key);
   }
 
   Writes writes() {
@@ -57,20 +96,16 @@ final class CacheguardCache extends RedisCache {
   }
 
   byte[] serializeKey(String name) {
-    return serializeCacheKey(name);
+    return Internals.key(spring, name);
   }
 
   byte[] encode(Object value) {
-    return serializeCacheValue(value);
+    return Internals.encode(spring, value);
   }
 
   Object decode(byte[] bytes) {
-    Object value = deserializeCacheValue(bytes);
+    Object value = Internals.decode(spring, bytes);
     return value instanceof NullValue ? null : value;
-  }
-
-  <K> GuardedCache<K, Object> typed() {
-    return store.typed(this::createCacheKey);
   }
 
   @Override
@@ -175,7 +210,7 @@ final class CacheguardCache extends RedisCache {
     Assert.state(
         canBeCleared(),
         "Clearing a cache with no key prefix would empty Redis: set clear-by to tag");
-    return writes.clearPrefix(serializeCacheKey(createCacheKey("")), immediate);
+    return writes.clearPrefix(serializeKey(createCacheKey("")), immediate);
   }
 
   @Override

@@ -30,7 +30,10 @@ final class GuardingInterceptor extends CacheInterceptor {
   /** Carries a call only as far as {@link #getOperationContext}, which is on the same thread. */
   private static final ThreadLocal<Call> STARTING = new ThreadLocal<>();
 
-  GuardingInterceptor(CacheInterceptor spring) {
+  private final Supplier<CacheguardCaches> registry;
+
+  GuardingInterceptor(CacheInterceptor spring, Supplier<CacheguardCaches> registry) {
+    this.registry = registry;
     configure(spring::getErrorHandler, spring::getKeyGenerator, spring::getCacheResolver, null);
     setCacheOperationSource(spring.getCacheOperationSource());
   }
@@ -61,12 +64,14 @@ final class GuardingInterceptor extends CacheInterceptor {
     private final Call call = STARTING.get();
     private final List<Cache> tied = new ArrayList<>(1);
 
+    private final List<Cache> caches = new ArrayList<>(1);
     private Object result;
 
     Operation(CacheOperationMetadata metadata, Object[] args, Object target) {
       super(metadata, args, target);
       for (Cache cache : super.getCaches()) {
-        tied.add(new Tied(cache, this));
+        caches.add(registry.get().guard(cache, cache.getName()));
+        tied.add(new Tied(caches.get(tied.size()), this));
       }
       call.add(this);
     }
@@ -86,7 +91,7 @@ final class GuardingInterceptor extends CacheInterceptor {
     }
 
     Collection<? extends Cache> caches() {
-      return super.getCaches();
+      return caches;
     }
 
     boolean reads() {

@@ -113,7 +113,17 @@ final class Policy {
   }
 
   void require(boolean condition, String message) {
-    Assert.isTrue(condition, () -> where() + message);
+    if (!condition) {
+      throw new Refusal(where() + message);
+    }
+  }
+
+  /** A setting does not fit its cache. */
+  @SuppressWarnings("serial")
+  static final class Refusal extends IllegalArgumentException {
+    Refusal(String message) {
+      super(message);
+    }
   }
 
   private List<Formula> formulas(String name, List<String> texts) {

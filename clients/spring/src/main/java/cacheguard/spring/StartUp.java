@@ -22,11 +22,10 @@ import org.springframework.cache.interceptor.CacheEvictOperation;
 import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationSource;
 import org.springframework.cache.interceptor.CacheableOperation;
+import org.springframework.cache.support.NoOpCache;
 import org.springframework.context.ApplicationContext;
 import org.springframework.core.KotlinDetector;
-import org.springframework.data.redis.cache.RedisCacheWriter;
-import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.util.Assert;
 import org.springframework.util.ClassUtils;
 import org.springframework.util.ReflectionUtils;
@@ -57,33 +56,31 @@ final class StartUp implements SmartInitializingSingleton {
   @Override
   public void afterSingletonsInstantiated() {
     Collection<CacheManager> managers = beans.getBeansOfType(CacheManager.class).values();
-    if (caches.managers.isEmpty()) {
-      explainNoManager(managers);
-    } else {
-      beans.getBeansOfType(CacheAspectSupport.class).values().forEach(this::checkAnnotations);
-      checkReach();
-      checkSettings();
-      checkOpenInView();
-    }
+    beans.getBeansOfType(CacheAspectSupport.class).values().forEach(this::checkAnnotations);
+    managers.forEach(all -> List.copyOf(all.getCacheNames()).forEach(name -> cache(all, name)));
+    checkReach();
+    checkSettings();
+    checkOpenInView();
     clients.all().forEach(this::checkServer);
     if (clients.metrics != null) {
       clients.metrics.publish(beans);
     }
   }
 
-  private void explainNoManager(Collection<CacheManager> managers) {
-    String type = context.getEnvironment().getProperty("spring.cache.type", "redis");
-    if (managers.isEmpty() || !type.equalsIgnoreCase("redis") || caches.hasExplained) {
-      return;
+  /** Null if the manager has no such cache, or needs a caller to say which, as for a tenant. */
+  private Cache cache(CacheManager manager, String name) {
+    Cache cache;
+    try {
+      cache = manager.getCache(name);
+    } catch (RuntimeException e) {
+      // What we ourselves refuse is a bad setting.
+      if (e instanceof Policy.Refusal) {
+        throw e;
+      }
+      LOG.info("Cache '%s' will be checked when it is first used: %s".formatted(name, e));
+      return null;
     }
-    var factory = beans.getBeanProvider(RedisConnectionFactory.class).getIfUnique();
-    LOG.warn(
-        "Caches are not guarded: "
-            + (factory != null && !(factory instanceof LettuceConnectionFactory)
-                ? Clients.needsLettuce(factory)
-                : ("the cache manager is a %s. Pass a RedisCacheManager of your own through"
-                        + " CacheguardCaches.wrap, or set spring.cache.type=redis for Boot's.")
-                    .formatted(managers.iterator().next().getClass().getSimpleName())));
+    return caches.guard(cache, name);
   }
 
   private void checkAnnotations(CacheAspectSupport aspect) {
@@ -136,12 +133,14 @@ final class StartUp implements SmartInitializingSingleton {
       return;
     }
     for (String name : operation.getCacheNames()) {
-      Cache cache = manager.getCache(name);
+      Cache cache = cache(manager, name);
       if (CacheguardCache.in(cache) != null) {
         check(operation, method, CacheguardCache.in(cache).store.policy);
         checkClearing(operation, method, CacheguardCache.in(cache));
-      } else if (cache != null && cache.getNativeCache() instanceof RedisCacheWriter) {
-        outOfReach.add(name);
+      } else if (cache != null
+          && !(CacheguardCache.undecorated(cache) instanceof RedisCache)
+          && !(cache instanceof NoOpCache)) {
+        outOfReach.add(name + " (" + cache.getClass().getSimpleName() + ")");
       }
     }
   }
@@ -180,7 +179,7 @@ final class StartUp implements SmartInitializingSingleton {
   private void checkReach() {
     if (!outOfReach.isEmpty()) {
       LOG.warn(
-          "Caches %s are not guarded, as their manager is not wrapped; or only for sync = true, as a decorator hides them"
+          "Caches %s are not guarded, and work as before: none is a RedisCache"
               .formatted(outOfReach));
     }
   }
@@ -231,12 +230,9 @@ final class StartUp implements SmartInitializingSingleton {
 
   private Set<String> names(Predicate<Store> which) {
     Set<String> names = new TreeSet<>();
-    for (CacheManager manager : caches.managers) {
-      for (String name : manager.getCacheNames()) {
-        CacheguardCache cache = CacheguardCache.in(manager.getCache(name));
-        if (cache != null && which.test(cache.store)) {
-          names.add(cache.getName());
-        }
+    for (CacheguardCache cache : caches.guarded()) {
+      if (which.test(cache.store)) {
+        names.add(cache.getName());
       }
     }
     return names;

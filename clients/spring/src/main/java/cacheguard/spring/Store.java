@@ -37,22 +37,23 @@ final class Store {
   final GuardedCache<String, Object> entries;
   final PoolWatch pool = new PoolWatch();
 
-  private final CacheguardCacheManager manager;
+  private final boolean aware;
   private final RedisCacheConfiguration configuration;
   private final Codec<Object> codec;
   private final Function<String, byte[]> keys;
   private final Predicate<Throwable> isFailure;
   private final Filter guard;
 
-  Store(CacheguardCache format, CacheguardCacheManager manager, Policy policy) {
+  Store(
+      CacheguardCache format, boolean aware, Cacheguard client, Failures failures, Policy policy) {
     this.name = format.getName();
-    this.client = manager.client;
+    this.client = client;
     this.policy = policy;
-    this.manager = manager;
+    this.aware = aware;
     this.configuration = format.getCacheConfiguration();
     this.codec = Codec.of(format::encode, format::decode);
     this.keys = format::serializeKey;
-    this.isFailure = thrown -> manager.failures.isFailure(thrown, policy);
+    this.isFailure = thrown -> failures.isFailure(thrown, policy);
     this.guard = policy.guard == null ? null : client.filter(policy.guard);
 
     // Redis can prolong only a plain string, and doing so would void every local copy.
@@ -91,7 +92,7 @@ final class Store {
   }
 
   boolean isTransactionAware() {
-    return manager.isTransactionAware();
+    return aware;
   }
 
   /** The same keys and values, for the typed API. */

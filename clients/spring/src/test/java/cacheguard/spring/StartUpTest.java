@@ -4,7 +4,6 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
-import java.util.Set;
 import java.util.UUID;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -18,14 +17,12 @@ import org.springframework.boot.test.system.CapturedOutput;
 import org.springframework.boot.test.system.OutputCaptureExtension;
 import org.springframework.boot.test.util.TestPropertyValues;
 import org.springframework.cache.CacheManager;
-import org.springframework.cache.support.CompositeCacheManager;
 import org.springframework.cache.support.NoOpCacheManager;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.core.NestedExceptionUtils;
 import org.springframework.core.io.ClassPathResource;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
-import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
@@ -131,7 +128,7 @@ class StartUpTest {
       TwoInstances.until(() -> App.shop(app).unsynchronized(id, () -> "again").equals("row"));
     }
     assertThat(log)
-        .containsOnlyOnce("Caches are not guarded")
+        .containsOnlyOnce("Cache 'products' is not guarded")
         .contains("spring.data.redis.client-type=lettuce");
   }
 
@@ -150,36 +147,7 @@ class StartUpTest {
     try (var app = App.on(false, WARNINGS).sources(OtherClient.class).run()) {
       assertThat(App.shop(app).product("" + UUID.randomUUID(), () -> "row")).isEqualTo("row");
     }
-    assertThat(log).containsOnlyOnce("Declare a LettuceConnectionFactory bean");
-  }
-
-  static class Unwrapped {
-    @Bean
-    CacheManager cacheManager(RedisConnectionFactory factory) {
-      return RedisCacheManager.create(factory);
-    }
-  }
-
-  @Test
-  void managerThatIsNotWrappedIsNamed(CapturedOutput log) {
-    App.on(false, WARNINGS).sources(Unwrapped.class).run().close();
-    assertThat(log).contains("CacheguardCaches.wrap");
-  }
-
-  static class HalfWrapped {
-    @Bean
-    CacheManager cacheManager(RedisConnectionFactory factory, CacheguardCaches cacheguard) {
-      var some = RedisCacheManager.builder(factory).disableCreateOnMissingCache();
-      some.initialCacheNames(Set.of("products", "copies", "feeds"));
-      return new CompositeCacheManager(
-          cacheguard.wrap(some.build()), RedisCacheManager.create(factory));
-    }
-  }
-
-  @Test
-  void redisCachesBesideTheGuardedOnesAreNamed(CapturedOutput log) {
-    App.on(false, WARNINGS).sources(HalfWrapped.class).run().close();
-    assertThat(log).contains("Caches [hotItems, impatient] are not guarded");
+    assertThat(log).contains("Declare a LettuceConnectionFactory bean");
   }
 
   @EnableAutoConfiguration
