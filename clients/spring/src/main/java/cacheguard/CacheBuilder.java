@@ -9,34 +9,22 @@ import java.util.function.UnaryOperator;
 
 /** Sets what is fixed for the life of a cache. Build each cache once, and keep it. */
 public final class CacheBuilder<K, V> {
-  final Cacheguard guard;
-  final String name;
-  final Codec<V> codec;
-  Function<? super K, byte[]> keys;
-  int refreshes;
-  int directLoads;
-  long localSize;
-  Duration localMaxAge = Duration.ofSeconds(60);
-  boolean sharesLocalValues;
-  boolean reports = true;
+  private final Engine engine;
+  private final String name;
+  private final Codec<V> codec;
+  private Function<? super K, byte[]> keys;
+  private int refreshes;
+  private int directLoads;
+  private long localSize;
+  private Duration localMaxAge = Duration.ofSeconds(60);
+  private boolean sharesLocalValues;
   private Options options = Options.defaults();
 
-  CacheBuilder(Cacheguard guard, String name, Codec<V> codec) {
-    this.guard = guard;
+  CacheBuilder(Engine engine, String name, Codec<V> codec) {
+    this.engine = engine;
     this.name = requireNonNull(name, "name");
     this.codec = requireNonNull(codec, "codec");
-    keys(key -> name + "::" + text(key, "a key of: give the cache keys()"));
-  }
-
-  /** An identity hash differs from one object and one process to the next, so nothing would hit. */
-  static String text(Object key, String use) {
-    String text = key.toString();
-    if (text.indexOf('@') >= 0
-        && text.equals(key.getClass().getName() + "@" + Integer.toHexString(key.hashCode()))) {
-      throw new IllegalArgumentException(
-          key.getClass().getName() + " has no toString() to make " + use);
-    }
-    return text;
+    keys(key -> name + "::" + KeyText.of(key, "give the cache's builder keys(...)"));
   }
 
   /** A key's name in Redis. By default it is {@code name::key}, as in Spring's cache. */
@@ -96,17 +84,16 @@ public final class CacheBuilder<K, V> {
   }
 
   public GuardedCache<K, V> build() {
-    if (localSize > 0 && !guard.connector.canConnectPlainly()) {
-      throw new IllegalStateException(
-          "Cache '%s' cannot have a local level: Lettuce does not track keys under a static list of primary and replicas"
-              .formatted(name));
-    }
+    LocalLevel local;
     try {
-      return new GuardedCache<>(new Store<>(this), options, null, null, null);
+      local = localSize == 0 ? null : engine.newLocalLevel(localSize, localMaxAge);
     } catch (NoClassDefFoundError e) {
       throw new IllegalStateException(
           "The local level of cache '" + name + "' needs com.github.ben-manes.caffeine:caffeine",
           e);
     }
+    var limits = new Store.Limits(refreshes, directLoads, local, sharesLocalValues);
+    return new GuardedCache<>(
+        new Plan<>(new Store<K, V>(engine, name, codec, keys, limits), options));
   }
 }

@@ -4,7 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.nio.ByteBuffer;
 
-/** Turns values into the bytes that Redis stores, and back. See also {@link JsonCodec}. */
+/** Turns values into the bytes that Redis stores, and back. */
 public interface Codec<V> {
   /** Is never given null, which is stored as the null marker. */
   byte[] encode(V value) throws Exception;
@@ -15,6 +15,18 @@ public interface Codec<V> {
   /** Whether nothing can change a value, so that callers may share one object. */
   default boolean isImmutable() {
     return false;
+  }
+
+  /** This codec, but it refuses a value that it would not give back alike, and names the field. */
+  default Codec<V> checked() {
+    return new Functions<>(
+        value -> {
+          byte[] bytes = encode(value);
+          Likeness.require(value, decode(bytes.clone()));
+          return bytes;
+        },
+        this::decode,
+        isImmutable());
   }
 
   static Codec<byte[]> bytes() {

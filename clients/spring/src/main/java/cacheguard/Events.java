@@ -1,7 +1,7 @@
 package cacheguard;
 
-import cacheguard.internal.Errors;
-import cacheguard.internal.Throttle;
+import cacheguard.base.Futures;
+import cacheguard.base.Throttle;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -11,7 +11,7 @@ import org.slf4j.LoggerFactory;
 
 /** Reports one cache's events to the listener, and its troubles to the log. */
 final class Events {
-  private static final Logger LOG = LoggerFactory.getLogger(Cacheguard.class);
+  private static final Logger LOG = LoggerFactory.getLogger("cacheguard.Cacheguard");
 
   private final String cache;
   private final Listener listener;
@@ -52,8 +52,15 @@ final class Events {
     tell(to -> to.evict(cache));
   }
 
+  void dropped(int count, String why) {
+    tell(to -> to.dropped(count));
+    warn(
+        "has dropped %s invalidations, as %s".formatted(count == 1 ? "one of its" : count, why),
+        null);
+  }
+
   void error(Throwable error) {
-    tell(to -> to.error(cache, Errors.unwrap(error)));
+    tell(to -> to.error(cache, Futures.unwrap(error)));
   }
 
   /** For an error that no caller is given. */
@@ -65,7 +72,7 @@ final class Events {
   /** Logs each kind of trouble at most once a second, since an outage hits every call. */
   void warn(String what, Throwable error) {
     if (warnings.computeIfAbsent(what, kind -> new Throttle(Duration.ofSeconds(1))).allows()) {
-      LOG.warn("Cache '{}' {}", cache, what, Errors.unwrap(error));
+      LOG.warn("Cache '{}' {}", cache, what, Futures.unwrap(error));
     }
   }
 

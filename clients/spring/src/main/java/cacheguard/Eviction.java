@@ -1,14 +1,16 @@
 package cacheguard;
 
+import cacheguard.base.Bytes;
+import cacheguard.changes.Change;
 import java.time.Duration;
 
 /** How to evict. Each method checks its argument, and returns a changed copy. */
 public final class Eviction {
   private static final Eviction PLAIN = new Eviction(null, null, null, null);
 
-  final Duration stale;
-  final Duration again;
-  final Long version;
+  private final Duration stale;
+  private final Duration again;
+  private final Long version;
   private final Duration retryFor;
 
   private Eviction(Duration stale, Duration again, Long version, Duration retryFor) {
@@ -44,6 +46,12 @@ public final class Eviction {
   public Eviction retryFor(Duration time) {
     Options.check("retry for", time, Duration.ZERO, Options.HOUR);
     return new Eviction(stale, again, version, time);
+  }
+
+  Change of(Change.Kind kind, Bytes name) {
+    Options.require(
+        kind == Change.Kind.KEY || version == null, "A tag is evicted without a version");
+    return new Change(new Change.Subject(kind, name), null, stale, again, version, null);
   }
 
   Duration retryForOr(Duration usual) {

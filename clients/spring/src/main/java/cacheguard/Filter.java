@@ -3,9 +3,14 @@ package cacheguard;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
-import cacheguard.internal.Futures;
-import cacheguard.internal.Request;
-import cacheguard.internal.Verb;
+import cacheguard.base.Bytes;
+import cacheguard.base.Futures;
+import cacheguard.base.Throttle;
+import cacheguard.commands.Payload;
+import cacheguard.loads.Lock;
+import cacheguard.loads.View;
+import cacheguard.redis.Request;
+import cacheguard.redis.Verb;
 import java.math.BigDecimal;
 import java.time.Duration;
 import java.time.Instant;
@@ -13,6 +18,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
@@ -20,30 +26,37 @@ import java.util.function.BooleanSupplier;
 import java.util.stream.Stream;
 
 /**
- * A Bloom filter of the rows that exist, for {@link GuardedCache#withGuard}. It lets everything
- * pass until it has been rebuilt once. An item is a {@code byte[]}, or else counts as its text.
+ * A Bloom filter of the rows that exist, for a cache's {@code withGuard}. It lets everything pass
+ * until it has been rebuilt once. An item is a {@code byte[]}, or else counts as its text.
  */
 public final class Filter {
   private static final int CHUNK = 1000;
   private static final Duration SHORTEST_CHECK = Duration.ofMillis(100);
   private static final Duration LONGEST_CHECK = Duration.ofMinutes(1);
+  private static final Duration BETWEEN_CHECKS = Duration.ofSeconds(5);
 
-  final byte[] key;
-  private final Cacheguard guard;
+  /** How to rebuild the filter. */
+  record Recipe(Request begin, Callable<? extends Stream<?>> rows) {}
+
+  final Bytes key;
+  private final Engine engine;
   private final String name;
   private final Events events;
+  private final Recipe source;
+  private final Throttle checks = new Throttle(BETWEEN_CHECKS);
 
-  Filter(Cacheguard guard, String name) {
-    this.guard = guard;
+  Filter(Engine engine, String name, Recipe source) {
+    this.engine = engine;
     this.name = name;
-    this.key = guard.commands.name(name);
-    this.events = new Events(name, guard.listener);
+    this.key = engine.name(name);
+    this.events = new Events(name, engine.listener);
+    this.source = source;
   }
 
   static byte[] bytes(Object item) {
     return item instanceof byte[] bytes
         ? bytes
-        : CacheBuilder.text(requireNonNull(item, "The item is null"), "a filter's item of")
+        : KeyText.of(requireNonNull(item, "The item is null"), "give the filter a string")
             .getBytes(UTF_8);
   }
 
@@ -61,7 +74,7 @@ public final class Filter {
   }
 
   public CompletableFuture<Void> addAllAsync(Collection<?> items) {
-    guard.checkOpen();
+    engine.checkOpen();
     List<Request> chunks = new ArrayList<>();
     for (Iterator<?> each = items.iterator(); each.hasNext(); ) {
       chunks.add(adding(each));
@@ -85,78 +98,115 @@ public final class Filter {
    *     begun, so that no new row is missed, and its stream is closed.
    */
   public void rebuild(double errorRate, long capacity, Callable<? extends Stream<?>> rows) {
-    guard.checkOpen();
-    rebuild(beginning(errorRate, capacity), rows, guard::isClosed);
+    engine.checkOpen();
+    rebuild(recipe(errorRate, capacity, rows), engine::isClosed);
+  }
+
+  /**
+   * The same filter, for a guard that rebuilds it in the background when it finds that it does not
+   * guard, as after a failover. The instances agree on one through the key {@code name:rebuild}.
+   */
+  public Filter withSource(double errorRate, long capacity, Callable<? extends Stream<?>> rows) {
+    return new Filter(engine, name, recipe(errorRate, capacity, rows));
+  }
+
+  /** Follows a guarded load that found no row, which the filter should have stopped. */
+  void checkSource() {
+    if (source != null && checks.allows()) {
+      engine.threads.block(
+          () ->
+              ifDue(
+                  () -> {
+                    Map<String, Object> state = Futures.await(engine.commands.inspect(key.array()));
+                    // A filter that is not renewed belongs to a change log's follower.
+                    return !guards(state)
+                        && !has(state, "rebuild", "open")
+                        && !has(state, "reason", "not-renewed");
+                  },
+                  () -> rebuild(source, engine::isClosed)));
+    }
   }
 
   /**
    * Rebuilds now if that is due, then once in each period, and soon after the filter is lost. Call
-   * it on every instance: they agree on one through the key {@code name:rebuilt}.
+   * it on every instance: they agree through the keys {@code name:rebuild} and {@code
+   * name:rebuilt}.
    */
   public Job rebuildEvery(
       Duration period, double errorRate, long capacity, Callable<? extends Stream<?>> rows) {
-    Request begin = beginning(errorRate, capacity);
-    CacheBuilder<String, String> builder = guard.cache(name, Codec.text());
-    builder.reports = false;
-    GuardedCache<String, String> schedule =
-        builder
-            .keys(text -> text + ":rebuilt")
-            .options(o -> o.ttl(period).jitter(Duration.ZERO))
-            .options(o -> o.maxWait(Duration.ZERO).maxLoad(Options.LONGEST))
-            .build();
+    Recipe recipe = recipe(errorRate, capacity, rows);
+    Options lasting = Options.defaults().ttl(period).jitter(Duration.ZERO);
+    Bytes rebuilt = engine.name(name + ":rebuilt");
     Duration tenth = period.dividedBy(10);
     Duration check =
         Stream.of(SHORTEST_CHECK, tenth, LONGEST_CHECK).sorted().toList().get(1); // clamped
-    return Job.start(
-        guard,
+    return engine.startJob(
         job -> {
-          try {
-            rebuildIfDue(job, schedule, () -> rebuild(begin, rows, job::isStopping));
-          } catch (ShedException e) {
-            // Another instance is at it.
-          } catch (RuntimeException e) {
-            if (!job.isStopping()) {
-              events.error("could not rebuild its filter", e);
-            }
-          }
+          ifDue(
+              () ->
+                  !job.await(engine.commands.peek(rebuilt)).isFresh()
+                      || !guards(job.await(engine.commands.inspect(key.array()))),
+              () -> {
+                rebuild(recipe, job::isStopping);
+                Payload now = lasting.payload(Instant.now().toString().getBytes(UTF_8), List.of());
+                job.await(send(now.request(rebuilt.array())));
+              });
           job.pause(check);
         },
         () -> {});
   }
 
-  /** A rebuild is a load of the schedule's key, whose value lasts for the period. */
-  private void rebuildIfDue(Job job, GuardedCache<String, String> schedule, Runnable rebuild) {
-    if (job.await(schedule.peekAsync(name)).hasValue()) {
-      var state = job.await(guard.commands.inspect(key));
-      if (Long.valueOf(1).equals(state.get("guards")) || !schedule.peek(name).hasValue()) {
-        return;
-      }
-      schedule.evict(name);
-    }
-    schedule.get(
-        name,
-        same -> {
-          rebuild.run();
-          return Instant.now().toString();
-        });
+  private static boolean guards(Map<String, Object> state) {
+    return Long.valueOf(1).equals(state.get("guards"));
   }
 
-  private Request beginning(double errorRate, long capacity) {
+  private static boolean has(Map<String, Object> state, String field, String word) {
+    return state.get(field) instanceof byte[] value && Bytes.text(value).equals(word);
+  }
+
+  /** A rebuild supersedes any other, so it runs under a lock, and only if it is still due then. */
+  private void ifDue(BooleanSupplier isDue, Runnable rebuild) {
+    Lock lock = null;
+    try {
+      if (isDue.getAsBoolean()) {
+        View none = new View(0, false, 0, true);
+        lock =
+            Futures.await(
+                engine.locks.tryLock(engine.name(name + ":rebuild"), none, Options.LONGEST));
+      }
+      if (lock != null && isDue.getAsBoolean()) {
+        rebuild.run();
+      }
+    } catch (CancellationException stopped) {
+      return;
+    } catch (RuntimeException e) {
+      events.error("could not rebuild its filter", e);
+    } finally {
+      if (lock != null) {
+        lock.cancel();
+      }
+    }
+  }
+
+  private Recipe recipe(double errorRate, long capacity, Callable<? extends Stream<?>> rows) {
     Options.require(
         errorRate >= 1e-20 && errorRate < 1,
         "The error rate must be from 1e-20 to below 1, not " + errorRate);
     Options.require(
         capacity >= 1 && capacity <= 1 << 30,
         "The capacity must be from 1 to 2^30, not " + capacity);
-    return new Request(Verb.BFREBUILD, key)
-        .add("BEGIN", BigDecimal.valueOf(errorRate).toPlainString())
-        .add(capacity);
+    String rate = BigDecimal.valueOf(errorRate).toPlainString();
+    return new Recipe(rebuilding("BEGIN", rate).add(capacity), requireNonNull(rows));
   }
 
-  private void rebuild(Request begin, Callable<? extends Stream<?>> rows, BooleanSupplier stop) {
-    Object token = Futures.await(send(begin));
+  private Request rebuilding(String step, Object argument) {
+    return new Request(Verb.BFREBUILD, key.array()).add(step, argument);
+  }
+
+  private void rebuild(Recipe recipe, BooleanSupplier stop) {
+    Object token = Futures.await(send(recipe.begin));
     try {
-      try (Stream<?> scan = rows.call()) {
+      try (Stream<?> scan = recipe.rows.call()) {
         for (Iterator<?> each = scan.iterator(); each.hasNext(); ) {
           if (stop.getAsBoolean()) {
             throw new CancellationException("The rebuild was stopped");
@@ -164,16 +214,15 @@ public final class Filter {
           Futures.await(send(adding(each)));
         }
       }
-      Futures.await(guard.commands.send(new Request(Verb.BFREBUILD, key).add("COMMIT", token)));
+      Futures.await(engine.server.send(rebuilding("COMMIT", token)));
     } catch (Exception | Error e) {
-      Request abort = new Request(Verb.BFREBUILD, key).add("ABORT", token);
-      guard.commands.send(abort).exceptionally(superseded -> null).join();
+      engine.server.send(rebuilding("ABORT", token)).exceptionally(superseded -> null).join();
       throw Futures.unchecked(LoadException.forCaller(e));
     }
   }
 
   private Request adding(Iterator<?> items) {
-    Request request = new Request(Verb.BFMADD, key);
+    Request request = new Request(Verb.BFMADD, key.array());
     for (int count = 0; count < CHUNK && items.hasNext(); count++) {
       request.add(bytes(items.next()));
     }
@@ -181,6 +230,6 @@ public final class Filter {
   }
 
   private CompletableFuture<Object> send(Request request) {
-    return guard.commands.sendRetrying(request, Options.defaults().retryFor);
+    return engine.server.sendRetrying(request, Options.defaults().retryFor);
   }
 }

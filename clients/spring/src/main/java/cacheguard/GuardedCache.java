@@ -3,19 +3,21 @@ package cacheguard;
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
-import cacheguard.internal.Bytes;
-import cacheguard.internal.CallerThread;
-import cacheguard.internal.Futures;
-import cacheguard.internal.Request;
-import cacheguard.internal.Verb;
+import cacheguard.base.Bytes;
+import cacheguard.base.CallerThread;
+import cacheguard.base.Futures;
+import cacheguard.changes.Change;
+import cacheguard.commands.Payload;
+import cacheguard.redis.Request;
+import cacheguard.redis.Verb;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
-import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executor;
 import java.util.function.Function;
 import java.util.function.UnaryOperator;
@@ -25,29 +27,22 @@ import java.util.function.UnaryOperator;
  * eviction. It is safe for any number of threads. Null stands for "no such row".
  *
  * <p>A blocking call runs its loader on the caller's thread. An asynchronous one holds no thread
- * while it waits, and starts its loader on a thread of the library. Like Lettuce's own, the future
- * of a hit or a write completes on the event loop, where nothing may block.
+ * while it waits, and starts its loader on a thread of the library. The future of a hit or a write
+ * completes on the client's event loop, where nothing may block.
  *
- * <p>A fault of Redis is a {@link io.lettuce.core.RedisException}.
+ * <p>Inside a {@link Transaction}, evictions and puts take effect with its commit.
  */
 public final class GuardedCache<K, V> {
-  final Store<K, V> store;
-  final Options options;
-  private final Filter filter;
-  private final Function<? super K, ?> items;
-  private final Function<? super K, ? extends V> fallback;
+  private final Plan<K, V> plan;
+  private final Store<K, V> store;
+  private final Engine engine;
+  private final Options options;
 
-  GuardedCache(
-      Store<K, V> store,
-      Options options,
-      Filter filter,
-      Function<? super K, ?> items,
-      Function<? super K, ? extends V> fallback) {
-    this.store = store;
-    this.options = options;
-    this.filter = filter;
-    this.items = items;
-    this.fallback = fallback;
+  GuardedCache(Plan<K, V> plan) {
+    this.plan = plan;
+    this.store = plan.store();
+    this.engine = store.engine;
+    this.options = plan.options();
   }
 
   public String name() {
@@ -56,18 +51,20 @@ public final class GuardedCache<K, V> {
 
   /** A view of this cache with other options. Views are cheap enough to make for one call. */
   public GuardedCache<K, V> with(UnaryOperator<Options> change) {
-    return new GuardedCache<>(store, change.apply(options), filter, items, fallback);
+    return new GuardedCache<>(
+        new Plan<>(store, change.apply(options), plan.guard(), plan.items(), plan.fallback()));
   }
 
   /** A view that loads only keys whose item the filter may have seen. */
   public GuardedCache<K, V> withGuard(Filter guard, Function<? super K, ?> item) {
     return new GuardedCache<>(
-        store, options, requireNonNull(guard), requireNonNull(item), fallback);
+        new Plan<>(store, options, requireNonNull(guard), requireNonNull(item), plan.fallback()));
   }
 
   /** A view that calls this instead of throwing {@link ShedException}. Its result is not stored. */
   public GuardedCache<K, V> withFallback(Function<? super K, ? extends V> whenShed) {
-    return new GuardedCache<>(store, options, filter, items, requireNonNull(whenShed));
+    return new GuardedCache<>(
+        new Plan<>(store, options, plan.guard(), plan.items(), requireNonNull(whenShed)));
   }
 
   /**
@@ -75,26 +72,17 @@ public final class GuardedCache<K, V> {
    *
    * @throws ShedException if there is nothing to serve, and the caller may not load
    */
-  @SuppressWarnings("unchecked")
   public V get(K key, Loader<? super K, ? extends V> loader) {
-    Object copy = store.local(key);
-    return copy != Store.NO_COPY ? (V) copy : fetch(key, (same, context) -> loader.load(same));
+    return get(key, (same, context) -> loader.load(same));
   }
 
   @SuppressWarnings("unchecked")
   public V get(K key, Loader.WithContext<? super K, LoadContext, ? extends V> loader) {
-    Object copy = store.local(key);
-    return copy != Store.NO_COPY ? (V) copy : fetch(key, loader);
-  }
-
-  private V fetch(K key, Loader.WithContext<? super K, LoadContext, ? extends V> loader) {
-    Lookup<V> lookup;
-    try {
-      lookup = acquireFromRedis(key);
-    } catch (LoadException e) {
-      throw Futures.unchecked(LoadException.forCaller(e));
-    }
-    return lookup.resolve(() -> loader.load(key, lookup.load()));
+    Transaction transaction = engine.transaction();
+    Object copy = store.local(key, transaction);
+    return copy != Store.NOTHING
+        ? (V) copy
+        : Fetch.one(plan, transaction, key, Query.<K, V>blocking(loader)).await();
   }
 
   /** Cancelling the future, or timing it out with {@code orTimeout}, lets another caller load. */
@@ -103,113 +91,40 @@ public final class GuardedCache<K, V> {
     return getAsync(key, (same, context) -> loader.load(same));
   }
 
+  @SuppressWarnings("unchecked")
   public CompletableFuture<V> getAsync(
       K key,
       Loader.WithContext<? super K, LoadContext, ? extends CompletionStage<? extends V>> loader) {
-    CompletableFuture<V> result = new CompletableFuture<>();
-    CompletableFuture<Lookup<V>> acquiring = new CompletableFuture<>();
-    // Attached first, so that the loader starts on the thread that is given the load.
-    acquiring.whenComplete(
-        (lookup, error) -> {
-          if (error == null) {
-            lookup.resolveInto(result, () -> loader.load(key, lookup.load()));
-          } else {
-            result.completeExceptionally(LoadException.forCaller(error));
-          }
-        });
-    acquireInto(acquiring, key);
-    result.whenComplete((value, error) -> acquiring.cancel(false));
-    return result;
+    Transaction transaction = engine.transaction();
+    Object copy = store.local(key, transaction);
+    return copy != Store.NOTHING
+        ? completedFuture((V) copy)
+        : Fetch.one(plan, transaction, key, Query.<K, V>async(loader)).async();
   }
 
   /**
    * The first half of {@link #get}, for a caller who runs the load itself. If the lookup has a
    * {@link Lookup#load load}, the caller must end it.
-   *
-   * @throws LoadException if the caller shared another's load, and that failed
    */
-  @SuppressWarnings("unchecked")
   public Lookup<V> acquire(K key) {
-    Object copy = store.local(key);
-    return copy != Store.NO_COPY ? Lookup.of((V) copy) : acquireFromRedis(key);
-  }
-
-  private Lookup<V> acquireFromRedis(K key) {
-    byte[] name = store.key(key);
-    Answer first = null;
-    Throwable error = null;
-    try {
-      first = store.readFresh(key, name, options.early).get();
-    } catch (InterruptedException e) {
-      throw Futures.interrupted(e);
-    } catch (ExecutionException e) {
-      error = e.getCause();
-    }
-    Lookup<V> hit = first == null ? null : store.serve(first, null);
-    if (hit != null) {
-      return hit;
-    }
-    CallerThread thread = new CallerThread();
-    return thread.await(acquisition(key, read(key, name), thread).after(first, error).result);
+    return acquisition(key).await();
   }
 
   /** A load that is won after the future was cancelled is given back. */
   public CompletableFuture<Lookup<V>> acquireAsync(K key) {
-    CompletableFuture<Lookup<V>> result = new CompletableFuture<>();
-    acquireInto(result, key);
-    return result;
+    return acquisition(key).async();
   }
 
-  @SuppressWarnings("unchecked")
-  private void acquireInto(CompletableFuture<Lookup<V>> result, K key) {
-    Object copy = store.local(key);
-    if (copy != Store.NO_COPY) {
-      result.complete(Lookup.of((V) copy));
-      return;
-    }
-    Read read = read(key, store.key(key));
-    store
-        .readFresh(key, read.key().array(), options.early)
-        .handle(
-            (first, error) -> {
-              Lookup<V> hit = first == null ? null : store.serve(first, null);
-              if (hit != null) {
-                return result.complete(hit);
-              }
-              Acquisition<V> rest = acquisition(key, read, null);
-              rest.result.whenComplete(
-                  (lookup, cause) -> {
-                    if (cause != null) {
-                      result.completeExceptionally(cause);
-                    } else if (!result.complete(lookup) && lookup.load() != null) {
-                      lookup.load().unreported().cancel();
-                    }
-                  });
-              result.whenComplete((lookup, cause) -> rest.result.cancel(false));
-              return rest.after(first, error);
-            })
-        .exceptionally(result::completeExceptionally);
+  private Fetch<K, V, Lookup<V>> acquisition(K key) {
+    return new Fetch<K, V, Lookup<V>>(
+            plan, engine.transaction(), null, wants -> wants.get(0).lookup())
+        .of(List.of(key), false);
   }
 
-  private Acquisition<V> acquisition(K key, Read read, Executor thread) {
-    long deadline = System.nanoTime() + options.maxWait.toNanos();
-    return new Acquisition<>(
-        store,
-        options,
-        read,
-        deadline,
-        fallback == null ? null : () -> fallback.apply(key),
-        thread);
-  }
-
-  private Read read(K key, byte[] name) {
-    return new Read(
-        new Bytes(name),
-        options.stale != null,
-        options.early,
-        options.lockTtl,
-        filter == null ? null : new Bytes(filter.key),
-        filter == null ? null : new Bytes(Filter.bytes(items.apply(key))));
+  /** Whether the calling code is inside a loader of this key, where {@code get} would throw. */
+  public boolean isLoading(K key) {
+    Nesting nesting = Nesting.innermost();
+    return nesting != null && nesting.isLoading(engine, store.key(key));
   }
 
   /**
@@ -224,29 +139,29 @@ public final class GuardedCache<K, V> {
     return peek(key, Runnable::run);
   }
 
-  @SuppressWarnings("unchecked")
   private CompletableFuture<Lookup<V>> peek(K key, Executor decoder) {
-    Object copy = store.local(key);
-    if (copy != Store.NO_COPY) {
-      return completedFuture(Lookup.of((V) copy));
+    Transaction transaction = engine.transaction();
+    Object copy = store.local(key, transaction);
+    Bytes name = store.key(key);
+    if (copy != Store.NOTHING || store.isOutdated(name, transaction)) {
+      return completedFuture(peeked(copy));
     }
-    return reported(store.guard.commands.peek(store.key(key)))
+    return reported(engine.commands.peek(name))
         .thenApplyAsync(
-            answer -> {
-              Lookup<V> hit = answer.isFresh() ? store.serve(answer, null) : null;
-              if (hit != null) {
-                return hit;
-              }
-              store.events.miss();
-              return new Lookup<>(store, false, null, false, null);
-            },
-            decoder);
+            answer -> peeked(answer.isFresh() ? store.serve(answer) : Store.NOTHING), decoder);
+  }
+
+  private Lookup<V> peeked(Object value) {
+    if (value == Store.NOTHING) {
+      store.events.miss();
+    }
+    return Lookup.of(value, false, null);
   }
 
   /**
    * Gives the rows of these keys, in their order, without those that have none. The loader is given
-   * all the misses that this caller may load, and leaves out of its map those that have no row. It
-   * is called again only for keys that another loader gives up.
+   * all the misses that this caller may load, and its map has those of them that have a row, and no
+   * other key. It is called again only for keys that another loader gives up.
    */
   public Map<K, V> getAll(
       Iterable<? extends K> keys, Loader<Set<K>, ? extends Map<K, ? extends V>> loader) {
@@ -256,10 +171,8 @@ public final class GuardedCache<K, V> {
   public Map<K, V> getAll(
       Iterable<? extends K> keys,
       Loader.WithContext<Set<K>, Function<K, LoadContext>, ? extends Map<K, ? extends V>> loader) {
-    CallerThread thread = new CallerThread();
-    return thread.await(
-        batch(
-            keys, (missing, contexts) -> completedFuture(loader.load(missing, contexts)), thread));
+    return batch(keys, (missing, contexts) -> completedFuture(loader.load(missing, contexts)))
+        .await();
   }
 
   public CompletableFuture<Map<K, V>> getAllAsync(
@@ -275,36 +188,69 @@ public final class GuardedCache<K, V> {
               Function<K, LoadContext>,
               ? extends CompletionStage<? extends Map<K, ? extends V>>>
           loader) {
-    return batch(keys, loader::load, null);
+    return batch(keys, loader::load).async();
   }
 
-  private CompletableFuture<Map<K, V>> batch(
-      Iterable<? extends K> keys, Batch.Query<K, V> query, Executor thread) {
-    return new Batch<>(store, options, fallback, query, thread)
-        .start(keys, key -> read(key, store.key(key)))
-        .result;
+  private Fetch<K, V, Map<K, V>> batch(Iterable<? extends K> keys, Query.Source<K, V> source) {
+    return new Fetch<K, V, Map<K, V>>(plan, engine.transaction(), source, GuardedCache::rows)
+        .of(keys, true);
+  }
+
+  private static <K, V> Map<K, V> rows(List<Fetch.Want<K, V>> wants) {
+    Map<K, V> rows = new LinkedHashMap<>();
+    for (Fetch.Want<K, V> want : wants) {
+      if (want.value() != null) {
+        rows.put(want.key, want.value());
+      }
+    }
+    return rows;
   }
 
   /**
-   * Stores a value, and voids a load in progress. False if its version is below the key's floor.
+   * Stores a value, and voids a load in progress. False if its version is below the key's floor. It
+   * is never sent twice: if Redis fails it throws, and the key is evicted when Redis is back.
    */
   public boolean put(K key, V value) {
     return Futures.await(putAsync(key, value));
   }
 
   public CompletableFuture<Boolean> putAsync(K key, V value) {
-    byte[] name = store.key(key);
-    return write(name, writing(name, value));
+    return put(store.key(key), store.payload(value, options));
   }
 
-  /** Stores a value only if the key holds nothing, not even a lock or a stale value. */
+  private CompletableFuture<Boolean> put(Bytes name, Payload payload) {
+    // After an eviction that waits for a commit, even a plain put has to follow that.
+    Transaction transaction = options.hasPlainPuts ? engine.transaction() : null;
+    if (options.hasPlainPuts
+        && (transaction == null || !transaction.hasChanged(engine.outbox, name))) {
+      return write(name, payload.request(name.array()));
+    }
+    return engine
+        .change(Change.put(name, payload), Duration.ZERO, store.events)
+        .thenApply(reply -> stored(!Long.valueOf(0).equals(reply)));
+  }
+
+  /** Stores a value at once, if the key holds nothing, not even a lock or a stale value. */
   public boolean putIfAbsent(K key, V value) {
     return Futures.await(putIfAbsentAsync(key, value));
   }
 
   public CompletableFuture<Boolean> putIfAbsentAsync(K key, V value) {
-    byte[] name = store.key(key);
-    return write(name, writing(name, value).add("NX"));
+    Bytes name = store.key(key);
+    return write(name, store.payload(value, options).request(name.array()).add("NX"));
+  }
+
+  private CompletableFuture<Boolean> write(Bytes name, Request request) {
+    return reported(engine.server.send(request.once()))
+        .whenComplete((reply, error) -> engine.dropCopies(name))
+        .thenApply(reply -> stored(reply != null));
+  }
+
+  private boolean stored(boolean isStored) {
+    if (isStored) {
+      store.events.put();
+    }
+    return isStored;
   }
 
   /** Stores each value, with a jitter of its own. If one cannot be encoded, none is stored. */
@@ -313,37 +259,24 @@ public final class GuardedCache<K, V> {
   }
 
   public CompletableFuture<Void> putAllAsync(Map<? extends K, ? extends V> values) {
-    List<Map.Entry<byte[], Request>> writes = new ArrayList<>();
-    values.forEach(
-        (key, value) -> {
-          byte[] name = store.key(key);
-          writes.add(Map.entry(name, writing(name, value)));
-        });
-    return Futures.all(writes.stream().map(each -> write(each.getKey(), each.getValue())).toList())
-        .thenApply(stored -> null);
+    Map<Bytes, Payload> payloads = new LinkedHashMap<>();
+    values.forEach((key, value) -> payloads.put(store.key(key), store.payload(value, options)));
+    List<CompletableFuture<Boolean>> puts = new ArrayList<>();
+    payloads.forEach((name, payload) -> puts.add(put(name, payload)));
+    return Futures.all(puts).thenApply(stored -> null);
   }
 
-  private Request writing(byte[] name, V value) {
-    return store.guard.commands.writing(name, store.encode(value), options);
-  }
-
-  private CompletableFuture<Boolean> write(byte[] name, Request request) {
-    return changing(name, store.guard.commands.send(request))
-        .thenApply(
-            reply -> {
-              if (reply != null) {
-                store.events.put();
-              }
-              return reply != null;
-            });
-  }
-
-  /** Removes a key, voids a load in progress, and says whether the key existed. */
+  /**
+   * Removes a key, and voids a load in progress. Outside a transaction, says if the key existed.
+   */
   public boolean evict(K key) {
     return evict(key, Eviction.plain());
   }
 
-  /** While Redis fails it tries again, for {@link Options#retryFor}, and then throws. */
+  /**
+   * While Redis fails it tries again, for {@link Options#retryFor}, and then throws. The eviction
+   * is still made when Redis is back.
+   */
   public boolean evict(K key, Eviction how) {
     return Futures.await(evictAsync(key, how));
   }
@@ -353,37 +286,26 @@ public final class GuardedCache<K, V> {
   }
 
   public CompletableFuture<Boolean> evictAsync(K key, Eviction how) {
-    byte[] name = store.key(key);
-    CompletableFuture<Object> reply =
-        store.guard.commands.invalidate(Verb.INVALIDATE, name, how, options.retryFor);
-    return changing(name, reply)
-        .whenComplete(
-            (existed, error) -> {
-              if (error == null) {
-                store.events.evict();
-              } else {
-                // Nobody may be looking at the future.
-                store.events.warn("could not evict a key", error);
-              }
-            })
-        .thenApply(existed -> existed.equals(1L));
+    return engine
+        .change(
+            how.of(Change.Kind.KEY, store.key(key)), how.retryForOr(options.retryFor), store.events)
+        .thenApply(
+            existed -> {
+              store.events.evict();
+              return Long.valueOf(1).equals(existed);
+            });
   }
 
   /** Sets the time that a plain value has left. A value with a stale window is not prolonged. */
   public CompletableFuture<Boolean> expireAsync(K key, Duration ttl) {
     long millis = Options.check("ttl", ttl, Options.SHORTEST, Options.LONGEST).toMillis();
-    Request request = new Request(Verb.PEXPIRE, store.key(key)).add(Math.max(1, millis));
-    return reported(store.guard.commands.send(request)).thenApply(set -> set.equals(1L));
+    Request request = new Request(Verb.PEXPIRE, store.key(key).array()).add(Math.max(1, millis));
+    return reported(engine.server.send(request)).thenApply(set -> set.equals(1L));
   }
 
   /** Writes to this cache's keys that reach the database later, through this queue. */
   public WriteBehind<K, V> writeBehind(String queue) {
-    return new WriteBehind<>(this, queue);
-  }
-
-  /** The server's message may come after the reply, and a writer must read its own write. */
-  <T> CompletableFuture<T> changing(byte[] name, CompletableFuture<T> reply) {
-    return reported(reply).whenComplete((result, error) -> store.guard.tracking.drop(name));
+    return new WriteBehind<>(store, options, queue);
   }
 
   private <T> CompletableFuture<T> reported(CompletableFuture<T> reply) {

@@ -3,8 +3,10 @@ package cacheguard;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
-import cacheguard.internal.Futures;
+import cacheguard.base.Futures;
+import cacheguard.base.Threads;
 import java.time.Duration;
+import java.util.Set;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
@@ -21,20 +23,19 @@ public final class Job implements AutoCloseable {
   private Job() {}
 
   /** Runs {@code step} again and again, and {@code last} once after that. */
-  static Job start(Cacheguard guard, Consumer<Job> step, Runnable last) {
-    guard.checkOpen();
+  static Job start(Threads threads, Set<Job> running, Consumer<Job> step, Runnable last) {
     Job job = new Job();
-    guard.jobs.add(job);
-    guard.threads.block(
+    running.add(job);
+    threads.block(
         () -> {
           job.thread = Thread.currentThread();
           try {
-            while (!job.isStopping() && !guard.isClosed()) {
+            while (!job.isStopping()) {
               step.accept(job);
             }
           } finally {
             last.run();
-            guard.jobs.remove(job);
+            running.remove(job);
             job.stopped.complete(null);
           }
         });

@@ -5,10 +5,11 @@ import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JavaType;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.ObjectReader;
+import com.fasterxml.jackson.databind.ObjectWriter;
 
 /**
- * Plain UTF-8 JSON, which the libraries of other languages read too, by Jackson 2. For Jackson 3 or
- * another mapper, give its two methods to {@link Codec#of}.
+ * Plain UTF-8 JSON, which the libraries of other languages read too, by Jackson 2. A value that
+ * would not come back as it is, in value and type, is refused with the name of the field.
  */
 public final class JsonCodec {
   private JsonCodec() {}
@@ -22,8 +23,9 @@ public final class JsonCodec {
   }
 
   private static <V> Codec<V> of(ObjectMapper mapper, JavaType type) {
+    ObjectWriter writer = mapper.writerFor(type);
     ObjectReader reader =
         mapper.readerFor(type).with(DeserializationFeature.FAIL_ON_TRAILING_TOKENS);
-    return Codec.of(mapper.writerFor(type)::writeValueAsBytes, reader::readValue);
+    return Codec.<V>of(writer::writeValueAsBytes, reader::readValue).checked();
   }
 }

@@ -3,8 +3,8 @@ package cacheguard;
 import java.time.Duration;
 
 /**
- * Is told what the caches do, each by its name. It is called on any thread, Lettuce's included, so
- * it must be quick and must not block. What it throws is logged.
+ * Is told what the caches do, each by its name. It is called on any thread, the client's event loop
+ * included, so it must be quick and must not block. What it throws is logged.
  */
 public interface Listener {
   /** Where a hit's answer came from. */
@@ -39,4 +39,7 @@ public interface Listener {
   default void put(String cache) {}
 
   default void evict(String cache) {}
+
+  /** The outbox was full or was closed, so this many invalidations may have been lost. */
+  default void dropped(long count) {}
 }

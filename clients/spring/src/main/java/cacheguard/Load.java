@@ -3,46 +3,65 @@ package cacheguard;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
-import cacheguard.internal.Errors;
-import cacheguard.internal.Request;
+import cacheguard.base.Bytes;
+import cacheguard.base.Futures;
+import cacheguard.commands.Commands;
+import cacheguard.commands.Payload;
+import cacheguard.loads.Lock;
+import cacheguard.loads.Lock.Retry;
+import cacheguard.loads.View;
 import java.time.Duration;
 import java.util.Collection;
-import java.util.Collections;
-import java.util.IdentityHashMap;
 import java.util.OptionalLong;
-import java.util.Set;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
 
 /**
- * A load that its caller runs itself. The lock is renewed until the caller ends the load, which it
- * must do in one of the ways below. The first ending counts, and later ones do nothing.
+ * The load of one key. Its lock is renewed until it ends, which whoever acquired it must see to, in
+ * one of the ways below. The first ending counts, and later ones do nothing.
  *
- * <p>The futures complete on Lettuce's event loop. They do not fail when Redis does, which is
+ * <p>The futures complete on the client's event loop. They do not fail when Redis does, which is
  * logged: once the loader has run, its outcome matters more to the caller.
  */
 public final class Load<V> implements LoadContext {
-  final byte[] key;
+  private static final int DEEPEST_CAUSE = 20;
+
   private final Store<?, V> store;
+  private final Bytes key;
   private final Lock lock;
   private final Long floor;
+  private final Transaction transaction;
+  private final View view;
   private final long start = System.nanoTime();
-  private final AtomicBoolean toReport = new AtomicBoolean(true);
+  private final AtomicBoolean open = new AtomicBoolean(true);
   private volatile Options options;
   private volatile boolean vetoed;
-  private volatile boolean deferred;
+  private volatile boolean skipped;
 
-  /** The fill that {@link #defer} has held back. */
-  private volatile Supplier<CompletableFuture<Void>> heldBack;
+  /** False for a load that never ran, or that is reported as part of a batch. */
+  volatile boolean isReported = true;
 
-  Load(Store<?, V> store, Options options, byte[] key, Lock lock, Long floor) {
+  /** Whether its result may go into that of a load around it. Known once it has ended. */
+  volatile boolean isFresh;
+
+  Load(
+      Store<?, V> store,
+      Options options,
+      Bytes key,
+      Lock lock,
+      Long floor,
+      Transaction transaction,
+      View view) {
     this.store = store;
     this.options = options;
     this.key = key;
     this.lock = lock;
     this.floor = floor;
+    this.transaction = transaction;
+    this.view = view;
   }
 
   @Override
@@ -76,6 +95,12 @@ public final class Load<V> implements LoadContext {
     return this;
   }
 
+  @Override
+  public Load<V> doNotStore() {
+    skipped = true;
+    return this;
+  }
+
   /** A bad argument is the application's mistake, and must not count against the database. */
   private Load<V> amend(Supplier<Options> changed) {
     try {
@@ -89,141 +114,137 @@ public final class Load<V> implements LoadContext {
 
   /**
    * Stores the value, or for null that there is no such row, and gives it to those who share the
-   * load. The future fails only on a mistake: the codec cannot take the value, or the module is too
-   * old for its tags or version.
+   * load. If the caller's transaction has written, it is stored after the commit. The future fails
+   * only on a mistake: the codec cannot take the value, or the module is too old.
    */
   public CompletableFuture<Void> fill(V value) {
-    if (vetoed) {
+    if (vetoed || skipped) {
+      isFresh = !vetoed;
       return pass();
     }
-    byte[] bytes;
-    Request write;
+    Payload payload;
+    boolean isWritten;
     try {
-      bytes = store.encode(value);
-      write = store.guard.commands.writing(key, bytes, options);
+      payload = store.payload(value, options);
+      isWritten = transaction != null && transaction.hasWritten();
     } catch (RuntimeException | Error e) {
       return pass().thenCompose(passed -> failedFuture(e));
     }
-    report(Ending.FILL);
-    if (deferred) {
-      heldBack = () -> send(bytes, write);
+    if (!close(Ending.FILL)) {
       return completedFuture(null);
     }
-    return send(bytes, write);
-  }
-
-  /**
-   * Has {@link #fill} only encode the value, for a row that is not committed yet. The load stays
-   * open, until {@link #commit} or any other ending.
-   */
-  public Load<V> defer() {
-    deferred = true;
-    return this;
-  }
-
-  /**
-   * Sends the deferred fill, if there is one. It may follow {@link #pass}, which lets other callers
-   * load meanwhile: the token is good for as long as nobody writes or evicts the key.
-   */
-  public CompletableFuture<Void> commit() {
-    Supplier<CompletableFuture<Void>> fill = heldBack;
-    heldBack = null;
-    return fill == null ? cancel() : fill.get();
-  }
-
-  /** Its caller has left, which ends the load unless the result has come and is held back. */
-  void abandon(Ending ending) {
-    if (heldBack == null) {
-      end(ending, null);
+    if (!isWritten) {
+      return send(lock, payload);
     }
+    // A load around this one is in the same transaction, or goes on only once that has ended.
+    isFresh = transaction.defer(store.engine.outbox, key, () -> fillAfterCommit(payload));
+    return lock.release(Retry.APART, "PASS");
   }
 
-  private CompletableFuture<Void> send(byte[] bytes, Request write) {
-    return lock.fill(bytes, write, deferred)
-        .thenAccept(
-            stored -> {
-              if (stored) {
+  private CompletableFuture<?> fillAfterCommit(Payload payload) {
+    View since = new View(view.ofLoadAt(start), true, 0, true);
+    if (System.nanoTime() - since.since() > Commands.LONGEST_LAG || store.isOutdated(key, null)) {
+      return completedFuture(null);
+    }
+    return store
+        .engine
+        .locks
+        .tryLock(key, since, options.maxLoad)
+        .thenCompose(won -> won == null ? completedFuture(null) : send(won, payload))
+        .exceptionally(this::notStored);
+  }
+
+  private CompletableFuture<Void> send(Lock under, Payload payload) {
+    return under
+        .fill(payload)
+        .handle(
+            (stored, error) -> {
+              if (Futures.unwrap(error) instanceof ModuleException mistake) {
+                throw mistake;
+              }
+              if (error == null && stored) {
+                isFresh = true;
                 store.events.put();
               }
-            })
-        .exceptionallyCompose(
-            error -> {
-              if (Errors.unwrap(error) instanceof ModuleException) {
-                return failedFuture(error);
-              }
-              store.guard.outages.note(key, error);
-              store.events.error("could not store a value", error);
-              return completedFuture(null);
+              return error == null ? null : notStored(error);
             });
+  }
+
+  private Void notStored(Throwable error) {
+    store.engine.outages.note(key.array(), error);
+    store.events.error("could not store a value", error);
+    return null;
   }
 
   /** The result or the exception is not to be cached. The other callers load side by side. */
   public CompletableFuture<Void> pass() {
-    return end(Ending.PASS, null);
+    return end(Ending.PASS, Retry.APART, "PASS");
   }
 
-  /** The database failed. The key backs off, and those who share the load get the error. */
+  /** The database failed. Those who share the load get the error. */
   public CompletableFuture<Void> fail(Throwable error) {
-    return end(Ending.FAIL, error);
+    if (isReported && open.get()) {
+      store.events.error(error);
+    }
+    Lock.Failed failed = new Lock.Failed(error);
+    return options.backoff == null
+        ? end(Ending.FAIL, failed, "FAILED", 0, "PASS")
+        : end(Ending.FAIL, failed, "FAILED", options.backoff);
   }
 
   /** The caller's own deadline passed. A gate counts a failure, and another caller loads. */
   public CompletableFuture<Void> deadline() {
-    return end(Ending.DEADLINE, null);
+    return end(Ending.DEADLINE, Retry.TOGETHER, "FAILED", 0);
   }
 
   /** The caller gave up, or never started the loader. Another caller loads. */
   public CompletableFuture<Void> cancel() {
-    return end(Ending.CANCEL, null);
+    return end(Ending.CANCEL, Retry.TOGETHER);
   }
 
-  /**
-   * Ends the load as the loader's exception calls for, and says how: cancelled for an interrupt or
-   * a cancellation, else failed or passed according to {@link Options#failureIf}.
-   */
-  public CompletableFuture<Ending> threw(Throwable error) {
-    Ending ending = endingFor(Errors.unwrap(error));
-    return end(ending, Errors.unwrap(error)).thenApply(ended -> ending);
-  }
-
-  private Ending endingFor(Throwable error) {
+  /** Ends the load as the loader's exception calls for, and says whether that is a failure. */
+  CompletableFuture<Boolean> threw(Throwable error) {
     if (Thread.currentThread().isInterrupted() || isCancellation(error)) {
-      return Ending.CANCEL;
+      return cancel().thenApply(ended -> false);
     }
+    if (vetoed) {
+      return pass().thenApply(ended -> false);
+    }
+    boolean isAnswer = isAnswer(error);
+    if (transaction != null && transaction.hasWritten()) {
+      return pass().thenApply(ended -> !isAnswer); // Its uncommitted rows may be the cause.
+    }
+    return isAnswer
+        ? end(Ending.PASS, Retry.APART, "PASS", "DROP").thenApply(ended -> false)
+        : fail(error).thenApply(ended -> true);
+  }
+
+  void onEnd(Runnable action) {
+    lock.ended.thenRun(action);
+  }
+
+  private boolean isAnswer(Throwable error) {
     try {
-      return !vetoed && options.isFailure.test(error) ? Ending.FAIL : Ending.PASS;
+      return options.isAnswer(error);
     } catch (RuntimeException e) {
-      store.events.warn("has a failureIf that failed", e);
-      return Ending.FAIL;
+      store.events.warn("has an answerIf or a failureIf that failed", e);
+      return false;
     }
   }
 
   private static boolean isCancellation(Throwable error) {
-    Set<Throwable> seen = Collections.newSetFromMap(new IdentityHashMap<>());
-    for (Throwable cause = error; cause != null && seen.add(cause); cause = cause.getCause()) {
-      if (cause instanceof InterruptedException || cause instanceof CancellationException) {
-        return true;
-      }
-    }
-    return false;
+    return Stream.iterate(error, cause -> cause != null, Throwable::getCause)
+        .limit(DEEPEST_CAUSE)
+        .anyMatch(e -> e instanceof InterruptedException || e instanceof CancellationException);
   }
 
-  CompletableFuture<Void> end(Ending ending, Throwable error) {
-    if (report(ending) && ending == Ending.FAIL) {
-      store.events.error(error);
-    }
-    return lock.release(ending, error);
+  private CompletableFuture<Void> end(Ending ending, Lock.Outcome forSharers, Object... words) {
+    return close(ending) ? lock.release(forSharers, words) : completedFuture(null);
   }
 
-  /** For a load that never ran, or that is reported as part of a batch. */
-  Load<V> unreported() {
-    toReport.set(false);
-    return this;
-  }
-
-  private boolean report(Ending ending) {
-    boolean first = toReport.getAndSet(false);
-    if (first) {
+  private boolean close(Ending ending) {
+    boolean first = open.getAndSet(false);
+    if (first && isReported) {
       store.events.load(start, ending);
     }
     return first;

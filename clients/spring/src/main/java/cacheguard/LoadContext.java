@@ -26,6 +26,12 @@ public interface LoadContext {
   /** How long "no such row" is cached, instead of the cache's null ttl. */
   LoadContext nullTtl(Duration ttl);
 
-  /** The result, or the exception, is for this caller alone: other callers load for themselves. */
+  /**
+   * The result, or the exception, is for this caller alone: other callers load for themselves, and
+   * a load around this one is not stored either.
+   */
   LoadContext doNotCache();
+
+  /** The same for a result that is only not worth storing: a load around this one may be stored. */
+  LoadContext doNotStore();
 }

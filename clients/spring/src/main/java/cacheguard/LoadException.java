@@ -1,9 +1,6 @@
 package cacheguard;
 
-/**
- * Carries a loader's exception as its cause. {@code get} uses it only for a checked exception, and
- * {@code acquire} for any exception of another caller's load that this caller shared.
- */
+/** Carries a loader's checked exception as its cause. */
 public final class LoadException extends RuntimeException {
   private static final long serialVersionUID = 1;
 
@@ -11,9 +8,8 @@ public final class LoadException extends RuntimeException {
     super(cause);
   }
 
-  /** What a caller with a loader of its own is given. */
-  static Throwable forCaller(Throwable thrown) {
-    Throwable cause = thrown instanceof LoadException ? thrown.getCause() : thrown;
+  /** What the caller of a loader that threw this is given. */
+  static Throwable forCaller(Throwable cause) {
     return cause instanceof RuntimeException || cause instanceof Error
         ? cause
         : new LoadException(cause);

@@ -2,9 +2,11 @@ package cacheguard;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
-import cacheguard.internal.Bytes;
-import cacheguard.internal.Threads;
-import cacheguard.internal.Tracking;
+import cacheguard.base.Bytes;
+import cacheguard.base.Threads;
+import cacheguard.commands.Answer;
+import cacheguard.commands.Commands;
+import cacheguard.redis.Tracking;
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
 import java.time.Duration;
@@ -16,14 +18,14 @@ import java.util.concurrent.ConcurrentHashMap;
  * Copies of fresh values in Caffeine, each kept until Redis reports a change or its freshness ends.
  * A copy is only ever made from a tracked read, never from a load or a hand-over.
  */
-final class LocalLevel implements Tracking.Copies {
+final class LocalLevel {
   private static final long TICK = Duration.ofSeconds(1).toNanos();
   private static final long AHEAD = Duration.ofSeconds(5).toNanos();
 
   /** Takes its place in the index before its read is sent, so that no change can slip past it. */
   static final class Copy {
     private final Object key;
-    private final Bytes name;
+    final Bytes name;
     private long freshUntil;
     private volatile boolean dropped;
     private volatile boolean arrived;
@@ -85,8 +87,8 @@ final class LocalLevel implements Tracking.Copies {
    * Reads under tracking, and keeps what stays fresh for longer than {@code margin}. Gives that,
    * else a miss, or null if it could not read.
    */
-  CompletableFuture<Answer> read(Object key, byte[] name, Duration margin) {
-    Copy copy = new Copy(comparable(key), new Bytes(name));
+  CompletableFuture<Answer> read(Object key, Bytes name, Duration margin) {
+    Copy copy = new Copy(comparable(key), name);
     Copy old = index.get(copy.name);
     if (old != null && old.arrived) {
       discard(old);
@@ -96,10 +98,10 @@ final class LocalLevel implements Tracking.Copies {
     }
     long sent = System.nanoTime();
     return tracking
-        .read(Commands.peeking(name))
+        .read(Commands.peeking(name.array()))
         .handle(
             (reply, error) -> {
-              Answer answer = reply == null ? null : Answer.parse(reply);
+              Answer answer = reply == null ? null : Answer.parse(reply, false);
               long fresh = answer == null ? 0 : freshness(answer, margin);
               if (fresh <= 0) {
                 discard(copy);
@@ -132,17 +134,14 @@ final class LocalLevel implements Tracking.Copies {
     }
   }
 
-  @Override
-  public void drop(Bytes name) {
-    Copy copy = index.get(name);
+  /** Drops a key's copy, or for null all. */
+  void drop(Bytes name) {
+    Copy copy = name == null ? null : index.get(name);
     if (copy != null) {
       discard(copy);
+    } else if (name == null) {
+      index.values().forEach(this::discard);
     }
-  }
-
-  @Override
-  public void dropAll() {
-    index.values().forEach(this::discard);
   }
 
   void discard(Copy copy) {

@@ -2,9 +2,11 @@ package cacheguard;
 
 import static java.util.Objects.requireNonNull;
 
+import cacheguard.commands.Payload;
 import java.math.BigDecimal;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.time.temporal.ChronoUnit;
 import java.util.Collection;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -16,17 +18,22 @@ import java.util.function.Predicate;
  * The options of a cache or of a call. Each method checks its argument, and returns a changed copy.
  */
 public final class Options implements Cloneable {
+  /** As a ttl: the value stays until it is evicted. */
+  public static final Duration NEVER = ChronoUnit.FOREVER.getDuration();
+
   static final Duration SHORTEST = Duration.ofNanos(1);
   static final Duration HOUR = Duration.ofHours(1);
   static final Duration LONGEST = Duration.ofDays(3650);
   private static final int MOST_TAGS = 1000;
-  private static final int LONGEST_TAG = 512;
+  static final int LONGEST_TAG = 512;
   private static final Options DEFAULTS = new Options();
 
   // A null leaves the choice to the server, or means "none".
   Duration ttl = Duration.ofMinutes(10);
-  Object jitter;
-  Duration nullTtl;
+  private Duration jitter;
+  private Double jitterPercent;
+  private boolean isJitterBelow;
+  private Duration nullTtl;
   Duration stale;
   Duration early;
   Duration lockTtl;
@@ -35,7 +42,12 @@ public final class Options implements Cloneable {
   Duration retryFor = Duration.ofSeconds(5);
   List<String> tags = List.of();
   Long version;
-  Predicate<Throwable> isFailure = error -> true;
+  Duration lag = Duration.ZERO;
+  Duration backoff;
+  boolean shedsAtMaxWait;
+  boolean hasPlainPuts;
+  private Predicate<Throwable> isFailure = error -> true;
+  private Predicate<Throwable> isAnswer = error -> false;
 
   private Options() {}
 
@@ -45,23 +57,36 @@ public final class Options implements Cloneable {
 
   /** How long a value is fresh: 10 minutes by default. */
   public Options ttl(Duration time) {
-    return with(copy -> copy.ttl = check("ttl", time, SHORTEST, LONGEST));
+    return with(copy -> copy.ttl = checkTtl("ttl", time));
   }
 
   /** The most that is added to a value's ttl: by default the server's share of it. */
   public Options jitter(Duration time) {
-    return with(copy -> copy.jitter = check("jitter", time, Duration.ZERO, LONGEST));
+    return withJitter(check("jitter", time, Duration.ZERO, LONGEST), null);
   }
 
   /** The same, as a share of the ttl from 0 to 100. */
   public Options jitterPercent(double percent) {
     require(percent >= 0 && percent <= 100, "jitter must be from 0% to 100%, not " + percent + "%");
-    return with(copy -> copy.jitter = BigDecimal.valueOf(percent).toPlainString() + "%");
+    return withJitter(null, percent);
+  }
+
+  private Options withJitter(Duration time, Double percent) {
+    return with(
+        copy -> {
+          copy.jitter = time;
+          copy.jitterPercent = percent;
+        });
+  }
+
+  /** Takes the jitter, 10% unless one is set, off the ttl, so that nothing outlives that. */
+  public Options jitterBelowTtl() {
+    return with(copy -> copy.isJitterBelow = true);
   }
 
   /** How long "no such row" is cached: by default the server's {@code cache.null-ttl-ms}. */
   public Options nullTtl(Duration time) {
-    return with(copy -> copy.nullTtl = check("null ttl", time, SHORTEST, LONGEST));
+    return with(copy -> copy.nullTtl = checkTtl("null ttl", time));
   }
 
   /** How long a value is served past its ttl, while one caller refreshes it or that fails. */
@@ -79,9 +104,32 @@ public final class Options implements Cloneable {
     return with(copy -> copy.lockTtl = check("lock ttl", time, SHORTEST, HOUR));
   }
 
-  /** How long a caller waits for another's load before it is shed: 10 s by default. */
+  /** How long a caller waits for another's load of a key in another process: 10 s by default. */
   public Options maxWait(Duration time) {
     return with(copy -> copy.maxWait = check("max wait", time, Duration.ZERO, HOUR));
+  }
+
+  /** Whether a caller is shed at max-wait. By default one in each process loads for the rest. */
+  public Options shedAtMaxWait(boolean sheds) {
+    return with(copy -> copy.shedsAtMaxWait = sheds);
+  }
+
+  /** How long callers are shed after a load has failed. By default they load at once. */
+  public Options backoff(Duration time) {
+    return with(copy -> copy.backoff = unlessZero(check("backoff", time, Duration.ZERO, HOUR)));
+  }
+
+  /** How far the database that the loader reads may be behind its primary. */
+  public Options lag(Duration time) {
+    return with(copy -> copy.lag = check("lag", time, Duration.ZERO, HOUR));
+  }
+
+  /**
+   * For a cache that has no loaders, where nothing could bring a removed value back. A put is then
+   * one write, made at once even in a transaction, and never turns into an eviction.
+   */
+  public Options plainPuts() {
+    return with(copy -> copy.hasPlainPuts = true);
   }
 
   /** How long a load's lock is renewed: 60 s by default. */
@@ -112,11 +160,41 @@ public final class Options implements Cloneable {
   }
 
   /**
-   * Which of a loader's exceptions mean that the database is failing: by default all. The others go
-   * to their own caller alone, and start no backoff.
+   * Adds to the exceptions that are answers, such as "not found" or "forbidden". An answer goes to
+   * its own caller alone, and removes the old value. Any other exception is a failure.
    */
+  public Options answerIf(Predicate<Throwable> test) {
+    return with(copy -> copy.isAnswer = isAnswer.or(test));
+  }
+
+  /** Makes every other exception an answer. */
   public Options failureIf(Predicate<Throwable> test) {
     return with(copy -> copy.isFailure = requireNonNull(test));
+  }
+
+  boolean isAnswer(Throwable error) {
+    return isAnswer.test(error) || !isFailure.test(error);
+  }
+
+  /** A write of a value, or for null of the null marker. */
+  Payload payload(byte[] value, List<byte[]> tagNames) {
+    Duration time = value == null ? nullTtl : ttl;
+    // A jitter that is a time was chosen to suit the ttl of values.
+    Duration spread = value == null ? null : jitter;
+    if (NEVER.equals(time)) {
+      return new Payload(value, "never", null, stale, version, tagNames);
+    }
+    if (time != null && isJitterBelow) {
+      long whole = time.plusNanos(999_999).toMillis();
+      double percent =
+          jitterPercent != null ? jitterPercent : Duration.ZERO.equals(jitter) ? 0 : 10;
+      long less =
+          Math.min(whole - 1, spread != null ? spread.toMillis() : (long) (whole * percent / 100));
+      return new Payload(value, whole - less + "ms", less + "ms", stale, version, tagNames);
+    }
+    boolean isShare = time != null && jitterPercent != null;
+    Object share = isShare ? BigDecimal.valueOf(jitterPercent).toPlainString() + "%" : spread;
+    return new Payload(value, time, share, stale, version, tagNames);
   }
 
   private Options with(Consumer<Options> change) {
@@ -140,6 +218,10 @@ public final class Options implements Cloneable {
                   time));
     }
     return time;
+  }
+
+  private static Duration checkTtl(String name, Duration time) {
+    return NEVER.equals(time) ? time : check(name, time, SHORTEST, LONGEST);
   }
 
   static String checkTag(String tag) {

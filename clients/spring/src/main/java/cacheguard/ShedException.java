@@ -3,8 +3,8 @@ package cacheguard;
 import java.time.Duration;
 
 /**
- * There is no value to serve and this caller may not load one: a gate or a backoff is protecting
- * the database, or another caller's load outlasted {@code max-wait}. Degrade; do not query.
+ * There is no value to serve and this caller may not load one: a gate, a backoff or a limit that
+ * the application has chosen is protecting the database. Degrade; do not query.
  */
 public class ShedException extends RuntimeException {
   private static final long serialVersionUID = 1;

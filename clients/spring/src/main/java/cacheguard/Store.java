@@ -2,64 +2,71 @@ package cacheguard;
 
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.completedFuture;
-import static java.util.concurrent.CompletableFuture.failedFuture;
 
-import cacheguard.Answer.Status;
 import cacheguard.Listener.Hit;
-import cacheguard.internal.Bytes;
-import cacheguard.internal.Errors;
-import io.lettuce.core.RedisConnectionException;
+import cacheguard.base.Bytes;
+import cacheguard.base.Slots;
+import cacheguard.commands.Answer;
+import cacheguard.commands.Payload;
 import java.time.Duration;
-import java.util.Iterator;
-import java.util.LinkedHashMap;
+import java.util.Collections;
 import java.util.List;
-import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Semaphore;
 import java.util.function.Function;
-import java.util.function.Supplier;
 
 /** What a cache and all of its views share: keys, codec, limits and the local level. */
 final class Store<K, V> {
-  /** From {@link #local}, where null is a value. */
-  static final Object NO_COPY = new Object();
+  /** Stands for nothing to serve, where null is a value. */
+  static final Object NOTHING = new Object();
 
-  final Cacheguard guard;
+  private static final double OFTEN = 0.1;
+  private static final double WEIGHT = 1.0 / 64;
+
+  final Engine engine;
   final String name;
   final Events events;
   final Codec<V> codec;
   final LocalLevel local;
 
+  /** Null if the caller refreshes. */
+  final Semaphore refreshes;
+
   /** Null if callers are to get Redis's errors. */
-  final DirectLoads direct;
+  final Slots<Boolean> directLoads;
 
   private final Function<? super K, byte[]> keys;
-  private final Semaphore refreshes;
   private final boolean sharesValues;
 
-  Store(CacheBuilder<K, V> settings) {
-    guard = settings.guard;
-    name = settings.name;
-    events = new Events(name, settings.reports ? guard.listener : null);
-    codec = settings.codec;
-    keys = settings.keys;
-    refreshes = settings.refreshes == 0 ? null : new Semaphore(settings.refreshes);
-    direct = settings.directLoads == 0 ? null : new DirectLoads(guard.locks, settings.directLoads);
-    sharesValues = settings.sharesLocalValues || codec.isImmutable();
-    local =
-        settings.localSize == 0
-            ? null
-            : new LocalLevel(
-                guard.tracking, guard.threads, settings.localSize, settings.localMaxAge);
-    if (local != null) {
-      guard.tracking.register(local);
-    }
+  /** Moving averages need not be exact, so threads race for this one. */
+  private volatile double missRate;
+
+  private volatile int troubles;
+
+  /** See the builder's methods of these names. Zero turns each off. */
+  record Limits(int refreshes, int directLoads, LocalLevel local, boolean sharesLocalValues) {
+    static final Limits NONE = new Limits(0, 0, null, false);
+  }
+
+  Store(
+      Engine engine, String name, Codec<V> codec, Function<? super K, byte[]> keys, Limits limits) {
+    this.engine = engine;
+    this.name = name;
+    this.codec = codec;
+    this.keys = keys;
+    events = new Events(name, engine.listener);
+    refreshes = limits.refreshes == 0 ? null : new Semaphore(limits.refreshes);
+    directLoads =
+        limits.directLoads == 0 ? null : new Slots<>(Collections.nCopies(limits.directLoads, true));
+    sharesValues = limits.sharesLocalValues || codec.isImmutable();
+    local = limits.local;
   }
 
   /** The name in Redis. It is made on the caller's thread, on which it may depend. */
-  byte[] key(K key) {
-    guard.checkOpen();
-    return Bytes.concat(guard.prefix, keys.apply(requireNonNull(key, "The key is null")));
+  Bytes key(K key) {
+    engine.checkOpen();
+    return new Bytes(
+        Bytes.concat(engine.prefix, keys.apply(requireNonNull(key, "The key is null"))));
   }
 
   byte[] encode(V value) {
@@ -74,11 +81,25 @@ final class Store<K, V> {
     }
   }
 
-  /** The value of the local copy, or {@link #NO_COPY}. */
-  Object local(K key) {
+  Payload payload(V value, Options options) {
+    List<byte[]> tags = options.tags.stream().map(tag -> engine.name(tag).array()).toList();
+    Options.require(
+        tags.stream().allMatch(tag -> tag.length <= Options.LONGEST_TAG),
+        "A tag may have 512 bytes, its key prefix included");
+    return options.payload(encode(value), tags);
+  }
+
+  /** Whether the cache may hold a value for this key that the caller knows to be old. */
+  boolean isOutdated(Bytes key, Transaction transaction) {
+    return engine.outbox.hasUnsent(key)
+        || transaction != null && transaction.hasChanged(engine.outbox, key);
+  }
+
+  /** The value of the local copy, or {@link #NOTHING}. */
+  Object local(K key, Transaction transaction) {
     LocalLevel.Copy copy = local == null ? null : local.get(key);
-    if (copy == null) {
-      return NO_COPY;
+    if (copy == null || isOutdated(copy.name, transaction)) {
+      return NOTHING;
     }
     Object value = copy.shared;
     if (value == null && copy.bytes != null) {
@@ -86,7 +107,7 @@ final class Store<K, V> {
         value = codec.decode(copy.bytes.clone());
       } catch (Exception e) {
         local.discard(copy);
-        return NO_COPY;
+        return NOTHING;
       }
       copy.shared = sharesValues ? value : null;
     }
@@ -95,43 +116,45 @@ final class Store<K, V> {
   }
 
   /** The first read of a call. Gives something fresh, or null if a locking read has to follow. */
-  CompletableFuture<Answer> readFresh(K key, byte[] name, Duration early) {
-    if (direct != null && guard.outages.isDown(name)) {
-      return failedFuture(new KnownOutage());
-    }
+  CompletableFuture<Answer> readFresh(K key, Bytes name, Duration early, boolean blocks) {
     if (local == null) {
-      return guard.commands.fresh(name, early);
+      return engine.commands.fresh(name.array(), early, blocks);
     }
     return local
         .read(key, name, early)
         .thenCompose(
             answer ->
                 answer == null
-                    ? guard.commands.fresh(name, early)
+                    ? engine.commands.fresh(name.array(), early, false)
                     : completedFuture(answer.isFresh() ? answer : null));
   }
 
-  /** As {@link #readFresh}, for each key. */
-  Map<K, CompletableFuture<Answer>> readFresh(Map<K, Read> reads, Duration early) {
-    Map<K, CompletableFuture<Answer>> answers = new LinkedHashMap<>();
-    List<byte[]> names = reads.values().stream().map(read -> read.key().array()).toList();
-    if (local != null || direct != null && names.stream().anyMatch(guard.outages::isDown)) {
-      reads.forEach((key, read) -> answers.put(key, readFresh(key, read.key().array(), early)));
-    } else {
-      Iterator<CompletableFuture<Answer>> each = guard.commands.freshEach(names, early).iterator();
-      reads.keySet().forEach(key -> answers.put(key, each.next()));
+  /** Counts a fetch that needed a locking read, or one that {@code FRESH} could have served. */
+  void count(boolean neededLock) {
+    double rate = missRate;
+    if (neededLock || rate > WEIGHT / 2) {
+      missRate = rate + ((neededLock ? 1 : 0) - rate) * WEIGHT;
     }
-    return answers;
   }
 
-  /** Decodes an answer that has something to serve. Gives null, and logs, if the codec fails. */
-  Lookup<V> serve(Answer answer, Load<V> refresh) {
+  /** Whether a fetch should begin with its locking read, which saves a miss one round trip. */
+  boolean missesOften() {
+    int now = engine.commands.troubles();
+    if (troubles != now) {
+      troubles = now;
+      missRate = 0;
+    }
+    return missRate > OFTEN && local == null;
+  }
+
+  /** Decodes an answer that has something to serve. Gives {@link #NOTHING} if the codec fails. */
+  Object serve(Answer answer) {
     V value;
     try {
       value = answer.value() == null ? null : codec.decode(answer.value());
     } catch (Exception e) {
       events.error("cannot decode a stored value, and loads it again", e);
-      return null;
+      return NOTHING;
     }
     events.hit(
         switch (answer.status()) {
@@ -140,59 +163,22 @@ final class Store<K, V> {
           case SHARED -> Hit.SHARED;
           default -> Hit.FRESH;
         });
-    return new Lookup<>(this, true, value, answer.status() == Status.STALE, refresh);
+    return value;
+  }
+
+  /** Whether the key is to be loaded directly, without waiting for the client's timeout. */
+  boolean isDown(Bytes key) {
+    return directLoads != null && engine.outages.isDown(key.array());
   }
 
   /** Reports an error of a read, and says whether its caller may load directly instead. */
-  boolean canDoWithout(byte[] key, Throwable error) {
-    if (Errors.unwrap(error) instanceof KnownOutage) {
-      return true;
-    }
-    if (direct == null || !Errors.isRedisFailure(error) || guard.isClosed()) {
+  boolean canDoWithout(Bytes key, Throwable error) {
+    if (directLoads == null || !engine.server.faults.isRedisFailure(error) || engine.isClosed()) {
       events.error(error);
       return false;
     }
-    guard.outages.note(key, error);
+    engine.outages.note(key.array(), error);
     events.error("loads directly, as Redis has failed", error);
     return true;
-  }
-
-  RuntimeException shed(Answer refusal) {
-    String reason = refusal.status() == Status.BUSY ? "is still loading" : "is shedding loads";
-    return guard.shedException.apply("Cache '" + name + "' " + reason, refusal.ttl());
-  }
-
-  /**
-   * Says whether refreshes are done in the background. One for which there is no room is skipped.
-   */
-  boolean refreshInBackground(Supplier<CompletableFuture<?>> refresh, Runnable skip) {
-    if (refreshes == null) {
-      return false;
-    }
-    if (!refreshes.tryAcquire()) {
-      skip.run();
-      return true;
-    }
-    guard.threads.load(
-        () ->
-            refresh
-                .get()
-                .whenComplete(
-                    (value, error) -> {
-                      refreshes.release();
-                      if (error != null) {
-                        events.warn("could not refresh a value in the background", error);
-                      }
-                    }));
-    return true;
-  }
-
-  /** Stands in for the timeout that a read would have met. No caller is given it. */
-  private static final class KnownOutage extends RedisConnectionException {
-    private static final long serialVersionUID = 1;
-
-    KnownOutage() {
-      super("Redis is down");
-    }
   }
 }

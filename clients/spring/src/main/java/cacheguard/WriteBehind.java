@@ -1,15 +1,19 @@
 package cacheguard;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
-import cacheguard.internal.Errors;
-import cacheguard.internal.Futures;
-import cacheguard.internal.Request;
-import cacheguard.internal.Verb;
+import cacheguard.base.Bytes;
+import cacheguard.base.Futures;
+import cacheguard.redis.Connection;
+import cacheguard.redis.Request;
+import cacheguard.redis.Server;
+import cacheguard.redis.Verb;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -17,10 +21,17 @@ import java.util.concurrent.CompletionStage;
 
 /**
  * Writes that go to Redis at once, and to the database when a worker flushes them. In a cluster the
- * queue and its keys need the same hash tag.
+ * queue and its keys need the same hash tag. No write is sent twice: after a timeout or a broken
+ * connection it throws, and may or may not have been made.
  */
 public final class WriteBehind<K, V> {
   private static final int MOST_SEEDS = 10;
+
+  /** Stopping waits this long at most, since a claim that is cut off would delay its keys. */
+  private static final Duration WAIT = Duration.ofMillis(500);
+
+  private static final Duration AFTER_ERROR = Duration.ofMillis(500);
+  private static final Duration AFTER_NOTHING = Duration.ofMillis(10);
 
   /**
    * A dirty key, by its name in Redis without the library's key prefix. The value is null for a
@@ -34,23 +45,32 @@ public final class WriteBehind<K, V> {
     void flush(List<Write<V>> writes) throws Exception;
   }
 
-  private final GuardedCache<K, V> cache;
-  private final Cacheguard guard;
+  private final Store<K, V> store;
+  private final Options options;
+  private final Engine engine;
   private final byte[] queue;
 
   /** The same keys as plain counters. An old value or a direct load would be no safe start. */
-  private final GuardedCache<byte[], Long> seeds;
+  private final Plan<Bytes, Long> seeds;
 
-  WriteBehind(GuardedCache<K, V> cache, String queue) {
-    this.cache = cache;
-    this.guard = cache.store.guard;
-    this.queue = guard.commands.name(queue);
+  WriteBehind(Store<K, V> store, Options options, String queue) {
+    this.store = store;
+    this.options = options;
+    this.engine = store.engine;
+    this.queue = engine.name(queue).array();
     this.seeds =
-        guard
-            .<byte[], Long>cache(cache.name(), Codec.integer())
-            .binaryKeys(name -> Arrays.copyOfRange(name, guard.prefix.length, name.length))
-            .options(defaults -> cache.options.stale(Duration.ZERO).early(Duration.ZERO))
-            .build();
+        new Plan<>(
+            new Store<Bytes, Long>(
+                engine,
+                store.name,
+                Codec.integer(),
+                name -> unprefixed(name.array()),
+                Store.Limits.NONE),
+            options.stale(Duration.ZERO).early(Duration.ZERO).lag(Duration.ZERO));
+  }
+
+  private byte[] unprefixed(byte[] name) {
+    return Arrays.copyOfRange(name, engine.prefix.length, name.length);
   }
 
   public void set(K key, V value) {
@@ -58,8 +78,8 @@ public final class WriteBehind<K, V> {
   }
 
   public CompletableFuture<Void> setAsync(K key, V value) {
-    byte[] bytes = cache.store.encode(requireNonNull(value, "A row is removed with delete"));
-    return send(Verb.WBSET, cache.store.key(key), bytes).thenApply(reply -> null);
+    byte[] bytes = store.encode(requireNonNull(value, "A row is removed with delete"));
+    return send(Verb.WBSET, store.key(key), bytes).thenApply(reply -> null);
   }
 
   public void delete(K key) {
@@ -67,37 +87,36 @@ public final class WriteBehind<K, V> {
   }
 
   public CompletableFuture<Void> deleteAsync(K key) {
-    return send(Verb.WBDEL, cache.store.key(key), null).thenApply(reply -> null);
+    return send(Verb.WBDEL, store.key(key), null).thenApply(reply -> null);
   }
 
   /**
-   * Adds to a counter, and gives the sum. It is never sent twice: after a timeout or a broken
-   * connection it throws, and may or may not have counted.
+   * Adds to a counter, and gives the sum.
    *
    * @param seed reads the counter from the primary database, if Redis has none. Null counts as 0.
    */
   public long increment(K key, long by, Loader<? super K, Long> seed) {
-    byte[] name = cache.store.key(key);
+    Bytes name = store.key(key);
+    Query.Source<Bytes, Long> orZero =
+        Query.blocking((same, context) -> requireNonNullElse(seed.load(key), 0L));
     for (int attempt = 0; attempt < MOST_SEEDS; attempt++) {
       if (Futures.await(send(Verb.WBINCRBY, name, by)) instanceof Long sum) {
         return sum;
       }
-      if (seeds.get(name, same -> requireNonNullElse(seed.load(key), 0L)) == null) {
-        seeds.evict(name); // A null marker has nothing to add to, and is never locked.
-      }
+      Futures.await(removeIfMarker(name, Fetch.one(seeds, null, name, orZero).await()));
     }
     throw neverSeeded();
   }
 
   public CompletableFuture<Long> incrementAsync(
       K key, long by, Loader<? super K, ? extends CompletionStage<Long>> seed) {
-    Loader<byte[], CompletionStage<Long>> orZero =
-        name -> seed.load(key).thenApply(count -> requireNonNullElse(count, 0L));
-    return incrementAsync(cache.store.key(key), by, orZero, MOST_SEEDS);
+    Query.Source<Bytes, Long> orZero =
+        Query.async((name, context) -> seed.load(key).thenApply(n -> requireNonNullElse(n, 0L)));
+    return incrementAsync(store.key(key), by, orZero, MOST_SEEDS);
   }
 
   private CompletableFuture<Long> incrementAsync(
-      byte[] name, long by, Loader<byte[], CompletionStage<Long>> seed, int attempts) {
+      Bytes name, long by, Query.Source<Bytes, Long> seed, int attempts) {
     if (attempts == 0) {
       return failedFuture(neverSeeded());
     }
@@ -106,16 +125,22 @@ public final class WriteBehind<K, V> {
             reply ->
                 reply instanceof Long sum
                     ? completedFuture(sum)
-                    : seeds
-                        .getAsync(name, seed)
-                        .thenCompose(
-                            n -> n == null ? seeds.evictAsync(name) : completedFuture(true))
-                        .thenCompose(seeded -> incrementAsync(name, by, seed, attempts - 1)));
+                    : Fetch.one(seeds, null, name, seed)
+                        .async()
+                        .thenCompose(seeded -> removeIfMarker(name, seeded))
+                        .thenCompose(ready -> incrementAsync(name, by, seed, attempts - 1)));
+  }
+
+  /** A null marker has nothing to add to, and is never locked. */
+  private CompletableFuture<Object> removeIfMarker(Bytes name, Long seeded) {
+    return seeded != null
+        ? completedFuture(null)
+        : engine.server.send(new Request(Verb.INVALIDATE, name.array()));
   }
 
   private IllegalStateException neverSeeded() {
     return new IllegalStateException(
-        "A counter of cache '" + cache.name() + "' is evicted faster than it can be loaded");
+        "A counter of cache '" + store.name + "' is evicted faster than it can be loaded");
   }
 
   /** Starts a worker that flushes up to 100 keys at a time, each claimed for 30 s. */
@@ -131,19 +156,65 @@ public final class WriteBehind<K, V> {
   public Job startWorker(int count, Duration claim, Flusher<V> flusher) {
     Options.require(count > 0, "A worker's count must be positive, not " + count);
     Options.check("claim", claim, Options.SHORTEST, Options.HOUR);
-    return new Worker<>(cache, queue, count, claim, requireNonNull(flusher)).start();
+    requireNonNull(flusher);
+    Connection own = engine.connector.connection(engine.threads);
+    return engine.startJob(
+        job -> {
+          try {
+            // An ordinary command follows a queue that has moved, and explains any other error.
+            CompletableFuture<Object> claiming =
+                own.park(new Request(Verb.WBCLAIM, queue).add(count).add(claim), WAIT)
+                    .exceptionallyCompose(
+                        error ->
+                            engine.server.send(
+                                new Request(Verb.WBCLAIM, queue).add(count).add(claim)));
+            flush(job, (List<?>) job.await(claiming), flusher);
+          } catch (Exception | Error e) {
+            store.events.error("could not flush its queue, and will try again", e);
+            job.pause(AFTER_ERROR);
+          }
+        },
+        () -> own.close(true).join());
   }
 
-  private CompletableFuture<Object> send(Verb verb, byte[] name, Object argument) {
+  private void flush(Job job, List<?> claimed, Flusher<V> flusher) throws Exception {
+    List<Write<V>> writes = new ArrayList<>();
+    Request ack = new Request(Verb.WBACK, queue);
+    ack.add(Options.NEVER.equals(options.ttl) ? "never" : options.ttl);
+    for (Object each : claimed) {
+      List<?> fields = (List<?>) each;
+      try {
+        V value = fields.get(1) instanceof byte[] bytes ? store.codec.decode(bytes) : null;
+        String key = new String(unprefixed((byte[]) fields.get(0)), UTF_8);
+        writes.add(new Write<>(key, value, (Long) fields.get(2)));
+        ack.add(fields.get(0)).add(fields.get(2));
+      } catch (Exception e) {
+        store.events.error("cannot decode a pending write, which stays in its queue", e);
+      }
+    }
+    if (writes.isEmpty()) {
+      job.pause(AFTER_NOTHING); // A server that is short of memory does not wait.
+    } else {
+      flusher.flush(writes);
+      job.await(engine.server.sendRetrying(ack, options.retryFor));
+    }
+  }
+
+  private CompletableFuture<Object> send(Verb verb, Bytes name, Object argument) {
+    Server server = engine.server;
     Options.require(
-        guard.server.canCombine(queue, name),
+        server.canCombine(queue, name.array()),
         "In a cluster a queue and its keys must share a slot: give them the same hash tag");
+    Request request = new Request(verb, queue).add(name.array()).add(argument).once();
     // While their slot moves, the server refuses a command whose two keys are on different nodes.
-    CompletableFuture<Object> reply =
-        guard.server.sendRetrying(
-            new Request(verb, queue).add(name).add(argument),
-            cache.options.retryFor,
-            error -> Errors.isReply(error, "TRYAGAIN"));
-    return cache.changing(name, guard.commands.explained(reply));
+    return Server.retry(
+            () -> server.send(request), options.retryFor, e -> server.faults.isReply(e, "TRYAGAIN"))
+        .whenComplete(
+            (reply, error) -> {
+              engine.dropCopies(name);
+              if (error != null) {
+                store.events.error(error);
+              }
+            });
   }
 }

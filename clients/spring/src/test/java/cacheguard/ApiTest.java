@@ -7,8 +7,6 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
-import java.util.NoSuchElementException;
-import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -49,43 +47,12 @@ class ApiTest extends Servers {
   }
 
   @Test
-  void anExceptionThatIsNoFailureStartsNoBackoff() {
-    GuardedCache<String, String> lenient =
-        cache.with(options -> options.failureIf(e -> !(e instanceof NoSuchElementException)));
-    assertThatThrownBy(() -> lenient.get("a", key -> Optional.<String>empty().orElseThrow()))
-        .isInstanceOf(NoSuchElementException.class);
-    assertThat(lenient.get("a", key -> "Lamp")).isEqualTo("Lamp");
-  }
-
-  @Test
   void aLoadEndsOnce() {
     Load<String> load = cache.acquire("a").load();
     load.cancel().join();
     load.fill("late").join();
     load.fail(new IllegalStateException()).join();
     assertThat(redis.exists(stored("a"))).isZero();
-  }
-
-  @Test
-  void aDeferredFillIsFencedEvenAfterAPass() {
-    for (String key : List.of("kept", "evicted")) {
-      Lookup<String> lookup = cache.acquire(key);
-      Load<String> load = lookup.load().defer();
-      assertThat(lookup.resolve(() -> "Lamp")).isEqualTo("Lamp");
-      load.pass().join();
-      assertThat(cache.peek(key).hasValue()).isFalse();
-      cache.evict("evicted");
-      load.commit().join();
-    }
-    assertThat(redis.mget(stored("kept"), stored("evicted")))
-        .extracting(value -> value.getValueOrElse(null))
-        .containsExactly("Lamp", null);
-  }
-
-  @Test
-  void aLoaderThatAsksForItsOwnKeyIsToldAtOnce() {
-    assertThatThrownBy(() -> cache.get("a", key -> cache.get(key, NEVER)))
-        .hasMessageContaining("its own key");
   }
 
   @Test

@@ -22,24 +22,6 @@ import org.junit.jupiter.api.Test;
 /** No caller waits for itself, or is passed over for good. */
 class ProgressTest extends Servers {
   @Test
-  void aFreedWaitConnectionGoesToTheKeyThatHasGoneWithoutOne() {
-    GuardedCache<String, String> narrow =
-        cacheOf(closing(Cacheguard.on(client).waitConnections(1).build())).build();
-    Load<String> hot = cache.acquire("hot").load();
-    cache.acquire("other");
-    narrow.acquireAsync("hot");
-    awaitWaiter();
-    narrow.acquireAsync("hot");
-    narrow.acquireAsync("other");
-    // Two round trips: the reads above have now been answered, and so have their locking reads.
-    narrow.peek("other");
-    narrow.peek("other");
-    hot.cancel();
-    byte[] other = guard.commands.name(stored("other"));
-    until(() -> guard.commands.inspect(other).join().get("waiters").equals(1L));
-  }
-
-  @Test
   void aLoaderOfManyThatAsksForItsOwnKeyIsToldAtOnce() {
     assertThatThrownBy(() -> cache.getAll(List.of("a"), keys -> Map.of("a", cache.get("a", NEVER))))
         .hasMessageContaining("its own key");

@@ -1,22 +1,17 @@
 package cacheguard.spring;
 
-import static java.util.concurrent.CompletableFuture.delayedExecutor;
 import static java.util.concurrent.CompletableFuture.failedFuture;
-import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
-import cacheguard.GuardedCache;
-import cacheguard.Load;
+import cacheguard.LoadContext;
 import cacheguard.LoadException;
 import cacheguard.Lookup;
 import cacheguard.spring.CacheguardProperties.Reaction;
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
@@ -30,10 +25,6 @@ import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrap
 final class Read {
   /** The keys that this thread is loading. A nested call must not wait for one of them. */
   private static final ThreadLocal<Set<String>> HELD = new ThreadLocal<>();
-
-  /** How long waiters are kept for a commit: it may itself be waiting for one of them. */
-  private static final Executor AFTER_SHORT_WAIT =
-      delayedExecutor(250, MILLISECONDS, Runnable::run);
 
   private static final Comparator<Target> LOCK_ORDER =
       Comparator.comparing(target -> target.entry().name());
@@ -105,55 +96,19 @@ final class Read {
     }
     Target target = targets.get(index);
     Store store = target.store();
-    Transaction open =
-        store.isTransactionAware() && !sync && Transaction.mayWrite()
-            ? Transaction.current()
-            : null;
-    if (open != null && open.holdsLock(target.entry().name())) {
-      return fetch(index + 1, method);
-    }
-    Lookup<Object> lookup = acquire(target);
-    store.noteRead(target.entry(), lookup);
-    if (lookup.load() == null) {
-      return new Result(lookup.value(), false);
-    }
-    Load<Object> load = lookup.load();
-    boolean defers = open != null && !(lookup.hasValue() && store.policy.backgroundRefresh);
     AtomicReference<Result> loaded = new AtomicReference<>();
     Object value =
-        lookup.resolve(
-            () -> {
-              Result result =
-                  describe(
-                      target,
-                      load,
-                      store.pool.during(target.entry().name(), () -> fetch(index + 1, method)));
-              if (defers) {
-                fillAtCommit(open, target, load);
-              }
-              return keep(loaded, result);
-            });
+        store
+            .forReading(target.entry())
+            .get(
+                target.entry().name(),
+                (name, load) -> keep(loaded, describe(target, load, fetch(index + 1, method))));
+    return result(target, loaded, value);
+  }
+
+  private static Result result(Target target, AtomicReference<Result> loaded, Object value) {
+    target.store().noteRead(target.entry(), new Lookup<>(loaded.get() == null, value, false, null));
     return loaded.get() != null ? loaded.get() : new Result(value, false);
-  }
-
-  /** A wait is cut short only for a caller that then runs the method itself. */
-  private Lookup<Object> acquire(Target target) {
-    Store store = target.store();
-    String name = target.entry().name();
-    GuardedCache<String, Object> entries = store.forReading(target.entry());
-    Duration wait = store.pool.longestWait(name);
-    if (wait != null && wait.compareTo(store.policy.maxWait) < 0 && loadsWhenShed()) {
-      entries = entries.with(options -> options.maxWait(wait));
-    }
-    return entries.acquire(name);
-  }
-
-  /** With {@code transactionAware}, nobody may see a row that was read before its commit. */
-  private static void fillAtCommit(Transaction open, Target target, Load<Object> load) {
-    load.defer();
-    open.noteLock(target.entry().name());
-    open.atEnd(target.store().name, load::commit, load::cancel);
-    AFTER_SHORT_WAIT.execute(load::pass);
   }
 
   /** Cancelling the future gives the locks back, and cancels the method's future. */
@@ -178,41 +133,21 @@ final class Read {
       return runAsync(method);
     }
     Target target = targets.get(index);
-    Store store = target.store();
-    CompletableFuture<Result> result = new CompletableFuture<>();
-    var acquiring = store.forReading(target.entry()).acquireAsync(target.entry().name());
-    Futures.cancelledWith(result, acquiring);
-    // Only a hit is sure not to lead to the method, which may block.
-    Executor next =
-        step -> {
-          boolean hit = !acquiring.isCompletedExceptionally() && acquiring.join().load() == null;
-          (hit ? store.client.replies() : store.client.loaders()).execute(step);
-        };
-    acquiring
-        .handleAsync(
-            (lookup, error) ->
-                error == null
-                    ? Futures.cancelledWith(result, resolve(index, lookup, method))
-                    : CompletableFuture.<Result>failedFuture(error),
-            next)
-        .thenCompose(resolved -> resolved)
-        .whenComplete(Futures.into(result));
-    return result;
-  }
-
-  private CompletableFuture<Result> resolve(
-      int index, Lookup<Object> lookup, Supplier<CompletableFuture<Object>> method) {
-    Target target = targets.get(index);
-    target.store().noteRead(target.entry(), lookup);
     AtomicReference<Result> loaded = new AtomicReference<>();
-    CompletableFuture<Object> resolved =
-        lookup.resolveAsync(
-            () ->
-                Futures.map(
-                    fetchAsync(index + 1, method),
-                    result -> keep(loaded, describe(target, lookup.load(), result))));
-    return Futures.map(
-        resolved, value -> loaded.get() != null ? loaded.get() : new Result(value, false));
+    CompletableFuture<Object> fetched =
+        target
+            .store()
+            .forReading(target.entry())
+            .getAsync(
+                target.entry().name(),
+                (name, load) ->
+                    Futures.map(
+                        fetchAsync(index + 1, method),
+                        result -> keep(loaded, describe(target, load, result))));
+    CompletableFuture<Object> moved =
+        fetched.whenCompleteAsync((value, error) -> {}, target.store().client.replies());
+    Futures.cancelledWith(moved, fetched);
+    return Futures.map(moved, value -> result(target, loaded, value));
   }
 
   private static Object keep(AtomicReference<Result> loaded, Result result) {
@@ -221,7 +156,7 @@ final class Read {
   }
 
   /** Another cache's value is not copied: it may be older than this cache's lock. */
-  private static Result describe(Target target, Load<Object> load, Result result) {
+  private static Result describe(Target target, LoadContext load, Result result) {
     if (result.own() && target.accepts().test(result.value())) {
       target.store().describe(load, target.entry(), result.value());
       target.store().statistics.incPuts(target.store().name);

@@ -7,7 +7,7 @@ import cacheguard.Cacheguard;
 import cacheguard.Codec;
 import cacheguard.Filter;
 import cacheguard.GuardedCache;
-import cacheguard.Load;
+import cacheguard.LoadContext;
 import cacheguard.Lookup;
 import cacheguard.Options;
 import java.time.Duration;
@@ -35,7 +35,6 @@ final class Store {
   final Policy policy;
   final CacheStatisticsCollector statistics = CacheStatisticsCollector.create();
   final GuardedCache<String, Object> entries;
-  final PoolWatch pool = new PoolWatch();
 
   private final boolean aware;
   private final RedisCacheConfiguration configuration;
@@ -157,7 +156,7 @@ final class Store {
         });
   }
 
-  void describe(Load<Object> load, Entry entry, Object value) {
+  void describe(LoadContext load, Entry entry, Object value) {
     Object key = entry.input().key();
     if (value != null) {
       load.ttl(ttl(key, value));

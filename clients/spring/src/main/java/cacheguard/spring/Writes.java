@@ -3,7 +3,6 @@ package cacheguard.spring;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import cacheguard.Eviction;
-import cacheguard.internal.Errors;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -26,11 +25,9 @@ final class Writes {
 
   private final Store store;
   private final Eviction eviction;
-  private final Retries retries;
 
   Writes(Store store) {
     this.store = store;
-    this.retries = new Retries(store.name);
     Policy policy = store.policy;
     Eviction how = ONCE;
     how = policy.evictStale == null ? how : how.stale(policy.evictStale);
@@ -160,13 +157,6 @@ final class Writes {
    * without it.
    */
   private <T> CompletableFuture<T> insisting(Object what, Supplier<CompletableFuture<T>> send) {
-    return Futures.translating(
-        Futures.<T>start(send)
-            .whenComplete(
-                (done, error) -> {
-                  if (error != null && Errors.isRedisFailure(error)) {
-                    retries.add(what, send::get, error);
-                  }
-                }));
+    return Futures.translating(Futures.<T>start(send));
   }
 }

@@ -41,6 +41,11 @@ final class Counts implements Listener {
     add("error", 1);
   }
 
+  @Override
+  public void dropped(long count) {
+    add("dropped", count);
+  }
+
   private void add(String event, long amount) {
     totals.merge(event, amount, Long::sum);
   }

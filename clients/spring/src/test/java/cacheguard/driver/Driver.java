@@ -2,7 +2,11 @@ package cacheguard.driver;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import cacheguard.Scope;
 import cacheguard.ShedException;
+import cacheguard.Transaction;
+import cacheguard.base.CallerThread;
+import cacheguard.base.Futures;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
@@ -15,6 +19,7 @@ import java.util.Map;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeoutException;
@@ -31,17 +36,23 @@ public final class Driver {
   static final class Refusal extends RuntimeException {
     private static final long serialVersionUID = 1;
 
-    Refusal(String message) {
-      super(message);
+    final boolean isAnswer;
+
+    Refusal(JsonNode answer) {
+      super(answer.get("error").asText());
+      isAnswer = answer.path("pass").asBoolean();
     }
   }
+
+  /** A callback that waits for its answer, and meanwhile runs the calls made within it. */
+  private record Ask(CompletableFuture<JsonNode> answer, Executor within) {}
 
   final boolean async;
   final ClientResources resources = ClientResources.create();
   private final ExecutorService threads = Executors.newCachedThreadPool();
   private final Map<String, Subject> caches = new ConcurrentHashMap<>();
   private final Map<Long, CompletableFuture<Void>> cancellations = new ConcurrentHashMap<>();
-  private final Map<Long, CompletableFuture<JsonNode>> asks = new ConcurrentHashMap<>();
+  private final Map<Long, Ask> asks = new ConcurrentHashMap<>();
   private final AtomicLong askCount = new AtomicLong();
 
   private Driver(boolean async) {
@@ -54,7 +65,7 @@ public final class Driver {
     for (String line; (line = input.readLine()) != null; ) {
       driver.receive(JSON.readTree(line));
     }
-    driver.asks.values().forEach(ask -> ask.cancel(false));
+    driver.asks.values().forEach(ask -> ask.answer.cancel(false));
     for (Subject subject : driver.caches.values()) {
       subject.guard.close();
       subject.client.close();
@@ -65,16 +76,18 @@ public final class Driver {
 
   private void receive(JsonNode message) {
     if (message.has("answer")) {
-      CompletableFuture<JsonNode> ask = asks.get(message.get("answer").asLong());
+      Ask ask = asks.get(message.get("answer").asLong());
       if (ask != null) {
-        ask.complete(message);
+        ask.answer.complete(message);
       }
       return;
     }
     long id = message.get("id").asLong();
     CompletableFuture<Void> cancelled = new CompletableFuture<>();
     cancellations.put(id, cancelled);
-    threads.execute(
+    Executor on =
+        message.hasNonNull("within") ? asks.get(message.get("within").asLong()).within : threads;
+    on.execute(
         () -> {
           try {
             Object value = perform(message, cancelled);
@@ -95,6 +108,9 @@ public final class Driver {
       case "open" -> caches.put(name, new Subject(this, call));
       case "cancel" ->
           cancellations.getOrDefault(call.get("call").asLong(), cancelled).complete(null);
+      case "transaction" -> {
+        return transaction(call, call.path("read_only").asBoolean());
+      }
       case "disconnect" -> caches.remove(name).client.close();
       default -> {
         return caches.get(name).perform(call, cancelled);
@@ -103,14 +119,46 @@ public final class Driver {
     return null;
   }
 
+  private Object transaction(JsonNode call, boolean readOnly) {
+    if (async) {
+      return Transaction.runAsync(
+          readOnly, () -> ask(call, "body", Map.of()).thenAccept(Driver::unlessError));
+    }
+    Transaction.Body<Object, RuntimeException> body =
+        () -> {
+          unlessError(ask(call, "body", Map.of()).join());
+          return null;
+        };
+    return readOnly ? Transaction.runReadOnly(body) : Transaction.run(body);
+  }
+
+  /** With the blocking API it returns only with the answer, and lends its thread meanwhile. */
   CompletableFuture<JsonNode> ask(JsonNode call, String what, Map<String, ?> fields) {
     long number = askCount.incrementAndGet();
     CompletableFuture<JsonNode> answer = new CompletableFuture<>();
-    asks.put(number, answer);
+    Scope scope = Scope.current();
+    CallerThread thread = new CallerThread();
+    Executor inScope = task -> threads.execute(() -> scope.call(() -> run(task)));
+    asks.put(number, new Ask(answer, async ? inScope : thread));
     answer.whenComplete((done, error) -> asks.remove(number));
     ObjectNode ask = JSON.valueToTree(fields);
     send(ask.put("ask", number).put("what", what).set("call", call.get("id")));
+    if (!async) {
+      thread.await(answer);
+    }
     return answer;
+  }
+
+  static JsonNode unlessError(JsonNode answer) {
+    if (answer.hasNonNull("error")) {
+      throw new Refusal(answer);
+    }
+    return answer;
+  }
+
+  static Object run(Runnable action) {
+    action.run();
+    return null;
   }
 
   private void reply(long id, Object value, Throwable error) {
@@ -126,7 +174,7 @@ public final class Driver {
       message.append(cause).append('\n');
       if (cause instanceof ShedException shed) {
         details.put("kind", "shed").put("retry_after_ms", shed.getRetryAfter().toMillis());
-      } else if (cause instanceof Refusal) {
+      } else if (cause instanceof Refusal && cause == Futures.unwrap(error)) {
         details.put("kind", "loader");
       } else if (cause instanceof CancellationException || cause instanceof InterruptedException) {
         details.put("kind", "cancelled");

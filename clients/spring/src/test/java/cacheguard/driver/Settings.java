@@ -27,6 +27,7 @@ final class Settings {
     set(cache, given, "background_refresh", (same, n) -> same.backgroundRefresh(n.asInt()));
     set(cache, given, "direct_loads", (same, n) -> same.directLoads(n.asInt()));
     set(cache, given, "local_size", (same, n) -> same.local(n.asInt()));
+    cache.options(o -> o.answerIf(e -> e instanceof Driver.Refusal refusal && refusal.isAnswer));
     return view(guard, cache.build(), given);
   }
 
@@ -38,8 +39,11 @@ final class Settings {
         view,
         given,
         "guard",
-        (v, name) ->
-            v.withGuard(guard.filter(name.asText()), k -> k.substring(k.lastIndexOf(':') + 1)));
+        (v, name) -> v.withGuard(guard.filter(name.asText()), Settings::item));
+  }
+
+  static String item(String key) {
+    return key.substring(key.lastIndexOf(':') + 1);
   }
 
   private static Options options(Options base, JsonNode given) {
@@ -50,6 +54,9 @@ final class Settings {
     options = time(options, given, "early_ms", Options::early);
     options = time(options, given, "max_wait_ms", Options::maxWait);
     options = time(options, given, "max_load_ms", Options::maxLoad);
+    options = time(options, given, "lag_ms", Options::lag);
+    options = time(options, given, "backoff_ms", Options::backoff);
+    options = set(options, given, "shed_at_max_wait", (o, is) -> o.shedAtMaxWait(is.asBoolean()));
     options = time(options, given, "jitter_ms", Options::jitter);
     options = set(options, given, "jitter_percent", (o, n) -> o.jitterPercent(n.asDouble()));
     options = set(options, given, "tags", (o, tags) -> o.tags(texts(tags)));

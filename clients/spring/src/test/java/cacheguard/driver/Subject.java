@@ -1,10 +1,14 @@
 package cacheguard.driver;
 
+import static cacheguard.base.Futures.await;
+import static cacheguard.driver.Driver.run;
+import static cacheguard.driver.Driver.unlessError;
 import static cacheguard.driver.Settings.texts;
 import static cacheguard.driver.Settings.value;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import cacheguard.Cacheguard;
+import cacheguard.Filter;
 import cacheguard.GuardedCache;
 import cacheguard.Job;
 import cacheguard.LoadContext;
@@ -37,12 +41,28 @@ final class Subject {
     client = new Client(open.get("client"), driver.resources, driver.async);
     guard = client.cacheguard().listener(counts).build();
     try {
-      cache = Settings.cache(guard, open.path("options"));
+      cache = withSource(Settings.cache(guard, open.path("options")), open);
     } catch (RuntimeException e) {
       guard.close();
       client.close();
       throw e;
     }
+  }
+
+  private GuardedCache<String, Object> withSource(
+      GuardedCache<String, Object> plain, JsonNode open) {
+    JsonNode source = open.at("/options/guard_source");
+    if (!source.isObject()) {
+      return plain;
+    }
+    Filter filter =
+        guard
+            .filter(open.at("/options/guard").asText())
+            .withSource(
+                source.get("error_rate").asDouble(),
+                source.get("capacity").asLong(),
+                () -> items(open));
+    return plain.withGuard(filter, Settings::item);
   }
 
   /** Gives the reply's value, or a future of it. */
@@ -98,7 +118,7 @@ final class Subject {
         long by = call.get("by").asLong();
         yield driver.async
             ? queue.incrementAsync(key, by, same -> seed(call)).thenApply(String::valueOf)
-            : String.valueOf(queue.increment(key, by, same -> seed(call).get()));
+            : String.valueOf(queue.increment(key, by, same -> await(seed(call))));
       }
       case "wb_start" -> {
         Duration claim = Duration.ofMillis(call.get("claim_ms").asLong());
@@ -116,7 +136,7 @@ final class Subject {
       CompletableFuture<Void> cancelled) {
     if (!driver.async) {
       return mutate(
-          call, interruptibly(cancelled, () -> view.get(key, (k, c) -> load(call, c).get())));
+          call, interruptibly(cancelled, () -> view.get(key, (k, c) -> await(load(call, c)))));
     }
     return cancellably(call, cancelled, view.getAsync(key, (k, context) -> load(call, context)))
         .thenApply(value -> mutate(call, value));
@@ -127,7 +147,7 @@ final class Subject {
     List<String> keys = texts(call.get("keys"));
     return driver.async
         ? cancellably(call, cancelled, view.getAllAsync(keys, (k, c) -> loadMany(call, k, c)))
-        : interruptibly(cancelled, () -> view.getAll(keys, (k, c) -> loadMany(call, k, c).get()));
+        : interruptibly(cancelled, () -> view.getAll(keys, (k, c) -> await(loadMany(call, k, c))));
   }
 
   private static <T> CompletableFuture<T> cancellably(
@@ -179,21 +199,21 @@ final class Subject {
             answer -> {
               Map<String, Object> rows = new HashMap<>();
               for (var row : answer.path("rows").properties()) {
-                if (keys.contains(row.getKey())) {
-                  rows.put(row.getKey(), row(row.getValue(), contexts.apply(row.getKey())));
-                }
+                String key = row.getKey();
+                rows.put(
+                    key, keys.contains(key) ? row(row.getValue(), contexts.apply(key)) : "extra");
               }
               return rows;
             });
   }
 
   private static Object row(JsonNode answer, LoadContext context) {
-    if (answer.path("pass").asBoolean()) {
+    if (unlessError(answer).path("pass").asBoolean()) {
       context.doNotCache();
     }
     Settings.set(context, answer, "tags", (same, tags) -> same.tags(texts(tags)));
     Settings.set(context, answer, "version", (same, n) -> same.version(n.asLong()));
-    return value(unlessError(answer).path("value"));
+    return value(answer.path("value"));
   }
 
   private CompletableFuture<Long> seed(JsonNode call) {
@@ -205,12 +225,13 @@ final class Subject {
     guard
         .filter(call.get("filter").asText())
         .rebuild(
-            call.get("error_rate").asDouble(),
-            call.get("capacity").asLong(),
-            () ->
-                Stream.generate(() -> texts(ask(call, "items", Map.of()).join().get("items")))
-                    .takeWhile(items -> !items.isEmpty())
-                    .flatMap(List::stream));
+            call.get("error_rate").asDouble(), call.get("capacity").asLong(), () -> items(call));
+  }
+
+  private Stream<String> items(JsonNode call) {
+    return Stream.generate(() -> texts(await(ask(call, "items", Map.of())).get("items")))
+        .takeWhile(items -> !items.isEmpty())
+        .flatMap(List::stream);
   }
 
   private void flush(JsonNode call, List<WriteBehind.Write<Object>> writes) {
@@ -228,22 +249,10 @@ final class Subject {
   }
 
   private CompletableFuture<JsonNode> ask(JsonNode call, String what, Map<String, ?> fields) {
-    return driver.ask(call, what, fields).thenApply(Subject::unlessError);
-  }
-
-  private static JsonNode unlessError(JsonNode answer) {
-    if (answer.hasNonNull("error")) {
-      throw new Driver.Refusal(answer.get("error").asText());
-    }
-    return answer;
+    return driver.ask(call, what, fields).thenApply(Driver::unlessError);
   }
 
   private Object either(Runnable blocking, Supplier<CompletableFuture<?>> async) {
     return driver.async ? async.get().thenApply(result -> null) : run(blocking);
-  }
-
-  private static Object run(Runnable action) {
-    action.run();
-    return null;
   }
 }

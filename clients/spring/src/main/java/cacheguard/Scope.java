@@ -1,0 +1,23 @@
+package cacheguard;
+
+import java.util.function.Supplier;
+
+/**
+ * The transaction and the loader that some code runs in. They follow the thread, so asynchronous
+ * code takes its scope along to the stages that use a cache.
+ */
+public final class Scope {
+  private final Transaction transaction = Transaction.bound();
+  private final Nesting nesting = Nesting.innermost();
+
+  private Scope() {}
+
+  public static Scope current() {
+    return new Scope();
+  }
+
+  /** Makes these calls, on this thread, as if they were made where the scope was taken. */
+  public <T> T call(Supplier<T> calls) {
+    return Transaction.within(transaction, () -> Nesting.within(nesting, calls::get));
+  }
+}

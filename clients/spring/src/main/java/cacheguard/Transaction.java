@@ -1,0 +1,273 @@
+package cacheguard;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
+import cacheguard.base.Bytes;
+import cacheguard.base.Futures;
+import cacheguard.changes.Change;
+import cacheguard.changes.Changes;
+import cacheguard.changes.Outbox;
+import cacheguard.loads.View;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BooleanSupplier;
+import java.util.function.Function;
+import java.util.function.Supplier;
+
+/**
+ * A database transaction, as all the caches in the process see it. Their loads are fenced by its
+ * view, and their evictions and puts wait for its end. An application wraps its own in {@link
+ * #run}; a framework calls {@link #begin}, and the methods that follow that.
+ *
+ * <pre>{@code
+ * Transaction.run(() -> database.inTransaction(() -> {
+ *   database.update(product);
+ *   return products.evict(product.id());
+ * }));
+ * }</pre>
+ */
+public final class Transaction {
+  private static final ThreadLocal<Transaction> BOUND = new ThreadLocal<>();
+
+  /** Begins and commits a database transaction. If it throws, it has rolled that back. */
+  @FunctionalInterface
+  public interface Body<T, E extends Exception> {
+    T run() throws E;
+  }
+
+  /** A place to roll back to. */
+  public record Savepoint(long step) {}
+
+  private final Map<Outbox, Changes> changes = new ConcurrentHashMap<>();
+  private volatile boolean active;
+  private volatile boolean holdsConnection;
+  private volatile Long viewSince;
+  private volatile boolean written;
+  private volatile BooleanSupplier writtenIf = () -> false;
+  private volatile Throwable failure;
+  private boolean opensAtOnce;
+  private long steps;
+
+  private Transaction(boolean active) {
+    this.active = active;
+    this.holdsConnection = active;
+  }
+
+  /**
+   * Runs a transaction that may write. What it loads is stored only after its commit. A call inside
+   * another is a savepoint.
+   */
+  public static <T, E extends Exception> T run(Body<T, E> body) throws E {
+    return run(false, body);
+  }
+
+  /** The same for one that writes nothing before it evicts or puts, and so can share its loads. */
+  public static <T, E extends Exception> T runReadOnly(Body<T, E> body) throws E {
+    return run(true, body);
+  }
+
+  private static <T, E extends Exception> T run(boolean readOnly, Body<T, E> body) throws E {
+    Transaction transaction = enter(readOnly);
+    Function<Boolean, CompletableFuture<Void>> end = transaction.ending();
+    boolean committed = false;
+    try {
+      T result = within(transaction, body);
+      committed = true;
+      return result;
+    } finally {
+      end.apply(committed).join();
+    }
+  }
+
+  /** The same for a body that gives a future. Its later stages find it through a {@link Scope}. */
+  public static <T> CompletableFuture<T> runAsync(
+      boolean readOnly, Callable<? extends CompletionStage<T>> body) {
+    Transaction transaction = enter(readOnly);
+    Function<Boolean, CompletableFuture<Void>> end = transaction.ending();
+    CompletableFuture<T> running;
+    try {
+      running = within(transaction, body::call).toCompletableFuture();
+    } catch (Exception | Error e) {
+      running = failedFuture(e);
+    }
+    CompletableFuture<T> ran = running;
+    return ran.handle((result, error) -> error == null).thenCompose(end).thenCompose(ended -> ran);
+  }
+
+  private static Transaction enter(boolean readOnly) {
+    Transaction transaction = BOUND.get();
+    if (transaction == null || !transaction.active) {
+      transaction = begin().viewSince(System.nanoTime());
+      transaction.opensAtOnce = true;
+    }
+    return readOnly ? transaction : transaction.markWritten();
+  }
+
+  /** What to do when the call that has just entered returns, with true, or throws. */
+  private Function<Boolean, CompletableFuture<Void>> ending() {
+    if (BOUND.get() != this) {
+      return this::end;
+    }
+    Savepoint savepoint = savepoint();
+    return returned -> {
+      if (!returned) {
+        rollbackTo(savepoint);
+      }
+      return completedFuture(null);
+    };
+  }
+
+  static Transaction bound() {
+    return BOUND.get();
+  }
+
+  static <T, E extends Exception> T within(Transaction transaction, Body<T, E> body) throws E {
+    Transaction outer = BOUND.get();
+    BOUND.set(transaction);
+    try {
+      return body.run();
+    } finally {
+      BOUND.set(outer);
+    }
+  }
+
+  /** A transaction for a framework to end. It holds a connection, and has no view and no write. */
+  public static Transaction begin() {
+    return new Transaction(true);
+  }
+
+  /** No transaction, but a session that may remember rows. Its changes are made at once. */
+  public static Transaction session() {
+    return new Transaction(false);
+  }
+
+  /** When its view began, by {@link System#nanoTime}. With none, each load has a new view. */
+  public Transaction viewSince(long time) {
+    viewSince = time;
+    return this;
+  }
+
+  public Transaction holdsConnection(boolean holds) {
+    holdsConnection = holds;
+    return this;
+  }
+
+  public Transaction markWritten() {
+    written = true;
+    return this;
+  }
+
+  /** Is asked before a load, ahead of the view, and again when the load ends. */
+  public Transaction writtenIf(BooleanSupplier test) {
+    writtenIf = requireNonNull(test);
+    return this;
+  }
+
+  /** Has the calls that this thread makes meanwhile belong to this transaction. */
+  public <T> T call(Supplier<T> calls) {
+    return within(this, calls::get);
+  }
+
+  public synchronized Savepoint savepoint() {
+    return new Savepoint(steps);
+  }
+
+  /** The puts since then become evictions, and what was loaded since then is not stored. */
+  public void rollbackTo(Savepoint savepoint) {
+    changes.values().forEach(each -> each.rollbackAfter(savepoint.step));
+  }
+
+  /** Opens the changes, in one round trip, and from now on each at once. It never throws. */
+  public void beforeCommit() {
+    beforeCommitAsync().join();
+  }
+
+  public synchronized CompletableFuture<Void> beforeCommitAsync() {
+    opensAtOnce = true;
+    return Futures.settled(changes.values().stream().map(Changes::open).toList());
+  }
+
+  /** Follows the database's commit. It never throws, and leaves a session with the same view. */
+  public void commit() {
+    commitAsync().join();
+  }
+
+  public CompletableFuture<Void> commitAsync() {
+    return end(true);
+  }
+
+  /** The same after a rollback, or an unknown outcome. */
+  public void rollback() {
+    rollbackAsync().join();
+  }
+
+  public CompletableFuture<Void> rollbackAsync() {
+    return end(false);
+  }
+
+  private synchronized CompletableFuture<Void> end(boolean committed) {
+    active = false;
+    holdsConnection = false;
+    List<CompletableFuture<Void>> ends =
+        changes.values().stream().map(each -> each.end(committed)).toList();
+    changes.clear();
+    return Futures.all(ends)
+        .handle(
+            (done, error) -> {
+              failure = error == null ? failure : Futures.unwrap(error);
+              return null;
+            });
+  }
+
+  /** Why a change could not be closed at the end, or null. The outbox sends it again. */
+  public Throwable failure() {
+    return failure;
+  }
+
+  boolean isActive() {
+    return active;
+  }
+
+  boolean hasWritten() {
+    if (!written && writtenIf.getAsBoolean()) {
+      written = true;
+    }
+    return written;
+  }
+
+  /** The view of a call that began at this time. */
+  View view(long began, long lag) {
+    Long since = viewSince;
+    return new View(since == null ? began : since, since != null, lag, holdsConnection);
+  }
+
+  boolean hasChanged(Outbox outbox, Bytes key) {
+    Changes own = changes.get(outbox);
+    return own != null && own.include(key);
+  }
+
+  /** Gives null if there is no commit to wait for. */
+  synchronized CompletableFuture<?> add(Outbox outbox, Change change) {
+    if (!active) {
+      return null;
+    }
+    written = true;
+    Changes own = changes.computeIfAbsent(outbox, Changes::new);
+    own.add(++steps, change);
+    return opensAtOnce ? own.open(change) : completedFuture(null);
+  }
+
+  /** Says whether there is a commit for the fill to follow. */
+  synchronized boolean defer(Outbox outbox, Bytes key, Supplier<CompletableFuture<?>> fill) {
+    if (active) {
+      changes.computeIfAbsent(outbox, Changes::new).defer(++steps, key, fill);
+    }
+    return active;
+  }
+}

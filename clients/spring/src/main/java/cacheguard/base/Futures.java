@@ -1,0 +1,64 @@
+package cacheguard.base;
+
+import java.util.List;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.ExecutionException;
+
+/** Waiting for futures. */
+public final class Futures {
+  private Futures() {}
+
+  /** Throws the future's own exception. An interrupt ends the wait. */
+  public static <T> T await(CompletableFuture<T> future) {
+    try {
+      return future.get();
+    } catch (InterruptedException e) {
+      throw interrupted();
+    } catch (ExecutionException e) {
+      throw unchecked(e.getCause());
+    }
+  }
+
+  static RuntimeException interrupted() {
+    Thread.currentThread().interrupt();
+    RuntimeException cancelled = new CancellationException("The call was interrupted");
+    cancelled.initCause(new InterruptedException());
+    return cancelled;
+  }
+
+  /** The error itself, out of a future's wrapping. */
+  public static Throwable unwrap(Throwable error) {
+    return error instanceof CompletionException && error.getCause() != null
+        ? unwrap(error.getCause())
+        : error;
+  }
+
+  public static RuntimeException unchecked(Throwable error) {
+    if (error instanceof Error fatal) {
+      throw fatal;
+    }
+    return error instanceof RuntimeException known ? known : new CompletionException(error);
+  }
+
+  /** Ends when all have, with their results or with one of their errors. */
+  public static <T> CompletableFuture<List<T>> all(List<CompletableFuture<T>> futures) {
+    return CompletableFuture.allOf(futures.toArray(CompletableFuture<?>[]::new))
+        .thenApply(done -> futures.stream().map(CompletableFuture::join).toList());
+  }
+
+  /** Ends when all have, and never fails. */
+  public static CompletableFuture<Void> settled(List<? extends CompletableFuture<?>> futures) {
+    return CompletableFuture.allOf(futures.toArray(CompletableFuture<?>[]::new))
+        .exceptionally(error -> null);
+  }
+
+  public static <T> void complete(CompletableFuture<T> future, T value, Throwable error) {
+    if (error == null) {
+      future.complete(value);
+    } else {
+      future.completeExceptionally(unwrap(error));
+    }
+  }
+}

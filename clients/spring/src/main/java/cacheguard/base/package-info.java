@@ -1,0 +1,2 @@
+/** Threads and futures, with no word of Redis. Not for applications. */
+package cacheguard.base;

@@ -1,0 +1,79 @@
+package cacheguard.changes;
+
+import cacheguard.base.Bytes;
+import cacheguard.commands.Payload;
+import cacheguard.redis.Request;
+import cacheguard.redis.Verb;
+import java.time.Duration;
+
+/**
+ * An invalidation, or a put.
+ *
+ * @param put what to store, or null for an invalidation
+ * @param id of the open change that this one closes, or null
+ */
+public record Change(
+    Subject subject, Payload put, Duration stale, Duration again, Long version, String id) {
+  public enum Kind {
+    KEY,
+    TAG,
+    /** The keys that begin so, and the tag of that name, whose mark stands for them all. */
+    PREFIX
+  }
+
+  /** What is changed. */
+  public record Subject(Kind kind, Bytes name) {}
+
+  public static Change put(Bytes key, Payload write) {
+    return new Change(new Subject(Kind.KEY, key), write, null, null, write.version(), null);
+  }
+
+  Change closing(String openId) {
+    return new Change(subject, put, stale, again, version, openId);
+  }
+
+  /** What is safe to send at any later time. A value never is. */
+  Change withoutValue() {
+    return put == null ? this : new Change(subject, null, stale, again, version, id);
+  }
+
+  /** Its value and its version never came to be. */
+  Change rolledBack() {
+    return new Change(subject, null, stale, null, null, id);
+  }
+
+  /** One invalidation that does the work of this one and of a later one. */
+  Change and(Change later) {
+    return new Change(
+        subject,
+        null,
+        stale == null || later.stale == null
+            ? null
+            : stale.compareTo(later.stale) < 0 ? stale : later.stale,
+        greater(again, later.again),
+        greater(version, later.version),
+        later.id == null ? id : later.id);
+  }
+
+  private static <T extends Comparable<T>> T greater(T one, T other) {
+    return one == null || other != null && other.compareTo(one) > 0 ? other : one;
+  }
+
+  Request opening(String openId, Duration time) {
+    return invalidation().add("OPEN", openId).add(time);
+  }
+
+  Request request() {
+    Request request =
+        put == null
+            ? invalidation().add("AGAIN", again).add("VERSION", version)
+            : put.request(subject.name.array());
+    request.add("CLOSE", id).add("WITHMARK");
+    return put != null && id == null ? request.once() : request;
+  }
+
+  private Request invalidation() {
+    Verb verb = subject.kind == Kind.KEY ? Verb.INVALIDATE : Verb.INVALIDATETAG;
+    return new Request(verb, subject.name.array()).add("STALE", stale);
+  }
+}

@@ -1,0 +1,164 @@
+package cacheguard.changes;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import cacheguard.base.Bytes;
+import cacheguard.base.Futures;
+import cacheguard.changes.Change.Kind;
+import cacheguard.changes.Change.Subject;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
+import java.util.function.Function;
+import java.util.function.Predicate;
+import java.util.function.Supplier;
+
+/**
+ * What one transaction has to tell one Redis: changes to open before its commit and to close after
+ * it, and fills that wait for it. Each has the number of its step, which savepoints go by.
+ */
+public final class Changes {
+  private static final Duration OPEN_FOR = Duration.ofSeconds(30);
+  private static final long BETWEEN_OPENS = Duration.ofSeconds(10).toNanos();
+  private static final int MOST_FILLS = 1000;
+
+  private record Step<T>(long number, T action) {}
+
+  private final Outbox outbox;
+  private final Map<Subject, Step<Change>> changes = new LinkedHashMap<>();
+  private final Map<Bytes, Step<Supplier<CompletableFuture<?>>>> fills = new HashMap<>();
+  private final Set<Subject> opened = new HashSet<>();
+  private final List<CompletableFuture<?>> opening = new ArrayList<>();
+  private String id;
+  private Future<?> prolonging;
+  private boolean hasGroup;
+  private boolean ended;
+  private volatile Throwable failure;
+
+  public Changes(Outbox outbox) {
+    this.outbox = outbox;
+  }
+
+  public synchronized void add(long step, Change change) {
+    if (change.subject().kind() != Kind.KEY) {
+      hasGroup = true;
+      // The group may include what was put before.
+      changes.replaceAll((subject, old) -> new Step<>(old.number, old.action.withoutValue()));
+    }
+    changes.put(change.subject(), new Step<>(step, change));
+  }
+
+  /** Whether the transaction may have changed this key. Nobody can tell which keys carry a tag. */
+  public synchronized boolean include(Bytes key) {
+    return hasGroup || changes.containsKey(new Subject(Kind.KEY, key));
+  }
+
+  public synchronized void defer(long step, Bytes key, Supplier<CompletableFuture<?>> fill) {
+    if (fills.size() < MOST_FILLS) {
+      fills.put(key, new Step<>(step, fill));
+    }
+  }
+
+  public synchronized void rollbackAfter(long step) {
+    fills.values().removeIf(fill -> fill.number > step);
+    changes.replaceAll(
+        (subject, old) ->
+            old.number > step ? new Step<>(old.number, old.action.rolledBack()) : old);
+  }
+
+  /** Opens each change that is not open yet. Never fails. */
+  public synchronized CompletableFuture<Void> open() {
+    changes.values().forEach(step -> open(step.action));
+    return Futures.settled(opening);
+  }
+
+  /** The same for one change. */
+  public synchronized CompletableFuture<?> open(Change change) {
+    if (ended || failure != null || !opened.add(change.subject())) {
+      return completedFuture(null);
+    }
+    if (id == null) {
+      id = UUID.randomUUID().toString();
+      prolonging = outbox.threads.after(BETWEEN_OPENS, this::prolong);
+    }
+    CompletableFuture<?> sent =
+        outbox
+            .server
+            .send(change.opening(id, OPEN_FOR))
+            .handle(
+                (reply, error) -> {
+                  outbox.reports.changed(change.subject());
+                  if (error != null) {
+                    failure = error;
+                    outbox.reports.error("could not open a change", error);
+                  }
+                  return null;
+                });
+    opening.add(sent);
+    return sent;
+  }
+
+  private synchronized void prolong() {
+    if (!ended && failure == null) {
+      opened.clear();
+      opening.removeIf(CompletableFuture::isDone);
+      open();
+      prolonging = outbox.threads.after(BETWEEN_OPENS, this::prolong);
+    }
+  }
+
+  /** Closes the changes, and after a commit sends the fills. It fails if a change is unsent. */
+  public synchronized CompletableFuture<Void> end(boolean committed) {
+    ended = true;
+    if (prolonging != null) {
+      prolonging.cancel(false);
+    }
+    List<Change> closes = new ArrayList<>();
+    changes.forEach(
+        (subject, step) -> {
+          // With no id, a put would be stored whatever has happened since the commit.
+          Change change = id == null ? step.action.withoutValue() : step.action.closing(id);
+          closes.add(committed ? change : change.rolledBack());
+        });
+    fills.keySet().removeIf(key -> !committed || include(key));
+    // Not every client keeps its commands in order, and a late OPEN would stay open.
+    return Futures.settled(opening).thenCompose(answered -> close(closes));
+  }
+
+  private CompletableFuture<Void> close(List<Change> closes) {
+    if (failure != null && outbox.server.faults.isUnanswered(failure)) {
+      // The caller has sat through one timeout, and is spared another.
+      closes.forEach(outbox::keep);
+      return CompletableFuture.failedFuture(failure);
+    }
+    Predicate<Change> isSweep = change -> change.subject().kind() == Kind.PREFIX;
+    Function<Predicate<Change>, CompletableFuture<?>> send =
+        which -> Futures.all(closes.stream().filter(which).map(outbox::send).toList());
+    // A sweep goes first, since it would remove what is put.
+    return send.apply(isSweep)
+        .whenComplete(
+            (swept, error) -> {
+              if (error != null) {
+                closes.stream().filter(isSweep.negate()).forEach(outbox::keep);
+              }
+            })
+        .thenCompose(swept -> send.apply(isSweep.negate()))
+        .thenCompose(
+            closed ->
+                Futures.settled(fills.values().stream().map(fill -> fill.action.get()).toList()))
+        .whenComplete(
+            (done, error) -> {
+              if (error != null) {
+                outbox.reports.error("could not close a change", error);
+              }
+            });
+  }
+}

@@ -1,0 +1,191 @@
+package cacheguard.commands;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
+import cacheguard.base.Bytes;
+import cacheguard.base.Futures;
+import cacheguard.commands.Answer.Status;
+import cacheguard.redis.Connection;
+import cacheguard.redis.Faults;
+import cacheguard.redis.Request;
+import cacheguard.redis.Server;
+import cacheguard.redis.Verb;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+
+/** The reads, each of which may take more than one command. */
+public final class Commands {
+  /** The oldest view that the server can fence, in nanoseconds. */
+  public static final long LONGEST_LAG = Duration.ofHours(1).toNanos();
+
+  private static final long RECHECK = Duration.ofSeconds(30).toNanos();
+  private static final long SLOW = Duration.ofMillis(100).toNanos();
+  private static final int MOST_KEYS = 1000;
+
+  public final Server server;
+  private final Faults faults;
+  private final AtomicInteger troubles = new AtomicInteger();
+
+  /** When CACHE.MFRESH was last refused. */
+  private volatile long mfreshRefused = System.nanoTime() - RECHECK;
+
+  public Commands(Server server) {
+    this.server = server;
+    this.faults = server.faults;
+  }
+
+  /** Gives a hit, or null if a locking read has to follow. */
+  public CompletableFuture<Answer> fresh(byte[] key, Duration margin, boolean blocks) {
+    Request request = new Request(Verb.FRESH, key).add(margin).awaited(blocks);
+    return server.send(request).thenApply(Commands::hit);
+  }
+
+  /** As {@link #fresh} for each key, but in one command, which costs far less, if that will do. */
+  public List<CompletableFuture<Answer>> freshEach(List<byte[]> keys, Duration margin) {
+    if (margin != null || server.isCluster() || System.nanoTime() - mfreshRefused < RECHECK) {
+      return keys.stream().map(key -> fresh(key, margin, false)).toList();
+    }
+    List<CompletableFuture<Answer>> answers = new ArrayList<>(keys.size());
+    for (int start = 0; start < keys.size(); start += MOST_KEYS) {
+      List<byte[]> part = keys.subList(start, Math.min(keys.size(), start + MOST_KEYS));
+      CompletableFuture<List<?>> values = mfresh(part);
+      for (int i = 0; i < part.size(); i++) {
+        int index = i;
+        answers.add(
+            values.thenCompose(
+                all ->
+                    all == null
+                        ? fresh(part.get(index), null, false)
+                        : completedFuture(hit(all.get(index)))));
+      }
+    }
+    return answers;
+  }
+
+  /**
+   * Gives null if the user may not run the command, or if a plain client is used with a cluster
+   * that has one shard.
+   */
+  private CompletableFuture<List<?>> mfresh(List<byte[]> keys) {
+    Request request = new Request(Verb.MFRESH, keys.get(0));
+    keys.subList(1, keys.size()).forEach(request::add);
+    return server
+        .send(request)
+        .handle(
+            (values, error) -> {
+              if (error == null) {
+                return (List<?>) values;
+              }
+              boolean isDenied =
+                  faults.isReply(error, "NOPERM") && error.getMessage().contains("'cache.mfresh'");
+              if (!isDenied && !faults.isReply(error, "CROSSSLOT")) {
+                throw Futures.unchecked(error);
+              }
+              mfreshRefused = System.nanoTime();
+              return null;
+            });
+  }
+
+  private static Answer hit(Object value) {
+    return value == null ? null : Answer.of(Status.HIT, (byte[]) value);
+  }
+
+  public static Request peeking(byte[] key) {
+    return new Request(Verb.GET, key).add("WITHTTL");
+  }
+
+  /** Reads without taking a lock. */
+  public CompletableFuture<Answer> peek(Bytes key) {
+    return server.send(peeking(key.array())).thenApply(reply -> Answer.parse(reply, false));
+  }
+
+  /** Reads, and takes the lock if it is free. */
+  public CompletableFuture<Answer> lock(Read read, String batch, long lag) {
+    if (read.filter() == null) {
+      return lock(read, read.request(false, batch, lag));
+    }
+    if (!server.canCombine(read.key().array(), read.filter().array())) {
+      return checkThenLock(read, batch, lag);
+    }
+    // While their slot moves, the key and the filter may be on different nodes.
+    return lock(read, read.request(true, batch, lag))
+        .exceptionallyCompose(
+            error ->
+                faults.isReply(error, "TRYAGAIN")
+                    ? checkThenLock(read, batch, lag)
+                    : failedFuture(error));
+  }
+
+  private CompletableFuture<Answer> checkThenLock(Read read, String batch, long lag) {
+    return server
+        .send(new Request(Verb.BFCHECK, read.filter().array()).add(read.item().array()))
+        .thenCompose(
+            passed ->
+                passed.equals(List.of(1L))
+                    ? lock(read, read.request(false, batch, lag))
+                    : peek(read.key())
+                        .thenApply(
+                            held -> canServe(read, held) ? held : Answer.of(Status.ABSENT, null)));
+  }
+
+  private CompletableFuture<Answer> lock(Read read, Request request) {
+    long sent = System.nanoTime();
+    return server
+        .send(request)
+        .handle(
+            (reply, error) -> {
+              if (error != null || System.nanoTime() - sent > SLOW) {
+                troubles.incrementAndGet();
+              }
+              return error == null
+                  ? completedFuture(Answer.parse(reply, false))
+                  : peekAfter(read, error);
+            })
+        .thenCompose(answer -> answer);
+  }
+
+  /** While writes are refused, stale values and null markers can still be read. */
+  private CompletableFuture<Answer> peekAfter(Read read, Throwable error) {
+    return faults.isWriteRefused(error)
+        ? peek(read.key())
+            .thenCompose(held -> canServe(read, held) ? completedFuture(held) : failedFuture(error))
+        : failedFuture(error);
+  }
+
+  private static boolean canServe(Read read, Answer answer) {
+    return answer.isFresh() || answer.status() == Status.STALE && read.servesStale();
+  }
+
+  /** How many locking reads have failed or been slow, as when the server holds writes. */
+  public int troubles() {
+    return troubles.get();
+  }
+
+  /** Waits in the server, after a read has passed the guard. */
+  public CompletableFuture<Answer> await(
+      Connection on, Read read, String batch, long lag, Duration wait) {
+    return on.park(read.request(false, batch, lag), wait)
+        .thenApply(reply -> Answer.parse(reply, true));
+  }
+
+  /** The fields of {@code CACHE.INSPECT}, or none for a missing key. */
+  public CompletableFuture<Map<String, Object>> inspect(byte[] key) {
+    return server
+        .send(new Request(Verb.INSPECT, key))
+        .thenApply(
+            reply -> {
+              List<?> pairs = reply == null ? List.of() : (List<?>) reply;
+              Map<String, Object> fields = new HashMap<>();
+              for (int i = 0; i < pairs.size(); i += 2) {
+                fields.put(Bytes.text(pairs.get(i)), pairs.get(i + 1));
+              }
+              return fields;
+            });
+  }
+}

@@ -1,0 +1,27 @@
+package cacheguard.commands;
+
+import cacheguard.base.Bytes;
+import cacheguard.redis.Request;
+import cacheguard.redis.Verb;
+import java.time.Duration;
+
+/** All that shapes a locking read. Callers whose reads are equal can share one. */
+public record Read(
+    Bytes key, boolean servesStale, Duration early, Duration lockTtl, Bytes filter, Bytes item) {
+  public static Read plain(Bytes key) {
+    return new Read(key, false, null, null, null, null);
+  }
+
+  /** The server must not take a reader for older than it is, so its lag is rounded down. */
+  Request request(boolean guarded, String batch, long lagNanos) {
+    Verb verb = guarded ? Verb.BLOOMGET : servesStale ? Verb.LOGICALGET : Verb.GETLOCK;
+    Request request = new Request(verb, key.array());
+    if (guarded) {
+      request.add(filter.array()).add(item.array());
+    }
+    long lag = Math.min(lagNanos, Commands.LONGEST_LAG) / 1_000_000;
+    request.add(lockTtl).add("EARLY", early).add("WITHTTL");
+    request.add(guarded && servesStale ? "LOGICAL" : null);
+    return request.add("WITHVERSION").add("BATCH", batch).add("LAG", lag > 0 ? lag + "ms" : null);
+  }
+}

@@ -1,0 +1,2 @@
+/** Speaks the module's commands, in bytes. Not for applications. */
+package cacheguard.commands;

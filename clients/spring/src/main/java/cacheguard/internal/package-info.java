@@ -1,2 +1,0 @@
-/** Connections, commands and threads, on Lettuce. Nothing here is part of the API. */
-package cacheguard.internal;

@@ -1,0 +1,122 @@
+package cacheguard.lettuce;
+
+import cacheguard.base.Futures;
+import cacheguard.redis.Request;
+import cacheguard.redis.Verb;
+import io.lettuce.core.RedisCommandTimeoutException;
+import io.lettuce.core.RedisException;
+import io.lettuce.core.api.StatefulConnection;
+import io.lettuce.core.codec.ByteArrayCodec;
+import io.lettuce.core.protocol.AsyncCommand;
+import io.lettuce.core.protocol.Command;
+import io.lettuce.core.protocol.CommandArgs;
+import io.lettuce.core.protocol.CommandType;
+import io.lettuce.core.protocol.ProtocolKeyword;
+import io.netty.buffer.ByteBuf;
+import io.netty.util.Timeout;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.Stream;
+
+/** One sending of a request, and its reply. It completes on Lettuce's event loop. */
+final class Call extends AsyncCommand<byte[], byte[], Object> {
+  private static final List<Keyword> KEYWORDS =
+      Stream.of(Verb.values())
+          .map(verb -> new Keyword(verb.text, verb.text.getBytes(StandardCharsets.US_ASCII)))
+          .toList();
+
+  /** Lettuce asks for {@code name()} before 6.5, and for {@code toString()} since. */
+  private record Keyword(String name, byte[] getBytes) implements ProtocolKeyword {
+    @Override
+    public String toString() {
+      return name;
+    }
+  }
+
+  private final Reply reply;
+  private final boolean once;
+  private volatile boolean written;
+
+  Call(Request request) {
+    this(request, new Reply());
+  }
+
+  private Call(Request request, Reply reply) {
+    super(new Command<>(KEYWORDS.get(request.verb.ordinal()), reply, arguments(request)));
+    this.reply = reply;
+    this.once = request.isOnce();
+  }
+
+  private static CommandArgs<byte[], byte[]> arguments(Request request) {
+    CommandArgs<byte[], byte[]> arguments = new CommandArgs<>(ByteArrayCodec.INSTANCE);
+    if (request.key != null) {
+      arguments.addKey(request.key);
+    }
+    request.arguments.forEach(arguments::add);
+    return arguments;
+  }
+
+  /** Lettuce also fails commands with I/O errors, and by cancelling them. */
+  static RuntimeException fault(Throwable error) {
+    Throwable cause = Futures.unwrap(error);
+    // Being closed, or a connection factory that has not been started, is no fault of Redis.
+    return cause instanceof RedisException || cause.getClass() == IllegalStateException.class
+        ? (RuntimeException) cause
+        : new RedisException(cause);
+  }
+
+  /** Sends it under the connection's timeout. */
+  Call sendOn(StatefulConnection<byte[], byte[]> connection) {
+    try {
+      // Unless told to, Lettuce times out only the commands of its blocking API.
+      if (!connection.getOptions().getTimeoutOptions().isTimeoutCommands()) {
+        expireAfter(connection.getTimeout(), connection);
+      }
+      connection.dispatch(this);
+    } catch (RuntimeException e) {
+      completeExceptionally(e instanceof RedisException ? e : new RedisException(e));
+    }
+    return this;
+  }
+
+  void expireAfter(Duration time, StatefulConnection<?, ?> connection) {
+    if (time.isZero()) {
+      return;
+    }
+    Timeout timeout =
+        connection
+            .getResources()
+            .timer()
+            .newTimeout(
+                expired ->
+                    completeExceptionally(
+                        new RedisCommandTimeoutException(getType() + " timed out after " + time)),
+                time.toNanos(),
+                TimeUnit.NANOSECONDS);
+    whenComplete((result, error) -> timeout.cancel());
+  }
+
+  boolean wasRedirected() {
+    return reply.redirected;
+  }
+
+  /** Lettuce writes each unanswered command again when it reconnects. */
+  @Override
+  public void encode(ByteBuf buffer) {
+    reply.restart();
+    if (once) {
+      if (written && !reply.redirected) {
+        completeExceptionally(
+            new RedisException("The connection broke: the write may or may not have been made"));
+        // Lettuce already expects a reply in this place.
+        new Command<>(CommandType.PING, reply).encode(buffer);
+        return;
+      }
+      written = true;
+      reply.redirected = false;
+    }
+    super.encode(buffer);
+  }
+}

@@ -1,0 +1,2 @@
+/** Connects through Lettuce. Not for applications. */
+package cacheguard.lettuce;

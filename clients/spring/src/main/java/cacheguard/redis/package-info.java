@@ -1,0 +1,2 @@
+/** Sends commands through any Redis client. Not for applications. */
+package cacheguard.redis;

@@ -1,0 +1,206 @@
+package cacheguard.spring.connect;
+
+import static java.nio.charset.StandardCharsets.US_ASCII;
+
+import cacheguard.base.Threads;
+import cacheguard.base.Throttle;
+import cacheguard.redis.Connector;
+import cacheguard.redis.Request;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.Semaphore;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.springframework.data.redis.RedisConnectionFailureException;
+import org.springframework.data.redis.connection.RedisConnection;
+import org.springframework.data.redis.connection.jedis.JedisConnectionFactory;
+import redis.clients.jedis.Connection;
+import redis.clients.jedis.ConnectionPool;
+import redis.clients.jedis.Jedis;
+import redis.clients.jedis.JedisCluster;
+import redis.clients.jedis.Protocol;
+import redis.clients.jedis.exceptions.JedisAskDataException;
+import redis.clients.jedis.exceptions.JedisConnectionException;
+import redis.clients.jedis.exceptions.JedisRedirectionException;
+
+/**
+ * Jedis blocks, so a few threads send what has been queued, outside a cluster as one pipeline. They
+ * use its connections directly, since {@code JedisCluster} resends a command after a timeout.
+ */
+final class JedisFactory extends PooledFactory {
+  private static final int SENDERS = 4;
+  private static final int LONGEST_PIPELINE = 1000;
+
+  private record Queued(Request request, CompletableFuture<Object> reply, long since) {}
+
+  private final JedisConnectionFactory factory;
+  private final Throttle refreshes = new Throttle(Duration.ofSeconds(1));
+
+  private JedisFactory(JedisConnectionFactory factory) {
+    this.factory = factory;
+  }
+
+  static Connector of(Object factory) {
+    return new JedisFactory((JedisConnectionFactory) factory);
+  }
+
+  @Override
+  public boolean isCluster() {
+    return factory.isRedisClusterAware();
+  }
+
+  @Override
+  Duration timeout() {
+    return factory.getClientConfiguration().getReadTimeout();
+  }
+
+  /** Waiters must leave the pool to the application, and to the fills that they wait for. */
+  @Override
+  public int mostWaits(int wanted) {
+    int size = factory.getPoolConfig() == null ? 8 : factory.getPoolConfig().getMaxTotal();
+    return size < 0 ? wanted : Math.min(wanted, size / 4);
+  }
+
+  @Override
+  public cacheguard.redis.Connection connection(Threads threads) {
+    return new Borrower() {
+      private final BlockingQueue<Queued> queue = new LinkedBlockingQueue<>();
+      private final Semaphore senders = new Semaphore(SENDERS);
+
+      @Override
+      CompletableFuture<Object> borrowFor(Request request) {
+        Queued command = new Queued(request, new CompletableFuture<>(), System.nanoTime());
+        if (request.isAwaited()) {
+          sendAll(List.of(command), threads);
+        } else {
+          queue.add(command);
+          startSender();
+        }
+        return command.reply;
+      }
+
+      private void startSender() {
+        if (!queue.isEmpty() && senders.tryAcquire()) {
+          threads.block(
+              () -> {
+                List<Queued> batch = new ArrayList<>();
+                while (queue.drainTo(batch, isCluster() ? 1 : LONGEST_PIPELINE) > 0) {
+                  batch.removeIf(JedisFactory.this::hasExpired);
+                  sendAll(batch, threads);
+                  batch.clear();
+                }
+                senders.release();
+                startSender();
+              });
+        }
+      }
+
+      @Override
+      public CompletableFuture<List<Function<Request, CompletableFuture<Object>>>> primaries() {
+        return isCluster()
+            ? onThread(() -> primariesOfCluster(threads), threads)
+            : CompletableFuture.completedFuture(List.of(this::send));
+      }
+    };
+  }
+
+  private boolean hasExpired(Queued command) {
+    return !timeout().isZero()
+        && System.nanoTime() - command.since > timeout().toNanos()
+        && command.reply.completeExceptionally(
+            new RedisConnectionFailureException("No connection came free within the timeout"));
+  }
+
+  private void sendAll(List<Queued> batch, Threads threads) {
+    List<Request> requests = batch.stream().map(Queued::request).toList();
+    List<?> replies;
+    try (RedisConnection borrowed = batch.isEmpty() ? null : factory.getConnection()) {
+      replies =
+          batch.isEmpty()
+              ? List.of()
+              : isCluster()
+                  ? route((JedisCluster) borrowed.getNativeConnection(), requests.get(0), threads)
+                  : pipeline(((Jedis) borrowed.getNativeConnection()).getConnection(), requests);
+    } catch (RuntimeException e) {
+      replies = requests.stream().map(request -> e).toList();
+    }
+    for (int i = 0; i < batch.size(); i++) {
+      if (replies.get(i) instanceof RuntimeException error) {
+        batch.get(i).reply.completeExceptionally(fault(error));
+      } else {
+        batch.get(i).reply.complete(plain(replies.get(i)));
+      }
+    }
+  }
+
+  /** An error reply is an exception in its place. */
+  private static List<Object> pipeline(Connection connection, List<Request> requests) {
+    for (Request request : requests) {
+      connection.sendCommand(() -> request.verb.text.getBytes(US_ASCII), arguments(request));
+    }
+    return connection.getMany(requests.size());
+  }
+
+  private List<Object> route(JedisCluster cluster, Request request, Threads threads) {
+    List<Object> reply;
+    try (Connection node =
+        cluster.getConnectionFromSlot(request.key == null ? 0 : slotOf(request.key))) {
+      reply = pipeline(node, List.of(request));
+    } catch (JedisConnectionException e) {
+      if (request.key != null && refreshes.allows()) {
+        onThread(() -> cluster.exists(request.key), threads);
+      }
+      throw e;
+    }
+    if (!(reply.get(0) instanceof JedisRedirectionException redirect)) {
+      return reply;
+    }
+    boolean isAsk = redirect instanceof JedisAskDataException;
+    if (!isAsk) {
+      cluster.exists(request.key); // Jedis renews its map when its own command is redirected.
+    }
+    ConnectionPool target = cluster.getClusterNodes().get(redirect.getTargetNode().toString());
+    if (target == null) {
+      return reply;
+    }
+    try (Connection node = target.getResource()) {
+      if (isAsk) {
+        node.executeCommand(Protocol.Command.ASKING);
+      }
+      return pipeline(node, List.of(request));
+    }
+  }
+
+  private List<Function<Request, CompletableFuture<Object>>> primariesOfCluster(Threads threads) {
+    List<Function<Request, CompletableFuture<Object>>> senders = new ArrayList<>();
+    try (var borrowed = factory.getClusterConnection()) {
+      JedisCluster cluster = (JedisCluster) borrowed.getNativeConnection();
+      for (var node : borrowed.clusterGetNodes()) {
+        if (node.isMaster() && !node.getSlotRange().getSlots().isEmpty()) {
+          int slot = node.getSlotRange().getSlotsArray()[0];
+          senders.add(request -> onThread(() -> sendToSlot(cluster, slot, request), threads));
+        }
+      }
+    }
+    return senders;
+  }
+
+  private static Object sendToSlot(JedisCluster cluster, int slot, Request request) {
+    try (Connection node = cluster.getConnectionFromSlot(slot)) {
+      Object reply = pipeline(node, List.of(request)).get(0);
+      if (reply instanceof RuntimeException error) {
+        throw error;
+      }
+      return plain(reply);
+    }
+  }
+
+  private static <T> CompletableFuture<T> onThread(Supplier<T> work, Threads threads) {
+    return CompletableFuture.supplyAsync(work, threads::block)
+        .exceptionallyCompose(error -> CompletableFuture.failedFuture(fault(error)));
+  }
+}

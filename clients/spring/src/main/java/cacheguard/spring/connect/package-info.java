@@ -1,0 +1,2 @@
+/** Connects the core through the connection factories of Spring Data Redis. */
+package cacheguard.spring.connect;
