@@ -1,5 +1,6 @@
 """Read-through caching on redis-py and the Cacheguard module, for threads and asyncio."""
 
+from . import _frameworks  # noqa: F401
 from .codecs import BYTES, JSON, PICKLE, TEXT, Codec
 from .errors import ClosedError, CodecError, ModuleError, OwnKeyError, ShedError
 from .events import Event

@@ -1,41 +1,34 @@
-"""A Django cache backend that stores what `RedisCache` stores, and guards `get_or_set`."""
+"""A Django cache backend that stores what `RedisCache` stores, and fences `get_or_set`."""
 
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django.core import exceptions
+from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.core.cache.backends.redis import RedisCache, RedisCacheClient
 from django.db import connections, transaction
-from django.http import Http404
+from redis import ResponseError
 
+from ._decorator import Recipe
+from ._frameworks import django_orm, django_pages
 from ._io.base import REDIS_ERRORS
 from ._io.threads import finish
+from ._rules import writes
 from ._rules.link import Link
-from ._rules.writes import insist
 from .codecs import Codec
 from .loaders import Loaded, Uncached, current_load
-from .options import TEN_YEARS, Duration
-from .threads import Cache
+from .options import NEVER, TEN_YEARS, Duration, Settings
+from .threads import Cache, _Decorator
 
 T = TypeVar("T")
 
 _ENTRY = b"cache-ent"
-
-# These say something about one request, and nothing about the database's health.
-_REQUEST_ERRORS = (
-    Http404,
-    exceptions.BadRequest,
-    exceptions.ObjectDoesNotExist,
-    exceptions.PermissionDenied,
-    exceptions.SuspiciousOperation,
-    exceptions.ValidationError,
-)
 
 # SET NX, INCR and EXPIRE take an entry for a key of a foreign type. This leaves what Django should
 # see there: a string, or nothing. A tagged value goes, since a string would escape its tags.
@@ -70,8 +63,9 @@ class _Shared:
         codec = Codec(
             lambda box: encode(self.serializer.dumps(box[0])),
             lambda data: (self.serializer.loads(data),),
+            check=False,  # A miss gives what the serializer gives back, as on `RedisCache`.
         )
-        settings = {"jitter": 0, "uncached_errors": _REQUEST_ERRORS, **ours}
+        settings = {"jitter": 0, **ours}
         self.fallback = settings.pop("fallback", None)
         self.cache = Cache(self.client, codec=codec, **settings)
 
@@ -109,16 +103,19 @@ class CacheguardCache(RedisCache):
         **options: Any,
     ) -> Any:
         """One caller computes `default`, and the others wait. `options` are those of a fetch."""
+        if not (options or callable(default) or isinstance(default, Loaded | Uncached)):
+            # It is too late to fence a finished value, which may be a counter's start or a lock.
+            return super().get_or_set(key, default, timeout, version)
         ttl = self.get_backend_timeout(timeout)
         if ttl == 0:
             found = self.get(key, self, version)
-            found = _result_of(default) if found is self else found
-            return found.value if isinstance(found, Loaded | Uncached) else found
+            return _bare(_result_of(default)) if found is self else found
         name = self.make_and_validate_key(key, version=version)
         if fallback := options.pop("fallback", self._shared.fallback):
             options["fallback"] = lambda _, error: (fallback(key, error),)
         load = partial(_load, default)
-        return self._shared.cache.fetch(name, min(ttl or TEN_YEARS, TEN_YEARS), load, **options)[0]
+        ttl = ttl if ttl and ttl <= TEN_YEARS else NEVER
+        return _unboxed(self._shared.cache.fetch(name, ttl, load, **options))
 
     async def aget_or_set(
         self,
@@ -128,14 +125,17 @@ class CacheguardCache(RedisCache):
         version: int | None = None,
         **options: Any,
     ) -> Any:
-        def load() -> Any:
-            result = _result_of(default)
-            return async_to_sync(_awaited)(result) if inspect.isawaitable(result) else result
-
-        return await sync_to_async(self.get_or_set)(key, load, timeout, version, **options)
+        lazy = (
+            partial(_run, default) if callable(default) or inspect.isawaitable(default) else default
+        )
+        return await sync_to_async(self.get_or_set)(key, lazy, timeout, version, **options)
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
-        data = self._call("CACHE.FRESH", self.make_and_validate_key(key, version=version))
+        data = self._call("CACHE.VALUE", self.make_and_validate_key(key, version=version))
+        if data is None and _is_a_page(key):
+            name_of = partial(self.make_key, version=version)
+            max_wait = self._shared.cache._settings.policy.max_wait
+            data = django_pages.wait_or_render(key, name_of, self._call, max_wait)
         return default if data is None else self._shared.serializer.loads(data)
 
     def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
@@ -172,6 +172,8 @@ class CacheguardCache(RedisCache):
         self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> None:
         self._queued(super().set, key, value, timeout, version)
+        if _is_a_page(key):
+            django_pages.note_stored(key)
 
     def set_many(
         self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
@@ -186,28 +188,44 @@ class CacheguardCache(RedisCache):
         name = self.make_and_validate_key(key, version=version)
         if not self._holds_string(name):
             raise ValueError(f"Key '{name}' not found.")
-        return int(finish(self._link().call(("INCRBY", name, delta), resend=False)))
+        return cast("int", self._queued(self._cache.get_client(name, write=True).incr, name, delta))
 
     def delete(self, key: Any, version: int | None = None) -> bool:
         name = self.make_and_validate_key(key, version=version)
-        return bool(_now_and_on_commit(partial(self._insist, "DEL", name)))
+        return bool(self._delete([name]))
 
     def delete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
         if names := [self.make_and_validate_key(key, version=version) for key in keys]:
-            _now_and_on_commit(partial(self._insist, "DEL", *names))
+            self._delete(names)
 
     def clear(self) -> Any:
-        return _now_and_on_commit(partial(self._queued, self._cache.clear))
+        """Until a commit, another request can still read an old row, and cache it again."""
+
+        def clear() -> Any:
+            return self._queued(self._cache.clear)
+
+        for connection in connections.all(initialized_only=True):
+            if connection.in_atomic_block and django_orm.is_in_transaction(connection):
+                transaction.on_commit(clear, using=connection.alias, robust=True)
+        return clear()
 
     def invalidate(self, key: Any, version: int | None = None, **options: Duration) -> bool:
-        """Like `delete`, with the options `stale` and `again`."""
+        """Unlike `delete`, it also removes what is `set` before the transaction ends."""
         name = self.make_and_validate_key(key, version=version)
-        invalidate = partial(self._shared.cache.invalidate_many, [name], **options)
-        return bool(_now_and_on_commit(invalidate))
+        return bool(self._shared.cache.invalidate_many([name], **options))
 
     def invalidate_tag(self, tag: str, **options: Duration) -> None:
         """Invalidates every key that `get_or_set` stored with the tag."""
-        _now_and_on_commit(partial(self._shared.cache.invalidate_tag, tag, **options))
+        self._shared.cache.invalidate_tag(tag, **options)
+
+    def _delete(self, names: list[str]) -> int:
+        engine = self._shared.cache._engine()
+        try:
+            return finish(writes.invalidate_many(engine, names, None, None, None, keep=True))
+        except ResponseError as error:
+            if "WRONGTYPE" not in str(error):
+                raise
+        return int(self._call("DEL", *names))  # A list or a set, made with the client itself.
 
     def _holds_string(self, name: str) -> bool:
         kind = self._call("TYPE", name)
@@ -226,6 +244,7 @@ class CacheguardCache(RedisCache):
         return self._shared.cache._engine().link
 
     def _call(self, *command: str | int) -> Any:
+        django_orm.open_changes()
         return finish(self._link().call(command))
 
     def _queued(self, call: Callable[..., T], *arguments: Any) -> T:
@@ -234,14 +253,76 @@ class CacheguardCache(RedisCache):
         async def send() -> T:
             return call(*arguments)
 
+        django_orm.open_changes()
         try:
             return call(*arguments)
         except REDIS_ERRORS as error:
             failure = error
         return cast("T", finish(self._link().recover(failure, send, (call.__name__,))))
 
-    def _insist(self, *command: str) -> Any:
-        return finish(insist(self._shared.cache._engine(), command[1], [command]))[0]
+
+def cached(
+    key: str | Callable[..., str],
+    timeout: Any = DEFAULT_TIMEOUT,
+    *,
+    cache: str = DEFAULT_CACHE_ALIAS,
+    ignore: Iterable[str] = (),
+    **options: Any,
+) -> _Decorator:
+    """`Cache.cached`, through the `get_or_set` of one of `CACHES`.
+
+    The backend is looked up at each call, so a project's tests may use another kind.
+    """
+    version = options.pop("version", None)
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        recipe = Recipe(function, key, NEVER, ignore, options, Settings({}))
+        templated = options.keys() & {"tags", "guard"}
+
+        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            backend, name = caches[cache], recipe.key_of(args, kwargs)
+            policy, load = recipe.for_a_miss(args, kwargs)
+            if isinstance(backend, CacheguardCache):
+                filled = options | {it: getattr(policy, it) for it in templated}
+                return backend.get_or_set(name, partial(_run, load), timeout, version, **filled)
+            return backend.get_or_set(name, lambda: _bare(_run(load)), timeout, version)
+
+        def invalidate(*args: Any, **kwargs: Any) -> bool:
+            backend, name = caches[cache], recipe.key_to_invalidate(*args, **kwargs)
+            remove = backend.invalidate if isinstance(backend, CacheguardCache) else backend.delete
+            return remove(name, version)
+
+        @wraps(function)
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            return call(args, kwargs)
+
+        @wraps(function)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await sync_to_async(call)(args, kwargs)
+
+        vars(plain).update(key=recipe.key, invalidate=invalidate)
+        vars(awaited).update(key=recipe.key, invalidate=sync_to_async(invalidate))
+        return awaited if inspect.iscoroutinefunction(function) else plain
+
+    return cast("_Decorator", decorate)
+
+
+def _is_a_page(key: object) -> bool:
+    return isinstance(key, str) and key.startswith(django_pages.PREFIX)
+
+
+def _unboxed(box: tuple[Any] | None) -> Any:
+    """There is no box if a guard says that the row does not exist."""
+    return box and box[0]
+
+
+def _bare(result: Any) -> Any:
+    return result.value if isinstance(result, Loaded | Uncached) else result
+
+
+def _run(default: Any) -> Any:
+    result = _result_of(default)
+    return async_to_sync(_awaited)(result) if inspect.isawaitable(result) else result
 
 
 def _result_of(default: Any) -> Any:
@@ -261,11 +342,3 @@ def _load(default: Any) -> Any:
     if isinstance(result, Loaded | Uncached):
         return replace(result, value=(result.value,))
     return (result,)
-
-
-def _now_and_on_commit(invalidate: Callable[[], Any]) -> Any:
-    """Until the commit, another request can still read the old row, and cache it again."""
-    for connection in connections.all(initialized_only=True):
-        if connection.in_atomic_block:
-            transaction.on_commit(invalidate, using=connection.alias)
-    return invalidate()

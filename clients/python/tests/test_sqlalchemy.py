@@ -1,0 +1,406 @@
+"""Sessions on PostgreSQL, which nothing tells the cache about."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated
+
+import httpx
+import pytest
+import redis.asyncio
+from fastapi import Depends, FastAPI, HTTPException
+from sqlalchemy import create_engine, event, exc, text, update
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlmodel import Field, Session, SQLModel
+
+from cacheguard import PICKLE, TEXT, AsyncCache, Cache
+from cacheguard._frameworks.statements import may_write
+from servers import HOST, PATIENCE, until
+
+SNAPSHOT = {"isolation_level": "REPEATABLE READ"}
+
+
+class Product(SQLModel, table=True):
+    id: str = Field(primary_key=True)
+    name: str
+
+
+@pytest.fixture(scope="module")
+def engine(rows_server):
+    engine = create_engine(f"postgresql+psycopg2://test@{HOST}:{rows_server.port}/postgres")
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def session(engine, row):
+    with Session(engine) as session:
+        yield session
+
+
+@pytest.fixture
+def cache(server):
+    with Cache(server, codec=TEXT, ttl=60, max_wait=PATIENCE * 2) as cache:
+        server.execute_command("CACHE.INVALIDATE", "starts the history", "OPEN", "id", "1ms")
+        yield cache
+
+
+@pytest.fixture
+def stored(server, key):
+    return lambda: (server.execute_command("CACHE.VALUE", key) or b"").decode() or None
+
+
+@pytest.fixture
+def name_in(cache, key):
+    return lambda session: cache.fetch(key, lambda: session.get(Product, key).name)
+
+
+@pytest.fixture
+def rename_elsewhere(rows_server, server, key):
+    def rename():
+        rows_server.sql("UPDATE product SET name = 'new' WHERE id = %s", key)
+        server.execute_command("CACHE.INVALIDATE", key)
+
+    return rename
+
+
+@pytest.fixture
+def in_asyncio(engine, port, row, cache):
+    def run(test, **options):
+        async def main():
+            database = create_async_engine(engine.url.set("postgresql+asyncpg"), **options)
+            async with (
+                redis.asyncio.Redis(host=HOST, port=port) as client,
+                AsyncCache(client, codec=TEXT, ttl=60) as cache,
+            ):
+                try:
+                    return await test(database, cache)
+                finally:
+                    await database.dispose()
+
+        return asyncio.run(main())
+
+    return run
+
+
+def elsewhere(call):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(call).result(PATIENCE)
+
+
+def renaming(key, name):
+    return update(Product).where(Product.id == key).values(name=name)
+
+
+def take_a_snapshot(session, key):
+    session.connection(execution_options=SNAPSHOT).execute(text("SELECT 1"))
+
+
+def set_the_level(session, key):
+    session.execute(text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
+    session.execute(text("SELECT 1"))
+    session.connection().detach()  # Or the other tests would find its level in doubt.
+
+
+def remember_the_row(session, key):
+    return session.get(Product, key)
+
+
+def remember_it_past_a_commit(session, key):
+    session.expire_on_commit = False
+    return session.get(Product, key), session.commit()
+
+
+def remember_it_into_the_next_transaction(session, key):
+    return remember_it_past_a_commit(session, key), session.execute(text("SELECT 1"))
+
+
+@pytest.mark.parametrize(
+    "begin",
+    [
+        take_a_snapshot,
+        set_the_level,
+        remember_the_row,
+        remember_it_past_a_commit,
+        remember_it_into_the_next_transaction,
+    ],
+)
+def test_a_row_from_an_old_view_is_not_cached(
+    session, key, name_in, rename_elsewhere, stored, begin
+):
+    _remembered = begin(session, key)
+    rename_elsewhere()
+    assert (name_in(session), stored()) == ("old", None)
+
+
+@pytest.mark.parametrize(
+    "begin",
+    [
+        lambda session, key: session.execute(text("SELECT 1")),
+        lambda session, key: (session.get(Product, key), session.commit()),
+    ],
+    ids=["read committed", "expired"],
+)
+def test_a_session_that_remembers_nothing_fills(
+    session, key, name_in, rename_elsewhere, stored, begin
+):
+    _remembered = begin(session, key)
+    rename_elsewhere()
+    assert (name_in(session), stored()) == ("new", "new")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda session, key: setattr(session.get(Product, key), "name", "mine"),
+        lambda session, key: session.execute(renaming(key, "mine")),
+        lambda session, key: session.connection().exec_driver_sql(
+            f"WITH it AS (UPDATE product SET name = 'mine' WHERE id = '{key}') SELECT 1"
+        ),
+    ],
+    ids=["unflushed", "statement", "driver"],
+)
+@pytest.mark.parametrize(("end", "left"), [("commit", "mine"), ("rollback", None), ("close", None)])
+def test_a_writers_load_is_stored_only_by_its_commit(
+    session, key, name_in, stored, write, end, left
+):
+    write(session, key)
+    assert (name_in(session), stored()) == ("mine", None)
+    getattr(session, end)()
+    assert stored() == left
+
+
+@pytest.mark.parametrize(("end", "left"), [("commit", "mine"), ("rollback", None)])
+@pytest.mark.parametrize("store", ["put", "fetch"])
+def test_savepoints_are_honoured(session, cache, key, name_in, stored, store, end, left):
+    savepoint = session.begin_nested()
+    session.execute(renaming(key, "mine"))
+    cache.put(key, "mine") if store == "put" else name_in(session)
+    getattr(savepoint, end)()
+    assert stored() is None
+    session.commit()
+    assert stored() == left
+
+
+def test_a_commit_that_postgresql_turns_into_a_rollback_stores_nothing(
+    session, key, name_in, stored, row
+):
+    session.execute(renaming(key, "unborn"))
+    name_in(session)
+    with contextlib.suppress(exc.DataError):
+        session.execute(text("SELECT 1 / 0"))
+    session.commit()
+    assert (row(), stored()) == ("old", None)
+
+
+def test_what_follows_a_commit_does_not_wait_for_the_session_to_close(
+    session, cache, key, name_in, stored
+):
+    assert name_in(session) == "old"
+    product = session.get(Product, key)
+    product.name = "new"
+    session.commit()
+    session.refresh(product)
+    cache.put(key, product.name)
+    assert stored() is None
+    session.close()
+    assert stored() == "new"
+
+
+def test_a_listener_of_the_last_flush_opens_its_change_before_the_commit(
+    session, cache, key, name_in, stored
+):
+    seen = [name_in(session)]
+    event.listen(session, "after_flush", lambda *_: cache.invalidate(key))
+    event.listen(session, "after_commit", lambda _: seen.append(stored()))
+    session.get(Product, key).name = "new"
+    session.commit()
+    assert seen == ["old", None]
+
+
+def test_ten_invalidations_take_two_round_trips(session, server, cache, key, round_trips):
+    keys = [f"{key}:{n}" for n in range(10)]
+    cache.put_many(dict.fromkeys(keys, "old"))
+    with round_trips() as sent:
+        session.get(Product, key).name = "new"
+        for it in keys:
+            cache.invalidate(it)
+        session.commit()
+    assert (len(sent), server.exists(*keys)) == (2, 0)
+
+
+def test_waiters_that_hold_the_whole_pool_do_not_starve_the_loader(
+    engine, cache, key, row, name_in
+):
+    small = create_engine(engine.url, pool_size=2, max_overflow=0, pool_timeout=PATIENCE)
+    has_the_lock, pool_is_taken = threading.Event(), threading.Barrier(3, timeout=PATIENCE)
+
+    def load():
+        has_the_lock.set()
+        pool_is_taken.wait()
+        with Session(small) as session:
+            return session.get(Product, key).name
+
+    def wait():
+        with Session(small) as session:
+            session.execute(text("SELECT 1"))
+            pool_is_taken.wait()
+            return name_in(session)
+
+    with ThreadPoolExecutor(3) as threads:
+        calls = [threads.submit(cache.fetch, key, load)]
+        assert has_the_lock.wait(PATIENCE)
+        calls += [threads.submit(wait) for _ in range(2)]
+        assert [it.result(PATIENCE) for it in calls] == ["old"] * 3
+    small.dispose()
+
+
+def test_a_row_can_be_pickled_but_makes_no_key(session, cache, key):
+    product = session.get(Product, key)
+    assert cache.fetch(key, lambda: product, codec=PICKLE).name == "old"
+    with pytest.raises(TypeError, match=r"\{product\.id\}"):
+        cache.cached("{product}")(lambda product: "")(product)
+
+
+def test_an_async_session_keeps_its_old_view_out(in_asyncio, key, rename_elsewhere, stored):
+    async def test(database, cache):
+        async with AsyncSession(database) as session:
+            await asyncio.gather(session.execute(text("SELECT 1")))  # In a task of its own.
+            rename_elsewhere()
+
+            async def load():
+                return (await session.get(Product, key)).name
+
+            return await cache.fetch(key, load, timeout=PATIENCE)
+
+    assert (in_asyncio(test, **SNAPSHOT), stored()) == ("old", None)
+
+
+@pytest.mark.parametrize(("end", "left"), [("commit", "mine"), ("close", None)])
+def test_an_async_sessions_put_follows_its_commit(in_asyncio, key, stored, end, left):
+    async def test(database, cache):
+        await cache.put(key, "old")
+        async with AsyncSession(database) as session:
+            await session.execute(renaming(key, "mine"))
+            await cache.put(key, "mine")
+            assert stored() == "old"
+            await getattr(session, end)()
+            assert stored() == left
+
+    in_asyncio(test)
+
+
+def test_tasks_do_not_see_each_others_sessions(in_asyncio, key, stored):
+    async def test(database, cache):
+        async def write():
+            async with AsyncSession(database) as session:
+                await session.execute(renaming(key, "mine"))
+                has_written.set()
+                await reader
+
+        async def read():
+            await has_written.wait()
+            await cache.put(key, "old")
+            assert stored() == "old"
+
+        has_written = asyncio.Event()
+        reader = asyncio.create_task(read())
+        await asyncio.create_task(write())
+
+    in_asyncio(test)
+
+
+@pytest.mark.parametrize("handler", ["sync", "async"])
+def test_a_fastapi_handler_finds_the_session_of_its_dependency(
+    in_asyncio, engine, cache, key, rename_elsewhere, stored, handler
+):
+    """The row comes from the identity map, so no event fires in the handler's context."""
+    app = FastAPI()
+
+    def open_session():
+        with Session(engine) as session:
+            yield session
+
+    def product(session: Annotated[Session, Depends(open_session)]):
+        found = session.get(Product, key)
+        rename_elsewhere()
+        return found
+
+    async def test(_, tasks):
+        @app.get("/sync")
+        def in_a_thread(found: Annotated[Product, Depends(product)]):
+            return cache.fetch(key, lambda: found.name)
+
+        @app.get("/async")
+        async def in_a_task(found: Annotated[Product, Depends(product)]):
+            return await tasks.fetch(key, lambda: found.name, timeout=PATIENCE)
+
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            return (await client.get(f"http://shop/{handler}")).json()
+
+    assert (in_asyncio(test), stored()) == ("old", None)
+
+
+def test_a_sync_session_ends_the_changes_of_an_async_cache(in_asyncio, engine, key, stored):
+    async def test(_, cache):
+        with Session(engine) as session:
+            session.execute(renaming(key, "mine"))
+            await cache.put(key, "mine")
+            assert stored() is None
+            session.commit()
+        await asyncio.to_thread(until, lambda: stored() == "mine")
+
+    in_asyncio(test)
+
+
+def test_twenty_requests_for_a_missing_row_all_get_the_404(in_asyncio, cache, key):
+    app, arrived = FastAPI(), []
+
+    def load():
+        until(lambda: len(arrived) == 20)
+        raise HTTPException(404)
+
+    app.get("/")(lambda: [arrived.append(1), cache.fetch(key, load)])
+
+    async def test(*_):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            return await asyncio.gather(*(client.get("http://shop/") for _ in range(20)))
+
+    assert [it.status_code for it in in_asyncio(test)] == [404] * 20
+
+
+@pytest.mark.parametrize(
+    ("statement", "writes"),
+    [
+        ('SELECT a.update_time, "delete" FROM a WHERE b IN (SELECT count(*) FROM c);', False),
+        ("/* note */ (select 1) union (select 2)", False),
+        ("SELECT pg_sleep(1)", False),
+        ("SET LOCAL search_path = shop", False),
+        ("SELECT * FROM a FOR UPDATE", True),
+        ("SELECT rename_product(1)", True),
+        ("SELECT * FROM shop.rename_product(1)", True),
+        ("SELECT 1; TRUNCATE a", True),
+        ("-- select\nCALL rename_product(1)", True),
+    ],
+)
+def test_a_statement_that_may_write_counts_as_a_write(statement, writes):
+    assert may_write(statement) == writes
+
+
+def test_a_framework_is_followed_if_it_is_imported_later_and_is_never_imported_for_that():
+    program = (
+        "import sys, cacheguard\n"
+        "from cacheguard._rules.transactions import current\n"
+        "assert not {'django', 'sqlalchemy', 'pydantic', 'anyio'} & sys.modules.keys()\n"
+        "import django.db.backends.sqlite3.base, sqlalchemy.orm\n"
+        "with sqlalchemy.orm.Session() as session, session.begin():\n"
+        "    assert len(current()) == 1\n"
+        "assert not current() and 'cacheguard._frameworks.django_orm' in sys.modules"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
