@@ -62,8 +62,16 @@ impl Filter {
 
     /// It may have lost its last items.
     pub fn doubt(&self) {
-        self.guard_state
-            .update(|it| if it == GuardState::Guards { GuardState::Doubted } else { it });
+        self.guard_state.update(|it| if it.is_complete() { GuardState::Doubted } else { it });
+    }
+
+    /// From now on it guards only with a lease. Returns false, and does nothing, unless it is complete.
+    pub fn require_lease(&mut self) -> bool {
+        let is_complete = self.guard_state().is_complete();
+        if is_complete {
+            self.guard_state.set(GuardState::Leased);
+        }
+        is_complete
     }
 
     /// Takes its owner's word that it is complete, unless it is known not to be.

@@ -18,9 +18,15 @@ pub enum GuardState {
     Reserved = 6,
     /// It guarded until a promotion or a crash.
     Doubted = 7,
+    /// Complete, but it guards only while its owner renews a lease. No copy of it has the lease.
+    Leased = 8,
 }
 
 impl GuardState {
+    pub fn is_complete(self) -> bool {
+        matches!(self, Self::Guards | Self::Leased)
+    }
+
     pub fn why_open(self) -> Option<&'static str> {
         Some(match self {
             Self::Guards => return None,
@@ -31,6 +37,7 @@ impl GuardState {
             Self::Restoring => "restoring",
             Self::Reserved => "reserved",
             Self::Doubted => "failover-or-crash",
+            Self::Leased => "not-renewed",
         })
     }
 }

@@ -9,7 +9,7 @@
 //! ```
 //!
 //! Each field is a little-endian 64-bit word. Whatever carries a shape says its version. Version 2
-//! adds the guard states 6 and 7.
+//! adds the guard states 6 to 8.
 
 use super::chain::{Chain, MAX_BLOCKS, MAX_LAYERS};
 use super::filter::Filter;
@@ -48,9 +48,10 @@ impl Reader<'_> {
     }
 
     pub fn guard_state(&mut self) -> Result<GuardState, Damaged> {
-        use GuardState::{Doubted, FirstLoad, Guards, Implicit, PartialCopy, RefusedAdd, Reserved};
+        use GuardState::*;
         let word = self.word()?;
-        let stored = [Guards, Implicit, FirstLoad, RefusedAdd, PartialCopy, Reserved, Doubted];
+        let stored =
+            [Guards, Implicit, FirstLoad, RefusedAdd, PartialCopy, Reserved, Doubted, Leased];
         stored.into_iter().find(|&guard_state| guard_state as u64 == word).ok_or(Damaged)
     }
 

@@ -26,6 +26,7 @@ pub const PASS: Span = Span::short("window").or_zero();
 pub const HOLD: Span = Span::short("HOLD").or_zero();
 pub const LAG: Span = Span::short("LAG").or_zero();
 pub const OPEN: Span = Span::short("OPEN time");
+pub const FOR: Span = Span::short("FOR").or_zero();
 pub const MARGIN: Span = Span::long("margin").or_zero();
 const JITTER: Span = Span::long("jitter").or_zero();
 

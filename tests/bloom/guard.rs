@@ -118,3 +118,27 @@ fn a_replica_that_has_lost_its_primary_rejects_nothing() {
     primary.kill();
     replica.client().eventually("CACHE.BFCHECK f new", "[1]");
 }
+
+#[test]
+fn a_leased_filter_guards_only_while_it_is_renewed_and_only_on_its_own_node() {
+    let server = Server::start();
+    let (replica, mut c) = (server.replica(), server.client());
+    c.expect("CACHE.BFGUARD f FOR 1h", "0");
+    c.all(["CACHE.BFRESERVE f 0.000001 100"]);
+    c.expect("CACHE.BFGUARD f FOR 1h", "0");
+    c.expect("CACHE.BFGUARD f", "OK");
+    c.expect("CACHE.BFGUARD f FOR 20ms", "1");
+    c.eventually("CACHE.BFCHECK f new", "[1]");
+    c.expect("CACHE.INSPECT f", "[type filter guards 0 reason not-renewed *]");
+    c.expect("CACHE.BFGUARD f FOR 1h", "1");
+    c.expect("CACHE.BFCHECK f new", "[0]");
+    c.expect("CACHE.BFGUARD f FOR 0", "1");
+    c.expect("CACHE.BFCHECK f new", "[1]");
+    c.expect("CACHE.BFGUARD f FOR 1h", "1");
+
+    server.sync(&replica);
+    let mut promoted = replica.client();
+    promoted.expect("CACHE.BFCHECK f new", "[1]");
+    promoted.all(["REPLICAOF NO ONE"]);
+    promoted.expect("CACHE.BFGUARD f FOR 1h", "0");
+}

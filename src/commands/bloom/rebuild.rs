@@ -2,14 +2,19 @@
 
 use super::spec;
 use crate::engine::Engine;
-use crate::engine::bloom::guard::vouch_for;
+use crate::engine::bloom::guard::{lease, vouch_for};
 use crate::engine::bloom::rebuild::{abort, begin, commit};
 use crate::error::Result;
 use crate::host::{Argument, Call, Reply};
+use crate::syntax::duration::FOR;
 use crate::syntax::{Args, keywords};
 
 keywords! {
     pub enum Step { Begin = c"BEGIN", Commit = c"COMMIT", Abort = c"ABORT" }
+}
+
+keywords! {
+    pub enum GuardKeyword { For = c"FOR" }
 }
 
 pub fn rebuild(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
@@ -33,7 +38,15 @@ pub fn rebuild(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) ->
 }
 
 pub fn guard(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
-    vouch_for(engine, call, call.key(&argv[1]))?;
-    call.reply().simple(c"OK");
+    let (name, mut args) = (call.key(&argv[1]), Args::new(&argv[2..]));
+    let time = args.keyword(GuardKeyword::ALL)?.map(|_| args.duration(&FOR)).transpose()?;
+    args.finish()?;
+    if let Some(time) = time {
+        let is_leased = lease(engine, call, name, time)?;
+        call.reply().int(is_leased.into());
+    } else {
+        vouch_for(engine, call, name)?;
+        call.reply().simple(c"OK");
+    }
     Ok(())
 }

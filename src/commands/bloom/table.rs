@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::query::Field;
-use super::rebuild::Step;
+use super::rebuild::{GuardKeyword, Step};
 use super::spec::InsertKeyword;
 use super::{add, dump, query, rebuild};
 use crate::commands::apply::check_replaying;
@@ -115,9 +115,12 @@ pub static OWN: &[Command<Engine>] = &[
             ],
         ),
     Command::new(c"cache.bfguard", c"0.3.0", Write, handler!(rebuild::guard))
-        .summary(c"Says that a filter holds every row, so that it guards.")
+        .summary(c"Says that a filter holds every row, so that it guards, or limits for how long.")
         .fast(c"O(L) where L is the number of layers")
-        .takes(&[KeySpec::write(1)], &[KEY]),
+        .takes(
+            &[KeySpec::write(1)],
+            &[KEY, Arg::text(c"time").after(GuardKeyword::For.spelling()).optional()],
+        ),
     Command::new(c"cache.bfcheck", c"0.1.0", Read, handler!(query::check))
         .summary(c"Gives the guard's verdict on each item: 0 certainly absent, 1 let through.")
         .fast(c"O(N * L) where N is the number of items and L the number of layers")

@@ -2,12 +2,12 @@
 
 use super::store;
 use super::stored::StoredFilter;
-use crate::bloom::{Chain, Filter};
+use crate::bloom::{Chain, Filter, GuardState};
 use crate::engine::observe::watched::{self, Watched};
 use crate::engine::{Engine, Stat};
 use crate::error::{Error, Quoted, Result};
 use crate::host::{Argument, Context, Key, KeyName};
-use crate::time::MINUTE;
+use crate::time::{MINUTE, Millis};
 
 /// A filter, and the item that stands for a key in it.
 #[derive(Clone, Copy)]
@@ -77,7 +77,19 @@ fn guard<'k>(
 }
 
 pub fn why_open(engine: &Engine, filter: &StoredFilter) -> Option<&'static str> {
-    filter.current(&engine.filters).guard_state().why_open()
+    match filter.current(&engine.filters).guard_state() {
+        GuardState::Leased if filter.lease_ends.get() > engine.host.monotonic() => None,
+        state => state.why_open(),
+    }
+}
+
+/// `CACHE.BFGUARD ... FOR`. Returns false if the filter is missing or not complete.
+pub fn lease(engine: &Engine, ctx: &mut impl Context, name: KeyName, time: Millis) -> Result<bool> {
+    let is_leased = store::reshape(engine, ctx, name, Filter::require_lease)? == Some(true);
+    if let Some(filter) = ctx.write(name).native::<StoredFilter>().filter(|_| is_leased) {
+        filter.lease_ends.set(engine.host.monotonic() + time);
+    }
+    Ok(is_leased)
 }
 
 /// `CACHE.BFGUARD`.

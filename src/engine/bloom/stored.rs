@@ -9,6 +9,7 @@ use std::thread;
 use super::filters::Filters;
 use crate::bloom::{Chain, Filter};
 use crate::host::{Packed, Registered, Registration};
+use crate::time::Millis;
 
 /// Giving a gigabyte of pages back takes the kernel a tenth of a second, and the server frees on its
 /// main thread unless told otherwise.
@@ -20,6 +21,8 @@ pub struct StoredFilter {
     total_bytes: Arc<AtomicU64>,
     /// The count of [`Filters::doubts`] of which it has taken note.
     doubts: Cell<u64>,
+    /// On the monotonic clock. It counts only in the state `Leased`.
+    pub(super) lease_ends: Cell<Millis>,
     free_at_once: Cell<bool>,
 }
 
@@ -30,6 +33,7 @@ impl StoredFilter {
             filter,
             total_bytes: all.bytes.clone(),
             doubts: all.doubts.get().into(),
+            lease_ends: Cell::new(Millis::MIN),
             free_at_once: Cell::new(false),
         })
     }
