@@ -1,8 +1,9 @@
 //! Cacheguard: a Redis module that defends a database against its own cache.
 //!
 //! `commands` parses and replies, `engine` keeps what lives between commands, `host` alone calls the
-//! server, and the rest are pure rules. `docs/architecture.md` is the tour.
+//! server, and the rest are pure rules. `docs/maintainers/architecture.md` is the tour.
 
+pub mod audit;
 pub mod bloom;
 pub mod cache;
 pub mod change;

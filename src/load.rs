@@ -33,6 +33,7 @@ pub struct Load {
     pub floor: Option<Version>,
     pub batch: Option<BatchId>,
     pub lock_until: Cell<Millis>,
+    pub is_audit: Cell<bool>,
     slot: Cell<Option<SlotId>>,
 }
 
@@ -43,8 +44,8 @@ pub fn key_hash(db: i32, name: &[u8]) -> u64 {
 impl Load {
     pub fn new(token: Token, db: i32, name: &[u8], client: u64, began: Stamp) -> Self {
         let (key, key_hash) = (shortened(name), key_hash(db, name));
-        let (floor, batch, lock_until, slot) = Default::default();
-        Self { token, db, key, key_hash, client, began, floor, batch, lock_until, slot }
+        let (floor, batch, lock_until, is_audit, slot) = Default::default();
+        Self { token, db, key, key_hash, client, began, floor, batch, lock_until, is_audit, slot }
     }
 
     /// The slot that a gate gave it. The gate may have ended that since, for its silence.

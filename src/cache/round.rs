@@ -44,7 +44,7 @@ impl Round {
         self.pass_until > now
     }
 
-    pub(super) fn is_held_by(&self, token: Token) -> bool {
+    pub fn is_held_by(&self, token: Token) -> bool {
         self.id == token.round && self.holder == Some(token.holder)
     }
 

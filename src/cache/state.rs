@@ -64,6 +64,11 @@ impl State {
         Self { floor: None, ..*self } == Self::default()
     }
 
+    /// Whether it is fresh, and nobody is loading it or has lately tried to.
+    pub fn is_at_rest(&self, now: Millis) -> bool {
+        self.content.is_fresh(now) && self.round.is_none() && self.backoff_until == 0
+    }
+
     pub fn floor_version(&self) -> Option<Version> {
         self.floor.map(|floor| floor.version)
     }

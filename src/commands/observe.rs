@@ -1,5 +1,6 @@
-//! `CACHE.STATS`, `CACHE.LOADS`, `CACHE.TOP` and `CACHE.DOCTOR`.
+//! `CACHE.STATS`, `CACHE.LOADS`, `CACHE.TOP`, `CACHE.AUDIT` and `CACHE.DOCTOR`.
 
+use crate::audit::Mismatch;
 use crate::cache::Status;
 use crate::doctor::{self, LoadFacts};
 use crate::engine::Engine;
@@ -79,6 +80,20 @@ pub fn top(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Res
     };
     let busiest = families::busiest_keys(engine, count(argv)?);
     Value::Array(busiest.into_iter().map(describe).collect()).send(&call.reply());
+    Ok(())
+}
+
+pub fn audit(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    let describe = |Mismatch { db, key, found }: &Mismatch| {
+        Value::Map(vec![
+            ("key", key[..].into()),
+            ("db", i64::from(*db).into()),
+            ("ago-ms", (engine.host.monotonic() - found).into()),
+        ])
+    };
+    let count = count(argv)?;
+    let latest = engine.audit.findings.borrow().mismatches().take(count).map(describe).collect();
+    Value::Array(latest).send(&call.reply());
     Ok(())
 }
 

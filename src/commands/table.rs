@@ -182,6 +182,11 @@ pub static TABLE: &[Command<Engine>] = &[
 .slow(c"O(1)")
 .varies()
 .takes(&[], &[COUNT]),
+    Command::new(c"cache.audit", c"0.3.0", Admin, handler!(observe::audit))
+.summary(c"Shows the latest keys whose cached row differed from the database.")
+.slow(c"O(1)")
+.varies()
+.takes(&[], &[COUNT]),
     Command::new(c"cache.doctor", c"0.2.0", Admin, handler!(observe::doctor))
 .summary(c"Says what is wrong with the cache, and what to do about it.")
 .slow(c"O(N) where N is the number of loads followed, at most 10,000")

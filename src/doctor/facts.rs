@@ -25,6 +25,7 @@ pub struct Facts {
     pub short_tag_history: Option<Millis>,
     /// The error with which the server refuses writes, if not for memory.
     pub refuses_writes: Option<&'static str>,
+    pub latest_mismatch: Option<Name>,
     /// Dirty keys, and the writes of queues, that have been evicted since the module's load.
     pub evicted_writes: u64,
     /// Values from a snapshot that is older than a crash.
@@ -78,6 +79,9 @@ pub struct Recent {
     pub wait_timeouts: u64,
     pub waits_refused: u64,
     pub writes_over_lock: u64,
+    pub fills_lagging: u64,
+    pub locks_granted: u64,
+    pub changes_timed_out: u64,
     /// Calls of `WBCLAIM`, even on an empty queue.
     pub claims: u64,
 }
@@ -88,6 +92,9 @@ impl Recent {
             wait_timeouts: self.wait_timeouts - then.wait_timeouts,
             waits_refused: self.waits_refused - then.waits_refused,
             writes_over_lock: self.writes_over_lock - then.writes_over_lock,
+            fills_lagging: self.fills_lagging - then.fills_lagging,
+            locks_granted: self.locks_granted - then.locks_granted,
+            changes_timed_out: self.changes_timed_out - then.changes_timed_out,
             claims: self.claims - then.claims,
         }
     }

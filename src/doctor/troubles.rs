@@ -1,6 +1,6 @@
 //! What is wrong now, with causes before their effects.
 
-use super::facts::{Facts, FamilyFacts, Findings, LoadFacts, duration, reads};
+use super::facts::{Facts, FamilyFacts, Findings, LoadFacts, Recent, duration, reads};
 use crate::cache::Status;
 use crate::error::Quoted;
 use crate::observe::{Count, Counts};
@@ -8,9 +8,17 @@ use crate::time::{MINUTE, SECOND};
 
 pub(super) fn find(facts: &Facts) -> Findings {
     let mut found = Findings::default();
-    for check in
-        [server, database, slow_loads, hot_keys, missing_rows, shedding, write_behind, memory]
-    {
+    for check in [
+        server,
+        old_rows,
+        database,
+        slow_loads,
+        hot_keys,
+        missing_rows,
+        shedding,
+        write_behind,
+        memory,
+    ] {
         check(facts, &mut found);
     }
     found
@@ -47,6 +55,44 @@ fn server(facts: &Facts, found: &mut Findings) {
             format!("Values from a snapshot older than a crash, which are not served: {}.", facts.distrusted),
             "Each cached row is loaded once more. Strings that are no cached rows are still read by \
              GET, and count here until they are written or go.",
+        );
+    }
+}
+
+fn old_rows(facts: &Facts, found: &mut Findings) {
+    let wrong = facts.families.iter().filter(|family| family.recent[Count::Mismatched] > 0);
+    let mut wrong = wrong
+        .map(|FamilyFacts { name, recent }| {
+            let mismatched = recent[Count::Mismatched];
+            let audited = recent[Count::Audited].max(mismatched);
+            format!(
+                "In the family {}, {mismatched} of {audited} audited rows differed from the database.",
+                Quoted(name)
+            )
+        })
+        .peekable();
+    let latest = wrong.peek().and(facts.latest_mismatch.as_ref());
+    found.add_some(
+        wrong.chain(latest.map(|key| format!("The latest is {}.", Quoted(key)))),
+        "Some code changes these rows and does not invalidate them. CACHE.AUDIT lists the keys. A \
+         value that holds a timestamp of its own making always differs.",
+    );
+    let Recent { fills_lagging, locks_granted, changes_timed_out, .. } = facts.recent;
+    if changes_timed_out > 0 {
+        found.add(
+            format!("Changes that were never closed, and so ran out: {changes_timed_out}."),
+            "A writer died or lost Redis between OPEN and CLOSE. No old row was served, but those \
+             keys were not cached meanwhile. Look for crashes in the application's log.",
+        );
+    }
+    if fills_lagging >= 10 && fills_lagging * 4 >= locks_granted {
+        let loads = locks_granted.max(fills_lagging);
+        found.add(
+            format!(
+                "{fills_lagging} of {loads} loads came from a view that was too old to be stored."
+            ),
+            "Their rows had changed since their transactions began. Shorten those transactions, or \
+             lower the library's fixed lag. It is normal just after a start or a failover.",
         );
     }
 }
@@ -124,8 +170,8 @@ fn missing_rows(facts: &Facts, found: &mut Findings) {
     found.add_some(
         open.map(|(name, why)| format!("The filter {} does not guard ({why}).", Quoted(name))),
         "Every lookup passes to the database. Let a first load or a restore finish, and follow a load \
-         after CACHE.BFRESERVE with CACHE.BFGUARD. Otherwise \
-         rebuild the filter with CACHE.BFREBUILD, once every writer adds its rows.",
+         after CACHE.BFRESERVE with CACHE.BFGUARD. For not-renewed, see why the change-log follower \
+         is behind. Otherwise rebuild the filter with CACHE.BFREBUILD, once every writer adds its rows.",
     );
 }
 

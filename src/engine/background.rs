@@ -6,7 +6,7 @@ use super::observe::{self, families};
 use super::recovery::{distrust, marker};
 use super::state::Engine;
 use super::timer::WriteAccess;
-use super::{bloom, cache, commands_seen, gate, load, mark, queue, tag, wait};
+use super::{audit, bloom, cache, commands_seen, gate, load, mark, queue, tag, wait};
 use crate::gate::Gates;
 use crate::host::{
     BlockedId, Context, Deferred, Event, Incoming, Instance, KeyEvents, KeyName, Module, NodeId,
@@ -49,6 +49,8 @@ impl Module for Engine {
             // A load that has ended here makes room for a waiter.
             .min(gate::sweep(self, now))
             .min(wait::serve(self, ctx, access, now))
+            .min(audit::choose::keep_up(self, ctx, now))
+            .min(audit::judge::conclude(self, now))
             .min(families::keep_time(self, now))
             .min(load::drop_silent(self, now))
     }
@@ -186,6 +188,7 @@ fn apply_settings(engine: &Engine) {
     if settings.trust_snapshots.get() {
         distrust::update(engine, |names| *names = Names::default());
     }
+    audit::choose::configure(engine);
     commands_seen::watch_if_needed(engine);
     // Callers at a gate may have to move on, and a limit may have been lowered.
     engine.host.run_timer_by(0);

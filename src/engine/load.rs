@@ -22,6 +22,7 @@ use crate::time::{Millis, NEVER, SECOND};
 pub struct Loader {
     pub client: u64,
     pub is_waiter: bool,
+    pub is_auditor: bool,
 }
 
 /// A token for a round that opens now, and the moment that it stands for.
@@ -38,7 +39,7 @@ pub fn grant(
     (token, began): (Token, Stamp),
     mut request: Request,
     state: &State,
-    Loader { client, is_waiter }: Loader,
+    Loader { client, is_waiter, is_auditor }: Loader,
 ) -> Result<(), Refusal> {
     let admitted = gate::with(engine, |gates, now| {
         request.out_of_memory = !has_memory(engine, gates);
@@ -53,6 +54,7 @@ pub fn grant(
         let mut load = Load::new(token, name.db, name.bytes(), client, began);
         (load.floor, load.batch) = (state.floor_version(), request.batch);
         load.lock_until.set(began.time() + request.lock_ttl);
+        load.is_audit.set(is_auditor);
         begin(engine, load, slot)
     };
     let load = (slot.is_some() || !engine.loads.with(|loads| loads.is_full())).then(record);

@@ -1,6 +1,7 @@
 //! One [`Engine`] owns all that lives between commands. The functions here apply the pure rules to it,
 //! and to a server that they know only by the traits of `host`.
 
+pub mod audit;
 pub mod bloom;
 pub mod cache;
 pub mod change;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 
+use crate::audit;
 use crate::cache::Lease;
 use crate::error::Result;
 use crate::gate::{self, Spec};
@@ -57,6 +58,7 @@ settings! {
     text maxmemory_queues: MemoryLimit = limit(c"maxmemory-queues", c"0");
     text gates: Text<Vec<Spec>> = Text::new(c"gates", c"", gate::parse);
     text families: Text<Naming> = Text::new(c"families", c"", Naming::parse);
+    text audit: Text<audit::Rules> = Text::new(c"audit", c"", audit::parse);
     flag bf_aliases: Flag = Flag::new(c"bf-aliases", false).fixed();
     flag plain_get: Flag = Flag::new(c"plain-get", true);
     flag trust_snapshots: Flag = Flag::new(c"trust-snapshots", false);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
+use super::audit::Audit;
 use super::bloom::Filters;
 use super::cache::Repeats;
 use super::change::Changes;
@@ -52,6 +53,7 @@ pub struct Engine {
     pub changes: Part<Changes>,
     pub marks: Part<Marks>,
     pub recovery: Recovery,
+    pub audit: Audit,
     pub(super) holds: Part<Holds>,
     /// The keys that may hold an entry.
     pub(super) entries: Part<Names>,
@@ -89,6 +91,7 @@ impl Engine {
             families: Part::default(),
             changes: Part::default(),
             recovery: Recovery::default(),
+            audit: Audit::default(),
             holds: Part::default(),
             entries: Part::default(),
             moved_entries: Part::default(),

@@ -29,6 +29,7 @@ stats! {
     TagInvalidations "tag_invalidations", TagSwept "tag_swept",
     WbWrites "wb_writes", WbClaimed "wb_claimed", WbCleaned "wb_cleaned", WbEvicted "wb_evicted",
     GuardRejected "guard_rejected", GuardPassed "guard_passed", GuardOpen "guard_open",
+    Audited "audited", Mismatched "mismatched",
 }
 
 #[derive(Default)]

@@ -16,5 +16,6 @@ pub use all::Gates;
 pub use breaker::Outcome;
 pub use clock::HEARTBEAT;
 pub use one::{Gate, GateId, QueueView, Refusal, Request, SlotId};
+pub use rate::Bucket;
 pub use slots::LARGEST_BATCH;
 pub use spec::{Limits, Spec, parse};

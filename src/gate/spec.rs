@@ -1,13 +1,10 @@
 //! The `cache.gates` setting: `product:* rate=1000 trip=50%; * concurrency=50`.
 
-use crate::error::{Error, Quoted, Result};
+use crate::error::Result;
 use crate::syntax::duration::{self, Span};
+use crate::syntax::rules::{self, count, pairs, refuse};
 use crate::syntax::{Keyword, Pattern, keywords};
 use crate::time::{Millis, SECOND};
-
-/// Gates are searched one by one for each lock.
-const MOST_GATES: usize = 256;
-const LARGEST_COUNT: u64 = 1_000_000_000;
 
 keywords! {
     enum Setting {
@@ -63,26 +60,8 @@ impl Default for Limits {
 }
 
 pub fn parse(text: &[u8]) -> Result<Vec<Spec>> {
-    let mut specs: Vec<Spec> = Vec::new();
-    for gate in
-        text.split(|&byte| byte == b';').map(<[u8]>::trim_ascii).filter(|gate| !gate.is_empty())
-    {
-        let (word, settings) =
-            gate.split_at(gate.iter().position(u8::is_ascii_whitespace).unwrap_or(gate.len()));
-        let pattern = Pattern::parse(word, "a gate")?;
-        if specs.iter().any(|spec| spec.pattern == pattern) {
-            return Err(refuse(word, "this pattern is given twice"));
-        }
-        if specs.len() == MOST_GATES {
-            return Err(refuse(word, &format!("there can be at most {MOST_GATES} gates")));
-        }
-        specs.push(Spec { pattern, limits: limits(settings)? });
-    }
-    Ok(specs)
-}
-
-fn refuse(word: &[u8], reason: &str) -> Error {
-    Error::new(format!("ERR {}: {reason}", Quoted(word)))
+    let gates = rules::parse(text, "a gate", limits)?.into_iter();
+    Ok(gates.map(|(pattern, limits)| Spec { pattern, limits }).collect())
 }
 
 fn limits(text: &[u8]) -> Result<Limits> {
@@ -126,26 +105,6 @@ fn limits(text: &[u8]) -> Result<Limits> {
         }
     }
     Ok(limits)
-}
-
-/// Splits `a=1 b = 2, c=3` into names and values.
-fn pairs(text: &[u8]) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-    let mut words = text
-        .split(u8::is_ascii_whitespace)
-        .flat_map(|word| word.chunk_by(|a, b| *a != b'=' && *b != b'='))
-        .map(|word| word.strip_suffix(b",").unwrap_or(word))
-        .filter(|word| !word.is_empty())
-        .peekable();
-    std::iter::from_fn(move || {
-        Some((words.next()?, words.next_if(|word| *word == b"=").and_then(|_| words.next())))
-    })
-}
-
-fn count(name: &str, text: &[u8]) -> Result<i64> {
-    match duration::count(name, text)? {
-        count @ ..=LARGEST_COUNT => Ok(count.cast_signed()),
-        _ => Err(refuse(text, &format!("{name} is at most {LARGEST_COUNT}"))),
-    }
 }
 
 #[cfg(test)]
@@ -192,7 +151,7 @@ mod tests {
             let error = parse(text.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(word), "{text}: {error}");
         }
-        let many: String = (0..=MOST_GATES).map(|n| format!("{n}*;")).collect();
+        let many: String = (0..=rules::MOST_RULES).map(|n| format!("{n}*;")).collect();
         assert!(parse(many.as_bytes()).is_err());
     }
 }

@@ -19,10 +19,12 @@ pub enum Count {
     /// The lock ran out. The load may still end in any of the other ways.
     RanOut,
     Waits,
+    Audited,
+    Mismatched,
 }
 
 impl Count {
-    pub const ALL: [(Self, &str); 10] = [
+    pub const ALL: [(Self, &str); 12] = [
         (Self::Loads, "loads"),
         (Self::Filled, "filled"),
         (Self::NoRow, "no-row"),
@@ -33,6 +35,8 @@ impl Count {
         (Self::Failed, "failed"),
         (Self::RanOut, "ran-out"),
         (Self::Waits, "waits"),
+        (Self::Audited, "audited"),
+        (Self::Mismatched, "mismatched"),
     ];
 }
 

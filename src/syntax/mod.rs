@@ -5,6 +5,7 @@ pub mod duration;
 mod keyword;
 mod options;
 mod pattern;
+pub mod rules;
 mod size;
 
 pub use args::Args;

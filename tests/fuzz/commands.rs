@@ -39,12 +39,14 @@ const VALID: &str = "\
     CACHE.CONFIRM string 00000000000000ab:1
     CACHE.WBACK queue never b 2
     CACHE.BFGUARD rebuilding
+    CACHE.BFGUARD rebuilding FOR 1s
     CACHE.FRESH logical 5s
     CACHE.INSPECT logical
     CACHE.GATES
     CACHE.STATS RESET
     CACHE.LOADS 5
     CACHE.TOP 5
+    CACHE.AUDIT 5
     CACHE.DOCTOR
     CACHE.APPLY new entry.1 cache.set record 1
     CACHE.WBSET queue n 41

@@ -1,5 +1,6 @@
-//! `CACHE.STATS`, `CACHE.LOADS`, `CACHE.TOP` and `CACHE.DOCTOR`.
+//! `CACHE.STATS`, `CACHE.LOADS`, `CACHE.TOP`, `CACHE.AUDIT` and `CACHE.DOCTOR`.
 
+mod audit;
 mod doctor;
 mod loads;
 mod stats;

@@ -28,6 +28,7 @@ const EVERY_COMMAND: &str = "\
     CACHE.STATS
     CACHE.LOADS
     CACHE.TOP
+    CACHE.AUDIT
     CACHE.DOCTOR
     CACHE.WBSET @queue @dirty secret
     CACHE.WBDEL @queue @counter

@@ -2,13 +2,14 @@
 
 use crate::cache::{Answer, Status, Version};
 use crate::engine::Engine;
+use crate::engine::audit::choose;
 use crate::engine::bloom::guard::Guard;
-use crate::engine::cache::read::{self, Caller, Lookup, OwnedAnswer};
+use crate::engine::cache::read::{self, Lookup, OwnedAnswer};
 use crate::engine::cache::{reply, store, wait};
 use crate::engine::observe::families;
 use crate::engine::recovery::distrust;
 use crate::error::Result;
-use crate::host::{Argument, Call, KeyName, Reply};
+use crate::host::{Argument, Call, Key, KeyName, Reply};
 use crate::syntax::duration::MARGIN;
 use crate::syntax::{Args, Keyword, ReadKeyword, ReadOptions};
 use crate::time::Millis;
@@ -87,7 +88,7 @@ pub fn fresh(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> R
     let margin = if argv.len() > 2 { margin(&argv[2..])? } else { 0 };
     let (out, name) = (call.reply(), call.key(&argv[1]));
     let key = call.read(name);
-    let value = read::fresh(engine, &key, margin)?.filter(|_| !distrust::applies_to(engine, name));
+    let value = read::fresh(engine, &key, margin)?.filter(|_| may_serve(engine, name, &key));
     if value.is_some() {
         families::answered(engine, name, Status::Hit);
     }
@@ -98,7 +99,6 @@ pub fn fresh(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> R
 /// A key of another type is nil, as in `MGET`. The locking read that follows reports it.
 pub fn mfresh(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
     let send = |out: &dyn Reply, name: KeyName, value: Option<&[u8]>| {
-        let value = value.filter(|_| !distrust::applies_to(engine, name));
         if value.is_some() {
             families::answered(engine, name, Status::Hit);
         }
@@ -106,16 +106,28 @@ pub fn mfresh(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> 
         Ok(())
     };
     if call.may_get_pushes() {
-        let copy =
-            |name| store::fresh_value(engine, &call.read(call.key(name))).map(<[u8]>::to_vec);
+        let copy = |name| {
+            let name = call.key(name);
+            served(engine, name, &call.read(name)).map(<[u8]>::to_vec)
+        };
         let mut values = argv[1..].iter().map(copy).collect::<Vec<_>>().into_iter();
         return each_key(call, argv, |call, name| {
             send(&call.reply(), name, values.next().flatten().as_deref())
         });
     }
     each_key(call, argv, |call, name| {
-        send(&call.reply(), name, store::fresh_value(engine, &call.read(name)))
+        send(&call.reply(), name, served(engine, name, &call.read(name)))
     })
+}
+
+#[inline(always)]
+fn served<'k>(engine: &Engine, name: KeyName, key: &'k impl Key) -> Option<&'k [u8]> {
+    store::fresh_value(engine, key).filter(|_| may_serve(engine, name, key))
+}
+
+#[inline(always)]
+fn may_serve(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
+    !distrust::applies_to(engine, name) && !choose::withholds(engine, name, key)
 }
 
 fn margin(args: &[impl Argument]) -> Result<Millis> {
@@ -143,20 +155,20 @@ fn read_or_lock(
     let floor = read::floor(engine, &key, options);
     if let Some((answer, value)) = read::hit(engine, &key, options)
         && !distrust::applies_to(engine, name)
+        && !engine.audit.is_on()
     {
         return send(engine, out, name, answer, Some(value), floor, options);
     }
     // With a copy for what follows, a hit can keep its options in registers.
     let options = &{ *options };
-    let seen = match read::look(engine, name, &key, options, engine.host.now())? {
-        Lookup::Answered(answer, value) => {
+    let (seen, caller) = match read::arrive(engine, name, &key, options)? {
+        (Lookup::Answered(answer, value), _) => {
             return send(engine, out, name, answer, value, floor, options);
         }
-        Lookup::WantsLoad(seen) => seen,
+        (Lookup::WantsLoad(seen), caller) => (seen, caller),
     };
     drop(key);
-    let outcome =
-        read::lock(engine, call, name, options, seen, guard, Caller::Client(call.client_id()))?;
+    let outcome = read::lock(engine, call, name, options, seen, guard, caller(call.client_id()))?;
     if wait::park(engine, call, name, options, &outcome) {
         return Ok(());
     }
@@ -208,11 +220,11 @@ fn read_or_lock_copy(
     name: KeyName,
     options: &ReadOptions,
 ) -> Result<OwnedAnswer> {
-    let seen = match read::look(engine, name, &call.read(name), options, engine.host.now())? {
-        Lookup::Answered(answer, value) => return Ok(copy((answer, value))),
-        Lookup::WantsLoad(seen) => seen,
+    let (seen, caller) = match read::arrive(engine, name, &call.read(name), options)? {
+        (Lookup::Answered(answer, value), _) => return Ok(copy((answer, value))),
+        (Lookup::WantsLoad(seen), caller) => (seen, caller),
     };
-    read::lock(engine, call, name, options, seen, None, Caller::Client(call.client_id()))
+    read::lock(engine, call, name, options, seen, None, caller(call.client_id()))
 }
 
 fn copy((answer, value): (Answer, Option<&[u8]>)) -> OwnedAnswer {

@@ -2,6 +2,7 @@
 
 use super::store::{self, Change, KeyspaceEvent};
 use crate::cache::{Content, State, Token};
+use crate::engine::audit::judge;
 use crate::engine::timer::{PAUSE_RETRY, WriteAccess};
 use crate::engine::{Engine, load};
 use crate::error::Result;
@@ -35,6 +36,9 @@ pub fn unlock(
     token: Option<Token>,
     how: Release,
 ) -> Result<bool> {
+    if let Some(token) = token.filter(|_| how.drops && engine.audit.is_on()) {
+        judge::compare(engine, name, &ctx.write(name), token, None, std::iter::empty());
+    }
     let released = release(engine, ctx, name, token, how, engine.host.now());
     if let Some(token) = token {
         load::unlocked(engine, name, token, how, released == Ok(true));

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::store::{self, Change, KeyspaceEvent};
 use crate::cache::{Answer, Content, Entry, Reading, State, Status, Version};
+use crate::engine::audit::choose;
 use crate::engine::bloom::guard::Guard;
 use crate::engine::change::fence;
 use crate::engine::load::{self, Loader};
@@ -22,13 +23,15 @@ use crate::time::{Millis, NEVER};
 pub enum Caller<'a> {
     /// The id of its connection.
     Client(u64),
+    /// A client that is to load although there is something to serve.
+    Auditor(u64),
     Waiter(&'a Visit),
 }
 
 impl Caller<'_> {
     fn now(self, engine: &Engine) -> Millis {
         match self {
-            Self::Client(_) => engine.host.now(),
+            Self::Client(_) | Self::Auditor(_) => engine.host.now(),
             Self::Waiter(visit) => visit.now,
         }
     }
@@ -69,6 +72,25 @@ pub fn look<'k>(
             Lookup::Answered(answer, value_of(key, answer))
         }
         reading => Lookup::WantsLoad(reading),
+    })
+}
+
+/// Makes a caller of a connection's id.
+type Role = fn(u64) -> Caller<'static>;
+
+/// [`look`] for a client that has just arrived, which may be chosen for an audit.
+#[inline(always)]
+pub fn arrive<'k>(
+    engine: &Engine,
+    name: KeyName,
+    key: &'k impl Key,
+    options: &ReadOptions,
+) -> Result<(Lookup<'k>, Role)> {
+    Ok(match look(engine, name, key, options, engine.host.now())? {
+        Lookup::Answered(answer, _) if choose::audits(engine, name, key) => {
+            (Lookup::WantsLoad(Reading::Lockable { served: Some(answer) }), Caller::Auditor)
+        }
+        lookup => (lookup, Caller::Client),
     })
 }
 
@@ -169,16 +191,19 @@ pub fn lock(
         fence::keep_history(engine);
     }
     let obstacle = obstacle(engine, ctx, name, caller);
-    let loader = match caller {
-        Caller::Client(client) => Loader { client, is_waiter: false },
-        Caller::Waiter(visit) => Loader { client: visit.client, is_waiter: true },
+    let (client, is_waiter) = match caller {
+        Caller::Client(client) | Caller::Auditor(client) => (client, false),
+        Caller::Waiter(visit) => (visit.client, true),
     };
     // Another module's code may have run since the first look, so the key is read again.
     let (key, now) = (ctx.write(name), caller.now(engine));
     let state = store::state(&key, now)?;
     let with_value =
         |answer| OwnedAnswer { value: value_of(&key, answer).map(Rc::from), ..answer.into() };
+    let is_auditor = matches!(caller, Caller::Auditor(_)) && state.is_at_rest(now);
+    let loader = Loader { client, is_waiter, is_auditor };
     let served = match reading(engine, name, state, options, now) {
+        Reading::Settled(answer) if is_auditor => Some(answer),
         Reading::Settled(answer) => return Ok(with_value(answer)),
         Reading::Lockable { served } => served,
     };
@@ -200,7 +225,7 @@ pub fn lock(
     if let Some(refusal) = refusal {
         return served.map_or(refusal, |answer| Ok(with_value(answer)));
     }
-    let answer = served.unwrap_or(Status::Miss.answer(lease.ttl));
+    let answer = served.filter(|_| !is_auditor).unwrap_or(Status::Miss.answer(lease.ttl));
     let granted = with_value(Answer { token: Some(token), ..answer });
     store::put(engine, key, name, Change::keeping_value(locked, KeyspaceEvent::Lock))?
         .publish(engine, ctx, name);
@@ -230,10 +255,10 @@ fn obstacle(
             Ok(true) => {}
         },
         // The lock has only just come free, and is about to go to the oldest waiter.
-        Caller::Client(_) if wait::with_line(engine, name, |list, key| list.is_lock_owed(key)) => {
+        _ if wait::with_line(engine, name, |list, key| list.is_lock_owed(key)) => {
             return Some(Ok(Status::Busy.answer(1)));
         }
-        Caller::Client(_) => {}
+        _ => {}
     }
     memory::is_full(ctx).then(|| Err(Error::out_of_memory()))
 }

@@ -3,6 +3,7 @@
 use super::invalidate;
 use super::store::{self, Change, KeyspaceEvent};
 use crate::cache::{Condition, Content, Fill, Floor, Jitter, State, Token, Write};
+use crate::engine::audit::judge;
 use crate::engine::change::{fence, open};
 use crate::engine::{Engine, Stat, load, wait};
 use crate::error::{Error, Result};
@@ -88,6 +89,11 @@ fn store(
     };
     let (fill, mut next) = state.write(Write { content, version, condition, fenced }, now);
     if let Condition::Fill(token) = condition {
+        if engine.audit.is_on()
+            && let (Some(token), Fill::Accepted { .. }) = (token, fill)
+        {
+            judge::compare(engine, name, &key, token, value.map(Str::bytes), tag_names.clone());
+        }
         let is_handed_over =
             load::filled(engine, name, token, fill, value.map(Str::bytes), version, lag);
         if next.is_some() && !is_handed_over && Floor::refuses(state.floor_version(), version) {

@@ -11,7 +11,7 @@ use crate::key::{DbKey, TAGS};
 use crate::stamp::Stamp;
 use crate::time::Millis;
 
-fn hash(engine: &Engine, name: KeyName) -> u64 {
+pub fn hash(engine: &Engine, name: KeyName) -> u64 {
     xxh3_64_with_seed(name.bytes(), engine.seed ^ u64::from(name.db == TAGS))
 }
 

@@ -6,6 +6,7 @@ use crate::doctor::{Facts, FamilyFacts, GateFacts, QueueFacts, Settings};
 use crate::engine::bloom::StoredFilter;
 use crate::engine::bloom::guard::why_open;
 use crate::engine::queue::StoredQueue;
+use crate::engine::timer::refuses_writes;
 use crate::engine::{Engine, Stat, gate, memory, wait};
 use crate::gate::{Gate, Limits};
 use crate::host::{Context, Key, KeyName, Section};
@@ -66,7 +67,14 @@ pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
             .into(),
         short_tag_history: Some(engine.host.now() - engine.tags.with(|tags| tags.history_begins()))
             .filter(|&span| span < engine.settings.tag_history.get()),
-        refuses_writes: refuses_writes(engine, ctx),
+        refuses_writes: refuses_writes(&*engine.host, ctx),
+        latest_mismatch: engine
+            .audit
+            .findings
+            .borrow()
+            .mismatches()
+            .next()
+            .map(|it| it.key.clone()),
         evicted_writes: engine.stats.get(Stat::WbEvicted),
         distrusted: engine.recovery.distrusted(),
         is_out_of_memory: memory::is_full(ctx),
@@ -76,23 +84,6 @@ pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
         recent,
         settings: server_settings(engine, ctx),
     }
-}
-
-fn refuses_writes(engine: &Engine, ctx: &mut impl Context) -> Option<&'static str> {
-    let has_failed =
-        |field| engine.host.info(Section::Persistence, field).is_some_and(|it| it == "err");
-    let mut setting = |name| ctx.setting(name).unwrap_or_default();
-    let needs_snapshots =
-        setting("stop-writes-on-bgsave-error") == "yes" && !setting("save").is_empty();
-    if has_failed(c"aof_last_write_status")
-        || needs_snapshots && has_failed(c"rdb_last_bgsave_status")
-    {
-        return Some("MISCONF");
-    }
-    let good: u32 =
-        engine.host.info(Section::Replication, c"min_slaves_good_slaves")?.parse().ok()?;
-    (!engine.host.is_replica() && good < setting("min-replicas-to-write").parse().ok()?)
-        .then_some("NOREPLICAS")
 }
 
 fn describe_gate(engine: &Engine, gate: &Gate) -> GateFacts {

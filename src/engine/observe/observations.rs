@@ -46,6 +46,9 @@ pub(super) fn counters(stats: &Stats) -> Recent {
         wait_timeouts: stats.get(Stat::ReadTimeouts),
         waits_refused: stats.get(Stat::WaitsRefused),
         writes_over_lock: stats.get(Stat::WritesOverLock),
+        fills_lagging: stats.get(Stat::FillsLagging),
+        locks_granted: stats.get(Stat::LocksGranted),
+        changes_timed_out: stats.get(Stat::ChangesTimedOut),
         claims: stats.get(Stat::Claims),
     }
 }

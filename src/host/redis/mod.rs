@@ -1,7 +1,7 @@
 //! The only code that calls the Redis module API, and the home of `unsafe`. No safe function here
 //! can cause undefined behaviour, and none knows a command of the module's.
 //!
-//! It uses only the raw bindings of `redis-module`; `docs/architecture.md` says why.
+//! It uses only the raw bindings of `redis-module`; `docs/maintainers/architecture.md` says why.
 #![allow(unsafe_code)]
 
 #[macro_use]

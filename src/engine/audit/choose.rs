@@ -1,0 +1,77 @@
+//! Which reads get a token in place of their hit.
+
+use crate::engine::cache::store;
+use crate::engine::change::fence;
+use crate::engine::state::Engine;
+use crate::engine::timer::{WriteAccess, refuses_writes};
+use crate::host::{Context, Key, KeyName};
+use crate::load::key_hash;
+use crate::time::{Millis, NEVER, SECOND};
+
+/// How often the timer asks whether the server takes writes. It does not tell by itself.
+const LOOK_EVERY: Millis = 100;
+
+pub fn configure(engine: &Engine) {
+    let mut sampler = engine.audit.sampler.borrow_mut();
+    engine.settings.audit.with(|rules| sampler.configure(rules));
+    engine.audit.is_on.update(|is_on| is_on && !sampler.is_empty());
+    if !sampler.is_empty() {
+        fence::keep_history(engine);
+    }
+}
+
+/// The timer's job. Returns when it is next needed.
+pub fn keep_up(engine: &Engine, ctx: &mut impl Context, now: Millis) -> Millis {
+    if engine.audit.sampler.borrow().is_empty() {
+        return NEVER;
+    }
+    engine.audit.sampler.borrow_mut().drop_unclaimed(engine.host.monotonic());
+    let is_on = !engine.host.is_replica() && refuses_writes(&*engine.host, ctx).is_none();
+    engine.audit.is_on.set(is_on);
+    now + LOOK_EVERY
+}
+
+/// Whether `FRESH` is to give nil for this hit, so that the locking read that follows audits it.
+#[inline(always)]
+pub fn withholds(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
+    engine.audit.is_on() && reserve(engine, name, key)
+}
+
+#[inline(never)]
+fn reserve(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
+    let (mut sampler, now) = (engine.audit.sampler.borrow_mut(), engine.host.monotonic());
+    let is_drawn = sampler.draw(name.bytes(), now, || is_fit(engine, name, key));
+    if is_drawn {
+        sampler.reserve(key_hash(name.db, name.bytes()), now);
+    }
+    is_drawn
+}
+
+/// Whether a locking read that has something to serve is to load it all the same.
+pub fn audits(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
+    if !engine.audit.is_on() {
+        return false;
+    }
+    let (mut sampler, is_fit) = (engine.audit.sampler.borrow_mut(), || is_fit(engine, name, key));
+    if sampler.claim(|| key_hash(name.db, name.bytes())) {
+        return is_fit();
+    }
+    sampler.draw(name.bytes(), engine.host.monotonic(), is_fit)
+}
+
+fn is_fit(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
+    let now = engine.host.now();
+    store::state(key, now).is_ok_and(|state| {
+        state.is_at_rest(now)
+            && (state.content.gone_at() != NEVER || !may_be_dirty(engine, name))
+            && WriteAccess::of(&*engine.host) == WriteAccess::Allowed
+            && !engine.loads.with(|loads| loads.is_full())
+    })
+}
+
+/// The database is behind a dirty key, which looks like any other with no expiry. While a slot
+/// arrives, which counts as a change of every key, its queues may still be on another node.
+fn may_be_dirty(engine: &Engine, name: KeyName) -> bool {
+    engine.backlog.keys() > 0
+        || fence::changed_since(engine, name, engine.moment().earlier_by(SECOND)).is_some()
+}

@@ -1,0 +1,20 @@
+//! What the audit keeps between commands.
+
+use std::cell::{Cell, RefCell};
+
+use crate::audit::{Findings, Sampler};
+
+#[derive(Default)]
+pub struct Audit {
+    /// There are rules, and the server would take a locking read. This is all that a hit looks at.
+    pub(super) is_on: Cell<bool>,
+    pub(super) sampler: RefCell<Sampler>,
+    pub findings: RefCell<Findings>,
+}
+
+impl Audit {
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        self.is_on.get()
+    }
+}
