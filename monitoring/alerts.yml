@@ -105,6 +105,51 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} fail, in the family {{ $labels.family }}"
           runbook: docs/runbook.md#the-database-is-failing
 
+      # Each mismatch is a wrong answer that users got, so one is enough.
+      - alert: CacheServesOldRows
+        expr: |
+          increase(redis_cache_mismatched_total[15m]) > 0
+          or ignoring (family)
+          sum without (key) (increase(redis_script_values{key="cache_mismatched"}[15m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The audit on {{ $labels.instance }} found cached rows that differ from the database{{ with $labels.family }}, in the family {{ . }}{{ end }}"
+          runbook: docs/runbook.md#the-audit-finds-old-rows
+
+      - alert: CacheViewsTooOld
+        expr: |
+          (sum without (key) (rate(redis_script_values{key="cache_fills_lagging"}[2m])) > 0.5)
+          / sum without (key) (rate(redis_script_values{key="cache_locks_granted"}[2m]))
+          > 0.25
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} come from a view that is too old to be stored"
+          runbook: docs/runbook.md#views-are-too-old
+
+      - alert: CacheChangesLeftOpen
+        expr: sum without (key) (increase(redis_script_values{key="cache_changes_timed_out"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A writer opened changes on {{ $labels.instance }} and never closed them"
+          runbook: docs/runbook.md#changes-are-left-open
+
+      # Only a jump counts: strings that are no cached rows can stay distrusted for long.
+      - alert: CacheStartedCold
+        expr: |
+          sum without (key) (
+            redis_script_values{key="cache_distrusted"}
+            > min_over_time(redis_script_values{key="cache_distrusted"}[15m])
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has started from a snapshot older than a crash, and loads its rows again"
+          runbook: docs/runbook.md#a-crash
+
       - alert: CacheGuardOpen
         expr: sum without (key) (rate(redis_script_values{key="cache_guard_open"}[5m])) > 0
         for: 15m

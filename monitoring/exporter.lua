@@ -65,6 +65,8 @@ local function add_family(stats)
   series("no_row_total", "", stats["no-row"])
   series("locks_run_out_total", "", stats["ran-out"])
   series("waits_total", "", stats.waits)
+  series("audited_total", "", stats.audited or 0)
+  series("mismatched_total", "", stats.mismatched or 0)
   for _, kind in ipairs({ "load", "wait" }) do
     local buckets, bucket = stats[kind .. "-ms"], kind .. "_seconds_bucket"
     for i = 1, #buckets, 2 do
