@@ -24,7 +24,7 @@ seed = CACHEGUARD_SEED=$(or $(SEED),$(shell date +%s))
 seeded = CACHEGUARD_SECONDS=$(or $(DURATION),$(1)) $(seed)
 
 .PHONY: build run test soak simulate controls fuzz valgrind demo lint server help
-.PHONY: test-matrix test-clients test-suite test-install test-arm64 bench bench-clients install dist
+.PHONY: test-matrix test-clients test-suite test-audit test-install test-arm64 bench bench-clients install dist
 
 build: ## Build the module
 	@scripts/need cc libclang
@@ -72,6 +72,9 @@ test-clients: build server ## Test Spring, the Python, Node and Go clients, and 
 test-suite: SERVERS = 7.0 8 valkey
 test-suite: build server ## Run the libraries' shared suite on Redis 7.0, Redis 8 and Valkey (SERVERS=...)
 	MATRIX_COMMAND=clients/suite/run scripts/matrix $(SERVERS)
+
+test-audit: build server ## Require no mismatch from correct writers in every language (AUDITS=100000)
+	CACHEGUARD_AUDITS=$(or $(AUDITS),100000) clients/suite/run -k test_correct_writers -s
 
 test-install: build server ## Load the module from the archive and from a fresh clone
 	scripts/test-install

@@ -69,8 +69,7 @@ class Node:
 
     def close(self) -> None:
         self.redis.close()
-        if self._monitor:
-            self._monitor.disconnect()
+        self.stop_recording()
 
     def reset(self) -> None:
         self.call("CLIENT", "UNPAUSE")
@@ -83,12 +82,15 @@ class Node:
 
     def record(self) -> None:
         """Starts, or starts again, the record of commands."""
-        if self._monitor:
-            self._monitor.disconnect()
+        self.stop_recording()
         connect: Any = Connection
         self._monitor, self._sent = connect(**self._address), []
         self._monitor.send_command("MONITOR")
         self._monitor.read_response()
+
+    def stop_recording(self) -> None:
+        if self._monitor:
+            self._monitor.disconnect()
 
     def sent(self, *names: str, key: str | None = None) -> list[Command]:
         """The recorded commands of others, with any of these names and this first argument."""
