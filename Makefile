@@ -24,7 +24,7 @@ seed = CACHEGUARD_SEED=$(or $(SEED),$(shell date +%s))
 seeded = CACHEGUARD_SECONDS=$(or $(DURATION),$(1)) $(seed)
 
 .PHONY: build run test soak simulate controls fuzz valgrind demo lint server help
-.PHONY: test-matrix test-clients test-suite test-audit test-install test-arm64 bench bench-clients install dist
+.PHONY: test-matrix test-clients test-suite test-audit test-databases test-install test-arm64 bench bench-clients install dist
 
 build: ## Build the module
 	@scripts/need cc libclang
@@ -75,6 +75,9 @@ test-suite: build server ## Run the libraries' shared suite on Redis 7.0, Redis 
 
 test-audit: build server ## Require no mismatch from correct writers in every language (AUDITS=100000)
 	CACHEGUARD_AUDITS=$(or $(AUDITS),100000) clients/suite/run -k test_correct_writers -s
+
+test-databases: build server ## Test the change-log follower on PostgreSQL 18, MySQL 8 and 9, and MariaDB (ROUNDS=20, SEED=n)
+	$(seed) CACHEGUARD_ROUNDS=$(or $(ROUNDS),20) scripts/databases $(DATABASES)
 
 test-install: build server ## Load the module from the archive and from a fresh clone
 	scripts/test-install

@@ -37,7 +37,7 @@ class Database:
     def connect(self) -> Any:
         raise NotImplementedError
 
-    def start(self) -> None:
+    def start(self, *arguments: str) -> None:
         def connects() -> bool:
             with contextlib.suppress(psycopg2.OperationalError, pymysql.OperationalError):
                 self._cursor = self._running.enter_context(
@@ -47,12 +47,16 @@ class Database:
             return False
 
         self._running.enter_context(
-            listening(self.port, self.command, self.stop_signal, **self.options)
+            listening(self.port, [*self.command, *arguments], self.stop_signal, **self.options)
         )
         until(connects)
 
     def stop(self) -> None:
         self._running.close()
+
+    def restart(self, *arguments: str) -> None:
+        self.stop()
+        self.start(*arguments)
 
     def sql(self, statement: str, *values: object) -> list[Any]:
         self._cursor.execute(statement, values or None)
@@ -90,7 +94,7 @@ class Postgresql(Database):
         until(lambda: not self.sql("SELECT 1 FROM pg_replication_slots WHERE active"))
         self.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
         self.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-        self.sql("DROP PUBLICATION IF EXISTS cache; CREATE PUBLICATION cache")
+        self.sql("DROP PUBLICATION IF EXISTS cache, other; CREATE PUBLICATION cache")
         self.sql("SELECT pg_create_logical_replication_slot('cache', 'pgoutput')")
 
     def create(self, table: str, columns: str) -> None:
@@ -109,7 +113,7 @@ class Mariadb(Database):
         self.command += ["--binlog-row-metadata=FULL"]
         self.command += ["--innodb-flush-log-at-trx-commit=0", "--skip-name-resolve"]
         url = f"mysql://follower:p%40ss@{HOST}:{self.port}/test"
-        self.section = f'[mysql]\nurl = "{url}"\nserver_id = 2\nposition_file = "position.json"\n'
+        self.section = f'[mysql]\nurl = "{url}"\nserver_id = 2\n'
 
     def install(self, directory: str) -> list[str]:
         """Makes the server's files, and gives the start of its command."""

@@ -188,3 +188,22 @@ groups:
         annotations:
           summary: "The write-behind backlog on {{ $labels.instance }} is growing, or no worker claims it"
           runbook: docs/runbook.md#the-write-behind-backlog-grows
+
+      # The lag grows by itself while no copy of the follower runs. If Redis loses the follower's
+      # record meanwhile, the series ends, and that counts too. A replica only has a copy of it.
+      - alert: CacheFollowerBehind
+        expr: |
+          (
+            redis_cache_follower_lag_seconds > 30
+            or (
+              max_over_time(redis_cache_follower_lag_seconds[30m])
+              unless on (job, follower) redis_cache_follower_lag_seconds
+            )
+          )
+          unless on (job, instance) redis_instance_info{role="slave"}
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The change-log follower {{ $labels.follower }} of {{ $labels.instance }} is behind, or has stopped"
+          runbook: docs/runbook.md#a-follower-is-behind

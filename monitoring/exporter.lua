@@ -81,6 +81,20 @@ for name, value in string.gmatch(redis.call("INFO", "cache"), "\n(cache_[%w_]+):
   add(name, value)
 end
 
+-- Each follower of a change log keeps a record in this hash, in the database that it invalidates.
+local FOLLOWERS = "cacheguard:followers"
+local may = redis.acl_check_cmd
+if may("HGETALL", FOLLOWERS) and may("TIME") and may("SELECT", "0") then
+  for database in string.gmatch(redis.call("INFO", "keyspace"), "\ndb(%d+):") do
+    redis.call("SELECT", database)
+    -- In a cluster this is an error, and so empty, on every node but the one with the hash.
+    for name, record in pairs(as_table(redis.pcall("HGETALL", FOLLOWERS))) do
+      local lag = redis.call("TIME")[1] - math.floor(cjson.decode(record).as_of)
+      add("redis_cache_follower_lag_seconds follower=" .. as_label(name), tostring(lag))
+    end
+  end
+end
+
 -- The check raises an error if there is no such command. Unlike a refused call, it leaves nothing
 -- in ACL LOG.
 local exists, is_allowed = pcall(redis.acl_check_cmd, "CACHE.STATS")

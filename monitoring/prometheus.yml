@@ -29,6 +29,9 @@ scrape_configs:
       - source_labels: [__name__, key]
         regex: 'redis_cache_\w+;.* le=(\S+)'
         target_label: le
+      - source_labels: [__name__, key]
+        regex: 'redis_cache_\w+;\w+ follower=(\S+)'
+        target_label: follower
       - source_labels: [__name__]
         regex: 'redis_cache_\w+'
         target_label: key

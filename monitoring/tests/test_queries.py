@@ -4,10 +4,12 @@ import itertools
 import json
 import re
 import subprocess
+import time
 
 import pytest
 from stack import MONITORING
 
+from cacheguard.change_log.record import Record
 from servers import until
 
 
@@ -22,12 +24,15 @@ def make_trouble(server):
     server.setrange("large", 17_000_000 - server.info("memory")["used_memory"], "x")
     server.set("sick:hit", "row")
     server.config_set("cache.audit", "sick:audited:* rate=1000")
+    follower = Record(server, "shop.cache")
 
     def lock():
         key = f"sick:{next(numbers)}"
         return key, call("CACHE.GETLOCK", key)[2]
 
     def send():
+        follower.claim()
+        follower.save(None, as_of=time.monotonic())
         for _ in range(10):
             call("CACHE.FRESH", "sick:hit")
             call("CACHE.GETLOCK", "sick:tripped:2")

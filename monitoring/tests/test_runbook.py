@@ -9,10 +9,12 @@ import threading
 import time
 
 import pytest
+import redis
 from shop import DatabaseError, open_shop, query
 
 from cacheguard import Guard
-from servers import until
+from cacheguard.change_log.record import Record
+from servers import HOST, until
 
 
 @pytest.fixture
@@ -186,6 +188,19 @@ def test_a_filter_does_not_guard(server, prometheus, instances):
     server.execute_command("CACHE.BFGUARD", "products")
     assert read() == b"absent"
     assert b"does not guard" not in shown(server, "CACHE.DOCTOR")
+
+
+def test_a_follower_is_behind(server, port, prometheus):
+    def fires():
+        return "CacheFollowerBehind" in prometheus.firing(follower="orders.cache")
+
+    with redis.Redis(HOST, port, db=3) as client:
+        record = Record(client, "orders.cache")
+        record.save(None, as_of=time.monotonic() - 40)
+        until(fires)
+        lags = prometheus.query('redis_cache_follower_lag_seconds{follower="orders.cache"}')
+        assert lags and all(39 <= lag < 1000 for _, lag in lags)
+        until(lambda: record.save(None, as_of=time.monotonic()) or not fires())
 
 
 def test_write_behind_keys_are_evicted(server, prometheus, instances):

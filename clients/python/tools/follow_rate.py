@@ -33,18 +33,17 @@ def measure(database: Any, port: int, rows_per_transaction: int) -> float:
         def follow() -> subprocess.Popen[bytes]:
             return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE)
 
-        with follow() as first_run:  # MySQL's position starts here.
-            assert first_run.stderr and b"following" in first_run.stderr.readline()
+        with follow() as first_run:  # Its position starts here.
+            servers.until(lambda: b'"products"' in b"".join(redis.hvals("cacheguard:followers")))
             first_run.terminate()
         for first in range(0, ROWS, rows_per_transaction):
             ids = range(first, first + rows_per_transaction)
             rows = ", ".join(f"({id}, 'Product {id}', 100, 5, 1)" for id in ids)
             database.sql(f"INSERT INTO products VALUES {rows}")
-        redis.flushall()
         redis.mset({f"product:{id}": "cached" for id in range(ROWS)})
         with follow() as follower:
             try:
-                assert follower.stderr and b"following" in follower.stderr.readline()
+                assert follower.stderr and any(b"following" in it for it in follower.stderr)
                 began = time.monotonic()
                 while redis.execute_command("CACHE.VALUE", f"product:{ROWS - 1}"):
                     assert follower.poll() is None
@@ -55,7 +54,7 @@ def measure(database: Any, port: int, rows_per_transaction: int) -> float:
 
 
 if __name__ == "__main__":
-    for kind in (databases.Postgresql, databases.Mariadb):
+    for kind in (databases.Postgresql, databases.MYSQL):
         with databases.running(kind) as database:
             for size in (1000, 1):
                 with servers.standalone() as port:

@@ -1,6 +1,7 @@
 """The configuration file. Every error names its place in the file."""
 
 import difflib
+import logging
 import os
 import re
 import sys
@@ -10,16 +11,24 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .changes import SetupError
-from .mapping import Table, Template
+from .mapping import Guard, Table, Template
 
 if sys.version_info >= (3, 11):  # noqa: UP036
     import tomllib
 else:
     import tomli as tomllib
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
-_KINDS = {str: "a string", int: "a whole number", bool: "true or false", dict: "a table"}
+_KINDS = {
+    str: "a string",
+    int: "a whole number",
+    float: "a fraction",
+    bool: "true or false",
+    dict: "a table",
+}
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -42,12 +51,12 @@ class PostgresqlSettings:
 class MysqlSettings:
     url: str
     server_id: int
-    position_file: Path
     tls_ca: Path | None
 
 
 @dataclass
 class Config:
+    name: str  # Empty leaves it to the database's settings.
     redis: RedisSettings
     database: PostgresqlSettings | MysqlSettings
     tables: list[Table]
@@ -118,16 +127,20 @@ def read(path: Path) -> Config:
     except (OSError, ValueError) as error:
         raise SetupError(error) from None
     times = ("again", "stale", "hold", "replay")
-    file = _Section("", fields, "redis", "postgresql", "mysql", "tables", *times)
+    file = _Section("", fields, "redis", "postgresql", "mysql", "tables", "name", *times)
     if ("postgresql" in fields) == ("mysql" in fields):
         raise SetupError("give either [postgresql] or [mysql]")
     tables = file.section("tables")
     if not tables.fields:
         raise file.error("tables", "names no table")
+    name = file.get("name", str, "")
+    if not re.fullmatch(r"[\w.-]*", name):
+        raise file.error("name", "expected only letters, digits, dots, hyphens and underscores")
     return Config(
+        name,
         _redis(file),
         _mysql(file, path.parent) if "mysql" in fields else _postgresql(file),
-        [_table(tables, name) for name in tables.fields],
+        _tables(tables),
         again=file.duration("again", "1s"),
         stale=file.duration("stale", "0"),
         hold=file.duration("hold", "0") if "hold" in fields else None,
@@ -158,23 +171,47 @@ def _mysql(file: _Section, folder: Path) -> MysqlSettings:
     server_id = section.get("server_id", int)
     if not 0 < server_id < 2**32:
         raise section.error("server_id", f"expected 1 to {2**32 - 1}")
-    position_file = folder / section.get("position_file", str)
+    if "position_file" in section.fields:
+        log.warning("mysql.position_file is not used, as the position is in Redis: remove it")
     tls_ca = folder / section.get("tls_ca", str) if "tls_ca" in section.fields else None
-    return MysqlSettings(section.address("url"), server_id, position_file, tls_ca)
+    return MysqlSettings(section.address("url"), server_id, tls_ca)
+
+
+def _tables(section: _Section) -> list[Table]:
+    tables = [_table(section, name) for name in section.fields]
+    filters = [table.guard.filter for table in tables if table.guard]
+    for table in tables:
+        if table.guard and filters.count(table.guard.filter) > 1:
+            raise SetupError(f"{table.place}.guard.filter: each table needs a filter of its own")
+    return tables
 
 
 def _table(tables: _Section, name: str) -> Table:
     for inner, value in tables.get(name, dict).items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and inner != "guard":
             raise tables.error(name, f'quote a name that has a dot: [tables."{name}.{inner}"]')
-    section = tables.section(name, "keys", "tags", "version", "sweep")
+    section = tables.section(name, "keys", "tags", "version", "sweep", "guard")
     keys, tags = section.each("keys", _key), section.each("tags", _template)
-    if not keys and not tags:
+    guard = _guard(section) if "guard" in section.fields else None
+    if not keys and not tags and not guard:
         raise tables.error(name, "has no keys and no tags")
     version = section.get("version", str) if "version" in section.fields else None
     if version and not keys:
         raise section.error("version", "applies to keys, and the table has none")
-    return Table(name, section.place, keys, tags, version, section.each("sweep", _with_fixed_text))
+    sweep = section.each("sweep", _with_fixed_text)
+    return Table(name, section.place, keys, tags, version, sweep, guard)
+
+
+def _guard(table: _Section) -> Guard:
+    section = table.section("guard", "filter", "item", "error_rate")
+    section.get("item", str)
+    [item] = section.each("item", _template)
+    if not item.styles:
+        raise section.error("item", 'expected a column in braces, as in "{id}"')
+    error_rate = section.get("error_rate", float, 0.001)
+    if not 1e-20 <= error_rate < 1:
+        raise section.error("error_rate", "expected a fraction between 0 and 1")
+    return Guard(section.get("filter", str), item, error_rate)
 
 
 def _template(text: str) -> Template:

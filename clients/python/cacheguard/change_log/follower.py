@@ -1,61 +1,202 @@
-"""Moves changes from a log to Redis, and confirms them only when they are safe there."""
+"""Follows a database for as long as its set-up holds, or stands by while another copy does."""
 
+import contextlib
+import hashlib
+import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from typing import Any
 
-from redis import ConnectionError
+from redis import ConnectionError, RedisError
+from redis.exceptions import RedisClusterException
 
-from .changes import Change, Log, Position
-from .mapping import Invalidations
-from .sender import BATCH, Sender
+from .changes import Change, Log, NotLoggedError, Position, PositionLostError, SetupError
+from .config import Config
+from .database import Database
+from .guards import FedGuard
+from .mapping import Invalidations, Table
+from .record import LEASE, Record
+from .relay import Relay
+from .sender import Command, Sender, connect, milliseconds
 
-_LONGEST_DELAY = 0.05  # Seconds that a change may wait for its batch to fill.
-_CHECK_INTERVAL = 0.25
+log = logging.getLogger(__name__)
+
+_REDIS_ERRORS = (RedisError, RedisClusterException)
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_BEAT, _PROOF = 0.25, 1.0  # Seconds from one to the next.
 
 
-class Confirmations:
-    """Holds each position back for `replay` seconds after Redis has acknowledged its changes.
+class Follower:
+    def __init__(self, config: Config, database: Database) -> None:
+        self._config, self._database = config, database
+        self._name = config.name or database.name
+        self._has_started = False
 
-    Redis can lose its last writes in a crash or a failover, which brings invalidated values back.
-    The log is then read again from the confirmed position.
-    """
+    def check(self) -> None:
+        self._try(only_check=True)
 
-    def __init__(self, log: Log, sender: Sender, replay: float) -> None:
-        self._log, self._sender, self._replay = log, sender, replay
+    def run(self) -> None:
+        """A failure at the start is a SetupError. After later ones, it connects again."""
+        pause = _SHORTEST_PAUSE
+        while True:
+            began = time.monotonic()
+            problem = self._try(only_check=False)
+            has_worked = time.monotonic() - began > _LONGEST_PAUSE
+            pause = _SHORTEST_PAUSE if has_worked else min(2 * pause, _LONGEST_PAUSE)
+            log.warning("%s; trying again in %.1f s", problem, pause)
+            time.sleep(pause)
+
+    def _try(self, only_check: bool) -> str | None:
+        try:
+            with (
+                contextlib.closing(connect(self._config.redis)) as client,
+                contextlib.closing(self._database),
+            ):
+                return self._connect(client, only_check)
+        except _REDIS_ERRORS + self._database.errors as error:
+            place = "redis" if isinstance(error, _REDIS_ERRORS) else self._database.kind
+            problem = f"{place}: {' '.join(str(error).split())}"
+            if not self._has_started:
+                raise SetupError(problem) from None
+            return problem
+
+    def _connect(self, client: Any, only_check: bool) -> str | None:
+        config = self._config
+        options = _option("STALE", config.stale) + _option("AGAIN", config.again)
+        hold = () if config.hold is None else _option("HOLD", config.hold) or ("HOLD", 0)
+        sender = Sender(client, options, hold, lambda: record.keep_alive())
+        sender.check()
+        record = Record(client, self._name)
+        record.check_rights([it for table in config.tables for it in _commands(table)])
+        try:
+            server = self._database.connect()
+            self._database.prove()
+            if not only_check:
+                self._has_started = True
+                self._stand_by(record, server)
+                _Session(config, self._database, client, sender, record).run()
+        except (NotLoggedError, PositionLostError) as error:
+            if not only_check:
+                record.forget_progress()
+            if isinstance(error, NotLoggedError):
+                raise
+            return f"{self._database.kind}: {error}, so everything will be invalidated"
+        return None
+
+    def _stand_by(self, record: Record, server: str) -> None:
+        announced, differs_since = None, time.monotonic()
+        while not record.claim(server):
+            if record.holder and record.holder != announced:
+                announced = record.holder
+                log.info("standing by for %s", announced)
+            if record.server != server:  # As may be, for a moment, after the database's failover.
+                self._database.close()
+                server = self._database.connect()
+            if record.server == server:
+                differs_since = time.monotonic()
+            elif time.monotonic() - differs_since > 2 * LEASE:
+                raise SetupError(
+                    f"name: {announced} follows another database under the name {self._name}."
+                    " Give each database's file a name of its own"
+                )
+            time.sleep(_BEAT)
+
+
+class _Session:
+    """Following, from the position in the record until something fails."""
+
+    def __init__(
+        self, config: Config, database: Database, client: Any, sender: Sender, record: Record
+    ) -> None:
+        self._config, self._database, self._sender, self._record = config, database, sender, record
+        self._tables = {table.name: table for table in config.tables}
+        self._guards = [
+            FedGuard(it, it.guard, database, client) for it in config.tables if it.guard
+        ]
+        self._saved: deque[tuple[float, Position]] = deque()
         self._histories = sender.histories()
-        self._held: deque[tuple[float, Position]] = deque()
-        self._checked = time.monotonic()
+        self._beat_at = self._proved_at = 0.0
 
-    def advance(self, position: Position | None) -> None:
-        now = time.monotonic()
-        if position:
-            self._held.append((now, position))
-        if now - self._checked < _CHECK_INTERVAL:
+    def run(self) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._leave)
+            saved = self._record.progress
+            self._database.prove()  # It may have stood by for months.
+            self._log: Log = self._database.open(saved.position if saved else None)
+            stack.callback(self._log.close)
+            shapes = saved.shapes if saved else {}
+            self._relay = Relay(
+                self._log, self._invalidate, self._sender, shapes, self._config.again
+            )
+            self._beat()
+            log.info("following %s", ", ".join(self._tables))
+            self._relay.run(self._beat)
+
+    def _leave(self) -> None:
+        for guard in self._guards:
+            guard.close()
+        with contextlib.suppress(*_REDIS_ERRORS):
+            if not self._record.holder:
+                self._record.release()
+
+    def _invalidate(self, change: Change, pending: Invalidations) -> None:
+        self._tables[change.table].invalidate(change, pending)
+
+    def _beat(self) -> None:
+        now, relay = time.monotonic(), self._relay
+        if now - self._beat_at < _BEAT:
             return
+        self._beat_at = now
+        if now - self._proved_at >= _PROOF:
+            self._prove(now)
+        safe = self._sender.marks.release(relay.progress)
+        # A server that is alone gives no marks, and can come back from a snapshot.
         if self._sender.histories() != self._histories:
-            raise ConnectionError("Redis has restarted or failed over, and may have lost writes")
-        self._checked, safe = now, None
-        while self._held and self._held[0][0] <= now - self._replay:
-            _, safe = self._held.popleft()
+            raise ConnectionError("the server has restarted or failed over")
+        self._record.save(safe, relay.as_of)
+        # The log is kept for longer, in case Redis goes back to an older record.
         if safe:
-            self._log.confirm(safe)
+            self._saved.append((now, safe.position))
+        while self._saved and self._saved[0][0] <= now - self._config.replay:
+            self._log.confirm(self._saved.popleft()[1])
+        if relay.as_of:
+            for guard in self._guards:
+                guard.renew(relay.as_of)
+
+    def _prove(self, now: float) -> None:
+        relay, self._proved_at = self._relay, now
+        shapes = {
+            name: hashlib.sha256(repr((self._tables[name], shape)).encode()).hexdigest()[:16]
+            for name, shape in self._database.prove().items()
+        }
+        for name, shape in shapes.items():
+            if shape != relay.shapes.get(name):
+                cause = "its set-up has changed" if name in relay.shapes else "it has no position"
+                log.warning("%s: invalidating everything, as %s", self._tables[name].place, cause)
+                relay.add(Change(name, {}, {}))
+        relay.shapes = shapes
+        end = self._log.end()
+        if end < relay.position.point:
+            raise PositionLostError("the log now ends before the follower's position")
+        relay.probe(end, now)
 
 
-def relay(
-    log: Log,
-    invalidate: Callable[[Change, Invalidations], None],
-    sender: Sender,
-    on_sent: Callable[[Position | None], None],
-) -> None:
-    """Runs until something fails. `on_sent` gets each new position."""
-    pending, position, due = Invalidations(), None, 0.0
-    for event in log.read():
-        if isinstance(event, Change):
-            invalidate(event, pending)
-        elif event:
-            position = event
-        if event is None or len(pending) >= BATCH or time.monotonic() > due:
-            sender.send(pending)
-            on_sent(position)
-            pending, position, due = Invalidations(), None, time.monotonic() + _LONGEST_DELAY
+def _option(keyword: str, seconds: float) -> Command:
+    return (keyword, milliseconds(seconds)) if seconds else ()
+
+
+def _commands(table: Table) -> list[tuple[str, ...]]:
+    """An example of each command that the table can need."""
+    row: Any = dict.fromkeys(table.columns, "1")
+    keys, tags = ([str(it.name(row)) for it in each] for each in (table.keys, table.tags))
+    commands: list[tuple[str, ...]] = [("SCAN", "0")]
+    commands += [("CACHE.INVALIDATE", key) for key in keys]
+    commands += [("CACHE.INVALIDATETAG", tag) for tag in tags]
+    commands += [("CACHE.CONFIRM", name, "") for name in keys + tags]
+    if not table.sweep:
+        commands += [("CACHE.INSPECT", tag) for tag in tags]
+    if table.guard:
+        name = table.guard.filter
+        commands += [("CACHE.BFMADD", name, ""), ("CACHE.BFREBUILD", name, "ABORT", "")]
+        commands += [("CACHE.BFGUARD", name), ("UNLINK", name)]
+    return commands

@@ -1,54 +1,43 @@
-"""Checks that MySQL or MariaDB will log everything that the file's tables need."""
+"""Proves that MySQL or MariaDB logs everything that the file's tables need."""
 
+import contextlib
 import logging
+from collections.abc import Generator
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pymysql
+from pymysql.cursors import SSCursor
 
-from .changes import Position, SetupError
+from .changes import NotLoggedError, Position, PositionLostError, Row, SetupError
 from .config import MysqlSettings
 from .mapping import Table
-from .mysql import MysqlLog, PositionFile
+from .mysql_events import Events
+from .mysql_log import MysqlLog, dump, is_mariadb, log_status, query
+from .mysql_tables import Catalog, quote
 
 log = logging.getLogger(__name__)
 
-_INTEGERS = {"tinyint", "smallint", "mediumint", "int", "bigint"}
-_VERSION_TYPES = _INTEGERS | {"datetime", "timestamp"}
-_TEXTS = {"char", "varchar", "tinytext", "text", "mediumtext", "longtext", "enum"}
-_NAME_TYPES = _INTEGERS | _TEXTS | {"decimal", "date", "year"}
-
+_DENIED = (1045, 1227)
+# A setting that this server does not have passes.
 _REQUIRED = {
-    "log_bin": "ON",
     "binlog_format": "ROW",
     "binlog_row_image": "FULL",
     "binlog_row_metadata": "FULL",
-}
-# The reader would skip the events that these make. Each exists in only one of the two servers.
-_REQUIRED_IF_KNOWN = {
-    "log_bin_compress": "OFF",
     "binlog_transaction_compression": "OFF",
-    "binlog_row_value_options": "",
+    "binlog_order_commits": "ON",
+    "binlog_storage_engine": "",
 }
-
-_COLUMNS = """
-SELECT table_schema, table_name, column_name, data_type FROM information_schema.columns
-JOIN information_schema.tables USING (table_schema, table_name)
-WHERE table_schema = %s AND table_name = %s AND table_type <> 'VIEW' ORDER BY ordinal_position
-"""
-_CASCADES = """
-SELECT referenced_table_name FROM information_schema.referential_constraints
-WHERE constraint_schema = %s AND table_name = %s
-AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))
-"""
+_OTHERS = "log_bin log_slave_updates log_replica_updates wsrep_on server_id lower_case_table_names"
+_VARIABLES = f"SHOW GLOBAL VARIABLES WHERE variable_name IN {(*_REQUIRED, *_OTHERS.split())}"
 
 
 class Mysql:
+    kind = "mysql"
     errors: tuple[type[Exception], ...] = (pymysql.MySQLError,)
 
-    def __init__(self, settings: MysqlSettings) -> None:
-        self._settings = settings
-        self._tables: dict[tuple[str, str], set[str]] = {}
+    def __init__(self, settings: MysqlSettings, tables: list[Table]) -> None:
+        self._settings, self._tables = settings, tables
         try:
             url = urlsplit(settings.url)
             if url.scheme not in ("mysql", "mariadb") or url.query or url.fragment:
@@ -59,69 +48,110 @@ class Mysql:
                 "mysql.url: expected mysql://user:password@host:port/database"
             ) from None
         self._schema = unquote(url.path.strip("/"))
+        self.name = f"{self._schema or self.kind}.{settings.server_id}"
         self._connection: dict[str, Any] = {
             "host": url.hostname,
             "port": port,
             "user": unquote(url.username or ""),
             "password": unquote(url.password or "").encode(),
             "charset": "utf8mb4",
-            "read_timeout": 60,
+            "autocommit": True,
+            "read_timeout": 30,
+            # The definitions of tables are then printed in one way.
+            "init_command": "SET sql_mode = '', sql_quote_show_create = 1",
         }
         if settings.tls_ca:
             if not settings.tls_ca.is_file():
                 raise SetupError(f"mysql.tls_ca: there is no file {settings.tls_ca}")
             verified = {"ssl_verify_cert": True, "ssl_verify_identity": True}
             self._connection |= {"ssl_ca": str(settings.tls_ca), **verified}
+        self._control: Any = None
+        self._events: Events | None = None
+        self._warned: set[str] = set()
 
-    def check(self, tables: list[Table]) -> list[str]:
-        """Gives the name under which the log reports each table."""
-        with pymysql.connect(**self._connection) as connection:
-            self._cursor = connection.cursor()
-            variables = dict(self._query("SHOW GLOBAL VARIABLES"))
-            required = _REQUIRED | {k: v for k, v in _REQUIRED_IF_KNOWN.items() if k in variables}
-            for name, value in required.items():
-                if variables.get(name) != value:
-                    raise SetupError(f"mysql: the server needs {name} = '{value}'")
-            if int(variables["server_id"]) == self._settings.server_id:
-                raise SetupError("mysql.server_id: that is the database's own; choose another")
-            self._folds_case = variables["lower_case_table_names"] == "1"
-            self._file = PositionFile(self._settings.position_file, int(variables["server_id"]))
-            self._start = self._file.read() or self._end_of_log(variables["version"])
-            return [self._check_table(table) for table in tables]
+    def connect(self) -> str:
+        self._control = control = pymysql.connect(**self._connection)
+        try:
+            self._prove_server()
+            file, offset, *_ = log_status(control)
+            with (
+                pymysql.connect(**self._connection) as stream,
+                contextlib.suppress(PositionLostError),  # It got as far as reading.
+            ):
+                next(dump(stream, 0, file, offset))
+        except pymysql.MySQLError as error:
+            if error.args[0] not in _DENIED:
+                raise
+            [(account,)] = query(control, "SELECT CURRENT_USER()")
+            user, _, host = account.rpartition("@")
+            raise SetupError(
+                "mysql.url: the user may not read the binary log. Run: GRANT REPLICATION SLAVE,"
+                f" REPLICATION CLIENT ON *.* TO {quote(user)}@{quote(host)}"
+            ) from None
+        [identity] = query(control, "SELECT @@server_id, @@hostname, @@port")
+        return "/".join(map(str, identity))
 
-    def open(self) -> MysqlLog:
-        self._file.write(self._start)
-        return MysqlLog(
-            self._connection,
-            self._settings.server_id,
-            self._file,
-            self._start,
-            self._tables,
-            self._folds_case,
-        )
+    def prove(self) -> dict[str, str]:
+        self._catalog = Catalog(self._control, self._schema, self._prove_server())
+        shapes = {table.name: self._catalog.prove(table) for table in self._tables}
+        for warning in sorted(self._catalog.warnings - self._warned):
+            log.warning("%s", warning)
+        self._warned |= self._catalog.warnings
+        self._names = self._catalog.names
+        if self._events:
+            self._events.follow(self._catalog.sources)
+        return shapes
 
-    def _query(self, query: str, *values: str) -> list[Any]:
-        self._cursor.execute(query, values or None)
-        return list(self._cursor.fetchall())
+    def open(self, start: Position | None) -> MysqlLog:
+        self._events = Events(self._catalog.folds_case)
+        self._events.follow(self._catalog.sources)
+        stream = pymysql.connect(**self._connection)
+        return MysqlLog(stream, self._control, self._settings.server_id, self._events, start)
 
-    def _end_of_log(self, version: str) -> Position:
-        is_renamed = "MariaDB" not in version and tuple(map(int, version.split(".")[:2])) >= (8, 2)
-        status = self._query("SHOW BINARY LOG STATUS" if is_renamed else "SHOW MASTER STATUS")
-        return Position(status[0][:2])
+    def close(self) -> None:
+        if self._control and self._control.open:
+            self._control.close()
 
-    def _check_table(self, table: Table) -> str:
-        schema, _, name = table.name.rpartition(".")
-        columns = self._query(_COLUMNS, schema or self._schema, name)
-        if not columns:
-            where = schema or self._schema or "mysql.url, which names no database,"
-            raise SetupError(f"{table.place}: {where} has no such table that this user may read")
-        schema, name, *_ = columns[0]
-        types = {column: kind for _, _, column, kind in columns}
-        table.check_columns(types, _VERSION_TYPES)
-        for column in sorted(table.name_columns):
-            if types[column] not in _NAME_TYPES:
-                raise SetupError(f"{table.place}: a name cannot hold {column}, a {types[column]}")
-        for (parent,) in self._query(_CASCADES, schema, name):
-            log.warning("%s: changes that cascade from %s are not in the log", table.place, parent)
-        self._tables.setdefault((schema, name), set()).update(table.columns)
-        return f"{schema}.{name}"
+    def count(self, table: Table) -> int:
+        patient: Any = self._connection | {"read_timeout": None}
+        with pymysql.connect(**patient) as connection:
+            return int(
+                query(connection, f"SELECT COUNT(*) FROM {self._names[table.name][0]}")[0][0]
+            )
+
+    def rows(self, table: Table, columns: list[str]) -> Generator[Row, None, None]:
+        name, numbers = self._names[table.name]
+        # As text, and with no zeros in front, which is how the log's rows are read.
+        values = (f"CAST({quote(it)}{' + 0' * (it in numbers)} AS CHAR)" for it in columns)
+        with pymysql.connect(**self._connection, cursorclass=SSCursor) as connection:
+            cursor = connection.cursor()
+            cursor.execute(f"SELECT {', '.join(values)} FROM {name}")
+            for row in cursor:
+                yield dict(zip(columns, row, strict=True))
+
+    def _prove_server(self) -> bool:
+        """Tells whether the server ignores the case of tables' names."""
+        variables = dict(query(self._control, _VARIABLES))
+        if variables["log_bin"] != "ON":
+            raise NotLoggedError("mysql: the server needs log_bin = 'ON'")
+        variables.setdefault("binlog_row_metadata", "unknown")
+        for name, value in _REQUIRED.items():
+            if variables.get(name, value) != value:
+                raise SetupError(f"mysql: the server needs {name} = '{value}'")
+        if int(variables["server_id"]) == self._settings.server_id:
+            raise SetupError("mysql.server_id: that is the database's own; choose another")
+        # Even a filter for other schemas drops a TRUNCATE by a session that uses one of them.
+        if any(log_status(self._control)[2:4]):
+            raise NotLoggedError(
+                "mysql: binlog-do-db or binlog-ignore-db keeps changes out of the log. Start the"
+                " server without them, and filter on its replicas instead"
+            )
+        relays = variables.get("log_replica_updates") or variables["log_slave_updates"]
+        if relays != "ON" and (variables.get("wsrep_on") == "ON" or self._is_replica()):
+            raise NotLoggedError("mysql: the server is a replica, so it needs log_slave_updates")
+        return bool(variables["lower_case_table_names"] != "0")
+
+    def _is_replica(self) -> bool:
+        if is_mariadb(self._control):
+            return bool(query(self._control, "SHOW STATUS LIKE 'Slaves_running'")[0][1] != "0")
+        return bool(query(self._control, "SHOW REPLICA STATUS"))

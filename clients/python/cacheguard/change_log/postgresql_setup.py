@@ -1,139 +1,140 @@
-"""Checks that PostgreSQL will publish everything that the file's tables need."""
+"""Proves that PostgreSQL publishes everything that the file's tables need, and is not harmed."""
 
-import contextlib
-from typing import Any
+import logging
+import re
+from collections.abc import Generator
 
-import psycopg2
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
 
-from .changes import SetupError
+from .changes import Position, Row, SetupError
 from .config import PostgresqlSettings
 from .mapping import Table
-from .postgresql import PostgresqlLog
+from .pgoutput import Decoder, Interest
+from .postgresql_log import Connection, PostgresqlLog, connect, identify
+from .postgresql_tables import ProvedTable, prove_table
+from .record import LEASE
 
-_VERSION_TYPES = {"int2", "int4", "int8", "timestamp", "timestamptz"}
+log = logging.getLogger(__name__)
+
 _TIMES_AS_ISO_IN_UTC = "SET DateStyle = ISO; SET TimeZone = UTC"
-
-_TABLE = """
-SELECT c.oid, nspname || '.' || relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE c.oid = to_regclass(%s) AND relkind IN ('r', 'p')
-"""
-_COLUMNS = """
-SELECT attname, typname, attgenerated <> '' FROM pg_attribute
-JOIN pg_type t ON t.oid = atttypid WHERE attrelid = %s AND attnum > 0 ORDER BY attnum
-"""
-# The tables that hold a table's rows: whether old rows are logged whole, else which columns are.
-_LEAVES = """
-SELECT c.oid, c.oid::regclass::text, relreplident = 'f', ARRAY(
-    SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
-    WHERE indrelid = c.oid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1])
-    AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
-FROM pg_class c WHERE relkind = 'r'
-AND (c.oid = %(oid)s OR c.oid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid::regclass)))
-"""
-# How a leaf is published: as itself or as a table above it. Column lists came in PostgreSQL 15.
-_PUBLISHED = """
-SELECT c.oid, to_jsonb(p) -> 'attnames' FROM pg_publication_tables p
-JOIN pg_namespace n ON nspname = schemaname
-JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
-WHERE pubname = %(name)s
-AND (c.oid = %(oid)s OR c.oid IN (SELECT relid FROM pg_partition_ancestors(%(oid)s::oid::regclass)))
+_SERVER = """
+SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'),
+    current_setting('application_name'),
+    (SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate FROM pg_publication
+        WHERE pubname = %(publication)s),
+    (SELECT to_jsonb(s) FROM pg_replication_slots s
+        WHERE slot_name = %(slot)s AND plugin = 'pgoutput' AND database = current_database())
 """
 
 
 class Postgresql:
-    errors: tuple[type[Exception], ...] = (psycopg2.Error,)
+    kind = "postgresql"
+    errors: tuple[type[Exception], ...] = (psycopg.Error,)
 
-    def __init__(self, settings: PostgresqlSettings) -> None:
-        self._settings = settings
-
-    def check(self, tables: list[Table]) -> list[str]:
-        """Gives the name under which the log reports each table."""
+    def __init__(self, settings: PostgresqlSettings, tables: list[Table]) -> None:
+        self._settings, self._tables = settings, tables
         try:
-            connection = psycopg2.connect(self._settings.dsn, client_encoding="UTF8")
-        except psycopg2.ProgrammingError:  # Its text would show the password.
+            database = conninfo_to_dict(settings.dsn).get("dbname")
+        except psycopg.ProgrammingError:  # Its text would show the password.
             raise SetupError(
                 "postgresql.dsn: expected postgresql://... or key=value pairs"
             ) from None
-        with contextlib.closing(connection):
-            self._cursor = connection.cursor()
-            self._check_publication()
-            self._check_slot()
-            return [self._check_table(table) for table in tables]
+        self.name = f"{database or self.kind}.{settings.slot}"
+        self._control: Connection | None = None
+        self._proved: dict[str, ProvedTable] = {}
+        self._decoder = Decoder(self._interest)
 
-    def open(self) -> PostgresqlLog:
-        return PostgresqlLog(
-            self._settings.dsn,
-            self._settings.slot,
-            self._settings.publication,
-            lambda lineage: [name for name, _ in lineage],
-            _TIMES_AS_ISO_IN_UTC,
-        )
-
-    def _query(self, query: str, values: Any) -> list[Any]:
-        self._cursor.execute(query, values)
-        return self._cursor.fetchall()
-
-    def _check_publication(self) -> None:
-        name = self._settings.publication
-        everything = "pubinsert AND pubupdate AND pubdelete AND pubtruncate"
-        found = self._query(f"SELECT {everything} FROM pg_publication WHERE pubname = %s", [name])
-        if not found:
-            fix = f"CREATE PUBLICATION {name} FOR TABLE ..."
-            raise SetupError(f"postgresql.publication: there is no {name!r}. Run: {fix}")
-        if not found[0][0]:
-            raise SetupError(
-                f"postgresql.publication: {name} must publish insert, update, delete and truncate"
-            )
-
-    def _check_slot(self) -> None:
-        name = self._settings.slot
-        found = self._query(
-            "SELECT to_jsonb(s) ->> 'wal_status' FROM pg_replication_slots s"
-            " WHERE slot_name = %s AND plugin = 'pgoutput' AND database = current_database()",
-            [name],
-        )
-        if not found:
-            raise SetupError(
-                f"postgresql.slot: this database has no pgoutput slot {name!r}. With wal_level ="
-                f" logical, run: SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')"
-            )
-        if found[0][0] == "lost":
-            raise SetupError(
-                f"postgresql.slot: {name} has lost changes. Create it again, then empty the cache"
-            )
-
-    def _check_table(self, table: Table) -> str:
+    def connect(self) -> str:
+        self._control = control = connect(self._settings.dsn)
+        control.execute("SET jit = off")  # Compiling a proof would take far longer than running it.
+        limit = "SELECT current_setting('max_slot_wal_keep_size', true) = '-1'"
+        if not self._proved and control.execute(limit).fetchall()[0][0]:
+            log.warning("postgresql: set max_slot_wal_keep_size, or the slot can fill the disk")
         try:
-            found = self._query(_TABLE, [table.name])
-        except (psycopg2.ProgrammingError, psycopg2.NotSupportedError):
-            found = []
-        if not found:
-            raise SetupError(f"{table.place}: the database has no such table")
-        ((oid, name),) = found
-        columns = self._query(_COLUMNS, [oid])
-        table.check_columns({column: kind for column, kind, _ in columns}, _VERSION_TYPES)
-        for column, _, is_generated in columns:
-            if is_generated and column in table.columns:
-                raise SetupError(f"{table.place}: {column} is generated, so it is not published")
-        for leaf, leaf_name, is_full, identity in self._query(_LEAVES, {"oid": oid}):
-            self._check_published(table, oid, leaf)
-            if not is_full and (missing := table.columns - set(identity)):
+            with connect(self._settings.dsn, replication="database") as replication:
+                return f"{identify(replication).partition('/')[0]}/{control.info.dbname}"
+        except psycopg.OperationalError as error:
+            role = "SELECT quote_ident(rolname) FROM pg_roles WHERE rolname = session_user"
+            for (user,) in control.execute(f"{role} AND NOT rolreplication AND NOT rolsuper"):
                 raise SetupError(
-                    f"{table.place}: PostgreSQL does not log the old value of"
-                    f" {', '.join(sorted(missing))}."
-                    f" Run: ALTER TABLE {leaf_name} REPLICA IDENTITY FULL"
-                )
-        return str(name)
+                    f"postgresql.dsn: {' '.join(str(error).split())}."
+                    f" Run: ALTER ROLE {user} REPLICATION"
+                ) from None
+            raise
 
-    def _check_published(self, table: Table, oid: int, leaf: int) -> None:
-        name = self._settings.publication
-        found = self._query(_PUBLISHED, {"name": name, "oid": leaf})
-        if not found:
-            fix = f"ALTER PUBLICATION {name} ADD TABLE {table.name}"
-            raise SetupError(f"{table.place}: the table is not published. Run: {fix}")
-        published, columns = found[0]
-        above = "SELECT FROM pg_partition_ancestors(%s::oid::regclass) WHERE relid = %s::oid"
-        if published != oid and self._query(above, [oid, published]):
-            raise SetupError(f"{table.place}: this partition is published as its parent; name that")
-        if columns is not None and (missing := table.columns - set(columns)):
-            raise SetupError(f"{table.place}: {name} does not publish {', '.join(sorted(missing))}")
+    def prove(self) -> dict[str, str]:
+        assert self._control
+        settings = self._settings
+        prove_server(self._control, settings.slot, settings.publication)
+        self._proved = {
+            table.name: prove_table(self._control, settings.publication, table)
+            for table in self._tables
+        }
+        self._decoder.ask_again()
+        return {name: table.shape for name, table in self._proved.items()}
+
+    def open(self, start: Position | None) -> PostgresqlLog:
+        assert self._control
+        settings, self._decoder = self._settings, Decoder(self._interest)
+        # If this copy's machine dies, its slot is free by the time that another takes over.
+        setup = f"{_TIMES_AS_ISO_IN_UTC}; SET wal_sender_timeout = '{LEASE}s'"
+        names = settings.slot, settings.publication
+        return PostgresqlLog(settings.dsn, self._control, *names, self._decoder, start, setup)
+
+    def close(self) -> None:
+        if self._control:
+            self._control.close()
+
+    def count(self, table: Table) -> int:
+        with connect(self._settings.dsn) as connection:
+            [(count,)] = connection.execute(f"SELECT count(*) FROM {self._proved[table.name].name}")
+            return int(count)
+
+    def rows(self, table: Table, columns: list[str]) -> Generator[Row, None, None]:
+        names = sql.SQL(", ").join(map(sql.Identifier, columns)).as_string()
+        query = f"COPY (SELECT {names} FROM {self._proved[table.name].name}) TO STDOUT"
+        with connect(self._settings.dsn) as connection:
+            # A policy then fails the query, and does not hide rows.
+            connection.execute(f"{_TIMES_AS_ISO_IN_UTC}; SET row_security = off")
+            with connection.cursor().copy(query) as copy:
+                for values in copy.rows():
+                    yield dict(zip(columns, values, strict=True))
+
+    def _interest(self, oid: int, _: str) -> Interest:
+        tables = [it for it in self._tables if oid in self._proved[it.name].relations]
+        return [it.name for it in tables], {column for it in tables for column in it.columns}
+
+
+def prove_server(control: Connection, slot: str, publication: str) -> None:
+    names = {"slot": slot, "publication": publication}
+    [(level, standbys, own_name, publishes_all, state)] = control.execute(_SERVER, names)
+    if level != "logical":
+        raise SetupError("postgresql: the server needs wal_level = logical, and then a restart")
+    for quoted, plain in re.findall(r'"((?:[^"]|"")*)"|([^\s,()]+)', standbys):
+        if (quoted.replace('""', '"') or plain).lower() in ("*", own_name.lower()):
+            raise SetupError(
+                f"postgresql: with synchronous_standby_names = '{standbys}', commits would wait"
+                " for the follower, and not for a standby. List only the real standbys, by name"
+            )
+    if publishes_all is None:
+        fix = f"CREATE PUBLICATION {sql.Identifier(publication).as_string()}"
+        raise SetupError(f"postgresql.publication: there is no {publication!r}. Run: {fix}")
+    if not publishes_all:  # Changing it could stop the updates of a table that has no key.
+        raise SetupError(
+            f"postgresql.publication: {publication} must publish insert, update, delete and"
+            " truncate. Give the follower a new publication of its own"
+        )
+    create = f"SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"
+    if state is None:
+        raise SetupError(
+            f"postgresql.slot: this database has no pgoutput slot {slot!r}. Run: {create}"
+        )
+    if state.get("wal_status") == "lost" or state.get("invalidation_reason"):
+        raise SetupError(
+            f"postgresql.slot: {slot} has been given up by the server."
+            f" Run: SELECT pg_drop_replication_slot('{slot}'); {create}"
+        )
+    if state.get("two_phase"):
+        raise SetupError(f"postgresql.slot: {slot} is two-phase. Drop it, and run: {create}")

@@ -2,7 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,7 +12,8 @@ from redis.connection import SSLConnection, parse_url
 
 from .changes import SetupError
 from .config import RedisSettings
-from .mapping import Invalidations
+from .mapping import Invalidations, Sweep
+from .marks import Marks
 
 log = logging.getLogger(__name__)
 
@@ -44,70 +46,130 @@ def connect(settings: RedisSettings) -> Any:
     return watch(addresses, sentinel_kwargs=shared).master_for(settings.master, **options)
 
 
+def encode(name: str | bytes) -> bytes:
+    """A database can hold text that is not UTF-8, and its bytes go into names as they are."""
+    return name.encode("utf-8", "surrogateescape") if isinstance(name, str) else name
+
+
 def milliseconds(seconds: float) -> str:
     return f"{max(1, round(seconds * 1000))}ms"
 
 
 class Sender:
-    """`options` go with every invalidation, and `version_options` with each that has a version."""
+    """`options` go with every invalidation, and `version_options` with each that has a version.
 
-    def __init__(self, client: Any, options: Command, version_options: Command = ()) -> None:
+    `keep_alive` is called between round trips, since a sweep can take minutes.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        options: Command,
+        version_options: Command = (),
+        keep_alive: Callable[[], None] = lambda: None,
+    ) -> None:
         self._client = client
-        self._options = options
-        self._version_options = version_options
+        self._options, self._version_options = options, version_options
+        self._keep_alive = keep_alive
+        self.marks = Marks(client)
 
     def send(self, pending: Invalidations) -> None:
         """Returns once Redis has acknowledged everything. After an error, send it all again."""
-        commands = self._commands(pending)
-        while batch := list(itertools.islice(commands, BATCH)):
-            pipeline = self._client.pipeline(transaction=False)
-            for command in batch:
-                pipeline.execute_command(*command)
-            for command, reply in zip(batch, pipeline.execute(raise_on_error=False), strict=True):
-                if isinstance(reply, Exception):
-                    _pass_or_raise(command, reply)
+        self._feed_filters(pending)
+        self._invalidate(self._named(pending))
+        self.sweep(pending.sweep)
+
+    def sweep(self, sweep: Sweep) -> None:
+        keys = [self._scan(match=encode(pattern)) for pattern in sweep.patterns.values()]
+        if sweep.tags:
+            keys.append(self._tagged(re.compile(encode("|".join(sweep.tags)), re.DOTALL)))
+        self._invalidate(
+            ("CACHE.INVALIDATE", key, *self._options) for key in itertools.chain(*keys)
+        )
 
     def histories(self) -> set[str]:
         """The primaries' replication ids. A restart or a failover changes one."""
-        return {str(info["master_replid"]) for info in self._infos("replication")}
+        return {str(node.info("replication")["master_replid"]) for node in self._primaries()}
 
-    def check(self, needs_0_2: bool) -> None:
+    def check(self) -> None:
         """Looks for the module, with no change to any key."""
-        for info in self._infos("everything"):
+        for node in self._primaries():
+            info = node.info("everything")
             if "cache_hit" not in info:
                 raise SetupError("redis.url: the server has not loaded the Cacheguard module")
-            if needs_0_2 and "cache_handed_over" not in info:
-                raise SetupError("redis.url: tags and versions need Cacheguard 0.2 on the server")
+            if "cache_changes_open" not in info:
+                raise SetupError("redis.url: the server needs Cacheguard 0.3 or later")
             if info["role"] != "master":
-                raise SetupError("redis.url: the server is a replica")
+                raise ResponseError("the server is a replica")  # A failover may be under way.
             if info["cluster_enabled"] and not isinstance(self._client, RedisCluster):
                 raise SetupError("redis.cluster: the server is in a cluster, so set this to true")
 
-    def _infos(self, section: str) -> Iterable[Any]:
+    def _primaries(self) -> list[Any]:
         if isinstance(self._client, RedisCluster):
             cluster: Any = self._client
-            nodes = cluster.get_primaries()
-            return [cluster.get_redis_connection(node).info(section) for node in nodes]
-        return [self._client.info(section)]
+            return [cluster.get_redis_connection(node) for node in cluster.get_primaries()]
+        return [self._client]
 
-    def _commands(self, pending: Invalidations) -> Iterator[Command]:
+    def _feed_filters(self, pending: Invalidations) -> None:
+        """These need no marks: a filter that may have lost a write stops guarding by itself."""
+        for name, pairs in itertools.groupby(sorted(pending.items), lambda pair: pair[0]):
+            self._client.execute_command("CACHE.BFMADD", name, *(encode(it) for _, it in pairs))
+        for name in pending.incomplete_filters:
+            self._client.unlink(name)
+
+    def _named(self, pending: Invalidations) -> Iterator[Command]:
         for key, version in pending.keys.items():
             versioned = () if version is None else ("VERSION", version, *self._version_options)
-            yield ("CACHE.INVALIDATE", key, *self._options, *versioned)
-        for tag in pending.tags:
-            if len(tag.encode()) <= _LONGEST_TAG:  # No key can carry a longer one.
+            yield ("CACHE.INVALIDATE", encode(key), *self._options, *versioned)
+        for tag in map(encode, pending.tags):
+            if len(tag) <= _LONGEST_TAG:  # No key can carry a longer one.
                 yield ("CACHE.INVALIDATETAG", tag, *self._options)
-        for pattern in pending.patterns:
-            log.info("invalidating every key that matches %r", pattern)
-            for key in self._client.scan_iter(pattern, count=BATCH):
-                yield ("CACHE.INVALIDATE", key, *self._options)
+
+    def _scan(self, **which: Any) -> Iterator[bytes]:
+        if isinstance(self._client, RedisCluster):
+            self._client.nodes_manager.initialize()  # It may not have heard of a new primary.
+        for node in self._primaries():
+            cursor = None
+            while cursor != 0:
+                self._keep_alive()
+                cursor, keys = node.scan(cursor or 0, count=BATCH, **which)
+                yield from keys
+
+    def _tagged(self, tags: re.Pattern[bytes]) -> Iterator[bytes]:
+        """Keys with such a tag, and keys that are loading, since only a fill names its tags."""
+        inspections = (("CACHE.INSPECT", key) for key in self._scan(_type="cache-ent"))
+        for command, reply in self._run(inspections):
+            if isinstance(reply, Exception):
+                raise reply
+            entry = _as_map(reply)
+            if entry.get(b"round-ms") or any(map(tags.fullmatch, entry.get(b"tags", ()))):
+                yield command[1]
+
+    def _invalidate(self, commands: Iterable[Command]) -> None:
+        for command, reply in self._run((*command, "WITHMARK") for command in commands):
+            if not isinstance(reply, Exception):
+                if reply[1]:
+                    self.marks.note(command[1], reply[1])
+                continue
+            # Neither error would end if the change were tried again, and neither leaves a row
+            # cached. redis-py takes the prefix off "OOM invalidated, but no repeat was kept".
+            text = str(reply).removeprefix("OOM ")
+            if not text.startswith(("WRONGTYPE", "invalidated")):
+                raise reply
+            log.warning("%s %r: %s", command[0], command[1], reply)
+            if text.startswith("invalidated") and "AGAIN" in command:  # An error has no mark.
+                at = command.index("AGAIN")
+                self._invalidate([command[:at] + command[at + 2 : -1]])
+
+    def _run(self, commands: Iterator[Command]) -> Iterator[tuple[Any, Any]]:
+        while batch := list(itertools.islice(commands, BATCH)):
+            self._keep_alive()
+            pipeline = self._client.pipeline(transaction=False)
+            for command in batch:
+                pipeline.execute_command(*command)
+            yield from zip(batch, pipeline.execute(raise_on_error=False), strict=True)
 
 
-def _pass_or_raise(command: Command, error: Exception) -> None:
-    # Neither error would end if the change were tried again, and neither leaves a row cached.
-    # redis-py takes the prefix off "OOM invalidated, but no repeat was kept".
-    text = str(error).removeprefix("OOM ")
-    if isinstance(error, ResponseError) and text.startswith(("WRONGTYPE", "invalidated")):
-        log.warning("%s %r: %s", command[0], command[1], error)
-    else:
-        raise error
+def _as_map(reply: Any) -> dict[bytes, Any]:
+    reply = reply or {}
+    return reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))

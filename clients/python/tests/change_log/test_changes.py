@@ -2,20 +2,14 @@
 
 import pytest
 import redis
+from keys import cache, in_a_session, left
 
+from cacheguard import Cache
+from cacheguard.change_log.mapping import Template
 from servers import HOST, until
 
-PRODUCTS = '[tables.products]\nkeys = ["product:{id}", "{{shop}}slug:{slug}"]\n'
+PRODUCTS = '[tables.products]\nkeys = ["product:{id}", "{{shop}}slug:{slug:plain}"]\n'
 COLUMNS = "id int PRIMARY KEY, slug varchar(99), category int, version bigint"
-
-
-def cache(server, *keys):
-    for key in keys:
-        server.set(key, "cached")
-
-
-def left(server):
-    return {key.decode() for key in server.keys("*") if server.execute_command("CACHE.VALUE", key)}
 
 
 def inspect(server, key):
@@ -66,7 +60,7 @@ def test_tags_and_versions(database, command, server):
     [
         ("postgresql", "timestamptz", "2001-09-09 03:46:40.25+02"),
         ("postgresql", "timestamp", "2001-09-09 01:46:40.25"),
-        ("mariadb", "datetime(6)", "2001-09-09 01:46:40.25"),
+        ("mysql", "datetime(6)", "2001-09-09 01:46:40.25"),
     ],
 )
 def test_a_timestamp_is_a_version_in_microseconds(request, command, server, kind, column, time):
@@ -84,7 +78,8 @@ def test_stale_and_again_go_with_each_invalidation(postgresql, command, server):
     command.configure(
         postgresql, '[tables.products]\nkeys = "again:{id}"', 'stale = "1h"\nagain = "1h"'
     )
-    with command.following():
+    with command.started():
+        command.catch_up()
         cache(server, "again:1")
         postgresql.sql("INSERT INTO products (id) VALUES (1)")
         until(lambda: not left(server))
@@ -111,7 +106,7 @@ def test_a_truncate_sweeps_the_keys_of_its_table(database, command, server):
         cache(server, "{shop}slug:lamp", "page:1", "user:1")
         server.rpush("product:list", "item")
         database.sql("/* nightly */ TRUNCATE TABLE products")
-        until(lambda: server.dbsize() == 2 and "WRONGTYPE" in command.log())
+        until(lambda: server.dbsize() == 3 and "WRONGTYPE" in command.log())
         assert server.exists("user:1", "product:list") == 2
 
 
@@ -133,19 +128,20 @@ def test_a_full_server_does_not_hold_the_log_up(postgresql, command, server):
 def test_a_cluster(postgresql, command, cluster_port):
     postgresql.create("products", COLUMNS)
     command.redis = f'url = "redis://{HOST}:{cluster_port}"\ncluster = true'
-    command.configure(postgresql, PRODUCTS + 'tags = ["products"]')
+    command.configure(postgresql, PRODUCTS + 'tags = ["products", "category:{category}"]')
     keys = [f"product:{number}" for number in range(1, 31)]
-    with redis.RedisCluster(HOST, cluster_port) as cluster, command.following():
+    command.client = cluster = redis.RedisCluster(HOST, cluster_port)
+    with cluster, command.following():
         for statement in [
-            "INSERT INTO products SELECT generate_series(1, 30)",
+            "INSERT INTO products SELECT generate_series(1, 30), NULL, 7",
             "TRUNCATE products",
         ]:
             cache(cluster, *keys)
             cluster.execute_command("CACHE.SETJITTER", "page", "x", 600, "TAGS", 1, "products")
+            cluster.execute_command("CACHE.SETJITTER", "list", "x", 600, "TAGS", 1, "category:7")
             postgresql.sql(statement)
-            until(
-                lambda: not any(cluster.execute_command("CACHE.VALUE", k) for k in [*keys, "page"])
-            )
+            every = [*keys, "page", "list"]
+            until(lambda all=every: not any(cluster.execute_command("CACHE.VALUE", k) for k in all))
 
 
 @pytest.mark.parametrize("via_root", [False, True])
@@ -156,35 +152,76 @@ def test_a_partitioned_table(postgresql, command, server, via_root):
     postgresql.sql("CREATE TABLE low PARTITION OF orders FOR VALUES FROM (0) TO (10)")
     command.configure(postgresql, '[tables."public.orders"]\nkeys = ["order:{id}"]')
     with command.following():
-        cache(server, "order:1", "order:11", "order:12")
+        cache(server, "order:15")
         postgresql.sql("CREATE TABLE high PARTITION OF orders FOR VALUES FROM (10) TO (20)")
+        until(lambda: not left(server))
+        cache(server, "order:1", "order:11", "order:12")
         postgresql.sql("INSERT INTO orders VALUES (1), (11)")
         until(lambda: left(server) == {"order:12"})
+        postgresql.sql("TRUNCATE low")  # PostgreSQL does not publish this by way of the root.
+        until(lambda: not left(server))
 
 
-def test_a_column_that_the_log_leaves_out_is_a_wildcard(mariadb, command, server):
-    mariadb.create("products", COLUMNS)
-    mariadb.sql("INSERT INTO products VALUES (1, 'lamp', 1, 1)")
-    command.configure(mariadb, '[tables.products]\nkeys = ["product[{id}]:{slug}"]')
+def test_a_column_that_the_log_leaves_out_is_a_wildcard(mysql, command, server):
+    mysql.create("products", COLUMNS)
+    mysql.sql("INSERT INTO products VALUES (1, 'lamp', 1, 1)")
+    command.configure(mysql, '[tables.products]\nkeys = ["product[{id}]:{slug:plain}"]')
     with command.following():
         cache(server, "product[1]:lamp", "product[2]:desk", "product1:lamp")
-        mariadb.sql("SET STATEMENT binlog_row_image = MINIMAL FOR DELETE FROM products")
+        in_a_session(mysql, "SET binlog_row_image = MINIMAL", "DELETE FROM products")
         until(lambda: left(server) == {"product[2]:desk", "product1:lamp"})
 
 
-def test_only_the_truncate_of_the_mapped_table_counts(mariadb, command, server):
-    mariadb.create("products", COLUMNS + ", picture blob, price decimal(9, 2), data json")
-    mariadb.sql("CREATE OR REPLACE DATABASE other")
-    mariadb.create("other.products", "id int")
-    command.configure(mariadb, PRODUCTS)
+def test_only_the_truncate_of_the_mapped_table_counts(mysql, command, server):
+    mysql.create("products", COLUMNS + ", picture blob, price decimal(9, 2), data json")
+    mysql.sql("CREATE DATABASE other")
+    mysql.create("other.products", "id int")
+    command.configure(mysql, PRODUCTS)
     with command.following():
         cache(server, "product:1", "product:2")
-        mariadb.sql("INSERT INTO other.products VALUES (2)")
-        mariadb.sql("TRUNCATE other.products")
-        mariadb.sql("FLUSH BINARY LOGS")
-        mariadb.sql(
-            "INSERT INTO products (id, picture, price, data) VALUES (1, x'ff00', 1.5, '[]')"
-        )
+        mysql.sql("INSERT INTO other.products VALUES (2)")
+        mysql.sql("TRUNCATE other.products")
+        mysql.sql("FLUSH BINARY LOGS")
+        mysql.sql("INSERT INTO products (id, picture, price, data) VALUES (1, x'ff00', 1.5, '[]')")
         until(lambda: left(server) == {"product:2"})
-        mariadb.sql("truncate `test`.`products`")
+        mysql.sql("truncate `test`.`products`")
         until(lambda: not left(server))
+
+
+def test_with_no_sweep_patterns_it_finds_the_keys_by_their_tags(postgresql, command, server):
+    postgresql.create("products", COLUMNS)
+    command.configure(postgresql, '[tables.products]\ntags = ["category:{category}"]')
+    call = server.execute_command
+    with command.following():
+        call("CACHE.SETJITTER", "page:1", "x", 600, "TAGS", 2, "other", "category:1")
+        call("CACHE.SETJITTER", "page:2", "x", 600, "TAGS", 1, "subcategory:1")
+        token = call("CACHE.GETLOCK", "page:3")[2]
+        postgresql.sql("TRUNCATE products")
+        until(lambda: left(server) == {"page:2"} and not server.exists("page:3"))
+        assert call("CACHE.SETJITTER", "page:3", "x", 600, "TOKEN", token) is None
+
+
+def test_a_sweep_is_repeated_for_keys_that_a_replica_has_filled_since(postgresql, command, server):
+    postgresql.create("products", COLUMNS)
+    command.configure(postgresql, PRODUCTS, 'again = "300ms"')
+    server.config_resetstat()
+    with command.following():  # Its first start sweeps, with a SCAN for each of the two names.
+        assert server.info("commandstats")["cmdstat_scan"]["calls"] == 4
+
+
+def test_a_child_by_inheritance(postgresql, command, server):
+    postgresql.create("products", COLUMNS)
+    postgresql.sql("CREATE TABLE books (isbn text, PRIMARY KEY (id)) INHERITS (products)")
+    postgresql.sql("ALTER PUBLICATION cache ADD TABLE books")
+    command.configure(postgresql, '[tables.products]\nkeys = "product:{id}"')
+    with command.following():
+        cache(server, "product:1", "product:2")
+        postgresql.sql("INSERT INTO books (id) VALUES (1)")
+        until(lambda: left(server) == {"product:2"})
+
+
+@pytest.mark.parametrize("key", ["page:{a}:{b}", "page:{a}-{b}.html", "{{{a}}}2_{b}", "p{a}0x{b}"])
+@pytest.mark.parametrize("text", ["plain", "a:b%{c}", "a-b_x.c"])
+def test_it_also_spells_a_key_as_the_decorator_does(server, key, text):
+    page = Cache(server).cached(key, 60)(lambda a, b: b"")
+    assert page.key(text, text) in Template(key).keys({"a": text, "b": text})

@@ -4,7 +4,7 @@ import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psycopg2
+import psycopg
 import pytest
 
 from cacheguard import Cache
@@ -40,7 +40,7 @@ def following(postgresql, sql, server):
                 yield
             finally:
                 sql(f"SELECT pg_terminate_backend(active_pid) {active}")
-                with pytest.raises(psycopg2.DatabaseError):
+                with pytest.raises(psycopg.DatabaseError):
                     listener.result()
                 until(lambda: not sql(f"SELECT 1 {active}"))
 

@@ -1,13 +1,17 @@
 """No change is lost, whichever of the three stops."""
 
 import contextlib
+import json
+import signal
 
 import pytest
 import redis
+from keys import cache, left
 
 import servers
-from servers import HOST, until
+from servers import HOST, PATIENCE, until
 
+RECORDS = "cacheguard:followers"
 PRODUCTS = '[tables.products]\nkeys = ["product:{id}"]\n'
 
 
@@ -17,6 +21,12 @@ def insert(database, *ids):
 
 def await_gone(server, id):
     until(lambda: not server.exists(f"product:{id}"))
+
+
+def end_the_lease(command):
+    """Saves waiting for it."""
+    [name] = command.client.hkeys(RECORDS)
+    command.client.hset(RECORDS, name, json.dumps(command.record() | {"owner": None}))
 
 
 @pytest.fixture
@@ -40,22 +50,22 @@ def test_the_follower_is_killed_in_a_transaction(products, command, server):
         finally:
             server.client_unpause()
     insert(products, -1)
-    if hasattr(products, "dsn"):
-        until(lambda: not products.sql("SELECT 1 FROM pg_replication_slots WHERE active"))
-    assert server.dbsize() == 5001
+    cache(server, "product:-2")
+    assert server.dbsize() == 5003
+    end_the_lease(command)
     with command.following():
-        until(lambda: server.dbsize() == 0)
+        until(lambda: server.dbsize() == 2)
+    assert left(server) == {"product:-2"}
 
 
 def test_the_database_is_restarted(products, command, server):
     command.configure(products, PRODUCTS, 'again = "0"\nreplay = "300ms"')
     with command.following():
-        server.mset({"product:1": "cached", "product:2": "cached"})
+        cache(server, "product:1", "product:2", "product:3")
         insert(products, 1)
-        products.stop()
-        products.start()
+        products.restart()
         insert(products, 2)
-        until(lambda: server.dbsize() == 0)
+        until(lambda: left(server) == {"product:3"})
 
 
 def test_redis_comes_back_with_values_that_were_invalidated(products, command, tmp_path):
@@ -63,6 +73,7 @@ def test_redis_comes_back_with_values_that_were_invalidated(products, command, t
     command.redis = f'url = "redis://{HOST}:{port}"'
     command.configure(products, PRODUCTS, 'again = "0"\nreplay = "1h"')
     with contextlib.ExitStack() as running, redis.Redis(HOST, port) as server:
+        command.client = server
         running.enter_context(servers.standalone(f'dir "{tmp_path}"', port=port))
         with command.following():
             server.mset({f"product:{id}": "cached" for id in (1, 2, 3)})
@@ -72,7 +83,7 @@ def test_redis_comes_back_with_values_that_were_invalidated(products, command, t
             running.close()
             insert(products, 2)
             running.enter_context(servers.standalone(f'dir "{tmp_path}"', port=port))
-            until(lambda: server.keys() == [b"product:3"])
+            until(lambda: left(server) == {"product:3"})
 
 
 def test_sentinel_replaces_the_primary(postgresql, command):
@@ -81,6 +92,7 @@ def test_sentinel_replaces_the_primary(postgresql, command):
         command.redis = f'url = "redis://"\nsentinels = ["{HOST}:{sentinel}"]\nmaster = "shop"'
         command.configure(postgresql, PRODUCTS, 'again = "0"\nreplay = "1h"')
         old, new = redis.Redis(HOST, primary), redis.Redis(HOST, replica)
+        command.client = new
         with old, new, redis.Redis(HOST, sentinel) as watcher, command.following():
             old.set("product:1", "cached")
             until(lambda: new.exists("product:1"))
@@ -91,11 +103,11 @@ def test_sentinel_replaces_the_primary(postgresql, command):
             await_gone(new, 1)
 
 
-def test_the_position_moves_on_while_only_other_tables_change(products, command, tmp_path):
+def test_the_position_moves_on_while_only_other_tables_change(products, command):
     def position():
         if hasattr(products, "dsn"):
             return products.sql("SELECT confirmed_flush_lsn FROM pg_replication_slots")
-        return (tmp_path / "position.json").read_text()
+        return command.record()["position"]
 
     command.configure(products, PRODUCTS, 'replay = "100ms"')
     with command.following():
@@ -106,37 +118,103 @@ def test_the_position_moves_on_while_only_other_tables_change(products, command,
             until(lambda before=before: position() != before)
 
 
-def test_a_binary_log_that_was_purged_is_an_error(mariadb, command):
-    mariadb.create("products", "id int PRIMARY KEY")
-    command.configure(mariadb, PRODUCTS)
+def test_changes_that_the_database_has_discarded(products, command, server):
+    command.configure(products, PRODUCTS)
     with command.following():
         pass
-    mariadb.sql("FLUSH BINARY LOGS")
-    [(newest, *_)] = mariadb.sql("SHOW MASTER STATUS")
-    until(
-        lambda: (
-            mariadb.sql("PURGE BINARY LOGS TO %s", newest)
-            or len(mariadb.sql("SHOW BINARY LOGS")) == 1
-        )
-    )
-    assert "mysql.position_file: changes may have been missed" in command.refusal()
+    cache(server, "product:1")
+    insert(products, 1)
+    if hasattr(products, "dsn"):
+        until(lambda: not products.sql("SELECT 1 FROM pg_replication_slots WHERE active"))
+        products.sql("SELECT pg_drop_replication_slot('cache')")
+        products.sql("SELECT pg_create_logical_replication_slot('cache', 'pgoutput')")
+        cause = "the slot has moved past"
+    else:
+        products.sql("FLUSH BINARY LOGS")
+        [*_, (newest, *_)] = products.sql("SHOW BINARY LOGS")
+        purge = f"PURGE BINARY LOGS TO '{newest}'"
+        until(lambda: products.sql(purge) or len(products.sql("SHOW BINARY LOGS")) == 1)
+        cause = "the binary log was purged"
+    with command.following():
+        await_gone(server, 1)
+    assert cause in command.log()
 
 
-def test_a_table_id_of_the_binary_log_is_reused_after_a_restart(mariadb, command, server):
-    mariadb.create("products", "id int PRIMARY KEY")
-    mariadb.create("notes", "number int, id int")
-    command.configure(mariadb, PRODUCTS + '[tables.notes]\nkeys = ["note:{id}"]')
+def test_a_position_file_of_an_earlier_release(mysql, command, server):
+    mysql.create("products", "id int PRIMARY KEY")
+    command.configure(mysql, f'position_file = "position.json"\n{PRODUCTS}')
+    cache(server, "product:1", "user:1")
+    insert(mysql, 1)
+    with command.following():
+        assert left(server) == {"user:1"}
+    assert "position_file is not used" in command.log()
+
+
+def test_redis_loses_the_record(products, command, server):
+    command.configure(products, PRODUCTS)
+    with command.following():
+        cache(server, "product:1")
+        server.delete(RECORDS)
+        await_gone(server, 1)
+    assert "the server has lost data" in command.log()
+
+
+def test_the_position_waits_for_the_replica_of_redis(postgresql, command):
+    postgresql.create("products", "id int PRIMARY KEY")
+    with (
+        servers.standalone() as primary,
+        servers.standalone(f"replicaof {HOST} {primary}") as replica,
+        redis.Redis(HOST, primary) as old,
+        redis.Redis(HOST, replica) as new,
+    ):
+        command.redis, command.client = f'url = "redis://{HOST}:{primary}"', old
+        command.configure(postgresql, PRODUCTS)
+        with command.following():
+            cache(old, "product:1", "product:2")
+            until(lambda: new.exists("product:2") and b'"products"' in new.hvals(RECORDS)[0])
+            new.replicaof("NO", "ONE")
+            [[before]] = postgresql.sql("SELECT pg_current_wal_lsn() - '0/0'")
+            insert(postgresql, 1)
+            command.catch_up()
+            assert left(old) == {"product:2"} and command.record()["position"][0] <= before
+        command.redis, command.client = f'url = "redis://{HOST}:{replica}"', new
+        command.configure(postgresql, PRODUCTS, 'replay = "1h"')
+        end_the_lease(command)
+        with command.following():
+            await_gone(new, 1)
+
+
+def test_a_second_copy_takes_over_from_one_that_hangs(postgresql, command, server):
+    postgresql.create("products", "id int PRIMARY KEY")
+    command.configure(postgresql, PRODUCTS)
+    with command.following() as first, command.started() as second:
+        until(lambda: "standing by" in command.log())
+        first.send_signal(signal.SIGSTOP)  # As when its machine dies, its connections stay open.
+        cache(server, "product:1", "product:2")
+        insert(postgresql, 1)
+        await_gone(server, 1)
+        first.send_signal(signal.SIGCONT)
+        until(lambda: command.log().count("standing by") == 2)
+        second.terminate()
+        assert second.wait(PATIENCE) == 0
+        cache(server, "product:3")
+        insert(postgresql, 3)
+        await_gone(server, 3)
+    assert left(server) == {"product:2"}
+
+
+def test_a_table_id_of_the_binary_log_is_reused_after_a_restart(mysql, command, server):
+    mysql.create("products", "id int PRIMARY KEY")
+    mysql.create("notes", "number int, id int")
+    command.configure(mysql, PRODUCTS + '[tables.notes]\nkeys = ["note:{id}"]')
     with command.following():
         pass
-    server.mset({f"product:{id}": "cached" for id in (1, 2, 3, 4)})
+    server.mset({f"product:{id}": "cached" for id in (1, 2, 4)})
     writes = ["INSERT INTO products (id) VALUES (%s)", "INSERT INTO notes VALUES (4, %s)"]
     for id in (1, 2):
-        mariadb.stop()
-        mariadb.start()
+        mysql.restart()
         for write in writes:
-            mariadb.sql(write, id)
+            mysql.sql(write, id)
         writes.reverse()
-    mariadb.sql("ALTER TABLE products ADD stock int DEFAULT 4 FIRST")
-    mariadb.sql(writes[0], 3)
     with command.following():
-        until(lambda: server.keys() == [b"product:4"])
+        until(lambda: left(server) == {"product:4"})

@@ -1,11 +1,15 @@
 """A mistake is an error at start-up that names its place."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+import databases
 import servers
 from cacheguard.change_log import config
 from cacheguard.change_log.changes import SetupError
-from servers import HOST
+from servers import HOST, PATIENCE
 
 FILE = """
 again = "1s"
@@ -40,6 +44,10 @@ PRODUCTS = '[tables.products]\nkeys = ["product:{id}"]\n'
         ("{id}", "{}", "a column's name"),
         ("{id}", "${id}", "with no $"),
         ("{id}", "*", "a key is no pattern"),
+        ("{id}", "{id:title}", "after a column's colon comes plain"),
+        ("keys =", 'guard = { filter = "f" }\nkeys =', "tables.products.guard.item: is missing"),
+        ("keys =", 'guard = { filter = "f", item = "id" }\nkeys =', "a column in braces"),
+        ("again =", 'name = "my shop"\nagain =', "name: expected only letters"),
         ("product:{id}", "{id}", "needs some fixed text"),
     ],
 )
@@ -61,7 +69,7 @@ def test_a_file_from_windows_with_a_secret_from_the_environment(tmp_path, monkey
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        (PRODUCTS.replace("products", "product"), "cache.toml: tables.product: "),
+        (PRODUCTS.replace("products", "product"), "tables.product: "),
         (PRODUCTS.replace("{id}", "{sku}"), "no column 'sku', only id, name"),
         (PRODUCTS + 'version = "name"', "tables.products.version: name is of type text"),
     ],
@@ -70,38 +78,176 @@ def test_a_file_from_windows_with_a_secret_from_the_environment(tmp_path, monkey
 def test_a_file_that_does_not_fit_the_database(database, command, tables, message):
     database.create("products", "id int PRIMARY KEY, name text")
     command.configure(database, tables)
-    assert message in command.refusal("--check")
+    assert message in command.problem()
+
+
+def test_check_proves_the_set_up_and_writes_nothing(database, command, server):
+    command.configure(database, PRODUCTS)
+    refused = command.run("--check")
+    assert refused.returncode == 1 and "cache.toml: tables.products: " in refused.stderr
+    database.create("products", "id int PRIMARY KEY")
+    assert command.run("--check").stdout == "Ready to follow products\n"
+    assert server.dbsize() == 0
+
+
+PLAIN = "CREATE TABLE products (id int PRIMARY KEY, name text)"
+GENERATED = PLAIN.replace("text)", "text, twice int GENERATED ALWAYS AS (2 * id) STORED)")
+PARTITIONED = f"{PLAIN} PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF products DEFAULT"
+FULL = "ALTER TABLE products REPLICA IDENTITY FULL"
+ADD = "ALTER PUBLICATION cache ADD TABLE products"
+VIA_ROOT = "ALTER PUBLICATION cache SET (publish_via_partition_root)"
 
 
 @pytest.mark.parametrize(
-    ("statement", "message"),
+    ("statements", "problem"),
     [
-        ("ALTER TABLE products REPLICA IDENTITY DEFAULT", "products REPLICA IDENTITY FULL"),
-        ("ALTER PUBLICATION cache DROP TABLE products", "ADD TABLE products"),
-        ("ALTER PUBLICATION cache SET (publish = 'insert')", "must publish"),
-        ("DROP PUBLICATION cache", "CREATE PUBLICATION"),
-        ("SELECT pg_drop_replication_slot('cache')", "pg_create_logical_replication_slot"),
+        ([PLAIN], None),
+        ([PLAIN, "DROP PUBLICATION cache"], None),
+        ([PLAIN, "SELECT pg_drop_replication_slot('cache')"], None),
+        ([PLAIN.replace(" PRIMARY KEY", "")], None),
+        ([PLAIN.replace("KEY", "KEY DEFERRABLE")], None),
+        ([PLAIN, "CREATE TABLE books () INHERITS (products); INSERT INTO books VALUES (5)"], None),
+        ([PARTITIONED], None),
+        ([PARTITIONED, VIA_ROOT], None),
+        ([PLAIN, "DROP PUBLICATION cache; CREATE PUBLICATION cache FOR ALL TABLES"], None),
+        ([PLAIN, "ALTER PUBLICATION cache ADD TABLES IN SCHEMA public"], None),
+        ([GENERATED, ADD], "it has a generated column"),
+        ([GENERATED, FULL], "publishing it could make updates fail"),
+        ([PLAIN, f"{ADD} (id, name)"], "a publication lists its columns"),
+        ([PLAIN, ADD, "CREATE PUBLICATION other FOR TABLE products (id)"], "lists its columns"),
+        ([PLAIN, f"{ADD} WHERE (id > 5)"], "with a row filter"),
+        ([PLAIN.replace("TABLE", "UNLOGGED TABLE")], "unlogged"),
+        ([PLAIN, "ALTER PUBLICATION cache SET (publish = 'insert')"], "must publish"),
     ],
 )
-def test_postgresql_would_not_publish_enough(postgresql, command, statement, message):
-    postgresql.create("products", "id int PRIMARY KEY, name text")
-    postgresql.sql(statement)
+def test_following_its_advice_never_stops_the_writes(postgresql, command, statements, problem):
+    for statement in statements:
+        postgresql.sql(statement)
     command.configure(postgresql, PRODUCTS + 'tags = ["name:{name}"]')
-    assert message in command.refusal()
+    for _ in range(6):
+        _, _, advice = (command.problem() or "").partition("Run: ")
+        if advice:
+            postgresql.sql(advice)
+        postgresql.sql("INSERT INTO products VALUES (1); UPDATE products SET name = 'new'")
+        postgresql.sql("DELETE FROM products WHERE id = 1")
+        if not advice:
+            break
+    assert problem in command.problem() if problem else command.problem() is None
 
 
-def test_mariadb_would_not_log_enough(mariadb, command):
-    mariadb.create("products", "id int PRIMARY KEY")
-    command.configure(mariadb, PRODUCTS)
-    mariadb.sql("SET GLOBAL binlog_row_metadata = MINIMAL")
-    try:
-        assert "binlog_row_metadata = 'FULL'" in command.refusal()
-    finally:
-        mariadb.sql("SET GLOBAL binlog_row_metadata = FULL")
+def test_a_user_who_may_not_read_the_log_is_told_what_to_grant(database, command):
+    database.create("products", "id int PRIMARY KEY")
+    command.configure(database, PRODUCTS + 'guard = { filter = "products", item = "{id}" }')
+    if isinstance(database, databases.Postgresql):
+        database.sql("CREATE ROLE reader LOGIN; GRANT USAGE ON SCHEMA public TO reader")
+        command.file.write_text(command.file.read_text().replace("user=test", "user=reader"))
+        rights = ["REPLICATION", "GRANT SELECT"]
+    else:
+        database.sql(f"REVOKE REPLICATION SLAVE ON *.* FROM follower@'{HOST}'")
+        rights = ["GRANT REPLICATION SLAVE"]
+    for right in rights:
+        _, _, advice = command.problem().partition("Run: ")
+        assert right in advice
+        database.sql(advice)
+    assert command.problem() is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "column", "problem"),
+    [
+        ("postgresql", "boolean", "{name:true/false}"),
+        ("postgresql", "char(5)", "{name:plain}"),
+        ("postgresql", "numeric(5, 2)", "{name:plain}"),
+        ("postgresql", "text COLLATE caseless", "{name:lower}"),
+        ("postgresql", "flag", "{name:true/false}"),
+        ("mysql", "boolean", "{name:true/false}"),
+        ("mysql", "varchar(9)", "{name:lower}"),
+        ("mysql", "int(5) ZEROFILL", "{name:05}"),
+        ("mysql", "binary(16)", "a name cannot hold"),
+        ("mysql", "varchar(9) COLLATE sjis_bin", "a name cannot hold"),
+    ],
+)
+def test_a_column_whose_spelling_is_in_doubt(request, command, kind, column, problem):
+    database = request.getfixturevalue(kind)
+    if kind == "postgresql":
+        caseless = "provider = icu, locale = 'und-u-ks-level2', deterministic = false"
+        database.sql(f"CREATE DOMAIN flag boolean; CREATE COLLATION caseless ({caseless})")
+    database.create("products", f"id int PRIMARY KEY, name {column}")
+    command.configure(database, PRODUCTS.replace("{id}", "{name}"))
+    assert problem in command.problem()
+    if problem.startswith("{"):
+        command.configure(database, PRODUCTS.replace("{id}", problem))
+        assert command.problem() is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "harm", "cure", "cause"),
+    [
+        (
+            "postgresql",
+            "ALTER PUBLICATION cache DROP TABLE products",
+            "ALTER PUBLICATION cache ADD TABLE products",
+            "products is not published",
+        ),
+        (
+            "mysql",
+            "SET GLOBAL binlog_row_metadata = MINIMAL",
+            "SET GLOBAL binlog_row_metadata = FULL",
+            "binlog_row_metadata = 'FULL'",
+        ),
+    ],
+)
+def test_it_stops_when_the_proof_fails_and_then_makes_up_for_it(
+    request, command, server, kind, harm, cure, cause
+):
+    database = request.getfixturevalue(kind)
+    database.create("products", "id int PRIMARY KEY")
+    command.configure(database, PRODUCTS)
+    with command.following() as process:
+        database.sql(harm)
+        try:
+            assert process.wait(PATIENCE) == 1 and cause in command.log()
+            server.set("product:1", "cached")
+            database.sql("INSERT INTO products VALUES (1)")
+        finally:
+            database.sql(cure)
+    with command.following():
+        servers.until(lambda: not server.exists("product:1"))
+
+
+def test_a_filter_on_the_binary_log(mysql, command, server):
+    mysql.create("products", "id int PRIMARY KEY")
+    command.configure(mysql, PRODUCTS)
+    with command.following() as process:
+        try:
+            mysql.restart("--binlog-ignore-db=test")
+            assert process.wait(PATIENCE) == 1 and "binlog-ignore-db" in command.log()
+            server.set("product:1", "cached")
+            mysql.sql("INSERT INTO products VALUES (1)")
+        finally:
+            mysql.restart()
+    with command.following():
+        assert not server.exists("product:1")
 
 
 def test_a_server_without_the_module(postgresql, command):
     with servers.standalone(module=False) as port:
         command.redis = f'url = "redis://{HOST}:{port}"'
         command.configure(postgresql, PRODUCTS)
-        assert "redis.url: the server has not loaded" in command.refusal()
+        assert "redis.url: the server has not loaded" in command.problem()
+
+
+def test_the_redis_user_of_the_manual(postgresql, command, server, port):
+    manual = (Path(__file__).parents[4] / "docs/change-logs.md").read_text()
+    [rules] = re.findall(r"^user follower (.*)", manual, re.MULTILINE)
+    server.execute_command("ACL", "SETUSER", "follower", *rules.split())
+    postgresql.create("products", "id int PRIMARY KEY")
+    command.redis = f'url = "redis://follower:password@{HOST}:{port}"'
+    more = 'tags = "id:{id}"\nguard = { filter = "products", item = "{id}" }'
+    command.configure(postgresql, PRODUCTS + more)
+    with command.following():
+        postgresql.sql("INSERT INTO products VALUES (1)")
+        servers.until(lambda: server.execute_command("CACHE.BFCHECK", "products", 1, 2) == [1, 0])
+    assert "trying again" not in command.log()
+    server.execute_command("ACL", "SETUSER", "follower", "-cache.confirm")
+    assert "may not run CACHE.CONFIRM" in command.problem()

@@ -1,0 +1,68 @@
+"""Keeps a table's filter complete, and lets it guard only while the follower keeps up."""
+
+import contextlib
+import itertools
+import logging
+import threading
+import time
+from typing import Any
+
+from .database import Database
+from .mapping import Guard, Table
+from .sender import BATCH, encode, milliseconds
+
+log = logging.getLogger(__name__)
+
+# A filter stops guarding when it may lack a row that was committed this many seconds ago.
+MOST_BEHIND = 3
+_SMALLEST_CAPACITY, _LARGEST_CAPACITY = 10_000, 2**30
+_COMMIT = """#!lua flags=allow-oom
+redis.call('CACHE.BFREBUILD', KEYS[1], 'COMMIT', ARGV[1])
+return redis.call('CACHE.BFGUARD', KEYS[1], 'FOR', 0)
+"""
+
+
+class FedGuard:
+    def __init__(self, table: Table, guard: Guard, database: Database, client: Any) -> None:
+        self._table, self._guard, self._database, self._client = table, guard, database, client
+        self._closed = threading.Event()
+        self._rebuild_after = 0.0
+
+    def renew(self, as_of: float) -> None:
+        """Every row that was committed before `as_of` has been added."""
+        left = as_of + MOST_BEHIND - time.monotonic()
+        span = milliseconds(left) if left > 0 else 0
+        is_complete = self._client.execute_command("CACHE.BFGUARD", self._guard.filter, "FOR", span)
+        if not is_complete and left > 0 and time.monotonic() > self._rebuild_after:
+            self._rebuild_after = float("inf")
+            threading.Thread(target=self._rebuild, name="cacheguard-rebuild", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _rebuild(self) -> None:
+        began, pause = time.monotonic(), 0
+        try:
+            self._load()
+        except Exception as error:
+            if not self._closed.is_set():
+                log.warning("%s.guard: the rebuild failed: %s", self._table.place, error)
+            pause = 10
+        # However often the filter is lost, the table is scanned for at most a tenth of the time.
+        self._rebuild_after = time.monotonic() + pause + 9 * (time.monotonic() - began)
+
+    def _load(self) -> None:
+        name, item, call = self._guard.filter, self._guard.item, self._client.execute_command
+        capacity = min(
+            2 * self._database.count(self._table) + _SMALLEST_CAPACITY, _LARGEST_CAPACITY
+        )
+        token = call("CACHE.BFREBUILD", name, "BEGIN", self._guard.error_rate, capacity)
+        columns = [column for column, _ in item.styles]
+        with contextlib.closing(self._database.rows(self._table, columns)) as rows:
+            items = (encode(it) for it in map(item.name, rows) if it is not None)
+            while not self._closed.is_set() and (batch := list(itertools.islice(items, BATCH))):
+                call("CACHE.BFMADD", name, *batch)
+        if not self._closed.is_set():
+            # In one step, since COMMIT alone would leave it guarding after the follower's death.
+            self._client.eval(_COMMIT, 1, name, token)
+            log.info("%s.guard: rebuilt %s", self._table.place, name)

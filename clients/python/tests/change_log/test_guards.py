@@ -1,0 +1,39 @@
+"""A guard that a table feeds."""
+
+import signal
+
+from servers import until
+
+PRODUCTS = '[tables.products]\nguard = { filter = "products", item = "{id}:{name:lower}" }\n'
+
+
+def test_it_passes_every_row_and_guards_only_while_the_follower_keeps_up(database, command, server):
+    def passes(*ids):
+        items = (f"{id}:lamp" for id in ids)
+        return server.execute_command("CACHE.BFCHECK", "products", *items)
+
+    columns = "id int PRIMARY KEY, name varchar(9)"
+    database.create("products", columns)
+    database.create("newer", columns)
+    database.sql("INSERT INTO products VALUES (1, 'Lamp'), (7, NULL)")
+    database.sql("INSERT INTO newer VALUES (3, 'LAMP')")
+    command.configure(database, PRODUCTS)
+    with command.following() as process:
+        until(lambda: passes(1, 2, 3) == [1, 0, 0])
+        database.sql("INSERT INTO products VALUES (2, 'Lamp')")
+        until(lambda: passes(1, 2, 3) == [1, 1, 0])
+
+        if hasattr(database, "dsn"):
+            database.sql(
+                "ALTER TABLE products RENAME TO older; ALTER TABLE newer RENAME TO products"
+            )
+        else:
+            database.sql("RENAME TABLE products TO older, newer TO products")
+        until(lambda: passes(1, 2, 3) == [0, 0, 1])
+
+        process.send_signal(signal.SIGSTOP)
+        database.sql("INSERT INTO products VALUES (4, 'Lamp')")
+        until(lambda: passes(4, 5) == [1, 1])
+        process.send_signal(signal.SIGCONT)
+        until(lambda: passes(5) == [0])
+        assert passes(4) == [1]

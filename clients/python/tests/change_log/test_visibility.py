@@ -1,0 +1,77 @@
+"""A commit is in the log before readers see it, for as long as it waits for a standby."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from keys import cache, in_a_session, left
+
+import databases
+from servers import PATIENCE, until
+
+PRODUCTS = '[tables.products]\nkeys = ["product:{id}"]\n'
+
+
+@contextlib.contextmanager
+def standbys(postgresql, names):
+    def set_to(value):
+        postgresql.sql(f"ALTER SYSTEM SET synchronous_standby_names = '{value}'")
+        postgresql.sql("SELECT pg_reload_conf()")
+        until(lambda: postgresql.sql("SHOW synchronous_standby_names") == [(value,)])
+
+    set_to(names)
+    try:
+        postgresql.sql("CHECKPOINT")  # The checkpointer is what makes commits wait.
+        yield
+    finally:
+        set_to("")
+
+
+@contextlib.contextmanager
+def semi_synchronous(mysql):
+    is_mysql = isinstance(mysql, databases.Mysql)
+    if is_mysql:
+        mysql.sql("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'")
+    setting = f"SET GLOBAL rpl_semi_sync_{'source' if is_mysql else 'master'}"
+    mysql.sql(f"{setting}_wait_point = AFTER_SYNC")
+    mysql.sql(f"{setting}_timeout = 3000")
+    mysql.sql(f"{setting}_enabled = ON")
+    try:
+        yield
+    finally:
+        mysql.sql(f"{setting}_enabled = OFF")
+        if is_mysql:
+            mysql.sql("UNINSTALL PLUGIN rpl_semi_sync_source")
+
+
+def test_a_row_that_is_cached_before_the_commit_shows_is_invalidated(database, command, server):
+    database.create("products", "id int PRIMARY KEY")
+    command.configure(database, PRODUCTS)
+    is_postgresql = isinstance(database, databases.Postgresql)
+    with command.following(), ThreadPoolExecutor() as threads:
+        cache(server, "product:1", "product:2")
+        with standbys(database, "absent") if is_postgresql else semi_synchronous(database):
+            commit = threads.submit(in_a_session, database, "INSERT INTO products VALUES (1)")
+            until(lambda: left(server) == {"product:2"})
+            cache(server, "product:1")
+            assert not database.sql("SELECT * FROM products")
+            if not is_postgresql:
+                commit.result()
+        commit.result()
+        until(lambda: left(server) == {"product:2"})
+
+
+@pytest.mark.parametrize("names", ["*", 'ANY 1 (other, "Cacheguard-Follow")'])
+def test_it_does_not_start_where_it_would_be_the_synchronous_standby(postgresql, command, names):
+    postgresql.create("products", "id int PRIMARY KEY")
+    command.configure(postgresql, PRODUCTS)
+    with standbys(postgresql, names):
+        assert "commits would wait for the follower" in command.problem()
+
+
+def test_it_stops_when_it_becomes_the_synchronous_standby(postgresql, command):
+    postgresql.create("products", "id int PRIMARY KEY")
+    command.configure(postgresql, PRODUCTS)
+    with command.following() as process, standbys(postgresql, "*"):
+        assert process.wait(PATIENCE) == 1
+    assert "List only the real standbys" in command.log()
