@@ -7,4 +7,9 @@ export default [
   { languageOptions: { globals: globals.node } },
   js.configs.recommended,
   ...typescript.configs.strict,
+  {
+    files: ["src/**"],
+    ignores: ["src/clients/internals.ts"],
+    rules: { "no-restricted-syntax": ["error", "Identifier[name=/^_./]"] },
+  },
 ];

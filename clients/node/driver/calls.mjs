@@ -1,9 +1,17 @@
 // The suite's calls. Each gets its open cache, its message, and the means to ask and to be cancelled.
 
-import { Cache, entry, uncached } from "cacheguard";
+import { Cache, entry, transaction, uncached } from "cacheguard";
 import { cacheOptions, callOptions, fromMessage, time, toMessage } from "./options.mjs";
 
-export async function open(connect, { client, options }) {
+async function* scan(ask) {
+  for (;;) {
+    const { items } = await ask("items", {});
+    if (items.length === 0) return;
+    yield* items;
+  }
+}
+
+export async function open(connect, { client, options }, ask) {
   const connection = await connect(client);
   const events = { load_ms: 0 };
   const onEvent = ({ type, durationMs }) => {
@@ -11,7 +19,8 @@ export async function open(connect, { client, options }) {
     if (type === "load") events.load_ms += durationMs;
   };
   try {
-    const cache = new Cache(connection.client, { ...cacheOptions(options), onEvent });
+    const given = cacheOptions(options, () => scan(ask));
+    const cache = new Cache(connection.client, { ...given, onEvent });
     return { ...connection, cache, codec: options.codec, events };
   } catch (error) {
     await connection.disconnect();
@@ -73,15 +82,11 @@ export const calls = {
   invalidate_tag: ({ cache }, call) => cache.invalidateTag(call.tag, invalidation(call)),
   filter_add: ({ cache }, { filter, items }) => cache.filter(filter).add(items),
 
-  filter_rebuild({ cache }, { filter, error_rate, capacity }, { ask }) {
-    async function* scan() {
-      for (;;) {
-        const { items } = await ask("items", {});
-        if (items.length === 0) return;
-        yield* items;
-      }
-    }
-    return cache.filter(filter).rebuild(scan, { capacity, errorRate: error_rate });
+  filter_rebuild: ({ cache }, { filter, error_rate, capacity }, { ask }) =>
+    cache.filter(filter).rebuild(() => scan(ask), { capacity, errorRate: error_rate }),
+
+  async transaction(_, { read_only }, { ask }) {
+    await transaction(() => ask("body", {}), { readOnly: read_only });
   },
 
   wb_set: ({ cache }, { queue, key, value }) => cache.queue(queue).set(key, value),

@@ -1,6 +1,7 @@
 // The driver for the shared suite: `node driver/main.mjs node-redis|ioredis`.
 // clients/suite/README.md has the protocol.
 
+import { AsyncResource } from "node:async_hooks";
 import { createInterface } from "node:readline";
 import { ShedError } from "cacheguard";
 import { calls, open } from "./calls.mjs";
@@ -18,7 +19,10 @@ const send = (message) => process.stdout.write(`${JSON.stringify(message)}\n`);
 function askFor(call, what, fields, signal) {
   const ask = ++lastAsk;
   return new Promise((resolve, reject) => {
-    asks.set(ask, (answer) => (answer.error ? reject(new AnsweredError(answer)) : resolve(answer)));
+    asks.set(ask, {
+      answer: (answer) => (answer.error ? reject(new AnsweredError(answer)) : resolve(answer)),
+      within: AsyncResource.bind((task) => task()),
+    });
     signal?.addEventListener("abort", () => reject(signal.reason));
     send({ ask, call, what, ...fields });
   }).finally(() => asks.delete(ask));
@@ -31,7 +35,7 @@ function describe(error) {
   if (error instanceof ShedError) {
     return { kind: "shed", message, retry_after_ms: Math.round(error.retryAfter * 1000) };
   }
-  if (causes.some((cause) => cause instanceof AnsweredError)) return { kind: "loader", message };
+  if (error instanceof AnsweredError) return { kind: "loader", message };
   const kinds = { AbortError: "cancelled", TimeoutError: "deadline" };
   return { kind: error instanceof DOMException ? kinds[error.name] : "other", message };
 }
@@ -39,14 +43,15 @@ function describe(error) {
 async function perform(call) {
   const { id, op, cache, deadline_ms } = call;
   if (op === "cancel") return void running.get(call.call)?.abort();
-  if (op === "open") return void caches.set(cache, await open(connect, call));
+  const ask = askFor.bind(null, id);
+  if (op === "open") return void caches.set(cache, await open(connect, call, ask));
   const opened = caches.get(cache);
   if (op === "disconnect") caches.delete(cache);
   const controller = new AbortController();
   const signal = deadline_ms === undefined ? controller.signal : AbortSignal.timeout(deadline_ms);
   running.set(id, controller);
   try {
-    return await calls[op](opened, call, { signal, ask: askFor.bind(null, id) });
+    return await calls[op](opened, call, { signal, ask });
   } finally {
     running.delete(id);
   }
@@ -60,17 +65,19 @@ function withoutNulls(fields) {
 for await (const line of createInterface({ input: process.stdin })) {
   const message = withoutNulls(JSON.parse(line));
   if ("answer" in message) {
-    asks.get(message.answer)?.(message);
+    asks.get(message.answer)?.answer(message);
     continue;
   }
   const { id, client, options } = message;
-  perform({ ...message, client: withoutNulls(client), options: withoutNulls(options) }).then(
+  const call = { ...message, client: withoutNulls(client), options: withoutNulls(options) };
+  const within = asks.get(message.within)?.within ?? ((task) => task());
+  within(() => perform(call)).then(
     (value) => send({ id, value }),
     (error) => send({ id, error: describe(error) }),
   );
 }
 
-for (const answer of asks.values()) answer({ error: "the suite has ended" });
+for (const { answer } of asks.values()) answer({ error: "the suite has ended" });
 for (const { cache, disconnect } of caches.values()) {
   await cache.close();
   await disconnect();

@@ -39,6 +39,9 @@ export function callOptions(codec, given = {}) {
     early: time(given.early_ms),
     maxWait: time(given.max_wait_ms),
     maxLoad: time(given.max_load_ms),
+    lag: time(given.lag_ms),
+    backoff: time(given.backoff_ms),
+    shedAtMaxWait: given.shed_at_max_wait,
     ...(jitter_ms !== undefined && { jitter: `${jitter_ms}ms` }),
     ...(jitter_percent !== undefined && { jitter: `${jitter_percent}%` }),
     tags: given.tags,
@@ -48,9 +51,12 @@ export function callOptions(codec, given = {}) {
   };
 }
 
-export function cacheOptions(given) {
+export function cacheOptions(given, scan) {
+  const { guard, ...options } = callOptions(given.codec, given);
+  const { capacity, error_rate: errorRate } = given.guard_source ?? {};
   return {
-    ...callOptions(given.codec, given),
+    ...options,
+    guard: given.guard_source ? { ...guard, source: { scan, capacity, errorRate } } : guard,
     codec: { text, bytes, json, custom }[given.codec],
     passError: (error) => error.pass === true,
     backgroundRefresh: given.background_refresh !== undefined,

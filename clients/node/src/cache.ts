@@ -1,23 +1,26 @@
-import type { Command, RedisClient } from "./clients/adapter.js";
-import { ms, SHORT, SHORT_OR_ZERO, ZERO_OR_MORE, type Duration } from "./duration.js";
+import type { RedisClient } from "./clients/adapter.js";
+import type { Context } from "./context.js";
+import { SHORT, SHORT_OR_ZERO, ZERO_OR_MORE, type Duration } from "./duration.js";
 import { Reporter } from "./events.js";
-import type { Context } from "./fetch/context.js";
 import { Lines } from "./fetch/line.js";
 import { fetchMany, fetchOne } from "./fetch/read-through.js";
-import { Slots } from "./fetch/slots.js";
 import { Filter } from "./filter.js";
-import { checkKey, type Key } from "./key.js";
+import { checkKey, isFunction, refuse, type Key } from "./key.js";
 import { Lifetime } from "./lifetime.js";
 import { pairsOf, type Entry, type Loader, type ManyLoader, type Rows } from "./loader.js";
-import { checkTag, count, DEFAULTS, isFunction, optionalTime, override } from "./options.js";
-import { refuse, requireTtl, version } from "./options.js";
+import { MissRate } from "./miss-rate.js";
+import { checkTag, count, DEFAULTS, optionalTime, override } from "./options.js";
+import { requireTtl, version } from "./options.js";
 import type { CacheOptions, FetchOptions, InvalidateOptions } from "./options.js";
 import type { InvalidateTagOptions, Policy, PutOptions } from "./options.js";
 import { Queue, type QueueOptions } from "./queue.js";
-import { sendUntilConfirmed } from "./server/retry.js";
+import { currentScope } from "./scope.js";
+import type { Change } from "./server/change.js";
+import { replyDeadline, retryDeadline } from "./server/retry.js";
 import { Server } from "./server/server.js";
 import { prepareRow } from "./server/writes.js";
 import { abortable, before } from "./signals.js";
+import { Slots } from "./slots.js";
 import type { Worker } from "./worker.js";
 
 const PUTS_IN_FLIGHT = 1000;
@@ -56,6 +59,8 @@ export class Cache<T = string> {
       server,
       reporter: new Reporter(logger, onEvent),
       lifetime: new Lifetime(),
+      missRate: new MissRate(),
+      filterChecks: new Map(),
       backgroundSlots: new Slots(count("maxBackgroundRefreshes", maxBackgroundRefreshes, 1)),
       directSlots: new Slots(count("maxDirectLoads", maxDirectLoads, 1)),
       maxWaitConnections: count("maxWaitConnections", maxWaitConnections, 0),
@@ -115,14 +120,17 @@ export class Cache<T = string> {
   ): Promise<Map<Key, unknown>> {
     if (typeof keys !== "object") refuse("keys", "an array of strings", keys);
     const distinct = new Set(keys);
-    for (const key of distinct) if (typeof key !== "string") refuse("a key", "a string", key);
+    for (const key of distinct) {
+      if (typeof key !== "string") refuse("a key", "a string", key);
+      checkKey(key);
+    }
     const { ttl, loader, options } = readArguments<ManyLoader<unknown>>(second, third, fourth);
     return fetchMany(this.#context, this.#begin(options, ttl), distinct, loader, options?.signal);
   }
 
   /**
    * Stores a value, or with null that there is no such row. Returns false if its version is below
-   * the key's floor.
+   * the key's floor. In a `transaction` it is stored after the commit, and this returns true.
    */
   async put<C = T>(key: Key, value: NoInfer<C> | null, options?: PutOptions<C>): Promise<boolean> {
     return (await this.#put([[key, value]], options)) === 1;
@@ -137,28 +145,27 @@ export class Cache<T = string> {
   }
 
   /**
-   * Invalidates a key, and any load of it in flight. Call it after the commit. Returns whether the
-   * key existed.
+   * Invalidates a key, and any load of it in flight. Returns whether the key existed. Call it inside
+   * `transaction`, or else after the commit.
    *
-   * @throws {NotConfirmedError} if Redis has failed for all of `retryFor`.
+   * @throws {NotConfirmedError} outside a transaction, if Redis has failed for all of `retryFor`.
+   * The cache goes on trying.
    */
   async invalidate(key: Key, options: InvalidateOptions = {}): Promise<boolean> {
     checkKey(key);
-    const floor = version(options.version);
     const hold = optionalTime("hold", options.hold, SHORT_OR_ZERO);
-    const words = floor === undefined ? [] : ["VERSION", floor];
-    if (hold !== undefined) words.push("HOLD", ms(hold));
-    return Number(await this.#invalidate("CACHE.INVALIDATE", key, words, options)) === 1;
+    const details = { version: version(options.version), hold };
+    return Number(await this.#invalidate(key, details, options)) === 1;
   }
 
   /**
    * Invalidates every key that carries the tag, on every node of a cluster.
    *
-   * @throws {NotConfirmedError} if Redis has failed for all of `retryFor`.
+   * @throws {NotConfirmedError} as `invalidate` does.
    */
   async invalidateTag(tag: string, options: InvalidateTagOptions = {}): Promise<void> {
     checkTag(tag, this.#context.server.adapter.prefix);
-    await this.#invalidate("CACHE.INVALIDATETAG", tag, [], options);
+    await this.#invalidate(tag, { isTag: true }, options);
   }
 
   /** The Bloom filter of this name. */
@@ -173,19 +180,20 @@ export class Cache<T = string> {
   }
 
   /**
-   * Stops the workers, aborts the fetches under way with `ClosedError`, gives their tokens back, and
-   * closes the connections that were opened for waiting. Close the client afterwards.
+   * Stops the workers, aborts the fetches under way with `ClosedError`, gives their tokens back,
+   * drains the outbox, and closes the connections for waiting. Close the client afterwards.
    */
   close(): Promise<void> {
     return (this.#closed ??= this.#close());
   }
 
   async #close(): Promise<void> {
-    const { server, lifetime } = this.#context;
+    const { server, lifetime, reporter } = this.#context;
     // A flush in hand may itself use the cache.
     if (this.#workers.size > 0) await Promise.all([...this.#workers].map((w) => w.stop()));
     const ended = lifetime.end().then(() => Lines.of(server).stopDeserted());
     await before(performance.now() + CLOSE_MS, ended);
+    await server.outbox.drain(reporter);
     void Lines.of(server).stopDeserted();
     server.waitPool.closeIdle();
     server.adapter.release();
@@ -204,38 +212,50 @@ export class Cache<T = string> {
   }
 
   async #put(rows: (readonly [Key, unknown])[], options: Options): Promise<number> {
-    const { server, lifetime } = this.#context;
+    const { server, lifetime, reporter } = this.#context;
     const policy = this.#begin(options);
-    const commands = rows.map(([key, value]) => {
+    const { savepoint } = currentScope();
+    const puts = rows.map(([key, value]) => {
       checkKey(key);
-      return prepareRow(server, server.name(key), value, policy).command;
+      const name = server.name(key);
+      const row = prepareRow(server, name, value, policy);
+      const change = { reporter, key, name, version: row.policy.version };
+      return savepoint
+        ? () => savepoint.transaction.change(savepoint, server, change, row.command)
+        : () => server.outbox.send(change, Infinity, row.command);
     });
     let stored = 0;
-    for (let start = 0; start < commands.length; start += PUTS_IN_FLIGHT) {
+    for (let start = 0; start < puts.length; start += PUTS_IN_FLIGHT) {
       lifetime.check(options?.signal);
-      if (commands.length > 1) server.adapter.pipeline();
-      const sent = commands.slice(start, start + PUTS_IN_FLIGHT).map((put) => server.send(put));
+      if (puts.length > 1) server.adapter.pipeline();
+      // A transaction must know of every key at once, as it may end before the replies.
+      const sent = puts
+        .slice(start, savepoint ? undefined : start + PUTS_IN_FLIGHT)
+        .map((p) => p());
       const replies = await abortable(lifetime.track(Promise.all(sent)), options?.signal);
+      if (savepoint) return puts.length;
       stored += replies.filter((reply) => reply !== null).length;
     }
     return stored;
   }
 
   async #invalidate(
-    name: string,
     key: Key,
-    words: string[],
+    details: Pick<Change, "isTag" | "version" | "hold">,
     options: InvalidateTagOptions,
   ): Promise<unknown> {
     const { server, lifetime, reporter } = this.#context;
-    const command: Command = [name, server.name(key), ...words];
     const stale = optionalTime("stale", options.stale, ZERO_OR_MORE);
     const again = optionalTime("again", options.again, SHORT);
-    if (stale) command.push("STALE", ms(stale));
-    if (again) command.push("AGAIN", ms(again));
+    const change = { reporter, key, name: server.name(key), stale, again, ...details };
+    const deadline = retryDeadline(options);
     lifetime.check(options.signal);
+    const { savepoint } = currentScope();
+    const sent = savepoint
+      ? savepoint.transaction.change(savepoint, server, change)
+      : server.outbox.invalidate(change, deadline, replyDeadline(deadline));
     try {
-      return await lifetime.track(sendUntilConfirmed(server, command, options));
+      return await abortable(lifetime.track(sent), options.signal);
     } catch (error) {
       reporter.emit({ type: "error", key, error });
       throw error;

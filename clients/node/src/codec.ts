@@ -7,21 +7,36 @@ export interface Codec<T> {
   decode(stored: Buffer): T;
 }
 
+/** A value as Redis holds it. A string stands for its UTF-8. */
+export type Stored = Buffer | string;
+
+/** One of the library's own codecs, which can skip the bytes if the client has made a string. */
+interface TextCodec<T> extends Codec<T> {
+  [PARSE](stored: string): T;
+}
+
+const PARSE = Symbol("parse");
 /** What Node decodes bad bytes to. Text without it was valid UTF-8. */
-const REPLACEMENT = "\uFFFD";
+export const REPLACEMENT = "\uFFFD";
+
+export function textCodec<T>(encode: (value: T) => string, parse: (stored: string) => T): Codec<T> {
+  const decode = (stored: Buffer): T => {
+    const decoded = stored.toString();
+    if (!decoded.includes(REPLACEMENT) || isUtf8(stored)) return parse(decoded);
+    throw new TypeError("the stored value is not UTF-8");
+  };
+  // Not enumerable, so that a codec which is spread from this one has its own decode called.
+  return Object.defineProperty({ encode, decode }, PARSE, { value: parse });
+}
 
 /** Strings, stored as UTF-8. The default. */
-export const text: Codec<string> = {
-  encode(value) {
+export const text: Codec<string> = textCodec(
+  (value) => {
     if (typeof value === "string") return value;
     throw new TypeError(`the text codec takes a string, not ${show(value)}: try the json codec`);
   },
-  decode(stored) {
-    const decoded = stored.toString();
-    if (!decoded.includes(REPLACEMENT) || isUtf8(stored)) return decoded;
-    throw new TypeError("the stored value is not UTF-8");
-  },
-};
+  (stored) => stored,
+);
 
 /** Buffers, stored as they are. */
 export const bytes: Codec<Buffer> = {
@@ -32,37 +47,25 @@ export const bytes: Codec<Buffer> = {
   decode: (stored) => stored,
 };
 
-/** Whatever `JSON.stringify` takes, stored as plain JSON that any language can read. */
-export const json: Codec<unknown> = {
-  encode(value) {
-    const encoded: string | undefined = JSON.stringify(value);
-    if (encoded === undefined) throw new TypeError(`the json codec cannot take ${show(value)}`);
-    return encoded;
-  },
-  decode: (stored): unknown => JSON.parse(text.decode(stored)),
-};
+export function readsText(codec: Codec<unknown>): codec is TextCodec<unknown> {
+  return PARSE in codec;
+}
 
-/** Gives bytes that the application has no reference to, or null for "no such row". */
-export function encode(codec: Codec<unknown>, value: unknown): Buffer | null {
+/** Gives what the application cannot change afterwards, or null for "no such row". */
+export function encode(codec: Codec<unknown>, value: unknown): Stored | null {
   if (value === null || value === undefined) return null;
   const encoded = codec.encode(value);
-  if (typeof encoded === "string" || encoded instanceof Uint8Array) return Buffer.from(encoded);
-  throw new TypeError(`a codec's encode must return a string or a Buffer, not ${show(encoded)}`);
+  if (encoded instanceof Uint8Array) return Buffer.from(encoded);
+  if (typeof encoded !== "string") {
+    throw new TypeError(`a codec's encode must return a string or a Buffer, not ${show(encoded)}`);
+  }
+  if (encoded.isWellFormed()) return encoded;
+  throw new TypeError(`UTF-8 cannot hold half of a surrogate pair: ${show(encoded)}`);
 }
 
 /** Decodes a copy, so that callers who were given the same bytes share no mutable object. */
-export function decodeShared(codec: Codec<unknown>, stored: Buffer | null): unknown {
+export function decode(codec: Codec<unknown>, stored: Stored | null): unknown {
   if (stored === null) return null;
-  return codec.decode(readsText(codec) ? stored : Buffer.from(stored));
-}
-
-export function readsText(codec: Codec<unknown>): boolean {
-  return codec === text || codec === json;
-}
-
-/** Decodes what a client has made a string of. It throws if only the bytes could tell. */
-export function decodeText(codec: Codec<unknown>, stored: string): unknown {
-  if (stored.includes(REPLACEMENT)) throw new TypeError("the stored value may not be UTF-8");
-  if (codec === json) return JSON.parse(stored);
-  return codec === text ? stored : codec.decode(Buffer.from(stored));
+  if (!readsText(codec)) return codec.decode(Buffer.from(stored)) ?? null;
+  return typeof stored === "string" ? codec[PARSE](stored) : codec.decode(stored);
 }

@@ -1,3 +1,5 @@
+import { show, type Key } from "./key.js";
+
 /** There is no value, and this caller may not load one. Degrade; do not query. */
 export class ShedError extends Error {
   override readonly name = "ShedError";
@@ -29,6 +31,14 @@ export class ClosedError extends Error {
   }
 }
 
+/** A mistake that no stale value may hide. */
+export class OwnKeyError extends TypeError {}
+
+export function notConfirmed(command: string, key: Key, cause: unknown): NotConfirmedError {
+  const message = `Redis did not confirm ${command} ${show(key)}: ${messageOf(cause)}`;
+  return new NotConfirmedError(message, { cause });
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message || error.name : String(error);
 }
@@ -51,4 +61,9 @@ export function isOutage(error: unknown): boolean {
 /** Whether a command failed through Redis's state, and not through a mistake of its sender. */
 export function isRedisFailure(error: unknown): boolean {
   return isOutage(error) || REFUSED_FOR_NOW.includes(replyCode(error) ?? "");
+}
+
+/** Whether to repeat a command. `OOM` says that a key was invalidated, but its repeat not kept. */
+export function mayRetry(error: unknown): boolean {
+  return isRedisFailure(error) && replyCode(error) !== "OOM";
 }

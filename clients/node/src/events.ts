@@ -11,6 +11,8 @@ export type CacheEvent =
   /** A caller stopped waiting for another's load. */
   | { type: "wait"; key: Key; durationMs: number }
   | { type: "shed"; key: Key }
+  /** The outbox gave up an invalidation of this key or tag, so an old row may stay cached. */
+  | { type: "dropped"; key: Key }
   /** A loader, a codec or Redis failed, whether or not the caller gets the error. */
   | { type: "error"; key: Key; error: unknown };
 

@@ -1,22 +1,13 @@
 import { ignore, type Command } from "./clients/adapter.js";
-import type { Context } from "./fetch/context.js";
-import { checkKey, type Key } from "./key.js";
-import { count, isFunction, refuse, type RetryOptions } from "./options.js";
+import type { Context } from "./context.js";
+import { checkKey, itemArgument, type Item, type Key } from "./key.js";
+import { checkRebuild, type FilterSize, type Items, type RetryOptions } from "./options.js";
 import { sendUntilConfirmed } from "./server/retry.js";
 import { abortable } from "./signals.js";
 
 const ITEMS_PER_COMMAND = 1000;
 
-/** What a filter holds for a row: usually its id. `42`, `42n` and `"42"` are the same item. */
-export type Item = string | number | bigint | Buffer;
-
-type Items = Iterable<Item> | AsyncIterable<Item>;
-
-export interface RebuildOptions {
-  /** How many items to expect. */
-  capacity: number;
-  /** The share of missing rows that may pass. Default: 0.01. */
-  errorRate?: number | undefined;
+export interface RebuildOptions extends FilterSize {
   signal?: AbortSignal | undefined;
 }
 
@@ -48,14 +39,14 @@ export class Filter {
    * `scan` is a function because the query must start after the rebuild has: it then misses no row.
    */
   async rebuild(scan: () => Items | PromiseLike<Items>, options: RebuildOptions): Promise<void> {
-    if (!isFunction(scan)) refuse("scan", "a function that starts the query", scan);
+    checkRebuild(scan, options);
     const { server, lifetime } = this.#context;
-    const capacity = count("capacity", options?.capacity, 1);
+    const { capacity, errorRate = 0.01 } = options;
     const step = (...words: Key[]): Promise<unknown> =>
       server.send(["CACHE.BFREBUILD", this.#name, ...words]);
 
     await lifetime.run(options.signal, async (signal) => {
-      const token = (await step("BEGIN", `${options.errorRate ?? 0.01}`, `${capacity}`)) as Buffer;
+      const token = (await step("BEGIN", `${errorRate}`, `${capacity}`)) as Buffer;
       try {
         const copy = async (): Promise<void> => this.#addAll(await scan(), { signal });
         await abortable(copy(), signal);
@@ -84,10 +75,4 @@ export class Filter {
     const refusal = flags.find((flag) => flag instanceof Error);
     if (refusal) throw refusal;
   }
-}
-
-export function itemArgument(item: unknown): Key {
-  if (typeof item === "string" || Buffer.isBuffer(item)) return item;
-  if (typeof item === "bigint" || Number.isSafeInteger(item)) return String(item);
-  return refuse("a filter's item", "a string, a Buffer or an exact integer", item);
 }

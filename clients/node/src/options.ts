@@ -1,19 +1,34 @@
 import { text, type Codec } from "./codec.js";
-import { milliseconds, POSITIVE, UNLIMITED, ZERO_OR_MORE } from "./duration.js";
+import { milliseconds, POSITIVE, SHORT_OR_ZERO, UNLIMITED, ZERO_OR_MORE } from "./duration.js";
 import type { Duration, Range } from "./duration.js";
 import type { ShedError } from "./errors.js";
 import type { CacheEvent, Logger } from "./events.js";
-import type { Item } from "./filter.js";
-import { checkKey, show, type Key } from "./key.js";
+import { checkKey, isFunction, refuse, show, type Item, type Key } from "./key.js";
 
 /** A row's version, from 0 to 2^63 - 1. Above 2^53 it must be a bigint or a string. */
 export type Version = bigint | number | string;
+
+export type Items = Iterable<Item> | AsyncIterable<Item>;
+
+export interface FilterSize {
+  /** How many items to expect. */
+  capacity: number;
+  /** The share of missing rows that may pass. Default: 0.01. */
+  errorRate?: number | undefined;
+}
+
+export interface Source extends FilterSize {
+  /** Starts a query for the items of all rows, on the primary database. */
+  scan: () => Items | PromiseLike<Items>;
+}
 
 export interface Guard {
   /** The name of the Bloom filter. */
   filter: Key;
   /** What the filter would hold for the key, or a function that derives that from the key. */
   item: Item | ((key: string) => Item);
+  /** If the filter turns out not to guard, one process rebuilds it from this. */
+  source?: Source | undefined;
 }
 
 interface WritePolicy<T> {
@@ -34,15 +49,21 @@ interface WritePolicy<T> {
 interface ReadPolicy<T> {
   /** How long before the end of its ttl a value is refreshed. Default: 0. */
   early?: Duration | undefined;
-  /** How long to wait for another caller's load, before being shed. Default: 10 s. */
+  /** How long to wait for another process's load, before this one loads too. Default: 10 s. */
   maxWait?: Duration | undefined;
+  /** Whether to shed a caller at `maxWait` instead. Default: false. */
+  shedAtMaxWait?: boolean | undefined;
+  /** How long callers are shed after a load of their key has failed. Default: 0. */
+  backoff?: Duration | undefined;
+  /** The worst lag of the database replica that the loader reads. Default: 0. */
+  lag?: Duration | undefined;
   /** How long a load's lock is renewed. Default: 60 s. */
   maxLoad?: Duration | undefined;
   /** Whether stale and early refreshes run after their caller has returned. Default: false. */
   backgroundRefresh?: boolean | undefined;
   /** A filter to ask before loading. `null` turns the cache's guard off for one call. */
   guard?: Guard | null | undefined;
-  /** Picks out the loader's errors that are an answer for one caller, and not a failed load. */
+  /** Picks out more errors that are an answer, as NestJS's 4xx are, and not a failed load. */
   passError?: ((error: unknown) => boolean) | undefined;
   /** What a shed caller gets: the `ShedError` (the default), or the result of a fallback. */
   whenShed?: "throw" | Fallback<NoInfer<T>> | undefined;
@@ -103,6 +124,9 @@ export interface Policy {
   readonly version: string | undefined;
   readonly early: number;
   readonly maxWait: number;
+  readonly shedAtMaxWait: boolean;
+  readonly backoff: number;
+  readonly lag: number;
   readonly maxLoad: number;
   readonly backgroundRefresh: boolean;
   readonly guard: Guard | null;
@@ -121,6 +145,9 @@ export const DEFAULTS: Policy = {
   version: undefined,
   early: 0,
   maxWait: 10_000,
+  shedAtMaxWait: false,
+  backoff: 0,
+  lag: 0,
   maxLoad: 60_000,
   backgroundRefresh: false,
   guard: null,
@@ -147,6 +174,7 @@ export function override(
   if (guard) {
     checkKey(guard.filter, "guard.filter");
     if (guard.item === undefined) refuse("guard.item", "an item or a function", guard.item);
+    if (guard.source) checkRebuild(guard.source.scan, guard.source);
   }
   if (passError !== undefined && !isFunction(passError)) {
     refuse("passError", "a function", passError);
@@ -167,6 +195,9 @@ export function override(
     version: version(options.version) ?? base.version,
     early: optionalTime("early", options.early, ZERO_OR_MORE) ?? base.early,
     maxWait: optionalTime("maxWait", options.maxWait, UNLIMITED) ?? base.maxWait,
+    shedAtMaxWait: options.shedAtMaxWait ?? base.shedAtMaxWait,
+    backoff: optionalTime("backoff", options.backoff, SHORT_OR_ZERO) ?? base.backoff,
+    lag: optionalTime("lag", options.lag, SHORT_OR_ZERO) ?? base.lag,
     maxLoad: optionalTime("maxLoad", options.maxLoad, UNLIMITED) ?? base.maxLoad,
     backgroundRefresh: options.backgroundRefresh ?? base.backgroundRefresh,
     guard: guard === undefined ? base.guard : guard,
@@ -193,6 +224,11 @@ export function optionalTime(
 export function count(name: string, value: number, least: number): number {
   if (Number.isSafeInteger(value) && value >= least) return value;
   throw new RangeError(`${name} must be a whole number, ${least} or more, not ${show(value)}`);
+}
+
+export function checkRebuild(scan: unknown, size: FilterSize): void {
+  if (!isFunction(scan)) refuse("scan", "a function that starts the query", scan);
+  count("capacity", size?.capacity, 1);
 }
 
 export function version(given: Version | null | undefined): string | undefined {
@@ -242,12 +278,4 @@ function jitter(given: Duration): number | string {
     throw new RangeError(`jitter ${bare} is ambiguous: write a share ("10%") or a time ("100ms")`);
   }
   return milliseconds("jitter", given, ZERO_OR_MORE);
-}
-
-export function isFunction(value: unknown): boolean {
-  return typeof value === "function";
-}
-
-export function refuse(name: string, expected: string, given: unknown): never {
-  throw new TypeError(`${name} must be ${expected}, not ${show(given)}`);
 }

@@ -1,13 +1,13 @@
 import type { Command } from "./clients/adapter.js";
 import { encode, text, type Codec } from "./codec.js";
+import type { Context } from "./context.js";
 import type { Duration } from "./duration.js";
-import { isOutage, messageOf, NotConfirmedError, replyCode, ShedError } from "./errors.js";
-import type { Context } from "./fetch/context.js";
-import { ownLoad } from "./fetch/nesting.js";
+import { isOutage, notConfirmed, replyCode, ShedError } from "./errors.js";
 import { fetchOne } from "./fetch/read-through.js";
-import { checkKey, show, type Key } from "./key.js";
+import { checkKey, isFunction, refuse, type Key } from "./key.js";
 import type { LoadContext } from "./loader.js";
-import { DEFAULTS, exactInteger, isFunction, refuse, requireTtl, type Policy } from "./options.js";
+import { DEFAULTS, exactInteger, requireTtl, type Policy } from "./options.js";
+import { currentScope } from "./scope.js";
 import { sendAcrossSlotMove } from "./server/retry.js";
 import { abortable } from "./signals.js";
 import { Worker, type Flush, type WorkerOptions } from "./worker.js";
@@ -88,14 +88,13 @@ export class Queue<T = string> {
   }
 
   async #seed(key: Key, seed: Seed, signal: AbortSignal | undefined): Promise<void> {
-    if (ownLoad(this.#context, key)) {
-      throw new TypeError(`the loader of ${show(key)} cannot increment that key`);
-    }
-    const { ttl, jitter, maxWait, maxLoad } = this.#policy;
-    const policy = { ...DEFAULTS, codec: text, ttl, jitter, maxWait, maxLoad };
+    const { ttl, jitter, maxWait, maxLoad, backoff } = this.#policy;
+    const policy = { ...DEFAULTS, codec: text, ttl, jitter, maxWait, maxLoad, backoff };
     const load = async (context: LoadContext): Promise<string> =>
       String(exactInteger("a seed", (await seed(context)) ?? 0));
-    if ((await fetchOne(this.#context, policy, key, load, signal)) !== null) return;
+    // The increment does not wait for a commit, so neither can its seed.
+    const scope = { ...currentScope(), savepoint: undefined };
+    if ((await fetchOne(this.#context, policy, key, load, signal, scope)) !== null) return;
     // A null marker has nothing to add to, and grants no lock.
     const { server } = this.#context;
     await server.send(["CACHE.INVALIDATE", server.name(key)]);
@@ -111,8 +110,7 @@ export class Queue<T = string> {
       return await lifetime.track(sendAcrossSlotMove(() => server.send(command, true)));
     } catch (cause) {
       if (!isOutage(cause) || replyCode(cause)) throw cause;
-      const message = `Redis did not confirm ${name} ${show(key)}: ${messageOf(cause)}`;
-      throw new NotConfirmedError(message, { cause });
+      throw notConfirmed(name, key, cause);
     }
   }
 }

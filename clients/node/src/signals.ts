@@ -25,7 +25,10 @@ export function abortable<T>(promise: Promise<T>, signal: AbortSignal | undefine
   return new Promise((resolve, reject) => {
     if (signal.aborted) reject(signal.reason);
     const stopListening = onAbort(signal, () => reject(signal.reason));
-    promise.then(resolve, reject).finally(stopListening);
+    promise.then(
+      (value) => (stopListening(), resolve(value)),
+      (error) => (stopListening(), reject(error)),
+    );
   });
 }
 
@@ -53,9 +56,14 @@ export async function before<T>(
 }
 
 /** Sleeps before a retry, for longer at each attempt up to `most` ms, or until `signal` aborts. */
-export async function backOff(attempt: number, most: number, signal?: AbortSignal): Promise<void> {
+export async function backOff(
+  attempt: number,
+  most: number,
+  signal?: AbortSignal,
+  ref = true,
+): Promise<void> {
   const pause = (Math.min(5 * 2 ** attempt, most) * (1 + Math.random())) / 2;
-  await sleep(pause, undefined, { signal }).catch(() => undefined);
+  await sleep(pause, undefined, { signal, ref }).catch(() => undefined);
 }
 
 export interface Resolvers<T> {

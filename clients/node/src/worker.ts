@@ -1,8 +1,8 @@
 import type { Command } from "./clients/adapter.js";
 import { ms, SHORT, type Duration } from "./duration.js";
-import type { Context } from "./fetch/context.js";
-import type { Key } from "./key.js";
-import { count, isFunction, optionalTime, refuse, requireTtl, type Policy } from "./options.js";
+import type { Context } from "./context.js";
+import { isFunction, refuse, type Key } from "./key.js";
+import { count, optionalTime, requireTtl, type Policy } from "./options.js";
 import { sendUntilConfirmed } from "./server/retry.js";
 import { WaitPool } from "./server/wait-pool.js";
 import { abortable, backOff } from "./signals.js";

@@ -1,5 +1,6 @@
 // Each option of either client that changes a key, a reply or a connection, in both major versions.
-// Sentinel, TLS and ACL users are in the shared suite.
+// These fail if a client changes what src/clients/internals.ts relies on. Sentinel, TLS and ACL
+// users are in the shared suite.
 
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
@@ -215,28 +216,29 @@ for (const [version, { createCluster }] of [
   [6, redis6],
   [5, redis5],
 ]) {
-  it(`resends a put but no increment when node-redis ${version} drops a node`, async (t) => {
+  it(`resends an invalidation but no increment when node-redis ${version} drops a node`, async (t) => {
     const client = await createCluster({ rootNodes: [{ url: CLUSTER }] }).connect();
     const [cache, id] = [open(t, client), randomUUID()];
     const [queue, likes, row] = [cache.queue(`{${id}}queue`), `{${id}}likes`, `{${id}}row`];
     assert.equal(await queue.increment(likes, 1, () => 0), 1);
 
+    await client.set(row, "Lamp");
     const node = client.slots[await client.masters[0].client.clusterKeySlot(id)].master;
     const admin = await node.client.duplicate().connect();
     t.after(() => admin.destroy());
     await admin.clientPause(600_000, "WRITE");
     const lost = assert.rejects(queue.increment(likes, 1, noQuery), NotConfirmedError);
-    const put = cache.put(row, "Lamp");
+    const resent = cache.invalidate(row, { retryFor: "1h" });
     const isHeld = async (name) => (await admin.clientList()).some(({ cmd }) => cmd === name);
     try {
       await until(async () => (await admin.info("clients")).includes("blocked_clients:1"));
       drop(client, node);
-      await Promise.race([until(() => isHeld("cache.setjitter")), put]);
+      await Promise.race([until(() => isHeld("cache.invalidate")), resent]);
     } finally {
       await admin.clientUnpause();
     }
-    await Promise.all([lost, put]);
-    assert.deepEqual(await admin.mGet([row, likes]), ["Lamp", "1"]);
+    await Promise.all([lost, resent]);
+    assert.deepEqual(await admin.mGet([row, likes]), [null, "1"]);
   });
 
   it(`reads when node-redis ${version} drops a node that it is connecting to`, async (t) => {
@@ -291,7 +293,7 @@ it("leaves node-redis's client-side cache as it is", async (t) => {
 it("asks again instead of parking, with node-redis's multi-database client", async (t) => {
   const [plain, key] = [await plainClient(), randomUUID()];
   const token = await plain.lock(key);
-  const reads = await plain.watch(t, `GETLOCK" "${key}`);
+  const reads = await plain.watch(t, `getlock" "${key}`);
   const databases = [{ options: { url: STANDALONE } }];
   const client = await redis6.createMultiDbClient({ databases }).client.connect();
   const waiter = open(t, client).fetch(key, noQuery);
@@ -300,11 +302,18 @@ it("asks again instead of parking, with node-redis's multi-database client", asy
   assert.equal(await waiter, "row");
 });
 
-it("sends each key straight to its node, with node-redis's cluster client", async (t) => {
-  const cluster = await redis6.createCluster({ rootNodes: [{ url: CLUSTER }] }).connect();
-  const nodes = await Promise.all(cluster.masters.map((node) => cluster.nodeClient(node)));
-  const errors = () => Promise.all(nodes.map((node) => node.info("errorstats")));
-  const [cache, before] = [open(t, cluster), await errors()];
-  for (let count = 0; count < 20; count++) await cache.fetch(randomUUID(), () => "row");
-  assert.deepEqual(await errors(), before);
-});
+for (const [name, connect] of Object.entries({
+  "node-redis": () => redis6.createCluster({ rootNodes: [{ url: CLUSTER }] }).connect(),
+  "ioredis 6": () => new ioredis6.Cluster([CLUSTER]),
+  "ioredis 5": () => new ioredis5.Cluster([CLUSTER]),
+})) {
+  it(`sends each key straight to its node, with the cluster client of ${name}`, async (t) => {
+    const { client: cluster } = await plainClient({ cluster: true });
+    const nodes = await Promise.all(cluster.masters.map((node) => cluster.nodeClient(node)));
+    const moved = async (node) => /MOVED.*/.exec(await node.info("errorstats"))?.[0];
+    const errors = () => Promise.all(nodes.map(moved));
+    const [cache, before] = [open(t, await connect()), await errors()];
+    for (let count = 0; count < 20; count++) await cache.fetch(randomUUID(), () => "row");
+    assert.deepEqual(await errors(), before);
+  });
+}

@@ -5,7 +5,9 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { getEventListeners } from "node:events";
 import { it } from "node:test";
-import { bytes, Cache, ClosedError, entry, json, ShedError } from "cacheguard";
+import { ForbiddenException, NotFoundException, ServiceUnavailableException } from "@nestjs/common";
+import { bytes, Cache, ClosedError, entry, json, jsonWith, ShedError } from "cacheguard";
+import httpError from "http-errors";
 import { Redis } from "ioredis";
 import { createClient } from "redis";
 import { noQuery, plainClient, slowQuery, STANDALONE, strictLogger, until } from "./support.mjs";
@@ -70,22 +72,106 @@ it("never gives a rounded sum", async (t) => {
   }
 });
 
-it("gives a miss what a hit will give", async (t) => {
-  const { cache, key } = await setUp(t, { codec: json });
-  const expected = { at: "1970-01-01T00:00:00.000Z" };
-  assert.deepEqual(await cache.fetch(key, () => ({ at: new Date(0), gone: undefined })), expected);
-  assert.deepEqual(await cache.fetch(key, noQuery), expected);
-  for (const value of [0, false, ""]) {
-    const other = randomUUID();
-    assert.equal(await cache.fetch(other, () => value), value);
-    assert.equal(await cache.fetch(other, noQuery), value);
+class Brand {
+  name = "Acme";
+}
+
+it("gives a miss and a hit what the loader gave, and stores plain JSON where it can", async (t) => {
+  const { cache, client } = await setUp(t, { codec: jsonWith(Brand) });
+  const plain = [0, false, "", "v8:", "\ud800", [[], {}], JSON.parse('{"__proto__":{"a":null}}')];
+  const cycle = { brand: new Brand() };
+  cycle.brand.lamp = cycle;
+  const others = [
+    ...[new Date(0), NaN, -Infinity, -0, 2n ** 70n, /lamp/i, Buffer.from([255]), new Int16Array(2)],
+    ...[{ gone: undefined }, [undefined], new Array(2), Object.assign([1], { more: 2 })],
+    ...[new Map([[new Brand(), new Set([new Brand()])]]), Object.create(null), cycle],
+  ];
+  for (const value of [...plain, ...others].flatMap((each) => [each, { rows: [each] }])) {
+    const key = randomUUID();
+    assert.deepEqual(await cache.fetch(key, () => value), value);
+    assert.deepEqual(await cache.fetch(key, noQuery), value);
+    const stored = await client.get(key);
+    if (plain.some((each) => Object.is(each, value.rows ? value.rows[0] : value)))
+      assert.equal(stored, JSON.stringify(value));
+    else assert.throws(() => JSON.parse(stored), SyntaxError);
   }
-  for (const value of [1n, () => {}]) {
+});
+
+it("names the field that a hit would lack, on the first miss", async (t) => {
+  const { cache, client, key } = await setUp(t, { codec: json });
+  for (const [value, message] of [
+    [{ rows: [{ brand: new Brand() }] }, /value\.rows\.0\.brand.*jsonWith\(Brand\)/],
+    [{ at: new (class Moment extends Date {})() }, /value\.at.*Moment/],
+    [{ index: new Map([[1, new URL("redis://a")]]) }, /value\.index.*URL/],
+    [{ toJSON: () => 1 }, /value\.toJSON.*function/],
+    [{ kind: Symbol() }, /value\.kind.*symbol/],
+    [{ [Symbol("id")]: 1 }, /Symbol\(id\).*hidden/],
+    [Object.defineProperty({}, "secret", { value: 1 }), /value\.secret.*hidden/],
+    [Object.assign(new Date(), { zone: "UTC" }), /value\.zone/],
+    [Object.create({ inherited: 1 }), /cannot store value/],
+  ]) {
     await assert.rejects(
-      cache.fetch(randomUUID(), () => value),
-      TypeError,
+      cache.fetch(key, () => value),
+      { name: "TypeError", message },
     );
   }
+  assert.equal(await client.exists(key), 0);
+  class Money {
+    #cents = 0;
+    cents = () => this.#cents;
+  }
+  for (const type of [Money, class Euros extends Money {}, URL, Error]) {
+    assert.throws(() => jsonWith(type), /private/);
+  }
+  assert.throws(() => jsonWith(Brand, class Brand extends Array {}), /unlike the others/);
+});
+
+it("loads again what another codec stored with a class that this one lacks", async (t) => {
+  const { cache, key } = await setUp(t, { codec: json, logger: { warn() {} } });
+  await cache.put(key, new Brand(), { codec: jsonWith(Brand) });
+  assert.equal(await cache.fetch(key, () => "row"), "row");
+});
+
+it("refuses a key or a text that UTF-8 would change", async (t) => {
+  const { cache, key } = await setUp(t);
+  await assert.rejects(cache.fetch("\ud800", noQuery), /surrogate/);
+  await assert.rejects(
+    cache.fetch(key, () => "😀".slice(0, 1)),
+    /surrogate/,
+  );
+});
+
+it("takes a framework's 4xx and the user's errors as answers, and nothing else", async (t) => {
+  class NotFoundError extends Error {}
+  const passError = (error) => error instanceof RangeError;
+  const { cache } = await setUp(t, { stale: "1h", passError, logger: { warn() {} } });
+  const answers = [new NotFoundException(), new ForbiddenException(), httpError(404), RangeError()];
+  const upstream = Object.assign(new Error(), { status: 404, statusCode: 404 });
+  const failures = [
+    new ServiceUnavailableException(),
+    httpError(500),
+    new NotFoundError(),
+    upstream,
+  ];
+  for (const error of [...answers, ...failures]) {
+    const key = randomUUID();
+    await cache.put(key, "old");
+    await cache.invalidate(key, { stale: "1h" });
+    const result = await cache.fetch(key, () => Promise.reject(error)).catch((thrown) => thrown);
+    assert.equal(result, answers.includes(error) ? error : "old");
+  }
+});
+
+it("gives each of 20 requests for a missing id its own 404", async (t) => {
+  const { cache, key } = await setUp(t);
+  const request = async () => {
+    const own = new NotFoundException();
+    await assert.rejects(
+      cache.fetch(key, () => Promise.reject(own)),
+      (error) => error === own,
+    );
+  };
+  await Promise.all(Array.from({ length: 20 }, request));
 });
 
 it("tells a stored replacement character from bytes that are not UTF-8", async (t) => {
@@ -183,7 +269,7 @@ it("shares a load between caches on one client, and closes each by itself", asyn
 });
 
 it("asks once with a maxWait of 0", async (t) => {
-  const { cache, plain, key } = await setUp(t, { maxWait: 0 });
+  const { cache, plain, key } = await setUp(t, { maxWait: 0, shedAtMaxWait: true });
   assert.equal(await cache.fetch(randomUUID(), () => "row"), "row");
   await plain.lock(key);
   await assert.rejects(cache.fetch(key, noQuery), ShedError);
@@ -210,7 +296,7 @@ it("never waits in another database, if it may not ask which one was selected", 
   await client.select(4);
   const [token, reads] = [await plain.lock(key), await plain.watch(t, key)];
   const waiter = cache.fetch(key, noQuery);
-  await until(() => reads.filter((line) => line.includes("GETLOCK")).length > 1);
+  await until(() => reads.filter((line) => line.includes("getlock")).length > 1);
   await plain.call("CACHE.SETJITTER", key, "database 4", "1h", "TOKEN", token);
   assert.equal(await waiter, "database 4");
 });

@@ -1,11 +1,11 @@
-// The packed tarball, installed outside the checkout as its README says.
+// The package, installed outside the checkout as its README says.
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { copyFile, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { copyFile, cp, mkdir, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { after, before, describe, it } from "node:test";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
@@ -75,6 +75,32 @@ describe("with node-redis alone", () => {
       console.log(required.length > 0);`;
     assert.equal(await runScript("mjs", script), "true\n");
   });
+});
+
+it("describes the same package at the repository's root", async () => {
+  const manifests = await Promise.all(["package.json", "../../package.json"].map(read));
+  const [own, root] = manifests.map((text) => JSON.parse(text));
+  for (const field of Object.keys(root)) {
+    if (/description|private|scripts|devDependencies/.test(field)) continue;
+    assert.deepEqual(root[field], own[field], field);
+  }
+});
+
+it("installs from a git URL by the README's line", async () => {
+  const [repository, consumer] = [join(app, "repository"), join(app, "consumer")];
+  const filter = (path) => !["node_modules", "dist"].includes(basename(path));
+  await cp(source, join(repository, "clients/node"), { recursive: true, filter });
+  await copyFile(join(source, "../../package.json"), join(repository, "package.json"));
+  await mkdir(consumer);
+  await writeFile(join(consumer, "package.json"), "{}");
+  const [line] = /^npm install "git.*/m.exec(await read("README.md"));
+  const script = `
+    git init -q repository && git -C repository add .
+    git -C repository -c user.name=test -c user.email=test@localhost commit -qm "The package"
+    cd consumer && ${line} >&2
+    node -p 'require.resolve("cacheguard") + typeof require("cacheguard").transaction'`;
+  const env = { REPOSITORY_URL: `file://${repository}`, npm_config_prefer_offline: "true" };
+  assert.match(await run("sh", ["-ec", script], env), /^.*consumer.node_modules.*function\n/);
 });
 
 describe("with both clients", { concurrency: true }, () => {

@@ -1,6 +1,7 @@
 // Compiled against the installed package, as both an ES module and CommonJS. It is never run.
 
-import { bytes, Cache, entry, json, ShedError, uncached, type Codec } from "cacheguard";
+import { bytes, Cache, entry, json, jsonWith, ShedError, uncached, type Codec } from "cacheguard";
+import { transaction } from "cacheguard";
 import { Cluster, Redis } from "ioredis";
 import { createClient, createClientPool, createCluster, createSentinel } from "redis";
 
@@ -38,6 +39,12 @@ export async function use(): Promise<void> {
   typeOf(wrapped).is<Product | null>(true);
   const many = await cache.fetchMany(["key"], async () => new Map<string, Product>());
   typeOf(many).is<Map<string, Product | null>>(true);
+
+  class Brand {
+    constructor(readonly name: string) {}
+  }
+  const brand = () => cache.fetch("key", () => new Brand(""), { codec: jsonWith(Brand) });
+  typeOf(await transaction(brand, { readOnly: true })).is<Brand | null>(true);
 
   const typed = new Cache(new Redis(), { codec: products, whenShed: () => ({ name: "" }) });
   await typed.putMany({ key: entry({ name: "Lamp" }, { version: 1n }) });

@@ -1,18 +1,9 @@
 import type { Socket } from "node:net";
-import { NotConfirmedError, replyCode } from "../errors.js";
 import type { Key } from "../key.js";
 import { ignore } from "./adapter.js";
 import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapter.js";
+import { ioredis, type IoCommand, type IoCommandClass } from "./internals.js";
 import { slotOf } from "./slot.js";
-
-interface IoCommand {
-  reject(error: Error): void;
-  keys?: Key[];
-  toWritable(socket: unknown): string | Buffer;
-  transformReply(reply: unknown): unknown;
-}
-
-type IoCommandClass = new (name: string, args: Key[], options: object) => IoCommand;
 
 interface Common {
   status: string;
@@ -34,7 +25,6 @@ interface Common {
 interface Redis extends Common {
   isCluster: false;
   stream?: Socket;
-  condition?: { select: number } | null;
   duplicate(overrides: object): Redis;
   on(event: "error" | "connect" | "end", listener: () => void): unknown;
   connect(): Promise<void>;
@@ -47,8 +37,6 @@ interface Cluster extends Common {
   slots: (string[] | undefined)[];
   nodes(role: "master"): Redis[];
 }
-
-const PING = "*1\r\n$4\r\nPING\r\n";
 
 export function isIoredis(client: RedisClient): boolean {
   return "callBuffer" in client;
@@ -68,9 +56,7 @@ export class IoredisAdapter implements Adapter {
     this.#client = client;
     this.prefix = client.options.keyPrefix ?? "";
     this.isCluster = client.isCluster;
-    // Importing ioredis could find another copy of it, or none. So have it build a command.
-    const catcher = { options: {}, sendCommand: (command: object) => command.constructor };
-    this.#Command = client.callBuffer.call(catcher, "PING") as IoCommandClass;
+    this.#Command = ioredis.commandClass(client);
     if (!client.isCluster && wantsReplica(client)) client.on("end", () => this.release());
   }
 
@@ -86,29 +72,9 @@ export class IoredisAdapter implements Adapter {
     return this.send(command);
   }
 
-  // ioredis writes a command again after a reconnection, and has no switch for one command. So the
-  // second write is a PING, unless the first was refused with a reply such as MOVED.
   sendOnce(command: Command): Promise<unknown> {
     const built = this.#build(command);
-    const serialize = built.toWritable.bind(built);
-    let unanswered = false;
-    built.toWritable = (socket) => {
-      if (unanswered) {
-        built.transformReply = () => {
-          throw new NotConfirmedError("the reply was lost");
-        };
-        return PING;
-      }
-      unanswered = true;
-      return serialize(socket);
-    };
-    const reply = this.#send(built);
-    const redirectOrReject = built.reject.bind(built); // A cluster has just replaced this method.
-    built.reject = (error) => {
-      if (replyCode(error)) unanswered = false;
-      redirectOrReject(error);
-    };
-    return reply;
+    return ioredis.sendOnce(built, () => this.#send(built));
   }
 
   // ioredis's own pipelines would send a module's commands to a random node of a cluster.
@@ -137,7 +103,7 @@ export class IoredisAdapter implements Adapter {
     if (!node) return undefined;
     const { commandTimeout, socketTimeout } = node.options;
     return {
-      id: `${address} ${node.condition?.select ?? 0}`,
+      id: `${address} ${ioredis.database(node) ?? 0}`,
       timeout: Math.min(commandTimeout || Infinity, socketTimeout || Infinity),
       connect: () => this.#connectLike(node),
     };
@@ -166,14 +132,14 @@ export class IoredisAdapter implements Adapter {
   #build(command: Command): IoCommand {
     const errorStack = this.#client.options.showFriendlyErrorStack ? new Error() : undefined;
     const built = new this.#Command(command[0], command.slice(1), { errorStack });
-    // ioredis finds keys in a table of Redis's own commands.
-    if (this.isCluster) built.keys = [command[1]];
+    if (this.isCluster) ioredis.route(built, command[1]);
     return built;
   }
 
   #connectLike(node: Redis): Connection {
+    const db = ioredis.database(node);
     const client = node.duplicate({
-      ...(node.condition && { db: node.condition.select }),
+      ...(db !== undefined && { db }),
       lazyConnect: true,
       retryStrategy: null,
       sentinelRetryStrategy: null,

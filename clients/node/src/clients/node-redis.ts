@@ -2,24 +2,10 @@ import { NotConfirmedError, replyCode } from "../errors.js";
 import type { Key } from "../key.js";
 import { ignore } from "./adapter.js";
 import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapter.js";
+import { nodeRedis, type CommandOptions } from "./internals.js";
 import { slotOf } from "./slot.js";
 
-interface CommandOptions {
-  typeMapping?: Record<number, unknown>;
-  timeout?: number;
-  rejectInFlight?: boolean;
-}
-
-interface Common {
-  /** Missing from a wrapper, such as a multi-database client. */
-  _self?: unknown;
-  /** The one place where every kind of client shows its prefix. */
-  _keyPrefix?: Key;
-  _commandOptions?: CommandOptions;
-  commandOptions?: CommandOptions;
-}
-
-interface Client extends Common {
+interface Client {
   isOpen: boolean;
   isReady: boolean;
   socketEpoch: number;
@@ -35,7 +21,7 @@ interface Client extends Common {
   destroy(): void;
 }
 
-interface Pool extends Common {
+interface Pool {
   execute<T>(task: (client: Client) => T): Promise<T>;
   sendCommand: Client["sendCommand"];
 }
@@ -44,7 +30,7 @@ interface ClusterNode {
   address: string;
 }
 
-interface Cluster extends Common {
+interface Cluster {
   isOpen: boolean;
   masters: unknown;
   slots?: ({ master: ClusterNode } | undefined)[];
@@ -52,9 +38,7 @@ interface Cluster extends Common {
   sendCommand(key: Key, readonly: false, args: Key[], options?: CommandOptions): Promise<unknown>;
 }
 
-interface Sentinel extends Common {
-  /** Runs a task on the primary's connection, and runs it again if that connection breaks. */
-  _execute<T>(readonly: false, task: (client: Client) => T | Promise<T>): Promise<T>;
+interface Sentinel {
   sendCommand(readonly: false, args: Key[], options?: CommandOptions): Promise<unknown>;
 }
 
@@ -65,36 +49,34 @@ const REPLIES: CommandOptions = { typeMapping: { [BLOB_STRING]: Buffer, [NUMBER]
 
 export function adaptNodeRedis(client: RedisClient): Adapter {
   if ("masters" in client) return new ClusterAdapter(client as Cluster);
-  if ("_execute" in client) return new SentinelAdapter(client as Sentinel);
+  if ("getMasterNode" in client) return new SentinelAdapter(client as Sentinel);
   if ("execute" in client) return new PoolAdapter(client as Pool);
   return new ClientAdapter(client as Client);
 }
 
-abstract class NodeRedisAdapter<C extends Common> implements Adapter {
+abstract class NodeRedisAdapter<C extends object> implements Adapter {
   protected readonly client: C;
-  protected readonly bytesClient: C;
   readonly prefix: Key;
   readonly isCluster: boolean = false;
 
   constructor(client: C) {
     this.client = client;
-    this.bytesClient = client._self ? viewOf(client) : client;
-    this.prefix = client._keyPrefix ?? "";
+    this.prefix = nodeRedis.keyPrefix(client);
   }
 
   get isReconnecting(): boolean {
     return false;
   }
 
-  protected abstract route(client: C, command: Command, options?: CommandOptions): Promise<unknown>;
+  protected abstract route(command: Command, options?: CommandOptions): Promise<unknown>;
   abstract primaryOf(key: Key): Promise<Primary | undefined>;
 
   send(command: Command): Promise<unknown> {
-    return this.route(this.bytesClient, command, REPLIES);
+    return this.route(command, REPLIES);
   }
 
   sendForText(command: Command): Promise<unknown> {
-    return this.route(this.client, command);
+    return this.route(command);
   }
 
   sendOnce(command: Command): Promise<unknown> {
@@ -107,13 +89,9 @@ abstract class NodeRedisAdapter<C extends Common> implements Adapter {
   pipeline = ignore;
   release = ignore;
 
-  protected get commandOptions(): CommandOptions | undefined {
-    return this.client.commandOptions ?? this.client._commandOptions;
-  }
-
   protected primary(node: Client, database = node.options?.database): Primary {
     const { host, port, path, socketTimeout } = node.options?.socket ?? {};
-    const { timeout, rejectInFlight } = this.commandOptions ?? {};
+    const { timeout, rejectInFlight } = nodeRedis.commandOptions(this.client) ?? {};
     return {
       id: [host, port, path, database].join(" "),
       timeout: Math.min(socketTimeout || Infinity, (rejectInFlight && timeout) || Infinity),
@@ -129,12 +107,12 @@ class ClientAdapter extends NodeRedisAdapter<Client> {
     return !this.client.isReady && this.client.socketEpoch > 0;
   }
 
-  protected route(client: Client, command: Command, options?: CommandOptions): Promise<unknown> {
-    return client.sendCommand(command, options);
+  protected route(command: Command, options?: CommandOptions): Promise<unknown> {
+    return this.client.sendCommand(command, options);
   }
 
   async primaryOf(): Promise<Primary | undefined> {
-    if (!this.client._self) return undefined; // A wrapper has no one connection to copy.
+    if (nodeRedis.isWrapper(this.client)) return undefined;
     const database = await this.#selectedDatabase();
     // A guess could be answered with another database's value.
     return database === undefined ? undefined : this.primary(this.client, database);
@@ -155,8 +133,8 @@ class ClientAdapter extends NodeRedisAdapter<Client> {
 }
 
 class PoolAdapter extends NodeRedisAdapter<Pool> {
-  protected route(client: Pool, command: Command, options?: CommandOptions): Promise<unknown> {
-    return client.sendCommand(command, options);
+  protected route(command: Command, options?: CommandOptions): Promise<unknown> {
+    return this.client.sendCommand(command, options);
   }
 
   primaryOf(): Promise<Primary> {
@@ -169,7 +147,8 @@ class ClusterAdapter extends NodeRedisAdapter<Cluster> {
 
   // Once node-redis learns of a failover, it destroys its connection to the old primary, and
   // rejects the commands that were still on it instead of redirecting them.
-  protected route(client: Cluster, command: Command, options?: CommandOptions): Promise<unknown> {
+  protected route(command: Command, options?: CommandOptions): Promise<unknown> {
+    const { client } = this;
     const key = command[1];
     const { slots } = client; // Each discovery makes a new array.
     return client.sendCommand(key, false, command, options).catch((error) => {
@@ -182,7 +161,7 @@ class ClusterAdapter extends NodeRedisAdapter<Cluster> {
   }
 
   override sendOnce(command: Command): Promise<unknown> {
-    return this.bytesClient.sendCommand(command[1], false, command, REPLIES);
+    return this.client.sendCommand(command[1], false, command, REPLIES);
   }
 
   override nodeOf = (key: Key): string => this.#owner(key)?.address ?? "";
@@ -198,16 +177,19 @@ class ClusterAdapter extends NodeRedisAdapter<Cluster> {
 }
 
 class SentinelAdapter extends NodeRedisAdapter<Sentinel> {
-  protected route(client: Sentinel, command: Command, options?: CommandOptions): Promise<unknown> {
-    return client.sendCommand(false, command, options);
+  protected route(command: Command, options?: CommandOptions): Promise<unknown> {
+    return this.client.sendCommand(false, command, options);
   }
 
   override sendOnce(command: Command): Promise<unknown> {
     let lost: Error | undefined;
-    return this.client._execute(false, async (node) => {
+    return nodeRedis.onPrimary(this.client, async (node: Client) => {
       if (lost) throw lost;
       try {
-        return await node.sendCommand(command, { ...this.commandOptions, ...REPLIES });
+        return await node.sendCommand(command, {
+          ...nodeRedis.commandOptions(this.client),
+          ...REPLIES,
+        });
       } catch (cause) {
         if (!replyCode(cause)) lost = new NotConfirmedError("the reply was lost", { cause });
         throw cause;
@@ -216,18 +198,8 @@ class SentinelAdapter extends NodeRedisAdapter<Sentinel> {
   }
 
   primaryOf(): Promise<Primary> {
-    return this.client._execute(false, (node) => this.primary(node));
+    return nodeRedis.onPrimary(this.client, (node: Client) => this.primary(node));
   }
-}
-
-/**
- * The same client, with `REPLIES` among its defaults. node-redis spreads a command's options over
- * those, which nearly doubles the CPU time of a hit if that adds a property. `withTypeMapping` is no
- * help: in version 5 it drops the other defaults, and changes a Sentinel client in place.
- */
-function viewOf<C extends Common>(client: C): C {
-  const value = { ...(client.commandOptions ?? client._commandOptions), ...REPLIES };
-  return Object.create(client, { commandOptions: { value }, _commandOptions: { value } }) as C;
 }
 
 function connectLike(node: Client, database: number | undefined): Connection {

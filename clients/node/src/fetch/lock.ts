@@ -1,7 +1,8 @@
 import type { Command } from "../clients/adapter.js";
+import type { Context } from "../context.js";
+import { ms, SHORT } from "../duration.js";
 import { isOutage } from "../errors.js";
 import type { Key } from "../key.js";
-import type { Context } from "./context.js";
 
 /** The answer that grants a refresh does not tell the lock's time. Until a miss has, guess low. */
 const UNKNOWN_LOCK_MS = 300;
@@ -9,13 +10,17 @@ const UNKNOWN_LOCK_MS = 300;
 /** Why a token goes back without a fill, in the words of `CACHE.UNLOCK`. */
 export const UNLOCK = {
   unused: [],
-  failed: ["FAILED"],
-  /** The gate counts a failure, but the key has no backoff. */
+  /** The gate counts a failure, and the waiters load side by side. */
+  failed: ["FAILED", "0", "PASS"],
+  /** The gate counts a failure, and one waiter takes over. */
   timedOut: ["FAILED", "0"],
   pass: ["PASS"],
+  /** The row may be gone, so its stale value goes too. */
+  answered: ["PASS", "DROP"],
 } as const;
 
-export type Unlock = keyof typeof UNLOCK;
+/** The oldest view that the server can judge. */
+export const MAX_LAG_MS = SHORT.most;
 
 /**
  * A key's lock, renewed until its token goes back. No method rejects: the load's outcome matters
@@ -25,16 +30,16 @@ export class Lock {
   readonly #context: Context;
   readonly #key: Key;
   readonly #name: Key;
-  readonly #token: Buffer;
+  readonly #token: Key;
   readonly #renewals: NodeJS.Timeout;
   #isRenewing = false;
 
-  constructor(context: Context, key: Key, token: Buffer, maxLoad: number) {
+  /** It is renewed until the time `end`. */
+  constructor(context: Context, key: Key, token: Key, end: number) {
     this.#context = context;
     this.#key = key;
     this.#name = context.server.name(key);
     this.#token = token;
-    const end = performance.now() + maxLoad;
     const every = (context.server.lockTime ?? UNKNOWN_LOCK_MS) / 3;
     this.#renewals = setInterval(() => {
       if (performance.now() >= end) clearInterval(this.#renewals);
@@ -42,21 +47,38 @@ export class Lock {
     }, every).unref();
   }
 
-  async fill(write: Command): Promise<void> {
+  /** Takes a key's lock, unless it has something to serve or is locked. It may reject. */
+  static async try(context: Context, key: Key, end: number, batch?: string) {
+    const { server } = context;
+    const command: Command = ["CACHE.GETLOCK", server.name(key), "WITHTTL"];
+    if (batch) command.push("BATCH", batch);
+    const [, , token, time] = (await server.send(command)) as unknown[];
+    if (!token) return undefined;
+    server.lockTime = Number(time) || server.lockTime;
+    return new Lock(context, key, token as Key, end);
+  }
+
+  /** `lag` is the view's age when the token arrived. Returns whether the row is stored as fresh. */
+  async fill(write: Command, lag: number): Promise<boolean> {
+    if (lag > MAX_LAG_MS) return this.unlock(UNLOCK.pass);
     clearInterval(this.#renewals);
+    const { server, lifetime } = this.#context;
+    const command: Command = [...write, "TOKEN", this.#token];
+    if (lag > 0) command.push("LAG", ms(lag));
     try {
-      await this.#context.server.send([...write, "TOKEN", this.#token]);
+      return Number(await server.adapter.sendForText(command)) !== 0;
     } catch (error) {
-      this.#warn(write[0], error);
+      this.#warn(write[0], await server.explain(this.#name, error));
       // The lock and its place in a gate are still held. The caller need not pay a second timeout.
-      const unlocked = this.#context.lifetime.track(this.unlock("unused"));
-      if (!isOutage(error)) await unlocked;
+      const unlocked = lifetime.track(this.unlock(UNLOCK.unused));
+      return isOutage(error) ? false : unlocked;
     }
   }
 
-  async unlock(why: Unlock): Promise<void> {
+  async unlock(why: readonly string[]): Promise<false> {
     clearInterval(this.#renewals);
-    await this.#send(["CACHE.UNLOCK", this.#name, this.#token, ...UNLOCK[why]]);
+    await this.#send(["CACHE.UNLOCK", this.#name, this.#token, ...why]);
+    return false;
   }
 
   // A reply of 0 is no reason to stop: the lock is void, but the load is still in flight at its gate.

@@ -1,11 +1,27 @@
 import { show } from "../key.js";
 import { pairsOf, type Loader, type ManyLoader, type Rows } from "../loader.js";
-import type { Query } from "./run-loader.js";
+import type { Load } from "./load.js";
+
+/** The application's loader, for one key or many. */
+export interface Query {
+  /** Whether it takes many keys, so that their locks are one batch. */
+  readonly isBatch: boolean;
+  /** A signal is costly to make, so `signal` is called only if the loader asks for it. */
+  run(loads: Load[], signal: () => AbortSignal): unknown;
+  /** Gives a result for each load. It throws if what `run` returned has the wrong shape. */
+  split(result: unknown, loads: Load[]): unknown[];
+}
 
 export function queryOne(loader: Loader<unknown>): Query {
   return {
     isBatch: false,
-    run: ([load], signal) => loader({ signal, floor: load?.floor ?? null }),
+    run: (loads, signal) =>
+      loader({
+        floor: loads[0]?.floor ?? null,
+        get signal() {
+          return signal();
+        },
+      }),
     split: (result) => [result],
   };
 }
@@ -17,7 +33,7 @@ export function queryMany(loader: ManyLoader<unknown>, asked: ReadonlySet<string
       const floors = new Map<string, bigint>();
       for (const { key, floor } of loads) if (floor !== null) floors.set(`${key}`, floor);
       const keys = loads.map(({ key }) => `${key}`);
-      return loader(keys, { signal, floors });
+      return loader(keys, { signal: signal(), floors });
     },
     split(result, loads) {
       const rows = new Map(pairsOf(result as Rows<unknown>, "the result of fetchMany's loader"));

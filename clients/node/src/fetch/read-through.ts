@@ -1,26 +1,12 @@
-import { decodeText, readsText } from "../codec.js";
+import type { Context } from "../context.js";
 import type { Key } from "../key.js";
 import type { Loader, ManyLoader } from "../loader.js";
 import type { Policy } from "../options.js";
+import { currentScope, refuseOwnKey, type Scope } from "../scope.js";
 import { abortable } from "../signals.js";
-import type { Context } from "./context.js";
-import { Fetch } from "./fetch.js";
-import { now } from "./line.js";
-import type { Load } from "./load.js";
-import { ownLoad } from "./nesting.js";
+import { Fetch, SKIPPED } from "./fetch.js";
+import { Failure, fresh, freshEach, knownOutage, useFresh } from "./fresh.js";
 import { queryMany, queryOne } from "./queries.js";
-import { runInnerLoader, type Job } from "./run-loader.js";
-
-/** A key that `CACHE.FRESH` did not serve, with the command's error if it had one. */
-type Unserved = [key: Key, failure: unknown];
-
-class Failure {
-  readonly error: unknown;
-
-  constructor(error: unknown) {
-    this.error = error;
-  }
-}
 
 /** A hit is one command and a decode. Nothing else is set up until the key has missed. */
 export function fetchOne(
@@ -28,24 +14,32 @@ export function fetchOne(
   policy: Policy,
   key: Key,
   loader: Loader<unknown>,
-  signal: AbortSignal | undefined,
+  callersSignal: AbortSignal | undefined,
+  scope = currentScope(),
 ): Promise<unknown> {
-  const own = ownLoad(context, key);
-  if (own) {
-    const job = { context, policy, query: queryOne(loader) };
-    return runInnerLoader(job, [own], signal).then(([pair]) => pair?.[1]);
-  }
-  const began = now();
-  const miss = async (failure?: unknown): Promise<unknown> => {
-    const job = { context, policy, query: queryOne(loader) };
-    return (await fetchUnserved(job, [[key, failure]], began, signal)).get(key);
-  };
-  return abortable(fresh(context, policy, key), signal).then(
+  const { server, lifetime, missRate } = context;
+  const name = server.name(key);
+  const began = performance.now();
+  const miss = (failure?: unknown): Promise<unknown> =>
+    lifetime
+      .run(callersSignal, (signal) => {
+        const fetch = new Fetch({ context, policy, query: queryOne(loader), scope }, began, signal);
+        fetch.add(key, failure);
+        return fetch.run();
+      })
+      .then((results) => results.get(key));
+
+  if (mustBypass(context, scope, key)) return miss();
+  const locks = !scope.savepoint?.transaction.hasWritten;
+  if (locks && missRate.isHigh(began) && !knownOutage(context, policy, name)) return miss(SKIPPED);
+  return abortable(fresh(context, policy, name), callersSignal).then(
     (reply) => {
       const value = useFresh(context, policy, key, reply);
-      return value === undefined ? miss() : value;
+      if (value === undefined) return miss();
+      missRate.count(false);
+      return value;
     },
-    (error) => context.server.explain(context.server.name(key), error).then(miss),
+    (error) => server.explain(name, error).then(miss),
   );
 }
 
@@ -54,20 +48,19 @@ export async function fetchMany(
   policy: Policy,
   keys: ReadonlySet<string>,
   loader: ManyLoader<unknown>,
-  signal: AbortSignal | undefined,
+  callersSignal: AbortSignal | undefined,
 ): Promise<Map<Key, unknown>> {
-  const began = now();
+  const scope = currentScope();
+  const began = performance.now();
   const results = new Map<Key, unknown>();
-  const unserved: Unserved[] = [];
-  const owned: Load[] = [];
+  const unserved: [key: Key, failure?: unknown][] = [];
   const asked: string[] = [];
   for (const key of keys) {
     results.set(key, null); // Keeps the order of the keys.
-    const own = ownLoad(context, key);
-    if (own) owned.push(own);
+    if (mustBypass(context, scope, key)) unserved.push([key]);
     else asked.push(key);
   }
-  const replies = await abortable(freshEach(context, policy, asked), signal);
+  const replies = await abortable(freshEach(context, policy, asked), callersSignal);
   asked.forEach((key, index) => {
     const reply = replies[index];
     const failed = reply instanceof Failure;
@@ -75,66 +68,20 @@ export async function fetchMany(
     if (value !== undefined) results.set(key, value);
     else unserved.push([key, failed ? reply.error : undefined]);
   });
-  const job = { context, policy, query: queryMany(loader, keys) };
-  if (owned.length > 0) {
-    for (const [key, value] of await runInnerLoader(job, owned, signal))
-      results.set(`${key}`, value);
-  }
   if (unserved.length === 0) return results;
-  for (const [key, value] of await fetchUnserved(job, unserved, began, signal)) {
-    results.set(key, value);
-  }
-  return results;
-}
-
-/** Gives a reply or a `Failure` for each key. One command costs far less, if it will do. */
-async function freshEach(context: Context, policy: Policy, keys: string[]): Promise<unknown[]> {
-  const { server } = context;
-  const fail = (name: Key) => async (error: unknown) =>
-    new Failure(await server.explain(name, error));
-  const names = keys.map((key) => server.name(key));
-  const [first] = names;
-  if (first === undefined) return [];
-  if (!policy.early && !(policy.whenRedisFails === "load" && server.outages.check(first))) {
-    const replies = await server.freshMany(names, readsText(policy.codec)).catch(fail(first));
-    if (replies) return replies instanceof Failure ? keys.map(() => replies) : replies;
-  }
-  server.adapter.pipeline();
-  return Promise.all(keys.map((key) => fresh(context, policy, key).catch(fail(server.name(key)))));
-}
-
-function fresh({ server }: Context, policy: Policy, key: Key): Promise<unknown> {
-  const name = server.name(key);
-  const outage = policy.whenRedisFails === "load" && server.outages.check(name);
-  return outage
-    ? Promise.reject(outage)
-    : server.fresh(name, policy.early, readsText(policy.codec));
-}
-
-/** Gives undefined unless there is a value to return. */
-function useFresh(context: Context, policy: Policy, key: Key, reply: unknown): unknown {
-  const { codec } = policy;
-  const stored = reply as Buffer | string | null;
-  if (stored === null) return undefined;
-  let value;
-  try {
-    value = (typeof stored === "string" ? decodeText(codec, stored) : codec.decode(stored)) ?? null;
-  } catch {
-    return undefined; // The locking read gets the bytes, and has bad ones replaced once for all.
-  }
-  context.reporter.emit({ type: "hit", key, status: "fresh" });
-  return value;
-}
-
-function fetchUnserved(
-  job: Job,
-  unserved: Unserved[],
-  began: number,
-  callersSignal: AbortSignal | undefined,
-): Promise<Map<Key, unknown>> {
-  return job.context.lifetime.run(callersSignal, (signal) => {
+  const job = { context, policy, query: queryMany(loader, keys), scope };
+  const loaded = await context.lifetime.run(callersSignal, (signal) => {
     const fetch = new Fetch(job, began, signal);
     for (const [key, failure] of unserved) fetch.add(key, failure);
     return fetch.run();
   });
+  for (const [key, value] of loaded) results.set(key, value);
+  return results;
+}
+
+/** Whether the cache may hold a row that this caller knows to be old. It throws on an own key. */
+function mustBypass(context: Context, scope: Scope, key: Key): boolean {
+  refuseOwnKey(scope, context, key);
+  const name = context.server.name(key);
+  return scope.savepoint?.transaction.hasChanged(name) || context.server.outbox.withholds(name);
 }

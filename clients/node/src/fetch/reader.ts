@@ -1,52 +1,61 @@
 import { setImmediate } from "node:timers/promises";
 import type { Command } from "../clients/adapter.js";
 import { slotOf } from "../clients/slot.js";
+import type { Stored } from "../codec.js";
+import type { Context } from "../context.js";
 import { ms } from "../duration.js";
 import { replyCode } from "../errors.js";
-import { itemArgument } from "../filter.js";
-import type { Key } from "../key.js";
+import { idOf, itemArgument, type Key } from "../key.js";
 import type { Policy } from "../options.js";
 import type { Queueing } from "../server/wait-pool.js";
-import type { Context } from "./context.js";
-import { Load } from "./load.js";
-import { Lock } from "./lock.js";
+import { MAX_LAG_MS } from "./lock.js";
 
 export interface Answer {
+  /** `miss` with no token grants a direct load. */
   readonly status: "hit" | "stale" | "absent" | "miss" | "busy" | "shed";
-  readonly bytes: Buffer | null;
+  readonly stored: Stored | null;
   /** What `WITHTTL` appends. */
   readonly ms: number;
-  /** Takes up the right to load, if the answer grants it. */
-  readonly startLoad?: ((context: Context, maxLoad: number) => Load) | undefined;
+  readonly token?: Key | null;
+  readonly floor?: bigint | null;
   /** Set on `busy` when the server has held the read for its whole wait. */
   readonly parked?: boolean;
+  /** Whether it is another loader's row, which was not stored. */
+  readonly isHandedOver?: boolean;
+}
+
+/** What one read says on behalf of its callers. */
+export interface Read {
+  readonly batch: string | undefined;
+  /** The age of their newest view. */
+  readonly lag: number;
+  /** Whether their line has a load running. */
+  readonly isLoading: () => boolean;
 }
 
 /** Asks for one key on behalf of all the callers in its line. */
 export interface Reader {
   /** Equal for readers whose answers are interchangeable. */
   readonly id: string;
-  /** `isLoading` tells whether this line has a load running. */
-  read(batch: string | undefined, isLoading: () => boolean): Promise<Answer>;
+  readonly key: Key;
+  readonly isDirect: boolean;
+  read(read: Read): Promise<Answer>;
   /** Reads with `WAIT`, or gives undefined if that cannot be done now. It never rejects. */
-  wait(
-    batch: string | undefined,
-    time: number,
-    queueing: Queueing,
-    signal: AbortSignal,
-  ): Promise<Answer | undefined>;
+  wait(read: Read, ms: number, queue: Queueing, signal: AbortSignal): Promise<Answer | undefined>;
 }
 
-type Reply = [status: unknown, value: Buffer | null, token: Buffer | null, ...rest: unknown[]];
+type Reply = [status: unknown, value: Stored | null, token: Key | null, ...rest: unknown[]];
 
-const BUSY: Answer = { status: "busy", bytes: null, ms: 0 };
-const ABSENT: Answer = { status: "absent", bytes: null, ms: 0 };
+export const MISS: Answer = { status: "miss", stored: null, ms: 0 };
+const BUSY: Answer = { status: "busy", stored: null, ms: 0 };
+const ABSENT: Answer = { status: "absent", stored: null, ms: 0 };
 
 /** Sends locking reads. */
 export class ServerReader implements Reader {
   readonly id: string;
+  readonly key: Key;
+  readonly isDirect = false;
   readonly #context: Context;
-  readonly #key: Key;
   readonly #name: Key;
   readonly #command: Command;
   /** Set if the filter is in another slot than the key, and so must be asked separately. */
@@ -56,11 +65,11 @@ export class ServerReader implements Reader {
   constructor(context: Context, key: Key, { stale, early, guard }: Policy) {
     const { server } = context;
     const name = server.name(key);
+    this.key = key;
     this.#context = context;
-    this.#key = key;
     this.#name = name;
     this.#mayHaveValue = stale > 0 || early > 0;
-    this.#command = [stale ? "CACHE.LOGICALGET" : "CACHE.GETLOCK", name];
+    this.#command = [stale ? "cache.logicalget" : "cache.getlock", name];
     if (guard) {
       const filter = server.name(guard.filter);
       const item = itemArgument(
@@ -73,38 +82,44 @@ export class ServerReader implements Reader {
       }
     }
     if (early) this.#command.push("EARLY", ms(early));
-    this.id = JSON.stringify([this.#command, this.#check]);
+    const isPlain = !guard && !this.#mayHaveValue;
+    this.id = isPlain ? ` ${idOf(key)}` : JSON.stringify([this.#command, this.#check]);
   }
 
-  async read(batch: string | undefined): Promise<Answer> {
+  async read(read: Read): Promise<Answer> {
+    const { server, missRate } = this.#context;
+    const began = performance.now();
+    missRate.readBegan(began);
+    let failed = false;
     try {
       if (this.#check && (await this.#isRejected(this.#check))) return ABSENT;
-      return this.#parse(await this.#context.server.send(this.#build(batch)));
+      return this.#parse(await server.adapter.send(this.#build(read)));
     } catch (error) {
+      failed = true;
       if (replyCode(error) === "TRYAGAIN") return BUSY; // The key's slot is moving.
-      throw error;
+      throw await server.explain(this.#name, error);
+    } finally {
+      missRate.readEnded(began, failed);
     }
   }
 
-  async wait(
-    batch: string | undefined,
-    time: number,
-    queueing: Queueing,
-    signal: AbortSignal,
-  ): Promise<Answer | undefined> {
+  async wait(read: Read, time: number, queueing: Queueing, signal: AbortSignal) {
     const { server, reporter, maxWaitConnections } = this.#context;
     try {
       const waited = await server.waitPool.send({
         key: this.#name,
         ms: time,
-        command: (allowed) => [...this.#build(batch), "WAIT", ms(allowed)],
+        command: (allowed) => [...this.#build(read), "WAIT", ms(allowed)],
         maxConnections: maxWaitConnections,
         queueing,
         signal,
       });
-      return waited && { ...this.#parse(waited.reply), parked: !waited.early };
+      if (!waited) return undefined;
+      const answer = this.#parse(waited.reply);
+      const isHandedOver = answer.ms === 0 && ["hit", "absent"].includes(answer.status);
+      return { ...answer, parked: !waited.early, isHandedOver };
     } catch (error) {
-      if (!signal.aborted) reporter.log("could not wait in the server", this.#key, error);
+      if (!signal.aborted) reporter.log("could not wait in the server", this.key, error);
       return undefined;
     }
   }
@@ -119,42 +134,37 @@ export class ServerReader implements Reader {
     return value === null;
   }
 
-  #build(batch: string | undefined): Command {
-    return [...this.#command, "WITHTTL", "WITHVERSION", ...(batch ? ["BATCH", batch] : [])];
+  #build({ batch, lag }: Read): Command {
+    const command: Command = [...this.#command, "WITHTTL", "WITHVERSION"];
+    if (batch) command.push("BATCH", batch);
+    if (lag >= 1) command.push("LAG", ms(Math.min(Math.floor(lag), MAX_LAG_MS)));
+    return command;
   }
 
   #parse(reply: unknown): Answer {
-    const [word, bytes, token, time, version] = reply as Reply;
+    const [word, stored, token, time, version] = reply as Reply;
     const status = String(word) as Answer["status"];
-    const answer = { status, bytes, ms: Number(time) };
-    if (!token) return answer;
-    if (status === "miss" && answer.ms > 0) this.#context.server.lockTime = answer.ms;
-    const floor = version ? BigInt(String(version)) : null;
-    const startLoad = (context: Context, maxLoad: number): Load =>
-      new Load(this.#key, floor, new Lock(context, this.#key, token, maxLoad));
-    return { ...answer, startLoad };
+    const ms = Number(time);
+    if (token && status === "miss" && ms > 0) this.#context.server.lockTime = ms;
+    return { status, stored, ms, token, floor: token && version ? BigInt(String(version)) : null };
   }
 }
 
-/** Stands in for the server while Redis fails: it grants one load of the key at a time. */
+/** Stands in for the server: it grants one load of the key at a time, with no token. */
 export class DirectReader implements Reader {
   readonly id: string;
-  readonly #key: Key;
+  readonly key: Key;
+  readonly isDirect = true;
 
-  /**
-   * `depth` is how many direct loads the caller is inside. It shares only with callers as deep,
-   * since another might be waiting for a slot that those loads hold.
-   */
-  constructor(key: Key, depth: number) {
-    this.id = `direct ${depth} ${JSON.stringify(key)}`;
-    this.#key = key;
+  /** Only callers of one `kind` share a load. */
+  constructor(key: Key, kind: string) {
+    this.id = `direct ${kind} ${idOf(key)}`;
+    this.key = key;
   }
 
-  async read(_batch: unknown, isLoading: () => boolean): Promise<Answer> {
-    await setImmediate(); // Lets the callers that the same failure has turned away join the line.
-    if (isLoading()) return BUSY;
-    const startLoad = (): Load => new Load(this.#key, null, undefined);
-    return { status: "miss", bytes: null, ms: 0, startLoad };
+  async read({ isLoading }: Read): Promise<Answer> {
+    await setImmediate(); // Lets the other callers that have just been turned away join the line.
+    return isLoading() ? BUSY : MISS;
   }
 
   async wait(): Promise<undefined> {

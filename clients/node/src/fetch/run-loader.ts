@@ -1,130 +1,152 @@
-import { decodeShared } from "../codec.js";
+import { isFrameworkAnswer } from "../answers.js";
+import { decode } from "../codec.js";
+import type { Context } from "../context.js";
+import { ms } from "../duration.js";
+import { OwnKeyError } from "../errors.js";
 import type { Key } from "../key.js";
 import { Uncached } from "../loader.js";
-import { override, type Policy } from "../options.js";
-import { prepareRow } from "../server/writes.js";
+import type { Policy } from "../options.js";
+import { enter, leave, type Frame, type Scope } from "../scope.js";
+import { prepareRow, type Row } from "../server/writes.js";
 import { abortable } from "../signals.js";
-import type { Context } from "./context.js";
+import { Slots } from "../slots.js";
 import { ABANDONED, type Load, type Outcome } from "./load.js";
-import type { Unlock } from "./lock.js";
-import { asLoader } from "./nesting.js";
-
-/** The application's loader, for one key or many. */
-export interface Query {
-  /** Whether it takes many keys, so that their locks are one batch. */
-  readonly isBatch: boolean;
-  run(loads: Load[], signal: AbortSignal): unknown;
-  /** Gives a result for each load. It throws if what `run` returned has the wrong shape. */
-  split(result: unknown, loads: Load[]): unknown[];
-}
+import { Lock, UNLOCK } from "./lock.js";
+import type { Query } from "./queries.js";
+import { checkGuard } from "./source.js";
 
 export interface Job {
   readonly context: Context;
   readonly policy: Policy;
   readonly query: Query;
+  readonly scope: Scope;
+}
+
+type Ending = Promise<Outcome>;
+
+let loadersOutsideTransactions = 0;
+
+/** Whether a loader is running that has no database connection of its own, and may wait for one. */
+export function mayLackConnection(): boolean {
+  return loadersOutsideTransactions > 0;
 }
 
 /**
- * Runs the loader once, and ends each load as its result demands. It rejects only if `signal`
- * aborts. `onEnd` is called when the loader really ends, which may be later than that.
+ * Runs the loader once, ends each load as its result demands, and gives their outcomes. It rejects
+ * only if `signal` aborts. The slot is released when the loader really ends, which may be later.
  */
 export async function runLoader(
   job: Job,
   loads: Load[],
   signal: AbortSignal,
-  onEnd?: () => void,
-): Promise<void> {
-  const { lifetime, reporter, server } = job.context;
+  slots?: Slots,
+): Promise<Outcome[]> {
+  const { context } = job;
+  const { lifetime, reporter, server } = context;
+  const keys = loads.map((load) => load.key);
+  const slot = slots && slots !== context.backgroundSlots ? new Slots(1) : undefined;
+  const frame: Frame = { context, keys, slot, isTainted: false, hasEnded: false };
+  let own: AbortController | undefined;
+  const ownSignal = (): AbortSignal => (own ??= new AbortController()).signal;
+
   const started = performance.now();
-  const running = asLoader(job.context, loads, () => job.query.run(loads, signal)).finally(onEnd);
-  const [settled] = await Promise.allSettled([abortable(running, signal)]);
-  const durationMs = performance.now() - started;
-  const failed = settled.status === "rejected";
-  reporter.emit({ type: "load", keys: loads.map((load) => load.key), durationMs, failed });
+  let result: unknown;
+  let failed = false;
+  try {
+    result = await abortable(callLoader(job, loads, frame, ownSignal, slots), signal);
+  } catch (error) {
+    [result, failed] = [error, true];
+    if (signal.aborted) (own ??= new AbortController()).abort(signal.reason);
+  }
+  reporter.emit({ type: "load", keys, durationMs: performance.now() - started, failed });
 
   if (loads.length > 1) server.adapter.pipeline();
   let endings;
   try {
-    endings = failed
-      ? endFailed(job, loads, settled.reason, signal)
-      : endLoaded(job, loads, settled.value);
+    endings = failed ? endFailed(job, loads, result, signal) : endLoaded(job, loads, result, frame);
   } catch (error) {
     // The database did its work, so neither the gate nor a backoff is told of a failure.
-    endings = unlockAll(loads, "unused", { kind: "mistake", error });
+    endings = unlockAll(loads, UNLOCK.unused, { kind: "mistake", error });
   }
-  await abortable(lifetime.track(Promise.all(endings)), signal);
+  return await abortable(lifetime.track(Promise.all(endings)), signal);
 }
 
-/**
- * Runs a loader for keys whose own loader has fetched them. It stores nothing: the outer loader's
- * result is stored, with what this one says of tags, version and caching.
- */
-export async function runInnerLoader(
-  { context, policy, query }: Job,
+async function callLoader(
+  { query, scope: { savepoint, frames } }: Job,
   loads: Load[],
-  callersSignal: AbortSignal | undefined,
-): Promise<[Key, unknown][]> {
-  const { lifetime, server } = context;
-  const result = await lifetime.run(callersSignal, (signal) =>
-    abortable(
-      asLoader(context, loads, () => query.run(loads, signal)),
-      signal,
-    ),
-  );
-  const results = query.split(result, loads);
-  return loads.map(({ key, inner }, index) => {
-    const given = results[index];
-    if (given instanceof Uncached) {
-      inner.isUncached = true;
-      return [key, given.value ?? null];
-    }
-    const row = prepareRow(server, server.name(key), given, policy);
-    inner.tags = [...inner.tags, ...row.policy.tags];
-    inner.version ??= row.policy.version;
-    return [key, decodeShared(policy.codec, row.bytes)];
-  });
+  frame: Frame,
+  signal: () => AbortSignal,
+  slots: Slots | undefined,
+): Promise<unknown> {
+  if (!savepoint) loadersOutsideTransactions++;
+  try {
+    // Promise.resolve starts a lazy thenable, such as a query builder, inside the scope too.
+    const run = (): Promise<unknown> => Promise.resolve(query.run(loads, signal));
+    return await enter({ savepoint, frames: [...frames, frame] }, run);
+  } finally {
+    if (!savepoint) loadersOutsideTransactions--;
+    frame.hasEnded = true;
+    leave();
+    slots?.release();
+  }
 }
 
 function endFailed(job: Job, loads: Load[], error: unknown, signal: AbortSignal): Ending[] {
+  const { policy, scope } = job;
   if (signal.aborted) {
     const timedOut = (signal.reason as Error | null)?.name === "TimeoutError";
-    return unlockAll(loads, timedOut ? "timedOut" : "unused", ABANDONED);
+    return unlockAll(loads, timedOut ? UNLOCK.timedOut : UNLOCK.unused, ABANDONED);
   }
-  if (!job.policy.passError(error)) return unlockAll(loads, "failed", { kind: "failed", error });
-  const result = (): never => {
-    throw error;
-  };
-  return unlockAll(loads, "pass", { kind: "uncached", result });
+  if (error instanceof OwnKeyError) throw error;
+  // What it has met may be of its own transaction's making, so it says nothing of the row.
+  if (scope.savepoint?.transaction.hasWritten) {
+    return unlockAll(loads, UNLOCK.pass, { kind: "answer", error });
+  }
+  if (isFrameworkAnswer(error) || policy.passError(error)) {
+    return unlockAll(loads, UNLOCK.answered, { kind: "answer", error });
+  }
+  const why = policy.backoff ? ["FAILED", ms(policy.backoff)] : UNLOCK.failed;
+  return unlockAll(loads, why, { kind: "failed", error });
 }
 
-function endLoaded(job: Job, loads: Load[], result: unknown): Ending[] {
+function endLoaded(job: Job, loads: Load[], result: unknown, frame: Frame): Ending[] {
   const { context, policy, query } = job;
+  const { savepoint } = job.scope;
   const { server } = context;
   const results = query.split(result, loads);
   // Every row is checked before any is stored.
   const endings = loads.map((load, index): (() => Ending) => {
     const given = results[index];
-    if (given instanceof Uncached) {
-      return () => load.unlock("pass", { kind: "uncached", result: () => given.value ?? null });
-    }
-    const row = prepareRow(server, server.name(load.key), given, withInner(job, load));
-    if (load.inner.isUncached) {
-      const result = (): unknown => decodeShared(policy.codec, row.bytes);
-      return () => load.unlock("pass", { kind: "uncached", result });
-    }
-    decodeShared(policy.codec, row.bytes); // What the codec cannot read back would never be a hit.
-    return () => load.fill(row);
+    const pass = (value: unknown, isDeferred = false): Ending =>
+      load.unlock(UNLOCK.pass, { kind: "uncached", value, isDeferred });
+    if (given instanceof Uncached) return () => pass(given.value ?? null);
+    const name = server.name(load.key);
+    const row = prepareRow(server, name, given, policy);
+    const value = decode(policy.codec, row.stored); // What cannot be read back would never be a hit.
+    if (row.stored === null && policy.guard) checkGuard(context, policy.guard);
+    if (frame.isTainted) return () => pass(value);
+    if (!savepoint?.transaction.hasWritten) return () => load.fill(row, value);
+    const { transaction } = savepoint;
+    const fill = (batch: string) => fillLater(job, load.key, row, transaction.began, batch);
+    return () => pass(value, transaction.defer(savepoint, name, fill));
   });
   return endings.map((end) => end());
 }
 
-function withInner({ context, policy }: Job, { inner }: Load): Policy {
-  const options = { tags: inner.tags, version: policy.version ?? inner.version };
-  return override(policy, options, context.server.adapter.prefix);
+/** Fills after a commit, with a new token and a `LAG` back to the start of the view. */
+async function fillLater(job: Job, key: Key, row: Row, view: number, batch: string): Promise<void> {
+  const { context, policy } = job;
+  const { server, reporter } = context;
+  const name = server.name(key);
+  if (server.outbox.withholds(name) || server.outages.check(name)) return;
+  try {
+    const lock = await Lock.try(context, key, 0, batch);
+    await lock?.fill(row.command, performance.now() - view + policy.lag);
+  } catch (error) {
+    reporter.warn("could not fill after the commit", key, error);
+  }
 }
 
-type Ending = Promise<Outcome>;
-
-function unlockAll(loads: Load[], why: Unlock, outcome: Outcome): Ending[] {
+function unlockAll(loads: Load[], why: readonly string[], outcome: Outcome): Ending[] {
   return loads.map((load) => load.unlock(why, outcome));
 }

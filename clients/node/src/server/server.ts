@@ -3,15 +3,15 @@ import { IoredisAdapter, isIoredis } from "../clients/ioredis.js";
 import { adaptNodeRedis } from "../clients/node-redis.js";
 import { ms } from "../duration.js";
 import { messageOf, ModuleError, replyCode } from "../errors.js";
-import { withPrefix, type Key } from "../key.js";
-import { isFunction, refuse } from "../options.js";
+import { isFunction, refuse, withPrefix, type Key } from "../key.js";
 import { Outages } from "./outages.js";
+import { Outbox } from "./outbox.js";
 import { WaitPool } from "./wait-pool.js";
 
 /** How long to do without `CACHE.MFRESH` once it is refused. */
 const RECHECK_MS = 10_000;
 const UNKNOWN_COMMAND = /^ERR unknown command/;
-const UNKNOWN_KEYWORD = /^ERR .*\b(VERSION|HOLD|TAGS|BATCH)\b/;
+const UNKNOWN_KEYWORD = /^ERR .*\b(VERSION|HOLD|TAGS|BATCH|LAG|OPEN|CLOSE|PASS|DROP|WITHMARK)\b/;
 const MFRESH_FORBIDDEN = /^NOPERM .*'cache\.mfresh'/i;
 const MOST_KEYS = 1000;
 
@@ -22,6 +22,7 @@ export class Server {
   readonly adapter: Adapter;
   readonly waitPool: WaitPool;
   readonly outages: Outages;
+  readonly outbox: Outbox = new Outbox(this);
   #skipManyUntil = 0;
   /** The time of a lock, in ms, as the last miss reported it. */
   lockTime: number | undefined;
@@ -84,6 +85,15 @@ export class Server {
     }
   }
 
+  /** The fields of `CACHE.INSPECT`, as text. A missing key has none. */
+  async inspect(name: Key): Promise<Record<string, string>> {
+    const reply = (await this.send(["CACHE.INSPECT", name])) ?? [];
+    const words: unknown[] = Array.isArray(reply) ? reply : Object.entries(reply).flat();
+    const fields: Record<string, string> = {};
+    for (let at = 0; at < words.length; at += 2) fields[String(words[at])] = String(words[at + 1]);
+    return fields;
+  }
+
   /** Gives back the error of a command on `name`, or one that says what to install. */
   async explain(name: Key, cause: unknown): Promise<unknown> {
     const reply = messageOf(cause);
@@ -93,10 +103,10 @@ export class Server {
         () => false,
         (error) => UNKNOWN_COMMAND.test(messageOf(error)),
       );
-    if (!(await lacks("CACHE.FRESH"))) return cause;
+    if (!(await lacks("CACHE.FRESH")) && !(await lacks("CACHE.CONFIRM"))) return cause;
     const message = (await lacks("CACHE.VALUE"))
       ? "the server has not loaded the Cacheguard module: see its loadmodule line"
-      : "the server's Cacheguard module is too old: this library needs 0.2.0 or later";
+      : "the server's Cacheguard module is too old: this library needs 0.3.0 or later";
     return new ModuleError(message, { cause });
   }
 }

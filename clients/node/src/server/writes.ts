@@ -1,5 +1,5 @@
 import type { Command } from "../clients/adapter.js";
-import { encode } from "../codec.js";
+import { encode, type Stored } from "../codec.js";
 import { ms } from "../duration.js";
 import type { Key } from "../key.js";
 import { Entry } from "../loader.js";
@@ -9,7 +9,7 @@ import type { Server } from "./server.js";
 /** A row that is ready to be stored. */
 export interface Row {
   /** Null for "no such row". */
-  readonly bytes: Buffer | null;
+  readonly stored: Stored | null;
   readonly command: Command;
   /** The call's policy, with the entry's options laid over it. */
   readonly policy: Policy;
@@ -19,19 +19,19 @@ export interface Row {
 export function prepareRow(server: Server, name: Key, given: unknown, base: Policy): Row {
   const isEntry = given instanceof Entry;
   const policy = isEntry ? override(base, given.options, server.adapter.prefix) : base;
-  const bytes = encode(policy.codec, isEntry ? given.value : given);
-  const command = bytes === null ? nullCommand(name, policy) : valueCommand(name, bytes, policy);
+  const stored = encode(policy.codec, isEntry ? given.value : given);
+  const command = stored === null ? nullCommand(name, policy) : valueCommand(name, stored, policy);
   const { version, tags } = policy;
   if (version !== undefined) command.push("VERSION", version);
   if (tags.length > 0) command.push("TAGS", `${tags.length}`, ...tags.map((t) => server.name(t)));
-  return { bytes, command, policy };
+  return { stored, command, policy };
 }
 
-function valueCommand(name: Key, bytes: Buffer, policy: Policy): Command {
-  const args = [bytes, ms(requireTtl(policy)), ...jitterArgument(policy.jitter, 1)];
+function valueCommand(name: Key, stored: Stored, policy: Policy): Command {
+  const args = [stored, ms(requireTtl(policy)), ...jitterArgument(policy.jitter, 1)];
   return policy.stale
-    ? ["CACHE.LOGICALSET", name, ...args, "STALE", ms(policy.stale)]
-    : ["CACHE.SETJITTER", name, ...args];
+    ? ["cache.logicalset", name, ...args, "STALE", ms(policy.stale)]
+    : ["cache.setjitter", name, ...args];
 }
 
 function nullCommand(name: Key, { nullTtl, ttl, jitter }: Policy): Command {

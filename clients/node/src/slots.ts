@@ -1,4 +1,4 @@
-import { abortable, before, TIMED_OUT, withResolvers, type Resolvers } from "../signals.js";
+import { TIMED_OUT, withResolvers, type Resolvers } from "./signals.js";
 
 /** A limit on how many loads run at a time. Those who wait for a slot get one oldest first. */
 export class Slots {
@@ -15,14 +15,14 @@ export class Slots {
     return true;
   }
 
-  /** Returns false if no slot came free by the deadline. */
-  async take(deadline: number, signal: AbortSignal): Promise<boolean> {
+  /** Returns false if `wait` gives up before it is this caller's turn. */
+  async take(wait: (turn: Promise<void>) => Promise<unknown>): Promise<boolean> {
     if (this.tryTake()) return true;
     const waiter: Resolvers<void> = withResolvers();
     this.#waiting.add(waiter);
     let taken = false;
     try {
-      taken = (await before(deadline, abortable(waiter.promise, signal))) !== TIMED_OUT;
+      taken = (await wait(waiter.promise)) !== TIMED_OUT;
       return taken;
     } finally {
       const wasGiven = !this.#waiting.delete(waiter);

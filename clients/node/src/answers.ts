@@ -1,0 +1,27 @@
+import { isFunction } from "./key.js";
+
+interface Thrown {
+  getStatus(): unknown;
+  getResponse?: unknown;
+  expose?: unknown;
+  statusCode?: unknown;
+}
+
+/**
+ * Whether a loader's error is a framework's way to say "not found", "forbidden" or "invalid". Each
+ * is known by its public members, so that the library depends on none of them.
+ */
+export function isFrameworkAnswer(thrown: unknown): boolean {
+  if (typeof thrown !== "object" || thrown === null) return false;
+  const error = thrown as Thrown;
+  // NestJS's HttpException.
+  if (isFunction(error.getStatus) && isFunction(error.getResponse)) return is4xx(error.getStatus());
+  // The http-errors package, which Express and Koa use.
+  if (typeof error.expose === "boolean") return is4xx(error.statusCode);
+  // TypeORM's EntityNotFoundError.
+  return "entityClass" in error && "criteria" in error;
+}
+
+function is4xx(status: unknown): boolean {
+  return typeof status === "number" && status >= 400 && status < 500;
+}

@@ -1,0 +1,96 @@
+// What a call is nested in: the application's transaction, and other keys' loaders.
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { Context } from "./context.js";
+import { OwnKeyError } from "./errors.js";
+import { idOf, isFunction, refuse, show, type Key } from "./key.js";
+import type { Slots } from "./slots.js";
+import { Transaction, type Savepoint } from "./transaction.js";
+
+/** A loader that is running. */
+export interface Frame {
+  readonly context: Context;
+  readonly keys: readonly Key[];
+  /** A direct load's slot, for the fetches that its loader makes. */
+  readonly slot: Slots | undefined;
+  /** Set when it is given a result that is not stored as fresh, so its own must not be either. */
+  isTainted: boolean;
+  hasEnded: boolean;
+  /** The ids of `keys`, once a fetch has needed them. */
+  ids?: ReadonlySet<string>;
+}
+
+export interface Scope {
+  readonly savepoint: Savepoint | undefined;
+  /** The innermost last. */
+  readonly frames: readonly Frame[];
+}
+
+export interface TransactionOptions {
+  /** Says that the body writes nothing, so that its loads can be shared and stored at once. */
+  readOnly?: boolean | undefined;
+}
+
+export const OUTSIDE: Scope = { savepoint: undefined, frames: [] };
+
+const storage = new AsyncLocalStorage<Scope>();
+let running = 0;
+
+/**
+ * Tells every cache about a database transaction. `body` must begin and commit it, and must have
+ * rolled it back if it throws. Nested in another, it is a savepoint.
+ *
+ * Invalidate and put inside it, before the commit. No reader is then given the old row after the
+ * commit, and nothing that is loaded inside it is cached unless it is committed and still current.
+ */
+export async function transaction<T>(
+  body: () => T | PromiseLike<T>,
+  { readOnly = false }: TransactionOptions = {},
+): Promise<T> {
+  if (!isFunction(body)) refuse("body", "a function that begins the transaction", body);
+  if (typeof readOnly !== "boolean") refuse("readOnly", "true or false", readOnly);
+  const { savepoint: parent, frames } = currentScope();
+  const transaction = parent?.transaction ?? new Transaction();
+  const savepoint = { transaction, parent, hasFailed: false };
+  transaction.hasWritten ||= !readOnly;
+  try {
+    return await enter({ savepoint, frames }, async () => body());
+  } catch (error) {
+    savepoint.hasFailed = true;
+    throw error;
+  } finally {
+    leave();
+    if (!parent) await transaction.end();
+  }
+}
+
+/** Calls `body` in a scope. Call `leave` when its work has ended, even if it throws. */
+export function enter<T>(scope: Scope, body: () => T): T {
+  running++;
+  return storage.run(scope, body);
+}
+
+export function leave(): void {
+  // Before Node.js 24, a storage that is in use slows every promise in the process.
+  if (--running === 0) storage.disable();
+}
+
+/** A task keeps its async context when it outlives its loader or transaction, but leaves those. */
+export function currentScope(): Scope {
+  const scope = running > 0 && storage.getStore();
+  if (!scope) return OUTSIDE;
+  return {
+    savepoint: scope.savepoint?.transaction.hasEnded ? undefined : scope.savepoint,
+    frames: scope.frames.filter((frame) => !frame.hasEnded),
+  };
+}
+
+/** Throws if the caller is inside the key's own loader, which would wait for itself. */
+export function refuseOwnKey({ frames }: Scope, { server }: Context, key: Key): void {
+  for (const frame of frames) {
+    if (frame.context.server !== server) continue;
+    if ((frame.ids ??= new Set(frame.keys.map(idOf))).has(idOf(key))) {
+      throw new OwnKeyError(`a loader cannot fetch or increment its own key, ${show(key)}`);
+    }
+  }
+}

@@ -1,0 +1,147 @@
+import { randomUUID } from "node:crypto";
+import type { Command } from "./clients/adapter.js";
+import { ms } from "./duration.js";
+import { isRedisFailure } from "./errors.js";
+import type { Key } from "./key.js";
+import { invalidation, merge, targetOf, uncommitted, type Change } from "./server/change.js";
+import type { Server } from "./server/server.js";
+import { before, TIMED_OUT } from "./signals.js";
+
+const OPEN_MS = 30_000;
+const PROLONG_EVERY_MS = 10_000;
+const MAX_DEFERRED = 1000;
+/** How long Redis may hold up each step, since a client may have no timeout of its own. */
+const PATIENCE_MS = 3000;
+
+/** One call of `transaction`. The outermost has no parent. */
+export interface Savepoint {
+  readonly transaction: Transaction;
+  readonly parent: Savepoint | undefined;
+  hasFailed: boolean;
+}
+
+/** What a transaction has asked for one key or tag. */
+interface Step {
+  readonly savepoint: Savepoint;
+  readonly change: Change;
+  readonly put: Command | undefined;
+}
+
+interface Deferred {
+  readonly savepoint: Savepoint;
+  readonly name: Key;
+  readonly fill: (batch: string) => Promise<void>;
+}
+
+/** The library's side of an application's transaction. No method rejects. */
+export class Transaction {
+  /** When its view of the database began, at the earliest. */
+  readonly began = performance.now();
+  hasWritten = false;
+  hasEnded = false;
+  #id = "";
+  readonly #steps = new Map<Server, Map<string, Step[]>>();
+  readonly #deferred: Deferred[] = [];
+  readonly #opening = new Set<Promise<unknown>>();
+  #hasChangedTag = false;
+  #mayOpen = true;
+  #prolongs: NodeJS.Timeout | undefined;
+
+  /** Whether the cache may hold an older row for this key than the transaction sees. */
+  hasChanged(name: Key): boolean {
+    if (this.#hasChangedTag) return true;
+    for (const steps of this.#steps.values()) if (steps.has(targetOf(name))) return true;
+    return false;
+  }
+
+  /** Opens a change, to be closed at the end. Gives the reply, or undefined if Redis has failed. */
+  change(savepoint: Savepoint, server: Server, change: Change, put?: Command): Promise<unknown> {
+    this.hasWritten = true;
+    this.#hasChangedTag ||= change.isTag === true;
+    this.#id ||= randomUUID();
+    this.#prolongs ??= setInterval(() => this.#prolong(), PROLONG_EVERY_MS).unref();
+    const byTarget = this.#steps.get(server) ?? new Map<string, Step[]>();
+    const target = targetOf(change.name, change.isTag);
+    const steps = byTarget.get(target) ?? [];
+    steps.push({ savepoint, change, put });
+    this.#steps.set(server, byTarget.set(target, steps));
+    return this.#open(server, steps);
+  }
+
+  /** Keeps a fill for after the commit. Returns false if it will not be made. */
+  defer(savepoint: Savepoint, name: Key, fill: Deferred["fill"]): boolean {
+    if (this.hasEnded || this.hasChanged(name) || this.#deferred.length >= MAX_DEFERRED)
+      return false;
+    this.#deferred.push({ savepoint, name, fill });
+    return true;
+  }
+
+  /** Closes the changes, and then makes the fills that were committed. */
+  async end(): Promise<void> {
+    this.hasEnded = true;
+    clearInterval(this.#prolongs);
+    await Promise.all(this.#opening); // On a pool of connections, a CLOSE could overtake its OPEN.
+    const closed = await Promise.all(this.#forEachTarget((...target) => this.#close(...target)));
+    if (closed.includes(false) || this.#deferred.length === 0) return;
+    // The server judges a fill's tags by itself, now that it has every change.
+    this.#hasChangedTag = false;
+    const batch = randomUUID();
+    const fills = this.#deferred
+      .filter(({ savepoint, name }) => isCommitted(savepoint) && !this.hasChanged(name))
+      .map(({ fill }) => fill(batch));
+    await before(performance.now() + PATIENCE_MS, Promise.all(fills));
+  }
+
+  #forEachTarget<T>(action: (server: Server, steps: Step[]) => T): T[] {
+    return [...this.#steps].flatMap(([server, byTarget]) => {
+      if (byTarget.size > 1) server.adapter.pipeline();
+      return [...byTarget.values()].map((steps) => action(server, steps));
+    });
+  }
+
+  #prolong(): void {
+    this.#forEachTarget((server, steps) => this.#open(server, steps));
+  }
+
+  async #open(server: Server, steps: Step[]): Promise<unknown> {
+    this.#mayOpen &&= !server.adapter.isReconnecting;
+    if (!this.#mayOpen) return undefined;
+    const change = steps.map((step) => uncommitted(step.change)).reduce(merge);
+    const sent = server.send([...invalidation(change), "OPEN", this.#id, ms(OPEN_MS)]);
+    const opening = before(performance.now() + PATIENCE_MS, sent)
+      .then((reply) => (reply === TIMED_OUT ? Promise.reject(new Error("no reply")) : reply))
+      .catch((error) => {
+        if (this.#mayOpen) change.reporter.warn("could not open a change", change.key, error);
+        if (isRedisFailure(error)) this.#mayOpen = false;
+      })
+      .finally(() => this.#opening.delete(opening));
+    this.#opening.add(opening);
+    return opening;
+  }
+
+  /** Returns false if that has failed. The outbox then has it, unless Redis refuses it for good. */
+  async #close(server: Server, steps: Step[]): Promise<boolean> {
+    const merged = steps
+      .map(({ savepoint, change }) => (isCommitted(savepoint) ? change : uncommitted(change)))
+      .reduce(merge);
+    const change = { ...merged, close: this.#id };
+    if (server.adapter.isReconnecting) {
+      server.outbox.keep(change);
+      return false;
+    }
+    const last = steps.at(-1);
+    const put = last && isCommitted(last.savepoint) ? last.put : undefined;
+    try {
+      const deadline = performance.now() + PATIENCE_MS;
+      await server.outbox.send(change, deadline, put && [...put, "CLOSE", this.#id]);
+      return true;
+    } catch (error) {
+      change.reporter.warn("could not close a change", change.key, error);
+      return false;
+    }
+  }
+}
+
+function isCommitted({ hasFailed, parent }: Savepoint): boolean {
+  return !hasFailed && (!parent || isCommitted(parent));
+}
