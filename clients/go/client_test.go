@@ -114,7 +114,7 @@ func TestFailedPipelineIsNotReadAsEmptyValues(t *testing.T) {
 	}
 }
 
-// lossy breaks once its server has answered the next increment.
+// lossy breaks once its server has answered the next increment or put.
 type lossy struct {
 	net.Conn
 	armed  *atomic.Bool
@@ -122,7 +122,7 @@ type lossy struct {
 }
 
 func (c *lossy) Write(data []byte) (int, error) {
-	c.broken = strings.Contains(string(data), "cache.wbincrby") && c.armed.Swap(false)
+	c.broken = (strings.Contains(string(data), "cache.wbincrby") || strings.Contains(string(data), "withmark")) && c.armed.Swap(false)
 	return c.Conn.Write(data)
 }
 
@@ -139,7 +139,7 @@ func seeding(count int64) func(context.Context) (int64, error) {
 	return func(context.Context) (int64, error) { return count, nil }
 }
 
-func TestIncrementIsNotResentByTheClientsRetries(t *testing.T) {
+func TestIncrementAndPutsAreNotResentByTheClientsRetries(t *testing.T) {
 	var armed atomic.Bool
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -159,6 +159,11 @@ func TestIncrementIsNotResentByTheClientsRetries(t *testing.T) {
 		if stored := client.Get(ctx, slot+"likes").Val(); stored != "42" {
 			t.Errorf("the counter is %s", stored)
 		}
+
+		// A resend would succeed.
+		armed.Store(true)
+		err = open[int64](t, client).PutMany(ctx, []cacheguard.Row[int64]{{Key: slot + "a"}, {Key: slot + "b"}})
+		wantError(t, err, cacheguard.ErrUnavailable)
 	})
 }
 
@@ -200,6 +205,15 @@ func TestReadOnlyClusterClientReadsFromThePrimary(t *testing.T) {
 	}))
 	if plain := client.Get(ctx, key).Val(); plain != "old" {
 		t.Fatalf("GET gave %q, so it did not go to the replica", plain)
+	}
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if cmd.Name() != cmd.Args()[0] {
+			t.Errorf("%v is called %s", cmd.Args(), cmd.Name())
+		}
+		return send()
+	}))
+	if rows, err := open[string](t, client).FetchMany(ctx, []string{key}, nil); rows[key] != "new" {
+		t.Errorf("got %q, %v", rows, err)
 	}
 	wantValue(t, open[string](t, client), key, noQuery, "new")
 	wantValue(t, open[string](t, struct{ redis.UniversalClient }{client}), key, noQuery, "new")
@@ -301,6 +315,16 @@ func TestCrowdLargerThanThePoolLoadsOnce(t *testing.T) {
 		if loads.Load() != 1 {
 			t.Errorf("%d loads", loads.Load())
 		}
+	})
+}
+
+func TestGuardInAnotherSlotHidesNoStaleValue(t *testing.T) {
+	onEach(t, redis.UniversalOptions{}, func(t *testing.T, client redis.UniversalClient) {
+		filter, key := cacheguard.NewFilter(client, newKey()), newKey()
+		must(t, filter.Rebuild(ctx, 0.0001, 10, func(func(string, error) bool) {}))
+		cache := open[string](t, client, cacheguard.WithGuard(filter, nil), cacheguard.WithStale(time.Hour))
+		must(t, errors.Join(cache.Put(ctx, key, "old"), cache.Invalidate(ctx, key, cacheguard.KeepStale(time.Hour))))
+		wantValue(t, cache, key, giving("", errDown), "old")
 	})
 }
 

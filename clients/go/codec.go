@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"unicode/utf8"
 
 	"github.com/redis/go-redis/v9"
@@ -13,6 +14,9 @@ import (
 // A Codec turns values into the bytes that Redis stores, and back. Its functions have the
 // signatures of [json.Marshal] and [json.Unmarshal], as those of most serializers do, and must be
 // safe for concurrent use. Unmarshal may keep its data, but must not change it.
+//
+// Each value is decoded again before it is stored. If it then differs, as when a field is unexported
+// or tagged json:"-", the call fails with [ErrCodec] and names the field. See [WithEqual].
 type Codec struct {
 	Marshal   func(value any) ([]byte, error)
 	Unmarshal func(data []byte, pointer any) error
@@ -66,34 +70,62 @@ func unmarshalText(data []byte, pointer any) error {
 	return unmarshalBytes(data, pointer)
 }
 
-func decode[T any](codec Codec, key string, data []byte) (T, error) {
+func decode[T any](p *policy, key, data string) (value T, err error) {
+	if text, ok := any(&value).(*string); ok && p.raw {
+		*text = data
+		return value, nil
+	}
+	return unmarshal[T](p, key, []byte(data))
+}
+
+// decodeReply is decode for a value that only its caller has, which therefore needs no copy.
+func decodeReply[T any](p *policy, key string, reply *redis.StringCmd) (value T, err error) {
+	if text, ok := any(&value).(*string); ok && p.raw {
+		*text = reply.Val()
+		return value, nil
+	}
+	data, _ := reply.Bytes()
+	return unmarshal[T](p, key, data)
+}
+
+func unmarshal[T any](p *policy, key string, data []byte) (none T, _ error) {
+	if p.raw {
+		return any(data).(T), nil
+	}
 	var value T
-	if err := codec.Unmarshal(data, &value); err != nil {
-		var none T
+	if err := p.codec.Unmarshal(data, &value); err != nil {
 		return none, fmt.Errorf("%w to decode %q: %w", ErrCodec, key, err)
 	}
 	return value, nil
 }
 
-// decodeReply is decode for a value that only its caller has, which therefore needs no copy.
-func decodeReply[T any](p *policy, key string, reply *redis.StringCmd) (value T, err error) {
-	data, _ := reply.Bytes()
-	if p.raw {
-		switch pointer := any(&value).(type) {
-		case *string:
-			*pointer = reply.Val()
-		case *[]byte:
-			*pointer = data
-		}
-		return value, nil
+// encode returns a value's bytes and what a hit on them gives, which it has found to be the same.
+func encode[T any](p *policy, key string, value T) (data string, hit T, err error) {
+	if text, ok := any(&value).(*string); ok && p.raw {
+		return *text, value, nil
 	}
-	return decode[T](p.codec, key, data)
-}
-
-func encode(codec Codec, key string, value any) (string, error) {
-	data, err := codec.Marshal(value)
+	encoded, err := p.codec.Marshal(value)
+	if err != nil && (errors.As(err, new(*json.UnsupportedValueError)) || errors.As(err, new(*json.UnsupportedTypeError))) {
+		err = fmt.Errorf("value%s: %w", unsupported(reflect.ValueOf(value), 0), err)
+	}
 	if err != nil {
-		return "", fmt.Errorf("%w to encode %q: %w", ErrCodec, key, err)
+		return "", hit, fmt.Errorf("%w to encode %q: %w", ErrCodec, key, err)
 	}
-	return string(data), nil
+	data = string(encoded)
+	if hit, err = decode[T](p, key, data); err != nil {
+		return "", hit, err
+	}
+	var path string
+	var differs bool
+	if equal, ok := p.equal.(func(T, T) bool); ok {
+		differs = !equal(value, hit)
+	} else {
+		pair := [2]T{value, hit}
+		path, differs = new(comparison).differ(reflect.ValueOf(&pair[0]).Elem(), reflect.ValueOf(&pair[1]).Elem(), 0)
+	}
+	if differs {
+		var none T
+		return "", none, fmt.Errorf("%w to keep value%s of %q: change the field, its tag or the codec, or clear it in the loader", ErrCodec, path, key)
+	}
+	return data, hit, nil
 }

@@ -9,8 +9,8 @@
 // However many goroutines and processes miss a key, one of them loads it, and a row that was read
 // before the key's invalidation is never stored as fresh after it.
 //
-// Start with [New] and [Typed.Fetch]. A [Filter] stops lookups of rows that do not exist, and a
-// [Queue] writes to the database behind the cache.
+// Start with [New] and [Typed.Fetch], and wrap database transactions in [Transaction]. A [Filter]
+// stops lookups of rows that do not exist, and a [Queue] writes to the database behind the cache.
 //
 // Every command goes through the client that you pass in, so its options and hooks apply. The
 // client stays yours to close.

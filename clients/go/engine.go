@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -11,6 +12,9 @@ import (
 // engine is the part of a cache that does not depend on its type. An idle one has no goroutine.
 type engine struct {
 	server
+	policy   *policy // The cache's own, with no call's options.
+	identity any     // Equal for the caches of one client.
+	outbox   outbox
 
 	closed   atomic.Bool
 	lifetime context.Context // Ends on close.
@@ -19,14 +23,26 @@ type engine struct {
 
 	refreshing atomic.Int64
 	outages    outages
+	misses     missRate
 
 	mu          sync.Mutex // Also guards every flight, and what changes in a caller.
 	flights     map[question]*flight
+	holds       map[*hold]struct{}
+	loading     map[string]int // How many loads with a token each key has, within their max-load.
 	directSlots map[directLimit]chan struct{}
+	guardChecks map[string]time.Time // By filter.
 }
 
-func newEngine(client redis.UniversalClient) *engine {
-	e := &engine{server: newServer(client), flights: map[question]*flight{}, directSlots: map[directLimit]chan struct{}{}}
+func newEngine(client redis.UniversalClient, p *policy) *engine {
+	e := &engine{
+		server: newServer(client), policy: p,
+		flights: map[question]*flight{}, holds: map[*hold]struct{}{}, loading: map[string]int{},
+		directSlots: map[directLimit]chan struct{}{}, guardChecks: map[string]time.Time{},
+	}
+	if e.identity = e.parking.pool; e.identity == nil {
+		e.identity = e
+	}
+	e.outbox = outbox{server: &e.server, policy: p, sent: map[target]sentWrite{}, unsent: map[target]unsentWrite{}}
 	e.lifetime, e.end = context.WithCancel(context.Background())
 	return e
 }
@@ -55,9 +71,18 @@ func (e *engine) spawn(task func()) bool {
 }
 
 func (e *engine) close() {
+	drained := time.Now().Add(drainTime)
 	e.mu.Lock()
 	e.closed.Store(true)
+	for h := range e.holds {
+		e.tasks.Add(1)
+		go func(h *hold) {
+			defer e.tasks.Done()
+			h.abandon()
+		}(h)
+	}
 	e.mu.Unlock()
 	e.end()
 	e.tasks.Wait()
+	e.outbox.close(drained)
 }

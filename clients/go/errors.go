@@ -21,10 +21,11 @@ var (
 	// ErrNoModule wraps the error of a server that has not loaded Cacheguard.
 	ErrNoModule = errors.New("cacheguard: the server has not loaded the Cacheguard module")
 	// ErrOldModule says that the server's module is older than this package needs.
-	ErrOldModule = errors.New("cacheguard: the server's module is too old: this needs 0.2.0")
-	// ErrInvalid says that an argument or an option is out of range.
+	ErrOldModule = errors.New("cacheguard: the server's module is too old: this needs 0.3.0")
+	// ErrInvalid says that an argument or an option is out of range, or that a loader has fetched
+	// its own key or answered for a key that it was not given.
 	ErrInvalid = errors.New("cacheguard: invalid argument")
-	// ErrCodec wraps the error of a codec.
+	// ErrCodec wraps the error of a codec, or names the field that it would not give back.
 	ErrCodec = errors.New("cacheguard: the codec failed")
 	// ErrPanicked is what the callers that shared a load get if its loader panics. The panic itself
 	// goes on in the goroutine that ran the loader.
@@ -32,8 +33,8 @@ var (
 	// ErrIncomplete says that an invalidation took effect, but the server had no memory left for
 	// its repeat.
 	ErrIncomplete = errors.New("cacheguard: the invalidation is incomplete")
-	// ErrOutcomeUnknown says that an increment got no answer, and may or may not have been counted.
-	ErrOutcomeUnknown = errors.New("cacheguard: the increment's outcome is unknown")
+	// ErrOutcomeUnknown says that a write to a [Queue] got no answer, and may or may not have been made.
+	ErrOutcomeUnknown = errors.New("cacheguard: the write's outcome is unknown")
 	// ErrClosed is returned by a cache that has been closed.
 	ErrClosed = errors.New("cacheguard: the cache is closed")
 )
@@ -60,6 +61,9 @@ func invalid(format string, args ...any) error {
 
 // replyOf returns the text of an error that the server sent, and "" for any other.
 func replyOf(err error) string {
+	if err == nil {
+		return ""
+	}
 	var reply redis.Error
 	if errors.As(err, &reply) {
 		return reply.Error()
@@ -89,6 +93,12 @@ func interrupted(err error) bool { return replied(err, "TRYAGAIN", "UNBLOCKED") 
 func unreachable(err error) bool {
 	return err != nil && replyOf(err) == "" ||
 		replied(err, "LOADING", "BUSY ", "MASTERDOWN", "CLUSTERDOWN", "MOVED", "ASK ", "ERR max number of clients")
+}
+
+// temporary reports whether the command that got err may succeed later.
+func temporary(err error) bool {
+	return err != nil && !errors.Is(err, redis.ErrClosed) && !replied(err, "OOM invalidated") &&
+		(unreachable(err) || refusesWrites(err) || interrupted(err) || replied(err, "READONLY"))
 }
 
 // ended is ctx.Err, but does not wait for the context's timer: a connection that was given the

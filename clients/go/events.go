@@ -2,8 +2,11 @@ package cacheguard
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // An EventKind says what an [Event] reports. Its text suits a metric's label.
@@ -23,6 +26,9 @@ const (
 	EventShed EventKind = "shed"
 	// EventError is a failure of Redis, a codec, a loader or a flush, with its Err.
 	EventError EventKind = "error"
+	// EventDropped is an invalidation that the cache has given up sending or confirming, so that the
+	// old value of its Key, which may be a tag, may be served.
+	EventDropped EventKind = "dropped"
 )
 
 // An Event is something that a cache did. See [WithEvents].
@@ -52,6 +58,17 @@ func (p *policy) failed(ctx context.Context, key string, err error) error {
 func (p *policy) warn(ctx context.Context, message, key string, err error) {
 	p.emit(ctx, Event{Kind: EventError, Key: key, Err: err})
 	p.log(ctx, message, key, err)
+}
+
+// report warns of the first command that failed.
+func (p *policy) report(ctx context.Context, message string, cmds []redis.Cmder) {
+	for _, cmd := range cmds {
+		if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
+			key, _ := cmd.Args()[1].(string)
+			p.warn(ctx, message, key, err)
+			return
+		}
+	}
 }
 
 func (p *policy) log(ctx context.Context, message, key string, err error) {

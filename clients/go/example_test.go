@@ -54,7 +54,7 @@ func Example() {
 }
 
 func ExampleShedError() {
-	products, _, disconnect := connect[Product]()
+	products, _, disconnect := connect[Product](cacheguard.WithBackoff(time.Minute))
 	defer disconnect()
 
 	for i := 0; i < 2; i++ {

@@ -3,6 +3,7 @@ package cacheguard
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,9 +17,9 @@ const maxCorrupt = 3
 // goroutine and with its own context, and the others wait for that result. If that caller's
 // context ends, one of the others loads instead.
 //
-// A loader returns [ErrNotFound] if there is no such row, and that is cached too. Any other error
-// is a failure of the database: Fetch returns it, or the stale value if there is one, and for the
-// key's backoff callers with nothing to serve get a [ShedError].
+// A loader returns [ErrNotFound] if there is no such row, and that is cached too. For an error
+// such as sql.ErrNoRows, see [WithAnswers]. Any other error is a failure of the database: the
+// callers that shared the load get the stale value if there is one, and else that same error.
 //
 // Each caller gets a value of its own, as decoded by the codec.
 func (c *Typed[T]) Fetch(ctx context.Context, key string, loader func(context.Context) (T, error), options ...Option) (T, error) {
@@ -48,26 +49,68 @@ func oneKey[T any](loader func(context.Context, *Load) (T, error)) batchLoader[T
 
 // fresh is all that a hit runs. Otherwise it returns the rest of the fetch, or an error.
 func (c *Typed[T]) fresh(ctx context.Context, key string, options []Option) (value T, _ *fetch[T], err error) {
-	e := c.engine
+	e, s := c.engine, scopeOf(ctx)
 	p, err := c.begin(options)
+	if err == nil {
+		err = runningIn(ctx).checkKey(e.identity, key)
+	}
 	if err != nil {
 		return value, nil, err
 	}
-	if e.isDown(ctx, p, key) {
-		return value, newFetch[T](ctx, e, p, key).direct(), nil
+	if f := bypass[T](ctx, e, p, s, key); f != nil {
+		return value, f, nil
 	}
-	cmd := freshCmd(ctx, p, key)
-	if err = e.client.Process(ctx, e.onPrimary(cmd)); err == nil {
+	// A guard in another slot is asked before the locking read, and must not hide a value.
+	if e.misses.skipsFresh() && ctx.Err() == nil && !private(p, s) && (p.guard == nil || e.oneNode) {
+		f := newFetch[T](ctx, e, p, s, key)
+		f.skipped = true
+		return value, f, nil
+	}
+	return readFresh[T](ctx, e, p, s, key)
+}
+
+func readFresh[T any](ctx context.Context, e *engine, p *policy, s *scope, key string) (value T, _ *fetch[T], err error) {
+	cmd := freshCmd(ctx, key, margin(p, s))
+	if e.readReplicas {
+		e.read(ctx, cmd)
+		err = cmd.Err()
+	} else {
+		err = e.client.Process(ctx, cmd)
+	}
+	if err == nil {
 		if value, err = decodeReply[T](p, key, cmd); err == nil {
+			e.misses.hit()
 			p.emit(ctx, Event{Kind: EventHit, Key: key})
 			return value, nil, nil
 		}
 	}
-	f := newFetch[T](ctx, e, p, key)
+	f := newFetch[T](ctx, e, p, s, key)
 	if err = f.notFresh(cmd, err); err != nil {
 		return value, nil, p.failed(ctx, key, err)
 	}
 	return value, f, nil
+}
+
+// private reports whether a caller loads with no lock and shares nothing, because it may see rows
+// that are not committed, or its view is older than the server can judge.
+func private(p *policy, s *scope) bool {
+	return s != nil && (s.hasWritten() || s.lag(time.Now(), p.lag) > maxShort)
+}
+
+// margin returns how long a value must stay fresh to be a plain hit.
+func margin(p *policy, s *scope) time.Duration {
+	if private(p, s) { // It cannot refresh the value.
+		return 0
+	}
+	return p.early
+}
+
+// bypass returns the fetch of a key that must not be read from Redis, or nil.
+func bypass[T any](ctx context.Context, e *engine, p *policy, s *scope, key string) *fetch[T] {
+	if s.changed(key) || e.isDown(ctx, p, key) || isUnsent(e.parking.pool, key) {
+		return newFetch[T](ctx, e, p, s, key).direct()
+	}
+	return nil
 }
 
 // A fetch is one caller's search for a key that was not a hit.
@@ -75,20 +118,31 @@ type fetch[T any] struct {
 	ctx      context.Context
 	engine   *engine
 	policy   *policy
+	scope    *scope
 	question question
+	view     time.Time
 	deadline time.Time // Of its wait.
+	skipped  bool      // It has not sent CACHE.FRESH.
 	alone    bool
+	gated    bool // It has seen that it waits for no lock.
 	corrupt  *string
 	corrupts int
 	counted  bool // As a hit or a miss.
 }
 
-func newFetch[T any](ctx context.Context, e *engine, p *policy, key string) *fetch[T] {
-	return &fetch[T]{ctx: ctx, engine: e, policy: p, question: newQuestion(p, key), deadline: time.Now().Add(p.maxWait)}
+func newFetch[T any](ctx context.Context, e *engine, p *policy, s *scope, key string) *fetch[T] {
+	f := &fetch[T]{ctx: ctx, engine: e, policy: p, scope: s, question: newQuestion(p, key), view: time.Now()}
+	if f.deadline = f.view.Add(p.maxWait); s != nil {
+		f.view = s.began
+	}
+	return f
 }
 
 func (f *fetch[T]) direct() *fetch[T] {
 	f.question = question{key: f.question.key, direct: f.policy.directLoads}
+	if f.question.direct == 0 { // The user has set no limit.
+		f.question.direct = math.MaxInt32
+	}
 	return f
 }
 
@@ -114,7 +168,7 @@ func (f *fetch[T]) noteCorrupt(value string, err error) {
 	f.policy.warn(f.ctx, "loading a key again, because its value cannot be decoded", f.question.key, err)
 	f.corrupt = &value
 	if f.corrupts++; f.corrupts > maxCorrupt {
-		f.question, f.alone = question{key: f.question.key, direct: max(f.policy.directLoads, maxParked)}, true
+		f.direct().alone = true
 	}
 }
 
@@ -126,29 +180,43 @@ func (f *fetch[T]) count(kind EventKind) {
 }
 
 func (f *fetch[T]) run(loader batchLoader[T]) (T, error) {
-	if results, _ := loadNested(f.ctx, []*fetch[T]{f}, loader); results != nil {
-		r := results[f.question.key]
-		return r.value, r.err
+	r := f.result(loader)
+	if r.unstored {
+		taint(f.ctx)
 	}
-	return f.runShared(loader)
+	return r.value, r.err
 }
 
-func (f *fetch[T]) runShared(loader batchLoader[T]) (T, error) {
+func (f *fetch[T]) result(loader batchLoader[T]) result[T] {
 	for {
 		o := f.share()
 		if o.hold != nil {
-			r := lead(f.ctx, o.hold, []*fetch[T]{f}, loader)[f.question.key]
-			return r.value, r.err
+			f.engine.misses.miss()
+			return lead(f.ctx, o.hold, []*fetch[T]{f}, loader)[0]
 		}
-		if r, done := f.take(o); done {
-			return r.value, r.err
+		if f.skipped && o.err != nil && !o.loaded && o.err != ErrClosed && ended(f.ctx) == nil { // The server may still serve reads.
+			value, rest, err := readFresh[T](f.ctx, f.engine, f.policy, f.scope, f.question.key)
+			if f = rest; f == nil {
+				return result[T]{value: value, err: err}
+			}
+		} else if r, done := f.take(o); done {
+			if o.status == statusAbsent && !o.waited {
+				f.engine.misses.miss()
+			} else if o.status == statusHit && !o.waited && !o.unstored {
+				f.engine.misses.hit()
+			}
+			return r
 		}
 	}
 }
 
 // share waits for the outcome of a locking read.
 func (f *fetch[T]) share() outcome {
-	c := &caller{ctx: f.ctx, policy: f.policy, deadline: f.deadline, corrupt: f.corrupt}
+	if private(f.policy, f.scope) {
+		miss := answer{status: statusMiss, floor: noVersion}
+		return outcome{answer: miss, hold: f.engine.newHold(f.ctx, f.policy, f.scope, lock{f.question.key, miss})}
+	}
+	c := &caller{ctx: f.ctx, policy: f.policy, scope: f.scope, view: f.view, deadline: f.deadline, corrupt: f.corrupt}
 	q := f.question
 	if f.alone {
 		q.only = c
@@ -168,9 +236,12 @@ func (f *fetch[T]) share() outcome {
 // take turns an outcome that has no token into the caller's result, unless it must ask again.
 func (f *fetch[T]) take(o outcome) (r result[T], done bool) {
 	ctx, p, key := f.ctx, f.policy, f.question.key
-	switch {
+	switch r.unstored = o.unstored && o.err == nil; {
 	case o.again || o.pass:
 		f.alone = f.alone || o.pass
+		return r, false
+	case o.gated && !f.gated: // The lock may have only just ended, so it reads once more.
+		f.gated, f.alone = true, true
 		return r, false
 	case o.err != nil && (o.loaded || o.err == ctx.Err()):
 		r.err = o.err
@@ -184,7 +255,7 @@ func (f *fetch[T]) take(o outcome) (r result[T], done bool) {
 		f.count(EventHit)
 		r.err = ErrNotFound
 	case o.status == statusHit:
-		if r.value, r.err = decode[T](p.codec, key, []byte(o.value)); r.err != nil {
+		if r.value, r.err = decode[T](p, key, o.value); r.err != nil {
 			f.noteCorrupt(o.value, r.err)
 			return r, false
 		}
@@ -192,6 +263,7 @@ func (f *fetch[T]) take(o outcome) (r result[T], done bool) {
 	default:
 		f.count(EventMiss)
 		shed := o.shed()
+		r.unstored = true
 		p.emit(ctx, Event{Kind: EventShed, Key: key, Err: shed})
 		if fallback, ok := p.fallback.(func(context.Context, string, *ShedError) (T, error)); ok {
 			r.value, r.err = fallback(ctx, key, shed)
@@ -202,9 +274,9 @@ func (f *fetch[T]) take(o outcome) (r result[T], done bool) {
 	return r, true
 }
 
-// lead loads or refreshes the hold's keys, and returns their results. The fetches are in the order
-// of the hold's locks.
-func lead[T any](ctx context.Context, h *hold, fetches []*fetch[T], loader batchLoader[T]) map[string]result[T] {
+// lead loads or refreshes the hold's keys, and returns their results. Those and the fetches are in
+// the order of the hold's locks.
+func lead[T any](ctx context.Context, h *hold, fetches []*fetch[T], loader batchLoader[T]) []result[T] {
 	handedOn := false
 	defer func() {
 		if !handedOn { // The codec or the event callback has panicked.
@@ -212,12 +284,12 @@ func lead[T any](ctx context.Context, h *hold, fetches []*fetch[T], loader batch
 		}
 	}()
 	p := h.policy
-	stored := map[string]result[T]{}
+	stored := map[int]result[T]{}
 	for i, l := range h.locks {
 		if l.status == statusHit {
-			if value, err := decode[T](p.codec, l.key, []byte(l.value)); err == nil {
+			if value, err := decode[T](p, l.key, l.value); err == nil {
 				fetches[i].count(EventHit)
-				stored[l.key] = result[T]{value: value}
+				stored[i] = result[T]{value: value, unstored: l.unstored}
 			} else {
 				p.warn(ctx, "loading a key again, because its value cannot be decoded", l.key, err)
 			}
@@ -225,18 +297,22 @@ func lead[T any](ctx context.Context, h *hold, fetches []*fetch[T], loader batch
 		fetches[i].count(EventMiss)
 	}
 	handedOn = true
-	if p.refreshes > 0 && len(stored) == len(h.locks) {
+	background := p.refreshes > 0 && h.scope == nil && len(stored) == len(h.locks)
+	var results []result[T]
+	if background {
+		results = make([]result[T], len(stored))
 		refresh(h, loader)
-		return stored
+	} else {
+		results = load(ctx, h, loader)
 	}
-	results := load(ctx, h, loader)
 	logged := false
-	for key, stale := range stored {
-		if r := results[key]; r.failed {
-			if results[key] = stale; !logged {
-				logged = true
-				p.log(ctx, "serving a stale value: its refresh failed", key, r.err)
-			}
+	for i, stale := range stored {
+		if r := results[i]; r.failed && !logged {
+			logged = true
+			p.log(ctx, "serving a stale value: its refresh failed", h.locks[i].key, r.err)
+		}
+		if background || results[i].failed {
+			results[i] = stale
 		}
 	}
 	return results

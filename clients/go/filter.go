@@ -30,7 +30,11 @@ func (f *Filter) Add(ctx context.Context, items ...string) error {
 		for _, item := range part {
 			args = append(args, item)
 		}
-		cmd, err := f.insist(ctx, nil, f.name, args...)
+		var cmd *redis.Cmd
+		err := insist(ctx, nil, func(ctx context.Context) (err error) {
+			cmd, err = f.do(ctx, f.name, args...)
+			return err
+		})
 		if err != nil {
 			return err
 		}

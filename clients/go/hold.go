@@ -16,7 +16,7 @@ const (
 	refreshLockTime     = 3 * time.Second
 )
 
-// A lock is a key, and the answer that made this process its loader. In a direct load it has no token.
+// A lock is a key, and the answer that made this process its loader. It may have no token.
 type lock struct {
 	key string
 	answer
@@ -29,157 +29,193 @@ func unlock(how ...any) ending {
 	return func(l lock) []any { return append([]any{"cache.unlock", l.key, l.token}, how...) }
 }
 
+// fill returns the command that stores what a caller in the scope s has loaded.
+func fill(p *policy, s *scope, data *string, l lock) []any {
+	lag := s.lag(l.at, p.lag)
+	if lag > maxShort {
+		return unlock("pass")(l)
+	}
+	args := append(writeArgs(p, l.key, data), "token", l.token)
+	if lag > 0 {
+		args = append(args, "lag", millis(lag))
+	}
+	return args
+}
+
 // A hold is the locks of one load. It renews them, and gives each token back exactly once.
 type hold struct {
 	engine *engine
 	policy *policy
-	ctx    context.Context // Has the caller's values, and ends on release.
-	cancel context.CancelFunc
-	after  func()
+	ctx    context.Context // Has the caller's values.
+	scope  *scope
+	began  time.Time
+	view   time.Time // When the loader's view of the database began, at the earliest.
+	flight *flight   // Where its followers are, if it can have any.
+	after  func()    // Runs when it has been released.
 
 	mu       sync.Mutex // Keeps a renewal from overtaking the release.
-	locks    []lock
+	locks    []lock     // Changing them takes the engine's lock too.
 	released bool
 
-	followers []*caller     // They share the load. The engine's lock guards them.
-	dismissed chan struct{} // Closed once they no longer do.
-	dismissal sync.Once
+	// The engine's lock guards these.
+	renewal *time.Timer
+	shared  bool // It has neither been released nor passed its max-load.
 }
 
-func (e *engine) newHold(ctx context.Context, p *policy) *hold {
-	h := &hold{engine: e, policy: p, dismissed: make(chan struct{})}
-	h.ctx, h.cancel = context.WithCancel(context.WithoutCancel(ctx))
+func (e *engine) newHold(ctx context.Context, p *policy, s *scope, locks ...lock) *hold {
+	h := &hold{engine: e, policy: p, ctx: context.WithoutCancel(ctx), scope: s, locks: locks, began: time.Now()}
+	if h.view = h.began; s != nil {
+		h.view = s.began
+	}
 	return h
+}
+
+// keep starts the renewals. It needs the engine's lock, and an engine that is not closed.
+func (h *hold) keep() {
+	first := firstRefreshRenewal
+	if l := h.locks[0]; l.status == statusMiss && l.time > 0 {
+		first = l.time / 3
+	}
+	h.engine.holds[h], h.shared = struct{}{}, true
+	h.count(h.locks, 1)
+	h.renewal = time.AfterFunc(min(first, h.policy.maxLoad), h.renew)
+}
+
+// adopt is keep for a hold that no flight has made. If the cache is closed, it releases the hold.
+func (h *hold) adopt() *hold {
+	h.engine.mu.Lock()
+	closed := h.engine.closed.Load()
+	if !closed {
+		h.keep()
+	}
+	if h.engine.mu.Unlock(); closed {
+		h.abandon()
+	}
+	return h
+}
+
+func (h *hold) count(locks []lock, change int) {
+	for _, l := range locks {
+		if loading := h.engine.loading; l.token != "" && h.shared {
+			if loading[l.key] += change; loading[l.key] == 0 {
+				delete(loading, l.key)
+			}
+		}
+	}
 }
 
 // add takes more locks into the load. If the cache has been closed meanwhile, it unlocks them.
 func (h *hold) add(locks []lock) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.locks = append(h.locks, locks...); h.released {
-		h.giveBack(locks, unlock())
+	h.engine.mu.Lock()
+	h.locks = append(h.locks, locks...)
+	h.count(locks, 1)
+	if h.engine.mu.Unlock(); h.released {
+		h.engine.giveBack(h.ctx, h.policy, locks, unlock())
 	}
 }
 
-// keep starts the renewals. It must be called from one of the engine's tasks.
-func (h *hold) keep() {
-	first := firstRefreshRenewal
-	if l := h.locks[0]; l.status == statusMiss && l.time > 0 {
-		first = l.time / 3
-	}
-	h.engine.tasks.Add(1)
-	go func() {
-		defer h.engine.tasks.Done()
-		renewal, limit := time.NewTimer(first), time.NewTimer(h.policy.maxLoad)
-		defer renewal.Stop()
-		defer limit.Stop()
-		for renewals := renewal.C; ; {
-			select {
-			case <-renewals:
-				renewal.Reset(h.renew())
-			case <-limit.C:
-				renewals = nil
-				h.dismiss(outcome{again: true})
-			case <-h.engine.lifetime.Done():
-				h.abandon()
-				return
-			case <-h.ctx.Done():
-				return
-			}
-		}
-	}()
-}
-
-// renew returns the time until the next renewal. It goes on after the server has replied that a
-// lock is void, because a gate counts the load as alive only while it is renewed.
-func (h *hold) renew() time.Duration {
+// renew goes on after the server has replied that a lock is void, because a gate counts the load as
+// alive only while it is renewed.
+func (h *hold) renew() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	next := maxShort
+	next := h.policy.maxLoad - time.Since(h.began)
+	if h.released {
+		return
+	} else if next <= 0 {
+		h.engine.mu.Lock()
+		defer h.engine.mu.Unlock()
+		h.dismiss(outcome{again: true})
+		return
+	}
 	var cmds []redis.Cmder
 	for _, l := range h.locks {
-		if l.token == "" || h.released {
-			continue
-		}
 		lockTime := refreshLockTime
 		if l.status == statusMiss && l.time > 0 {
 			lockTime = l.time
 		}
-		next = min(next, lockTime/3)
-		cmds = append(cmds, redis.NewCmd(h.ctx, "cache.renew", l.key, l.token, millis(lockTime)))
+		if next = min(next, lockTime/3); l.token != "" {
+			cmds = append(cmds, redis.NewCmd(h.ctx, "cache.renew", l.key, l.token, millis(lockTime)))
+		}
 	}
 	h.engine.send(h.ctx, cmds...)
-	h.report("could not renew a lock", cmds)
-	return next
+	h.policy.report(h.ctx, "could not renew a lock", cmds)
+	h.engine.mu.Lock()
+	defer h.engine.mu.Unlock()
+	h.renewal.Reset(next)
 }
 
-// release gives the tokens back, and then gives the followers their outcome. Only its first call
-// has any effect.
-func (h *hold) release(end ending, o outcome) {
+// release gives the tokens back, and then gives the followers their outcome. It reports whether
+// every key was stored as fresh. Only its first call has any effect.
+func (h *hold) release(end ending, o outcome) (stored bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.released {
-		return
+		return false
 	}
 	h.released = true
+	e := h.engine
 	defer func() {
-		if h.dismiss(o); h.after != nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		o.unstored = !stored
+		h.dismiss(o)
+		if delete(e.holds, h); h.flight != nil {
+			e.loadEnded(h.flight)
+		}
+		if h.after != nil {
 			h.after()
 		}
-		h.cancel()
 	}()
-	h.giveBack(h.locks, end)
+	return e.giveBack(h.ctx, h.policy, h.locks, end)
 }
 
 // abandon leaves the load to another caller.
 func (h *hold) abandon() { h.release(unlock(), outcome{again: true}) }
 
-// giveBack only logs errors: the loader's outcome matters more to the caller than a fault in Redis.
-func (h *hold) giveBack(locks []lock, end ending) {
+// dismiss needs the engine's lock.
+func (h *hold) dismiss(o outcome) {
+	if !h.shared {
+		return
+	}
+	h.count(h.locks, -1)
+	h.shared = false
+	if h.renewal.Stop(); h.flight != nil {
+		h.flight.dismiss(h, o)
+	}
+}
+
+// giveBack reports whether every key was stored as fresh. It only logs errors: the loader's outcome
+// matters more to the caller than a fault in Redis.
+func (e *engine) giveBack(ctx context.Context, p *policy, locks []lock, end ending) (stored bool) {
 	var cmds, unlocks []redis.Cmder
-	var sent []lock
 	for _, l := range locks {
 		if l.token != "" {
-			cmds, sent = append(cmds, redis.NewCmd(h.ctx, end(l)...)), append(sent, l)
+			cmds = append(cmds, redis.NewIntCmd(ctx, end(l)...))
 		}
 	}
-	ctx := context.WithoutCancel(h.ctx)
-	h.engine.send(ctx, cmds...)
-	h.report("could not give a token back", cmds)
+	e.send(ctx, cmds...)
+	p.report(ctx, "could not give a token back", cmds)
 
-	// After an error, such as OOM, the lock and its place in a gate are still held.
-	down := false
-	for i, cmd := range cmds {
-		if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) && cmd.Name() != "cache.unlock" {
-			unlocks = append(unlocks, redis.NewCmd(ctx, unlock()(sent[i])...))
-			down = down || unreachable(err)
+	stored, down := len(cmds) == len(locks), false
+	for _, l := range locks {
+		if l.token == "" {
+			continue
+		}
+		ttl, err := cmds[0].(*redis.IntCmd).Result()
+		filled := cmds[0].Args()[0] != "cache.unlock"
+		stored, cmds = stored && filled && err == nil && ttl != 0, cmds[1:]
+		// After an error, such as OOM, the lock and its place in a gate are still held.
+		if filled && err != nil && !errors.Is(err, redis.Nil) {
+			unlocks, down = append(unlocks, redis.NewCmd(ctx, unlock()(l)...)), down || unreachable(err)
 		}
 	}
-	if down { // The caller has paid one timeout already.
-		h.engine.spawn(func() { h.engine.send(ctx, unlocks...) })
+	if later := unlocks; down { // The caller has paid one timeout already.
+		e.spawn(func() { e.send(ctx, later...) })
 	} else {
-		h.engine.send(ctx, unlocks...)
+		e.send(ctx, unlocks...)
 	}
-}
-
-// report warns of the first command that failed.
-func (h *hold) report(message string, cmds []redis.Cmder) {
-	for _, cmd := range cmds {
-		if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
-			key, _ := cmd.Args()[1].(string)
-			h.policy.warn(h.ctx, message, key, err)
-			return
-		}
-	}
-}
-
-func (h *hold) dismiss(o outcome) {
-	h.dismissal.Do(func() {
-		h.engine.mu.Lock()
-		defer h.engine.mu.Unlock()
-		for _, c := range h.followers {
-			c.settle(o)
-		}
-		close(h.dismissed)
-	})
+	return stored
 }

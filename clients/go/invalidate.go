@@ -48,17 +48,19 @@ func HoldFloor(hold time.Duration) InvalidateOption {
 	}
 }
 
-// Invalidate removes a key, and voids any load of it that is in flight. Call it after the commit.
+// Invalidate removes a key, and voids any load of it that is in flight. Call it inside a
+// [Transaction], or else after the commit.
 //
-// Since the row has changed either way, the command is sent even if ctx has ended. While Redis is
-// unavailable it is repeated, for 5 seconds or until ctx ends. After any error but [ErrIncomplete],
-// the old value may still be served.
+// Outside a transaction the row has changed either way, so the command is sent even if ctx has
+// ended. While Redis is unavailable it is repeated, for 5 seconds or until ctx ends. After
+// [ErrUnavailable] the cache goes on trying in the background, and meanwhile this process loads the
+// key without the cache. It also invalidates again if a failover loses the command.
 func (c *Typed[T]) Invalidate(ctx context.Context, key string, options ...InvalidateOption) error {
 	i, err := newInvalidation(options)
 	if err != nil {
 		return err
 	}
-	return c.invalidate(ctx, "cache.invalidate", key, i)
+	return c.invalidate(ctx, write{target: target{name: key}, invalidation: i})
 }
 
 // InvalidateTag is like [Typed.Invalidate] for every key that carries the tag, in any cache and on
@@ -77,7 +79,7 @@ func (c *Typed[T]) InvalidateTag(ctx context.Context, tag string, options ...Inv
 	if err := checkTags([]string{tag}); err != nil {
 		return err
 	}
-	return c.invalidate(ctx, "cache.invalidatetag", tag, i)
+	return c.invalidate(ctx, write{target: target{tag, true}, invalidation: i})
 }
 
 func newInvalidation(options []InvalidateOption) (invalidation, error) {
@@ -90,12 +92,25 @@ func newInvalidation(options []InvalidateOption) (invalidation, error) {
 	return i, nil
 }
 
-func (c *Typed[T]) invalidate(ctx context.Context, command, name string, i invalidation) error {
+func (c *Typed[T]) invalidate(ctx context.Context, w write) error {
 	e := c.engine
 	if e.closed.Load() {
 		return ErrClosed
 	}
-	args := []any{command, name}
+	if scopeOf(ctx).open(e, w) {
+		return nil
+	}
+	return e.policy.failed(ctx, w.name, insist(ctx, e.lifetime.Done(), func(ctx context.Context) error {
+		_, err := e.outbox.send(ctx, []write{w}, false)
+		return err
+	}))
+}
+
+func (i invalidation) args(t target) []any {
+	args := []any{"cache.invalidate", t.name}
+	if t.tag {
+		args[0] = "cache.invalidatetag"
+	}
 	if i.stale > 0 {
 		args = append(args, "stale", millis(i.stale))
 	}
@@ -108,6 +123,5 @@ func (c *Typed[T]) invalidate(ctx context.Context, command, name string, i inval
 	if i.hold > 0 {
 		args = append(args, "hold", millis(i.hold))
 	}
-	_, err := e.insist(ctx, e.lifetime.Done(), name, args...)
-	return c.policy.failed(ctx, name, err)
+	return args
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 )
 
@@ -13,7 +14,7 @@ import (
 type Load struct {
 	key    string
 	floor  int64
-	policy policy
+	policy *policy
 	skip   bool
 	err    error
 }
@@ -41,9 +42,11 @@ func (l *Load) SetTTL(ttl time.Duration) { l.apply(WithTTL(ttl)) }
 func (l *Load) SkipCache() { l.skip = true }
 
 func (l *Load) apply(option Option) {
-	if err := option(&l.policy); l.err == nil {
+	own := *l.policy
+	if err := option(&own); l.err == nil {
 		l.err = err
 	}
+	l.policy = &own
 }
 
 // A batchLoader gives a value for each key that has a row.
@@ -55,19 +58,29 @@ type result[T any] struct {
 	err   error
 	// failed means that the loader failed, so that a stale value is better than err.
 	failed bool
+	// unstored means that what is built from it must not be stored as fresh either.
+	unstored bool
 }
 
-// load runs the loader for the hold's keys, and releases the hold however that ends.
-func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) map[string]result[T] {
-	p := h.policy
-	loads := make([]*Load, len(h.locks))
-	for i, l := range h.locks {
-		loads[i] = &Load{key: l.key, floor: l.floor, policy: *p}
+// failure returns the ending of a load that has failed.
+func (p *policy) failure() ending {
+	if p.backoff > 0 {
+		return unlock("failed", millis(p.backoff))
 	}
-	results := make(map[string]result[T], len(loads))
-	fail := func(err error, failed bool) map[string]result[T] {
-		for _, l := range h.locks {
-			results[l.key] = result[T]{err: err, failed: failed}
+	return unlock("failed", "0", "pass")
+}
+
+// load runs the loader for the hold's keys, and releases the hold however that ends. The results
+// are in the order of the hold's locks.
+func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) []result[T] {
+	e, p := h.engine, h.policy
+	loads, results := make([]*Load, len(h.locks)), make([]result[T], len(h.locks))
+	for i, l := range h.locks {
+		loads[i] = &Load{key: l.key, floor: l.floor, policy: p}
+	}
+	fail := func(err error, failed bool) []result[T] {
+		for i := range results {
+			results[i] = result[T]{err: err, failed: failed}
 		}
 		return results
 	}
@@ -75,88 +88,115 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) map[string
 		h.abandon()
 		return fail(err, true)
 	}
-	defer h.release(unlock("failed"), outcome{answer: answer{err: ErrPanicked}, loaded: true})
+	returned := false
+	defer func() {
+		if !returned {
+			h.release(p.failure(), outcome{answer: answer{err: ErrPanicked}, loaded: true})
+		}
+	}()
 
-	if h.locks[0].token == "" {
-		ctx = insideDirectLoad(ctx)
-	}
 	began := time.Now()
-	rows, err := runLoader(ctx, h.engine, loads, loader)
-	event := Event{Kind: EventLoad, Key: loads[0].key, Duration: time.Since(began)}
+	rows, tainted, err := runLoader(ctx, h, loads, loader)
 	notFound := ErrNotFound
-	if errors.Is(err, ErrNotFound) && len(loads) == 1 {
+	if err != nil && errors.Is(err, ErrNotFound) && len(loads) == 1 {
 		rows, notFound, err = nil, err, nil
 	}
-	event.Err = err
-	p.emit(ctx, event)
+	p.emit(ctx, Event{Kind: EventLoad, Key: loads[0].key, Duration: time.Since(began), Err: err})
+	if p.source != nil && (err == nil && len(rows) < len(loads) || err != nil && p.isAnswer(err)) {
+		e.checkSource(ctx, p)
+	}
 	if err != nil {
 		return fail(err, releaseFailed(ctx, h, loads, err))
 	}
 
 	// Only a load of one key has followers.
-	shared := outcome{loaded: true}
-	fills := make(map[string]ending, len(loads))
-	for _, l := range loads {
+	shared, written := outcome{loaded: true}, h.scope.hasWritten()
+	commands := make([][]any, 0, len(loads))
+	for i, l := range loads {
+		r, held := &results[i], h.locks[i]
 		value, found := rows[l.key]
-		r, data := prepare(l, value, found)
+		var data *string
+		if l.skip = l.skip || tainted; l.skip {
+			r.value = value
+		} else if r.err = l.err; found && r.err == nil {
+			data = new(string)
+			*data, r.value, r.err = encode(l.policy, l.key, value)
+		}
+		var command []any
 		switch {
 		case r.err != nil:
-			fills[l.key], shared.answer = unlock("pass"), answer{err: p.failed(ctx, l.key, r.err)}
+			shared.answer = answer{err: p.failed(ctx, l.key, r.err)}
 		case l.skip:
-			fills[l.key], shared = unlock("pass"), outcome{pass: true}
+			shared = outcome{pass: true}
+		case written:
+			h.scope.deferFill(e, l.policy, l.key, data)
 		case found:
-			fills[l.key], shared.answer = l.fill(&data), answer{status: statusHit, value: data}
+			command, shared.answer = fill(l.policy, h.scope, data, held), answer{status: statusHit, value: *data}
 		default:
-			fills[l.key], shared.answer = l.fill(nil), answer{status: statusAbsent}
+			command, shared.answer = fill(l.policy, h.scope, nil, held), answer{status: statusAbsent}
 		}
-		if !found && r.err == nil {
+		if command == nil {
+			command = unlock("pass")(held)
+		}
+		if held.token != "" {
+			commands = append(commands, command)
+		}
+		if r.unstored = l.skip || h.scope.changed(l.key); !found && r.err == nil {
 			r.err = notFound
 		}
-		results[l.key] = r
 	}
-	h.release(func(l lock) []any { return fills[l.key](l) }, shared)
+	if written {
+		shared = outcome{again: true}
+	}
+	stored := h.release(func(lock) (next []any) { next, commands = commands[0], commands[1:]; return next }, shared)
+	for i := range results {
+		results[i].unstored = results[i].unstored || !stored && !written
+	}
+	returned = true
 	return results
 }
 
-// prepare encodes a row. Its caller gets the row decoded again, just as from a hit, and so learns
-// at once of a codec that cannot read what it writes.
-func prepare[T any](l *Load, value T, found bool) (r result[T], data string) {
-	switch {
-	case l.skip:
-		r.value = value
-	case l.err != nil:
-		r.err = l.err
-	case found:
-		if data, r.err = encode(l.policy.codec, l.key, value); r.err == nil {
-			r.value, r.err = decode[T](l.policy.codec, l.key, []byte(data))
-		}
+// runLoader also reports whether the loader has used a result that is not stored as fresh.
+func runLoader[T any](ctx context.Context, h *hold, loads []*Load, loader batchLoader[T]) (_ map[string]T, tainted bool, _ error) {
+	r := &running{outer: runningIn(ctx), cache: h.engine.identity, loads: loads, depth: directDepth(ctx)}
+	defer r.ended.Store(true)
+	if h.locks[0].token == "" {
+		r.depth++
 	}
-	return r, data
-}
-
-func (l *Load) fill(data *string) ending {
-	return func(held lock) []any { return append(writeArgs(&l.policy, l.key, data), "token", held.token) }
+	if h.scope == nil {
+		plainLoads.Add(1)
+		defer plainLoads.Add(-1)
+	}
+	rows, err := loader(context.WithValue(ctx, runningKey{}, r), loads)
+	return rows, r.tainted.Load(), err
 }
 
 // releaseFailed releases the hold of a loader that returned err. It reports whether that was a
-// failure, and not a result that is just not to be cached.
+// failure, and not an answer or a mistake, which no stale value may hide.
 func releaseFailed(ctx context.Context, h *hold, loads []*Load, err error) bool {
-	skip := true
-	for _, l := range loads {
-		skip = skip && l.skip
+	p, shared := h.policy, outcome{answer: answer{err: err}, loaded: true}
+	if h.scope.hasWritten() {
+		shared = outcome{again: true}
 	}
 	// The context is asked, and not err, because some drivers report its end in their own words.
 	switch cause := ended(ctx); {
+	case p.isAnswer(err):
+		h.release(unlock("pass", "drop"), outcome{pass: true})
+		return false
 	case cause == context.DeadlineExceeded:
 		h.release(unlock("failed", "0"), outcome{again: true})
 	case cause != nil || errors.Is(err, context.Canceled):
 		h.abandon()
-	case skip:
+	case !slices.ContainsFunc(loads, func(l *Load) bool { return !l.skip }):
 		h.release(unlock("pass"), outcome{pass: true})
 		return false
+	case errors.Is(err, ErrInvalid):
+		p.emit(ctx, Event{Kind: EventError, Key: loads[0].key, Err: err})
+		h.release(unlock("pass"), shared)
+		return false
 	default:
-		h.policy.emit(ctx, Event{Kind: EventError, Key: loads[0].key, Err: err})
-		h.release(unlock("failed"), outcome{answer: answer{err: err}, loaded: true})
+		p.emit(ctx, Event{Kind: EventError, Key: loads[0].key, Err: err})
+		h.release(p.failure(), shared)
 	}
 	return true
 }
@@ -166,16 +206,18 @@ func refresh[T any](h *hold, loader batchLoader[T]) {
 	e, p, key := h.engine, h.policy, h.locks[0].key
 	task := func() {
 		defer e.refreshing.Add(-1)
-		ctx, cancel := context.WithTimeout(h.ctx, p.maxLoad)
+		ctx, stop := detach(h.ctx, e.lifetime)
+		defer stop()
+		ctx, cancel := context.WithTimeout(ctx, p.maxLoad)
 		defer cancel()
 		defer func() {
 			if cause := recover(); cause != nil {
 				p.warn(ctx, "a background refresh panicked", key, fmt.Errorf("%w: %v\n%s", ErrPanicked, cause, debug.Stack()))
 			}
 		}()
-		for key, r := range load(ctx, h, loader) {
-			if r.err != nil && !errors.Is(r.err, ErrNotFound) && !e.closed.Load() {
-				p.log(ctx, "a background refresh failed", key, r.err)
+		for i, r := range load(ctx, h, loader) {
+			if r.err != nil && !errors.Is(r.err, ErrNotFound) && !p.isAnswer(r.err) && !e.closed.Load() {
+				p.log(ctx, "a background refresh failed", h.locks[i].key, r.err)
 				return
 			}
 		}

@@ -2,9 +2,8 @@ package cacheguard
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,8 +12,9 @@ import (
 // FetchMany returns the values of those keys that have rows. The keys need no common slot.
 //
 // The loader is called once, with the missing keys that nobody else is loading, and a gate counts
-// that as one query. It leaves out the keys that have no row. FetchMany stores those results before
-// it waits for the other keys, and calls the loader again only for keys that it then has to take over.
+// that as one query. It leaves out the keys that have no row, and a key that it was not given is an
+// error. FetchMany stores those results before it waits for the other keys, and calls the loader
+// again only for keys that it then has to take over.
 //
 // With an error, which is that of the first key to have one, the map still has the other values.
 func (c *Typed[T]) FetchMany(ctx context.Context, keys []string, loader func(ctx context.Context, keys []string) (map[string]T, error), options ...Option) (map[string]T, error) {
@@ -33,20 +33,26 @@ func (c *Typed[T]) FetchManyWith(ctx context.Context, keys []string, loader func
 	if err != nil {
 		return nil, err
 	}
-	b := batch[T]{ctx: ctx, engine: c.engine, policy: p, values: make(map[string]T, len(keys)), errs: map[string]error{}}
+	outer := runningIn(ctx)
+	for _, key := range keys {
+		if err := outer.checkKey(c.engine.identity, key); err != nil {
+			return nil, err
+		}
+	}
+	b := batch[T]{ctx: ctx, engine: c.engine, policy: p, scope: scopeOf(ctx), values: make(map[string]T, len(keys)), errs: map[string]error{}}
 	b.loader = func(ctx context.Context, loads []*Load) (map[string]T, error) {
-		rows, err := loader(ctx, loads)
+		rows, err := loader(ctx, slices.Clone(loads))
 		if errors.Is(err, ErrNotFound) { // It may have stopped at one key, before rows that do exist.
 			return nil, invalid("a loader of many keys must leave out those that have no row, but returned %q", err)
+		}
+		for key := range rows {
+			if err == nil && !runningIn(ctx).has(key) {
+				return nil, invalid("a loader of many keys returned %q, which was not asked for: it must answer by key, as in %q", key, loads[0].key)
+			}
 		}
 		return rows, err
 	}
 	b.readFresh(keys)
-	var nested map[string]result[T]
-	nested, b.pending = loadNested(ctx, b.pending, b.loader)
-	for key, r := range nested {
-		b.finish(key, r)
-	}
 	for wait := false; len(b.pending) > 0; wait = true {
 		b.round(wait)
 	}
@@ -63,6 +69,7 @@ type batch[T any] struct {
 	ctx     context.Context
 	engine  *engine
 	policy  *policy
+	scope   *scope
 	loader  batchLoader[T]
 	pending []*fetch[T]
 	values  map[string]T
@@ -70,6 +77,9 @@ type batch[T any] struct {
 }
 
 func (b *batch[T]) finish(key string, r result[T]) {
+	if r.unstored {
+		taint(b.ctx)
+	}
 	if r.err == nil {
 		b.values[key] = r.value
 	} else if !errors.Is(r.err, ErrNotFound) {
@@ -86,14 +96,14 @@ func (b *batch[T]) readFresh(keys []string) {
 		if _, seen := reads[key]; seen {
 			continue
 		}
-		if reads[key] = nil; e.isDown(ctx, p, key) {
-			b.pending = append(b.pending, newFetch[T](ctx, e, p, key).direct())
+		if f := bypass[T](ctx, e, p, b.scope, key); f != nil {
+			reads[key], b.pending = nil, append(b.pending, f)
 			continue
 		}
-		reads[key] = freshCmd(ctx, p, key)
-		asked, cmds = append(asked, key), append(cmds, e.onPrimary(reads[key]))
+		reads[key] = freshCmd(ctx, key, margin(p, b.scope))
+		asked, cmds = append(asked, key), append(cmds, reads[key])
 	}
-	e.send(ctx, cmds...)
+	e.read(ctx, cmds...)
 	for _, key := range asked {
 		err := reads[key].Err()
 		if err == nil {
@@ -108,7 +118,7 @@ func (b *batch[T]) readFresh(keys []string) {
 			b.errs[key], b.pending = p.failed(ctx, key, e.explain(ctx, key, err)), nil
 			return
 		}
-		f := newFetch[T](ctx, e, p, key)
+		f := newFetch[T](ctx, e, p, b.scope, key)
 		if err = f.notFresh(reads[key], err); err != nil {
 			b.errs[key] = p.failed(ctx, key, err)
 		} else {
@@ -121,9 +131,9 @@ func (b *batch[T]) readFresh(keys []string) {
 // waits for one key. It holds no lock meanwhile, so two batches never wait for each other.
 func (b *batch[T]) round(wait bool) {
 	var cached, direct []*fetch[T]
-	id := batchID()
+	id := randomID()
 	for _, f := range b.pending {
-		if f.question.direct > 0 {
+		if f.question.direct > 0 || private(b.policy, b.scope) {
 			direct = append(direct, f)
 		} else {
 			f.question.batch = id
@@ -148,16 +158,19 @@ func (b *batch[T]) round(wait bool) {
 		}
 	}
 	answers, h := b.lock(h, cached)
+	// If the first key is loaded without its lock, the others have waited as long as it has.
+	tokenless := h != nil && h.locks[0].token == ""
+	var unlocked []*fetch[T]
 	for i, f := range cached {
 		if answers[i].token != "" {
 			held = append(held, f)
+		} else if tokenless && answers[i].status == statusBusy {
+			unlocked = append(unlocked, f)
 		}
 	}
 	if h != nil {
 		began := time.Now()
-		for key, r := range lead(b.ctx, h, held, b.loader) {
-			b.finish(key, r)
-		}
+		b.load(h, held, unlocked)
 		for _, f := range append(cached, direct...) { // Its own load is no part of a caller's wait.
 			f.deadline = f.deadline.Add(time.Since(began))
 		}
@@ -166,13 +179,26 @@ func (b *batch[T]) round(wait bool) {
 	}
 	for i, f := range cached {
 		switch a := answers[i]; {
-		case a.token != "":
-		case a.status == statusBusy && (!wait || time.Now().Before(f.deadline)):
+		case a.token != "" || a.status == statusBusy && tokenless:
+		case a.status == statusBusy && (!wait || !b.policy.shedAtMaxWait || time.Now().Before(f.deadline)):
 			f.count(EventMiss)
 			b.pending = append(b.pending, f)
 		default:
 			b.take(f, outcome{answer: a})
 		}
+	}
+}
+
+// load makes one query of the keys that h holds, and of more that have no lock.
+func (b *batch[T]) load(h *hold, held, unlocked []*fetch[T]) {
+	locks := make([]lock, len(unlocked))
+	for i, f := range unlocked {
+		locks[i] = lock{f.question.key, answer{status: statusMiss, floor: noVersion}}
+	}
+	h.add(locks)
+	fetches := append(slices.Clip(held), unlocked...)
+	for i, r := range lead(b.ctx, h, fetches, b.loader) {
+		b.finish(fetches[i].question.key, r)
 	}
 }
 
@@ -208,7 +234,7 @@ func (b *batch[T]) lock(h *hold, fetches []*fetch[T]) ([]answer, *hold) {
 	task := func() {
 		ctx := context.WithoutCancel(b.ctx)
 		e.discard(ctx, corrupt)
-		r := reply{e.ask(ctx, 0, questions...), h}
+		r := reply{e.ask(ctx, 0, b.scope.lag(time.Now(), b.policy.lag), questions...), h}
 		var locks []lock
 		for i, a := range r.answers {
 			if a.token != "" {
@@ -218,9 +244,7 @@ func (b *batch[T]) lock(h *hold, fetches []*fetch[T]) ([]answer, *hold) {
 		if h != nil {
 			h.add(locks)
 		} else if len(locks) > 0 {
-			r.hold = e.newHold(ctx, b.policy)
-			r.hold.locks = locks
-			r.hold.keep()
+			r.hold = e.newHold(ctx, b.policy, b.scope, locks...).adopt()
 		}
 		select {
 		case replies <- r:
@@ -272,18 +296,5 @@ func (b *batch[T]) loadDirectly(fetches []*fetch[T]) {
 		}
 		return
 	}
-	var locks []lock
-	for _, f := range fetches[1:] {
-		locks = append(locks, lock{f.question.key, o.answer})
-	}
-	o.hold.add(locks)
-	for key, r := range lead(b.ctx, o.hold, fetches, b.loader) {
-		b.finish(key, r)
-	}
-}
-
-func batchID() string {
-	var id [12]byte
-	_, _ = rand.Read(id[:]) // It does not fail on any system that Go supports.
-	return hex.EncodeToString(id[:])
+	b.load(o.hold, fetches[:1], fetches[1:])
 }

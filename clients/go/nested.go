@@ -2,97 +2,70 @@ package cacheguard
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"sync"
+	"sync/atomic"
 )
 
-// A running is a loader's call, which its context carries. Without it, a loader that fetched its
-// own key would wait for itself, or get the stale value and store that as fresh.
+// A running is a loader's call. The loader's context carries it to the fetches that it makes.
 type running struct {
-	outer *running
+	outer   *running
+	cache   any // Equal for caches that have the same keys.
+	loads   []*Load
+	depth   int         // How many loads with no token it is, or runs inside.
+	tainted atomic.Bool // It has used a result that is not stored as fresh.
+	ended   atomic.Bool
 
-	mu    sync.Mutex
-	loads map[string]*Load // Nil once the loader has returned.
-	inner []*Load          // Of the fetches of its own keys.
+	indexing sync.Once
+	keys     map[string]bool
 }
 
-type runningKey struct{ engine *engine }
+type runningKey struct{}
 
-// runLoader calls loader, and adds to loads what the loaders inside it have said of their keys.
-func runLoader[T any](ctx context.Context, e *engine, loads []*Load, loader batchLoader[T]) (map[string]T, error) {
-	r := &running{loads: make(map[string]*Load, len(loads))}
-	r.outer, _ = ctx.Value(runningKey{e}).(*running)
-	for _, l := range loads {
-		r.loads[l.key] = l
-	}
-	defer r.end()
-	return loader(context.WithValue(ctx, runningKey{e}, r), slices.Clone(loads))
+func runningIn(ctx context.Context) *running {
+	r, _ := ctx.Value(runningKey{}).(*running)
+	return r
 }
 
-func (r *running) end() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, inner := range r.inner {
-		l := r.loads[inner.key]
-		for _, tag := range inner.policy.tags {
-			if !slices.Contains(l.policy.tags, tag) {
-				l.AddTags(tag)
-			}
+// checkKey refuses a key that this loader, or one around it, is loading. That fetch would wait for
+// itself, or get the stale value.
+func (r *running) checkKey(cache any, key string) error {
+	for ; r != nil; r = r.outer {
+		if r.cache == cache && !r.ended.Load() && r.has(key) {
+			return invalid("a loader fetched its own key, %q", key)
 		}
-		if l.policy.version == noVersion {
-			l.policy.version = inner.policy.version
-		}
-		l.skip, l.err = l.skip || inner.skip, errors.Join(l.err, inner.err)
 	}
-	r.loads, r.inner = nil, nil
+	return nil
 }
 
-// loaderOf returns the loader around ctx that is loading key, if there is one, and the key's floor.
-func (e *engine) loaderOf(ctx context.Context, key string) (_ *running, floor int64) {
-	for r, _ := ctx.Value(runningKey{e}).(*running); r != nil; r = r.outer {
-		r.mu.Lock()
-		l := r.loads[key]
-		r.mu.Unlock()
-		if l != nil {
-			return r, l.floor
+func (r *running) has(key string) bool {
+	r.indexing.Do(func() {
+		r.keys = make(map[string]bool, len(r.loads))
+		for _, l := range r.loads {
+			r.keys[l.key] = true
 		}
-	}
-	return nil, noVersion
+	})
+	return r.keys[key]
 }
 
-// loadNested calls loader for the keys that a loader around ctx is loading, and which that one will
-// store. It returns their results, and the other fetches.
-func loadNested[T any](ctx context.Context, fetches []*fetch[T], loader batchLoader[T]) (results map[string]result[T], others []*fetch[T]) {
-	var loads []*Load
-	var outers []*running
-	for _, f := range fetches {
-		if r, floor := f.engine.loaderOf(ctx, f.question.key); r != nil {
-			loads, outers = append(loads, &Load{key: f.question.key, floor: floor, policy: *f.policy}), append(outers, r)
-		} else {
-			others = append(others, f)
-		}
+// taint keeps the result of the loader around ctx out of the cache.
+func taint(ctx context.Context) {
+	if r := runningIn(ctx); r != nil {
+		r.tainted.Store(true)
 	}
-	if len(loads) == 0 {
-		return nil, others
+}
+
+func directDepth(ctx context.Context) int {
+	if r := runningIn(ctx); r != nil {
+		return r.depth
 	}
-	rows, err := loader(ctx, slices.Clone(loads))
-	results = make(map[string]result[T], len(loads))
-	for i, l := range loads {
-		switch value, found := rows[l.key]; {
-		case err != nil:
-			results[l.key] = result[T]{err: err}
-		case found:
-			results[l.key] = result[T]{value: value}
-		default:
-			results[l.key] = result[T]{err: ErrNotFound}
-		}
-		r := outers[i]
-		r.mu.Lock()
-		if r.loads != nil {
-			r.inner = append(r.inner, l)
-		}
-		r.mu.Unlock()
-	}
-	return results, others
+	return 0
+}
+
+// detach returns a context for work in the background. It has the values of ctx, but is part of no
+// load or transaction, and ends with lifetime.
+func detach(ctx, lifetime context.Context) (context.Context, context.CancelFunc) {
+	ctx = context.WithValue(context.WithoutCancel(ctx), runningKey{}, nil)
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, scopeKey{}, nil))
+	stop := context.AfterFunc(lifetime, cancel)
+	return ctx, func() { stop(); cancel() }
 }

@@ -2,6 +2,8 @@ package cacheguard
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -25,12 +27,17 @@ type Option func(*policy) error
 type policy struct {
 	ttl, nullTTL, stale, early time.Duration
 	maxWait, maxLoad           time.Duration
+	lag, backoff               time.Duration
+	shedAtMaxWait              bool
+	answers                    []func(error) bool
 	jitter                     string // As the server takes it, or "" for its default.
 	nullJitter                 string
 	refreshes, directLoads     int
 	codec                      Codec
 	raw                        bool // The codec is Bytes, by default.
+	equal                      any  // A func(T, T) bool.
 	guard                      *Filter
+	source                     *guardSource
 	item                       func(key string) string
 	tags                       []string
 	version                    int64
@@ -62,7 +69,14 @@ func override[T any](base *policy, options []Option) (*policy, error) {
 	if fallback, ok := p.fallback.(func(context.Context, string, *ShedError) (T, error)); !ok && p.fallback != nil {
 		return nil, invalid("the fallback is a %T, and this cache needs a %T", p.fallback, fallback)
 	}
+	if equal, ok := p.equal.(func(T, T) bool); !ok && p.equal != nil {
+		return nil, invalid("the comparison is a %T, and this cache needs a %T", p.equal, equal)
+	}
 	return &p, nil
+}
+
+func (p *policy) isAnswer(err error) bool {
+	return errors.Is(err, sql.ErrNoRows) || slices.ContainsFunc(p.answers, func(is func(error) bool) bool { return is(err) })
 }
 
 // WithTTL sets how long a value stays fresh, in place of the time given to [New].
@@ -123,12 +137,59 @@ func WithEarly(window time.Duration) Option {
 	}
 }
 
-// WithMaxWait bounds the wait for another caller's load, after which the caller is shed. The
+// WithMaxWait bounds the wait for another process's load. After it, one caller in this process loads
+// without the lock, and the others share that. A caller in a gate's queue is shed instead. The
 // default is 10 seconds, and zero means no waiting.
 func WithMaxWait(limit time.Duration) Option {
 	return func(p *policy) error {
 		p.maxWait = limit
 		return checkDuration("max-wait", limit, 0, maxDuration)
+	}
+}
+
+// WithShedAtMaxWait sets whether a caller whose max-wait has passed gets a [ShedError].
+func WithShedAtMaxWait(shed bool) Option {
+	return func(p *policy) error {
+		p.shedAtMaxWait = shed
+		return nil
+	}
+}
+
+// WithBackoff sheds the callers that have nothing to serve for this long after a key's load has
+// failed. The default is zero: they load.
+func WithBackoff(backoff time.Duration) Option {
+	return func(p *policy) error {
+		p.backoff = backoff
+		return checkDuration("backoff", backoff, 0, maxShort)
+	}
+}
+
+// WithLag is for loaders that read a database replica, and gives its worst lag. For that long after
+// a key has changed, what they load is returned but not stored.
+func WithLag(lag time.Duration) Option {
+	return func(p *policy) error {
+		p.lag = lag
+		return checkDuration("lag", lag, 0, maxShort)
+	}
+}
+
+// WithAnswers adds to the errors that are a loader's answer, such as "not found" or "forbidden", and
+// no failure of the database. They are matched with [errors.Is], and [sql.ErrNoRows] is always one.
+// An answer goes to its own caller alone, is not cached, and removes the key's stale value.
+func WithAnswers(answers ...error) Option {
+	return WithAnswerFunc(func(err error) bool {
+		return slices.ContainsFunc(answers, func(answer error) bool { return errors.Is(err, answer) })
+	})
+}
+
+// WithAnswerFunc is like [WithAnswers], for the errors that isAnswer accepts.
+func WithAnswerFunc(isAnswer func(error) bool) Option {
+	return func(p *policy) error {
+		if isAnswer == nil {
+			return invalid("the test for an answer is nil")
+		}
+		p.answers = append(slices.Clip(p.answers), isAnswer)
+		return nil
 	}
 }
 
@@ -144,7 +205,7 @@ func WithMaxLoad(limit time.Duration) Option {
 // WithBackgroundRefresh moves stale and early refreshes off their callers, to at most limit
 // goroutines. When all are busy, a refresh is left to a later call. The loader's context has the
 // values of its caller's, and ends at max-load or on Close. The default is zero: the caller
-// refreshes.
+// refreshes, as it always does in a transaction.
 func WithBackgroundRefresh(limit int) Option {
 	return func(p *policy) error {
 		p.refreshes = limit
@@ -176,6 +237,17 @@ func WithCodec(codec Codec) Option {
 	}
 }
 
+// WithEqual replaces the check that a value comes back from the codec as it was, for types whose
+// private fields do not matter, such as protocol buffers. T must be the cache's type.
+func WithEqual[T any](equal func(loaded, decoded T) bool) Option {
+	return func(p *policy) error {
+		if p.equal = equal; equal == nil {
+			p.equal = nil
+		}
+		return nil
+	}
+}
+
 // WithGuard answers [ErrNotFound], with no load, for a key whose item the filter has never seen.
 // If item is nil, a key is its own item. A nil filter turns the guard off.
 func WithGuard(filter *Filter, item func(key string) string) Option {
@@ -184,6 +256,19 @@ func WithGuard(filter *Filter, item func(key string) string) Option {
 	}
 	return func(p *policy) error {
 		p.guard, p.item = filter, item
+		return nil
+	}
+}
+
+// WithGuardSource has one process rebuild the guard's filter in the background when a load finds no
+// row and the filter does not guard, as after a failover. The arguments are those of
+// [Filter.Rebuild], and the context of items ends on Close.
+func WithGuardSource(errorRate float64, capacity int, items func(ctx context.Context, yield func(string, error) bool)) Option {
+	return func(p *policy) error {
+		if !(errorRate > 0 && errorRate < 1) || capacity < 1 || items == nil {
+			return invalid("a guard's source needs items, an error rate between 0 and 1, and a positive capacity")
+		}
+		p.source = &guardSource{errorRate, capacity, items}
 		return nil
 	}
 }

@@ -108,7 +108,7 @@ func (e *engine) probe(ctx context.Context, p *policy, node string, out *outage)
 	out.probing = e.spawn(func() {
 		ctx := context.WithoutCancel(ctx)
 		cmd := redis.NewStringCmd(ctx, "cache.fresh", out.key)
-		e.send(ctx, e.onPrimary(cmd))
+		e.read(ctx, cmd)
 		o := &e.outages
 		o.mu.Lock()
 		down, known := unreachable(cmd.Err()), out.confirmed
@@ -127,57 +127,43 @@ func (e *engine) probe(ctx context.Context, p *policy, node string, out *outage)
 // has its own, or loaders that fetch could take them all and then wait for one.
 type directLimit struct{ count, depth int }
 
-type depthKey struct{}
-
-// directDepth returns how many direct loads ctx is inside.
-func directDepth(ctx context.Context) int {
-	depth, _ := ctx.Value(depthKey{}).(int)
-	return depth
-}
-
-func insideDirectLoad(ctx context.Context) context.Context {
-	return context.WithValue(ctx, depthKey{}, directDepth(ctx)+1)
-}
-
 // flyDirect is fly without Redis: the lock is this process's, and a slot stands in for the gate.
-func (e *engine) flyDirect(q question, f *flight) {
-	limit := directLimit{q.direct, q.depth}
+func (e *engine) flyDirect(f *flight) {
+	limit := directLimit{f.direct, f.depth}
 	e.mu.Lock()
 	slots := e.directSlots[limit]
 	if slots == nil {
-		slots = make(chan struct{}, q.direct)
+		slots = make(chan struct{}, f.direct)
 		e.directSlots[limit] = slots
 	}
 	e.mu.Unlock()
-	free := func() { <-slots }
 	busy := answer{status: statusBusy, time: directRetry}
 
-	var group []*caller
-	for {
-		if group = e.gather(q, f, group); group == nil {
-			return
-		}
+	for group := e.gather(f); group != nil; group = e.gather(f) {
 		select {
 		case slots <- struct{}{}:
 		default:
-			e.holdUp(f, group, busy)
-			if !e.takeSlot(slots, lastDeadline(group)) {
+			if e.holdUp(f, busy); !e.takeSlot(slots) {
 				continue
 			}
 		}
-		if group = e.gather(q, f, group); group == nil {
-			free()
+		if group = e.gather(f); group == nil {
+			<-slots
 			return
 		}
-		h := e.deliver(q, f, group, answer{status: statusMiss, floor: noVersion}, free)
-		group = nil
-		e.holdUp(f, nil, busy)
-		<-h.dismissed
+		ended := make(chan struct{})
+		h := e.deliver(f, group, answer{status: statusMiss, floor: noVersion}, func() { <-slots; close(ended) })
+		if h == nil {
+			<-slots
+			continue
+		}
+		e.holdUp(f, busy)
+		sleep(e.lifetime, ended, h.policy.maxLoad)
 	}
 }
 
-func (e *engine) takeSlot(slots chan struct{}, deadline time.Time) bool {
-	timer := time.NewTimer(max(time.Until(deadline), time.Millisecond))
+func (e *engine) takeSlot(slots chan struct{}) bool {
+	timer := time.NewTimer(reviewEvery)
 	defer timer.Stop()
 	select {
 	case slots <- struct{}{}:

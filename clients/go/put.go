@@ -1,11 +1,6 @@
 package cacheguard
 
-import (
-	"context"
-	"errors"
-
-	"github.com/redis/go-redis/v9"
-)
+import "context"
 
 // A Row is one key's part in [Typed.PutMany].
 type Row[T any] struct {
@@ -17,9 +12,13 @@ type Row[T any] struct {
 	Options []Option
 }
 
-// Put stores a value, and voids any load of the key that is in flight. Two writers can reach Redis
-// in another order than they committed in, so give [WithVersion], or invalidate instead. A version
-// below the key's floor stores nothing, and is no error.
+// Put stores a value, and voids any load of the key that is in flight. A version below the key's
+// floor stores nothing, and is no error.
+//
+// Inside a [Transaction] the value is stored after the commit, unless another writer has changed
+// the key meanwhile. Outside one, two writers can reach Redis in another order than they committed
+// in, so give [WithVersion], or invalidate instead. A put that gets no answer is never sent again:
+// the cache invalidates its key.
 func (c *Typed[T]) Put(ctx context.Context, key string, value T, options ...Option) error {
 	return c.PutMany(ctx, []Row[T]{{Key: key, Value: value}}, options...)
 }
@@ -31,7 +30,7 @@ func (c *Typed[T]) PutMany(ctx context.Context, rows []Row[T], options ...Option
 	if err != nil {
 		return err
 	}
-	cmds := make([]redis.Cmder, len(rows))
+	writes := make([]write, len(rows))
 	for i, row := range rows {
 		own, err := override[T](p, row.Options)
 		if err != nil {
@@ -39,26 +38,24 @@ func (c *Typed[T]) PutMany(ctx context.Context, rows []Row[T], options ...Option
 		}
 		var data *string
 		if !row.NotFound {
-			encoded, err := encode(own.codec, row.Key, row.Value)
+			encoded, _, err := encode(own, row.Key, row.Value)
 			if err != nil {
 				return p.failed(ctx, row.Key, err)
 			}
 			data = &encoded
 		}
-		cmds[i] = redis.NewCmd(ctx, writeArgs(own, row.Key, data)...)
+		writes[i] = write{target: target{name: row.Key}, invalidation: invalidation{version: own.version}, put: writeArgs(own, row.Key, data)}
 	}
-	c.engine.send(ctx, cmds...)
-	for i, cmd := range cmds {
-		if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
-			return p.failed(ctx, rows[i].Key, c.engine.explain(ctx, rows[i].Key, err))
-		}
+	if scopeOf(ctx).open(c.engine, writes...) {
+		return nil
 	}
-	return nil
+	key, err := c.engine.outbox.send(ctx, writes, true)
+	return p.failed(ctx, key, err)
 }
 
 // writeArgs returns the command that stores data, or the null marker if that is nil.
 func writeArgs(p *policy, key string, data *string) []any {
-	args := make([]any, 0, 13+len(p.tags))
+	args := make([]any, 0, 12+len(p.tags))
 	switch {
 	case data == nil:
 		if args = append(args, "cache.setnull", key); p.nullTTL > 0 {

@@ -10,6 +10,9 @@ import (
 
 // A Queue writes to the cache now, and to the database later, through [Queue.Work]. It keeps the
 // latest value of each key. In a cluster, its name and its keys need the same hash tag.
+//
+// Its writes act at once, in a [Transaction] too. One that gets no answer is not sent again,
+// whatever the client's MaxRetries, and its error matches [ErrOutcomeUnknown].
 type Queue[T any] struct {
 	cache *Typed[T]
 	name  string
@@ -20,25 +23,35 @@ func (c *Typed[T]) Queue(name string) *Queue[T] { return &Queue[T]{c, name} }
 
 // Set stores a value, and queues it for the database.
 func (q *Queue[T]) Set(ctx context.Context, key string, value T) error {
-	data, err := encode(q.cache.policy.codec, key, value)
+	p := q.cache.engine.policy
+	data, _, err := encode(p, key, value)
 	if err != nil {
-		return q.cache.policy.failed(ctx, key, err)
+		return p.failed(ctx, key, err)
 	}
-	return q.write(ctx, key, "cache.wbset", q.name, key, data)
+	_, err = q.write(ctx, key, "cache.wbset", q.name, key, data)
+	return err
 }
 
 // Delete makes the key read as [ErrNotFound], and queues the deletion of its row.
 func (q *Queue[T]) Delete(ctx context.Context, key string) error {
-	return q.write(ctx, key, "cache.wbdel", q.name, key)
+	_, err := q.write(ctx, key, "cache.wbdel", q.name, key)
+	return err
 }
 
-func (q *Queue[T]) write(ctx context.Context, key string, args ...any) error {
-	p, err := q.cache.begin(nil)
-	if err != nil {
-		return err
+func (q *Queue[T]) write(ctx context.Context, key string, args ...any) (*redis.Cmd, error) {
+	e := q.cache.engine
+	if e.closed.Load() {
+		return nil, ErrClosed
+	} else if err := ended(ctx); err != nil {
+		return nil, err
 	}
-	_, err = q.cache.engine.do(ctx, key, args...)
-	return p.failed(ctx, key, err)
+	cmd := redis.NewCmd(ctx, args...)
+	e.send(ctx, once(cmd))
+	err := e.explain(ctx, key, cmd.Err())
+	if unanswered(cmd) {
+		err = &clientError{ErrOutcomeUnknown, err}
+	}
+	return cmd, e.policy.failed(ctx, key, err)
 }
 
 // Increment adds to a counter, queues the sum for the database, and returns it. The counter is
@@ -46,29 +59,16 @@ func (q *Queue[T]) write(ctx context.Context, key string, args ...any) error {
 //
 // If Redis does not have the counter, one caller runs seed, which must read the primary database.
 // [ErrNotFound] from it counts as zero.
-//
-// An increment that gets no answer is not sent again, whatever the client's MaxRetries. The error
-// then matches [ErrOutcomeUnknown].
 func (q *Queue[T]) Increment(ctx context.Context, key string, by int64, seed func(context.Context) (int64, error)) (int64, error) {
 	e := q.cache.engine
-	p, err := q.cache.begin(nil)
-	if err != nil {
-		return 0, err
-	}
-	deadline := time.Now().Add(p.maxWait)
+	deadline := time.Now().Add(e.policy.maxWait)
 	var pause backoff
 	for seeds := 0; ; seeds++ {
-		if err := ended(ctx); err != nil {
+		cmd, err := q.write(ctx, key, "cache.wbincrby", q.name, key, by)
+		if err != nil {
 			return 0, err
-		}
-		cmd, unknown := e.sendOnce(ctx, "cache.wbincrby", q.name, key, by)
-		sum, err := cmd.Int64()
-		if !errors.Is(err, redis.Nil) {
-			explained := e.explain(ctx, key, err)
-			if unknown {
-				explained = &clientError{ErrOutcomeUnknown, explained}
-			}
-			return sum, p.failed(ctx, key, explained)
+		} else if cmd.Err() == nil {
+			return cmd.Int64()
 		}
 		if seeds > 1 { // The key is being deleted as fast as it is seeded, or its fills are refused.
 			if time.Now().After(deadline) {
@@ -84,16 +84,26 @@ func (q *Queue[T]) Increment(ctx context.Context, key string, by int64, seed fun
 
 // seed fetches the counter, with none of the options that could give a value that is not stored.
 func (q *Queue[T]) seed(ctx context.Context, key string, seed func(context.Context) (int64, error)) error {
-	e, p := q.cache.engine, *q.cache.policy
-	p.codec, p.raw = JSON, false
+	e, p := q.cache.engine, *q.cache.engine.policy
+	if err := runningIn(ctx).checkKey(e.identity, key); err != nil {
+		return err
+	}
+	p.codec, p.raw, p.equal, p.lag = JSON, false, nil, 0
 	p.stale, p.early, p.directLoads, p.guard, p.fallback = 0, 0, 0, nil, nil
-	_, err := newFetch[int64](ctx, e, &p, key).runShared(oneKey(func(ctx context.Context, _ *Load) (int64, error) {
+	if !p.shedAtMaxWait {
+		p.maxWait = maxDuration
+	}
+	var view *scope // The increment is no part of the transaction, so only the age of that counts.
+	if s := scopeOf(ctx); s != nil {
+		view = &scope{transaction: &transaction{began: s.began}}
+	}
+	err := newFetch[int64](ctx, e, &p, view, key).result(oneKey(func(ctx context.Context, _ *Load) (int64, error) {
 		count, err := seed(ctx)
 		if errors.Is(err, ErrNotFound) {
 			return 0, nil
 		}
 		return count, err
-	}))
+	})).err
 	if errors.Is(err, ErrNotFound) { // A reader has left a null marker, on which no lock is granted.
 		_, err = e.do(ctx, key, "cache.invalidate", key)
 	}

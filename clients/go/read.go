@@ -10,9 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-func freshCmd(ctx context.Context, p *policy, key string) *redis.StringCmd {
-	if p.early > 0 {
-		return redis.NewStringCmd(ctx, "cache.fresh", key, millis(p.early))
+func freshCmd(ctx context.Context, key string, margin time.Duration) *redis.StringCmd {
+	if margin > 0 {
+		return redis.NewStringCmd(ctx, "cache.fresh", key, millis(margin))
 	}
 	return redis.NewStringCmd(ctx, "cache.fresh", key)
 }
@@ -21,7 +21,7 @@ func freshCmd(ctx context.Context, p *policy, key string) *redis.StringCmd {
 type question struct {
 	key          string
 	logical      bool
-	early        time.Duration
+	early, lag   time.Duration
 	guarded      bool
 	filter, item string
 	batch        string
@@ -31,7 +31,7 @@ type question struct {
 }
 
 func newQuestion(p *policy, key string) question {
-	q := question{key: key, logical: p.stale > 0, early: p.early}
+	q := question{key: key, logical: p.stale > 0, early: p.early, lag: p.lag}
 	if p.guard != nil {
 		q.guarded, q.filter, q.item = true, p.guard.name, p.item(key)
 	}
@@ -55,12 +55,16 @@ type answer struct {
 	time   time.Duration // What WITHTTL appends.
 	floor  int64
 	err    error
+	at     time.Time // When it arrived.
+	// unstored says that the value is stale or was handed over, or that its fill was not stored.
+	unstored bool
+	refused  bool // The server refused the locking read, so this is a plain one's answer.
 }
 
 func (a answer) shed() *ShedError { return &ShedError{max(a.time, time.Millisecond)} }
 
-func (s *server) lockingRead(ctx context.Context, q question, wait time.Duration) *redis.Cmd {
-	args := append(make([]any, 0, 13), "cache.getlock", q.key)
+func (s *server) lockingRead(ctx context.Context, q question, wait, lag time.Duration) *redis.Cmd {
+	args := append(make([]any, 0, 8), "cache.getlock", q.key)
 	if q.guarded && s.oneNode {
 		args[0] = "cache.bloomget"
 		if args = append(args, q.filter, q.item); q.logical {
@@ -76,6 +80,9 @@ func (s *server) lockingRead(ctx context.Context, q question, wait time.Duration
 	if q.early > 0 {
 		args = append(args, "early", millis(q.early))
 	}
+	if lag >= time.Millisecond {
+		args = append(args, "lag", millis(min(lag, maxShort).Truncate(time.Millisecond)))
+	}
 	if q.batch != "" {
 		args = append(args, "batch", q.batch)
 	}
@@ -83,7 +90,7 @@ func (s *server) lockingRead(ctx context.Context, q question, wait time.Duration
 }
 
 // ask sends the questions, which have the same filter, in a pipeline. Only a lone one may wait.
-func (s *server) ask(ctx context.Context, wait time.Duration, questions ...question) []answer {
+func (s *server) ask(ctx context.Context, wait, lag time.Duration, questions ...question) []answer {
 	answers := make([]answer, len(questions))
 	if questions[0].guarded && !s.oneNode {
 		s.checkGuard(ctx, questions, answers)
@@ -92,24 +99,28 @@ func (s *server) ask(ctx context.Context, wait time.Duration, questions ...quest
 	var cmds []redis.Cmder
 	for i, q := range questions {
 		if answers[i].status == "" && answers[i].err == nil {
-			reads[i] = s.lockingRead(ctx, q, wait)
+			reads[i] = s.lockingRead(ctx, q, wait, lag)
 			cmds = append(cmds, reads[i])
 		}
 	}
 	s.send(ctx, cmds...)
+	arrived := time.Now()
 	for i, read := range reads {
-		if read == nil {
-			continue
+		a := &answers[i]
+		if read != nil {
+			switch *a = parseAnswer(read); {
+			case a.err == nil:
+				a.unstored = a.unstored || wait > 0 && a.time == 0
+			case interrupted(a.err):
+				*a = answer{status: statusBusy}
+			case refusesWrites(a.err):
+				*a = s.askReadOnly(ctx, questions[i], a.err)
+				a.refused = true
+			default:
+				a.err = s.explain(ctx, questions[i].key, a.err)
+			}
 		}
-		answers[i] = parseAnswer(read)
-		switch err := answers[i].err; {
-		case interrupted(err):
-			answers[i] = answer{status: statusBusy}
-		case refusesWrites(err):
-			answers[i] = s.askReadOnly(ctx, questions[i], err)
-		case err != nil:
-			answers[i].err = s.explain(ctx, questions[i].key, err)
-		}
+		a.at = arrived
 	}
 	return answers
 }
@@ -122,16 +133,27 @@ func (s *server) checkGuard(ctx context.Context, questions []question, answers [
 		args = append(args, q.item)
 	}
 	cmd := redis.NewCmd(ctx, args...)
-	s.send(ctx, s.onPrimary(cmd))
+	s.read(ctx, cmd)
 	passed, err := cmd.Int64Slice()
 	err = s.explain(ctx, filter, err)
-	for i := range answers {
+	var peeks []redis.Cmder
+	var peeked []int
+	for i, q := range questions {
 		switch {
 		case errors.Is(err, ErrUnavailable): // A guard fails open, and the key's node may be well.
 		case err != nil:
 			answers[i].err = err
 		case passed[i] == 0:
-			answers[i].status = statusAbsent
+			if answers[i].status = statusAbsent; q.logical || q.early > 0 {
+				peeks, peeked = append(peeks, redis.NewCmd(ctx, "cache.get", q.key, "withttl")), append(peeked, i)
+			}
+		}
+	}
+	// As with CACHE.BLOOMGET, a value to serve comes before the filter.
+	s.read(ctx, peeks...)
+	for n, i := range peeked {
+		if a := parseAnswer(peeks[n].(*redis.Cmd)); a.status == statusHit && (!a.unstored || questions[i].logical) {
+			answers[i].status = ""
 		}
 	}
 }
@@ -139,11 +161,24 @@ func (s *server) checkGuard(ctx context.Context, questions []question, answers [
 // askReadOnly serves what the key holds, on a server that has refused the locking read.
 func (s *server) askReadOnly(ctx context.Context, q question, refusal error) answer {
 	cmd := redis.NewCmd(ctx, "cache.get", q.key, "withttl")
-	s.send(ctx, s.onPrimary(cmd))
+	s.read(ctx, cmd)
 	if reply, _ := cmd.Slice(); len(reply) > 0 && reply[0] != statusMiss && (reply[0] != "stale" || q.logical) {
 		return parseAnswer(cmd)
 	}
 	return answer{err: &clientError{ErrUnavailable, refusal}}
+}
+
+// inspect returns the fields of CACHE.INSPECT, of which a missing key has none.
+func (s *server) inspect(ctx context.Context, key string) (map[any]any, error) {
+	cmd := redis.NewCmd(ctx, "cache.inspect", key)
+	s.read(ctx, cmd)
+	fields, ok := cmd.Val().(map[any]any)
+	if pairs, _ := cmd.Val().([]any); !ok { // RESP2 has no maps.
+		for fields = map[any]any{}; len(pairs) >= 2; pairs = pairs[2:] {
+			fields[pairs[0]] = pairs[1]
+		}
+	}
+	return fields, s.explain(ctx, key, cmd.Err())
 }
 
 // parseAnswer reads [status, value, token, ms] and, after WITHVERSION, the floor.
@@ -157,7 +192,7 @@ func parseAnswer(cmd *redis.Cmd) answer {
 	}
 	a := answer{floor: noVersion}
 	if a.status, _ = reply[0].(string); a.status == "stale" {
-		a.status = statusHit
+		a.status, a.unstored = statusHit, true
 	}
 	a.value, _ = reply[1].(string)
 	a.token, _ = reply[2].(string)

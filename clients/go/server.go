@@ -2,6 +2,8 @@ package cacheguard
 
 import (
 	"context"
+	cryptorand "crypto/rand"
+	"encoding/hex"
 	"errors"
 	"math/rand"
 	"slices"
@@ -22,12 +24,13 @@ const (
 
 // server sends commands through the user's client, and explains their errors.
 type server struct {
-	client        redis.UniversalClient
-	parking       parking
-	oneNode       bool // Any two keys can be in one command.
-	readReplicas  bool // The client may send read-only commands to replicas.
-	ring          bool // The servers know nothing of each other.
-	needsDeadline bool // The client's only timeouts are the deadlines of contexts.
+	client         redis.UniversalClient
+	parking        parking
+	oneNode        bool // Any two keys can be in one command.
+	readReplicas   bool // The client may send read-only commands to replicas.
+	ring           bool // The servers know nothing of each other.
+	keepsDeadlines bool // The client may end a command at its context's deadline.
+	needsDeadline  bool // The client's only timeouts are the deadlines of contexts.
 }
 
 func newServer(client redis.UniversalClient) server {
@@ -35,31 +38,17 @@ func newServer(client redis.UniversalClient) server {
 	switch client := client.(type) {
 	case interface{ Options() *redis.Options }:
 		o := client.Options()
-		s.oneNode, s.needsDeadline = true, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
+		s.oneNode, s.keepsDeadlines, s.needsDeadline = true, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
 	case interface{ Options() *redis.ClusterOptions }:
 		o := client.Options()
-		s.readReplicas, s.needsDeadline = o.ReadOnly, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
+		s.readReplicas, s.keepsDeadlines, s.needsDeadline = o.ReadOnly, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
 	case interface{ Options() *redis.RingOptions }:
 		o := client.Options()
-		s.ring, s.needsDeadline = true, o.ContextTimeoutEnabled && o.ReadTimeout < 0
+		s.ring, s.keepsDeadlines, s.needsDeadline = true, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout < 0
 	default: // A wrapper hides the options.
-		s.readReplicas = true
+		s.readReplicas, s.keepsDeadlines = true, true
 	}
 	return s
-}
-
-// primaryCmd is a read-only command that goes to a primary all the same. go-redis chooses the node
-// by what Name returns, and sends what Args returns.
-type primaryCmd struct{ redis.Cmder }
-
-func (primaryCmd) Name() string { return "cache.getlock" }
-
-// onPrimary keeps a read-only command from a replica, which may have missed an invalidation.
-func (s *server) onPrimary(cmd redis.Cmder) redis.Cmder {
-	if s.readReplicas {
-		return primaryCmd{cmd}
-	}
-	return cmd
 }
 
 // bound gives a deadline to a command that would have no limit. A locking read outlives its caller's
@@ -72,8 +61,14 @@ func (s *server) bound(ctx context.Context) (context.Context, context.CancelFunc
 }
 
 // send runs the commands, and leaves each one's error in it.
-func (s *server) send(ctx context.Context, cmds ...redis.Cmder) {
-	if len(cmds) == 1 {
+func (s *server) send(ctx context.Context, cmds ...redis.Cmder) { s.route(ctx, cmds, false) }
+
+// read is send for read-only commands. It keeps them from a replica, which may have missed an
+// invalidation.
+func (s *server) read(ctx context.Context, cmds ...redis.Cmder) { s.route(ctx, cmds, s.readReplicas) }
+
+func (s *server) route(ctx context.Context, cmds []redis.Cmder, pin bool) {
+	if len(cmds) == 1 && !pin {
 		ctx, cancel := s.bound(ctx)
 		defer cancel()
 		cmds[0].SetErr(s.client.Process(ctx, cmds[0]))
@@ -85,12 +80,15 @@ func (s *server) send(ctx context.Context, cmds ...redis.Cmder) {
 		for _, cmd := range part {
 			_ = pipe.Process(ctx, cmd) // It only queues.
 		}
+		if pin {
+			_ = pipe.Process(ctx, toPrimaries(ctx, part[0]))
+		}
 		bounded, cancel := s.bound(ctx)
-		_, err := pipe.Exec(bounded)
+		sent, err := pipe.Exec(bounded)
 		cancel()
 		// If it gets no connection, go-redis may leave the commands without an error, and each would
 		// then read as an empty value.
-		unsent := err != nil && !slices.ContainsFunc(part, func(cmd redis.Cmder) bool { return cmd.Err() != nil })
+		unsent := err != nil && !slices.ContainsFunc(sent, func(cmd redis.Cmder) bool { return cmd.Err() != nil })
 		if unsent || !slices.ContainsFunc(part, func(cmd redis.Cmder) bool { return !unreachable(cmd.Err()) }) {
 			for _, cmd := range cmds { // The rest would only pay the same timeout.
 				cmd.SetErr(err)
@@ -103,7 +101,7 @@ func (s *server) send(ctx context.Context, cmds ...redis.Cmder) {
 
 // do runs one command, and explains its error.
 func (s *server) do(ctx context.Context, key string, args ...any) (*redis.Cmd, error) {
-	// A hook may change a command in place, as with a key prefix, and insist uses args again.
+	// A hook may change a command in place, as with a key prefix, and a retry uses args again.
 	cmd := redis.NewCmd(ctx, slices.Clone(args)...)
 	s.send(ctx, cmd)
 	return cmd, s.explain(ctx, key, cmd.Err())
@@ -116,13 +114,11 @@ func (s *server) explain(ctx context.Context, key string, err error) error {
 		return nil
 	case replyOf(err) == "" && ended(ctx) != nil:
 		return ended(ctx)
-	case errors.Is(err, redis.ErrClosed):
-		return err
 	case replied(err, "OOM invalidated"):
 		return &clientError{ErrIncomplete, err}
-	case unreachable(err) || refusesWrites(err) || interrupted(err) || replied(err, "READONLY"):
+	case temporary(err):
 		return &clientError{ErrUnavailable, err}
-	case replied(err, "ERR") && s.lacks(ctx, "cache.fresh", key):
+	case unknownCommand(err) || replied(err, "ERR") && s.lacks(ctx, "cache.confirm", key):
 		// Unlike MODULE LIST and INFO, this needs no permission: an ACL never hides a command's absence.
 		if s.lacks(ctx, "cache.value", key) {
 			return &clientError{ErrNoModule, err}
@@ -134,24 +130,31 @@ func (s *server) explain(ctx context.Context, key string, err error) error {
 
 func (s *server) lacks(ctx context.Context, command, key string) bool {
 	cmd := redis.NewCmd(ctx, command, key)
-	s.send(ctx, cmd)
+	s.read(ctx, cmd)
 	return unknownCommand(cmd.Err())
 }
 
-// insist repeats a command while Redis is unavailable, for retryTime or until ctx ends. It follows
+// insist repeats an attempt while Redis is unavailable, for retryTime or until ctx ends. It follows
 // a change that has been committed, so the first attempt is made even if ctx has ended.
-func (s *server) insist(ctx context.Context, stop <-chan struct{}, key string, args ...any) (*redis.Cmd, error) {
+func insist(ctx context.Context, stop <-chan struct{}, attempt func(context.Context) error) error {
 	giveUp := time.Now().Add(retryTime)
 	var pause backoff
 	for {
-		cmd, err := s.do(context.WithoutCancel(ctx), key, args...)
+		err := attempt(context.WithoutCancel(ctx))
 		if !errors.Is(err, ErrUnavailable) || time.Now().After(giveUp) {
-			return cmd, err
+			return err
 		}
 		if !sleep(ctx, stop, pause.next()) {
-			return cmd, errors.Join(err, ctx.Err())
+			return errors.Join(err, ctx.Err())
 		}
 	}
+}
+
+// randomID names a batch or a change.
+func randomID() string {
+	var id [12]byte
+	_, _ = cryptorand.Read(id[:]) // It does not fail on any system that Go supports.
+	return hex.EncodeToString(id[:])
 }
 
 // backoff gives pauses that grow from about 5 ms to about 100 ms.

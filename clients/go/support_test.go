@@ -173,7 +173,7 @@ func (d deadline) Err() error {
 	return nil
 }
 
-// hook calls its function around each command, and before each command of a pipeline.
+// hook calls its function around each command, and before each command of a pipeline, which an error fails.
 type hook func(ctx context.Context, cmd redis.Cmder, send func() error) error
 
 func (hook) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -187,7 +187,9 @@ func (h hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 func (h hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		for _, cmd := range cmds {
-			h(ctx, cmd, func() error { return nil })
+			if err := h(ctx, cmd, func() error { return nil }); err != nil {
+				return err
+			}
 		}
 		return next(ctx, cmds)
 	}

@@ -8,10 +8,7 @@ import (
 
 // Typed is a cache of values of type T. It is safe for concurrent use. Make one with [New] for
 // each kind of row, and keep it: callers share loads only within one cache.
-type Typed[T any] struct {
-	engine *engine
-	policy *policy
-}
+type Typed[T any] struct{ engine *engine }
 
 // New returns a cache whose values stay fresh for ttl. It sends nothing, so Redis need not be up.
 // The error matches [ErrInvalid].
@@ -24,7 +21,7 @@ func New[T any](client redis.UniversalClient, ttl time.Duration, options ...Opti
 	if err != nil {
 		return nil, err
 	}
-	return &Typed[T]{newEngine(client), p}, nil
+	return &Typed[T]{newEngine(client, p)}, nil
 }
 
 // Close gives back the cache's tokens, and returns once its goroutines have ended. It leaves the
@@ -34,6 +31,9 @@ func New[T any](client redis.UniversalClient, ttl time.Duration, options ...Opti
 // that result, which is not stored. Background refreshes are cancelled, and workers finish their
 // batches. Close waits for both, and for commands that are out, which can take a second. So it
 // must not be called from a flush, a background refresh or an event callback.
+//
+// It also waits up to three seconds for invalidations that are unsent, or that a failover could
+// still lose. Those that are left are logged, and reported as [EventDropped].
 func (c *Typed[T]) Close() error {
 	c.engine.close()
 	return nil
@@ -44,5 +44,5 @@ func (c *Typed[T]) begin(options []Option) (*policy, error) {
 	if c.engine.closed.Load() {
 		return nil, ErrClosed
 	}
-	return override[T](c.policy, options)
+	return override[T](c.engine.policy, options)
 }

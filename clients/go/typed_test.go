@@ -2,11 +2,17 @@ package cacheguard_test
 
 import (
 	"context"
+	"database/sql"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"math"
+	"math/big"
 	"reflect"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -31,20 +37,88 @@ func roundTrip[T any](t *testing.T, client redis.UniversalClient, loaded, want T
 	}
 }
 
+// price has a private form that its encoding changes.
+type price struct{ cents, scale int }
+
+func (p price) MarshalText() ([]byte, error) { return []byte(strconv.Itoa(p.cents / p.scale)), nil }
+func (p price) Equal(other price) bool       { return p.cents*other.scale == other.cents*p.scale }
+func (p *price) UnmarshalText(text []byte) (err error) {
+	p.cents, err = strconv.Atoi(string(text))
+	p.scale = 1
+	return err
+}
+
+type row struct {
+	Name   string          `json:"name,omitempty"`
+	Secret string          `json:"-"`
+	Score  float64         `json:"score,omitempty"`
+	Extra  map[string]any  `json:"extra,omitempty"`
+	Parts  []*row          `json:"parts,omitempty"`
+	Raw    json.RawMessage `json:"raw,omitempty"`
+	Price  *price          `json:"price,omitempty"`
+	hidden time.Time
+}
+
 func TestMissAndHitGiveTheSameValueOfEachType(t *testing.T) {
-	type row struct {
-		Name   string `json:"name"`
-		hidden int
-	}
 	client := closing(t, standalone(redis.UniversalOptions{}))
 	roundTrip(t, client, "\xff\x00", "\xff\x00", "\xff\x00")
 	roundTrip(t, client, []byte{1}, []byte{1}, "\x01")
 	roundTrip(t, client, "é", "é", `"é"`, cacheguard.WithCodec(cacheguard.JSON))
 	roundTrip[int64](t, client, math.MaxInt64, math.MaxInt64, "9223372036854775807")
-	roundTrip(t, client, row{"Lamp", 1}, row{"Lamp", 0}, `{"name":"Lamp"}`)
 	roundTrip(t, client, &row{Name: "Lamp"}, &row{Name: "Lamp"}, `{"name":"Lamp"}`)
 	roundTrip[*row](t, client, nil, nil, "null")
 	roundTrip[any](t, client, "text", "text", `"text"`)
+	roundTrip(t, client, big.NewInt(1<<60), big.NewInt(1<<60), "1152921504606846976")
+
+	// These differ only in their form, and a miss has the form of a hit.
+	roundTrip(t, client, row{Parts: []*row{}}, row{}, `{}`)
+	roundTrip(t, client, row{Raw: []byte(`[1, 2]`)}, row{Raw: []byte(`[1,2]`)}, `{"raw":[1,2]}`)
+	roundTrip(t, client, price{30, 10}, price{3, 1}, `"3"`)
+	noon := time.Date(2020, 1, 2, 12, 0, 0, 1, time.UTC)
+	roundTrip(t, client, noon.In(time.FixedZone("Etc/UTC", 0)), noon, `"2020-01-02T12:00:00.000000001Z"`)
+	roundTrip(t, client, row{Name: "Lamp", hidden: noon}, row{Name: "Lamp"}, `{"name":"Lamp"}`,
+		cacheguard.WithEqual(func(a, b row) bool { return a.Name == b.Name }))
+}
+
+func TestValueThatAHitWouldChangeIsAnErrorThatNamesTheField(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	cache, circle := open[row](t, client), &row{}
+	circle.Parts = []*row{circle}
+	for field, value := range map[string]row{
+		"value.Secret":                           {Secret: "hash"},
+		"value.hidden":                           {hidden: time.Now()},
+		"value.Name":                             {Name: "\xff"},
+		"value.Parts[1].Secret":                  {Parts: []*row{nil, {Secret: "hash"}}},
+		"value.Parts[0].Score":                   {Parts: []*row{{Score: math.NaN()}}},
+		"value.Parts[0].Parts[0]":                *circle,
+		"value.Price.cents":                      {Price: &price{35, 10}},
+		`value.Extra["n"] (int becomes float64)`: {Extra: map[string]any{"n": 1}},
+		`value.Extra["f"]`:                       {Extra: map[string]any{"f": func() {}}},
+	} {
+		key := newKey()
+		_, err := cache.Fetch(ctx, key, func(context.Context) (row, error) { return value, nil })
+		for _, err := range []error{err, cache.Put(ctx, key, value), cache.Queue("queue").Set(ctx, key, value)} {
+			if !errors.Is(err, cacheguard.ErrCodec) || !strings.Contains(err.Error(), field) {
+				t.Errorf("got %v; want an error that names %s", err, field)
+			}
+		}
+		if client.Get(ctx, key).Err() != redis.Nil {
+			t.Errorf("%s was stored", field)
+		}
+	}
+}
+
+func TestAnswersKeepTheirIdentityAndAreNotHiddenByAStaleValue(t *testing.T) {
+	forbidden := errors.New("forbidden")
+	cache := open[string](t, closing(t, standalone(redis.UniversalOptions{})), cacheguard.WithStale(time.Hour), cacheguard.WithAnswers(forbidden))
+	for _, raised := range []error{sql.ErrNoRows, fmt.Errorf("user 7: %w", forbidden), errDown} {
+		key := newKey()
+		must(t, errors.Join(cache.Put(ctx, key, "old"), cache.Invalidate(ctx, key, cacheguard.KeepStale(time.Hour))))
+		got, err := cache.Fetch(ctx, key, giving("", raised))
+		if isFailure := raised == errDown; isFailure && got != "old" || !isFailure && err != raised {
+			t.Errorf("%v gave %q, %v", raised, got, err)
+		}
+	}
 }
 
 func TestErrorsMatchTheirSentinels(t *testing.T) {
@@ -61,7 +135,7 @@ func TestErrorsMatchTheirSentinels(t *testing.T) {
 	_, err = open[[]error](t, client).Fetch(ctx, newKey(), func(context.Context) ([]error, error) { return []error{errDown}, nil })
 	wantError(t, err, cacheguard.ErrCodec)
 
-	_, err = cache.Fetch(ctx, key, giving("", errDown))
+	_, err = cache.Fetch(ctx, key, giving("", errDown), cacheguard.WithBackoff(time.Hour))
 	wantError(t, err, errDown)
 	_, err = cache.Fetch(ctx, key, noQuery)
 	wantError(t, err, cacheguard.ErrShed)
@@ -78,7 +152,6 @@ func TestErrorsMatchTheirSentinels(t *testing.T) {
 
 func TestNotFoundFromALoaderOfManyKeysHidesNoRow(t *testing.T) {
 	client := closing(t, standalone(redis.UniversalOptions{}))
-	configure(t, client, "cache.backoff-ms", "0")
 	cache, keys := open[string](t, client), []string{newKey(), newKey()}
 	_, err := cache.FetchMany(ctx, keys, func(context.Context, []string) (map[string]string, error) {
 		return nil, cacheguard.ErrNotFound
@@ -96,36 +169,76 @@ func TestInvalidationIsSentAfterItsContextHasEnded(t *testing.T) {
 	wantValue(t, cache, key, giving("new", nil), "new")
 }
 
-func TestLoaderThatFetchesItsOwnKeyRunsTheInnerLoader(t *testing.T) {
-	cache := open[string](t, closing(t, standalone(redis.UniversalOptions{})), cacheguard.WithMaxWait(0), cacheguard.WithStale(time.Hour))
-	key, tag := newKey(), newKey()
+func TestOwnKeyIsRefusedInAnyCacheOfTheClientWhileItsLoadRuns(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	cache, other, key := open[string](t, client), open[[]byte](t, client), newKey()
 	var kept context.Context
-	for _, row := range []string{"cold", "refreshed"} {
-		wantValue(t, cache, key, func(ctx context.Context) (string, error) {
-			kept = ctx
-			return cache.Fetch(ctx, key, giving(row, nil), cacheguard.WithTags(tag))
-		}, row)
-		wantValue(t, cache, key, noQuery, row)
-		must(t, cache.InvalidateTag(ctx, tag, cacheguard.KeepStale(time.Hour)))
-	}
-
-	_, err := cache.Fetch(kept, key, giving("later", nil)) // That load has ended, so this one is stored.
+	wantValue(t, cache, key, func(ctx context.Context) (string, error) {
+		kept = ctx
+		_, err := other.FetchMany(ctx, []string{newKey(), key}, nil)
+		wantError(t, err, cacheguard.ErrInvalid)
+		return "row", nil
+	}, "row")
+	_, err := cache.Fetch(kept, key, noQuery)
 	must(t, err)
+}
+
+func TestTransactionCoversEveryCacheAndEndsWithAPanic(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	cache, other, key := open[string](t, client), open[[]byte](t, client), newKey()
+	var kept context.Context
+	func() {
+		defer func() { wantError(t, recover().(error), errDown) }()
+		_ = cacheguard.Transaction(ctx, func(ctx context.Context) error {
+			kept = ctx
+			must(t, errors.Join(other.Put(ctx, key, []byte("never was")), client.Set(ctx, key, "old", 0).Err()))
+			if row, _ := cache.Fetch(ctx, key, giving("its own", nil)); row != "its own" {
+				t.Errorf("got %q", row)
+			}
+			panic(errDown)
+		})
+	}()
+	wantError(t, client.Do(ctx, "cache.inspect", key).Err(), redis.Nil)
+	must(t, cache.Put(kept, key, "later")) // Its transaction has ended, so this acts at once.
 	wantValue(t, cache, key, noQuery, "later")
 }
 
-func TestLoadersOfOneKeyAndOfManyMayCallEachOther(t *testing.T) {
-	cache := open[string](t, closing(t, standalone(redis.UniversalOptions{})), cacheguard.WithMaxWait(0))
-	keys := []string{newKey(), newKey()}
-	wantValue(t, cache, keys[0], func(ctx context.Context) (string, error) {
-		rows, err := cache.FetchMany(ctx, keys, func(ctx context.Context, keys []string) (map[string]string, error) {
-			row, err := cache.Fetch(ctx, keys[0], giving("row", nil))
-			return map[string]string{keys[0]: row}, err
-		})
-		return rows[keys[0]], err
-	}, "row")
-	for _, key := range keys {
-		wantValue(t, cache, key, noQuery, "row")
+func TestUnsentTagIsNotServedByAnotherCacheOfTheClient(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	writer, reader, key, tag := open[int](t, client), open[string](t, client), newKey(), newKey()
+	must(t, reader.Put(ctx, key, "old", cacheguard.WithTags(tag)))
+	configure(t, client, "min-replicas-to-write", "1")
+	must(t, cacheguard.Transaction(ctx, func(ctx context.Context) error { return writer.InvalidateTag(ctx, tag) }))
+	wantValue(t, reader, key, giving("new", nil), "new")
+}
+
+func TestFullOutboxCountsWhatItDropsAndSendsTheRest(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	var down atomic.Bool
+	var dropped, sent atomic.Int32
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if down.Load() {
+			return io.EOF
+		} else if cmd.Name() == "cache.invalidate" {
+			sent.Add(1)
+		}
+		return send()
+	}))
+	cache := open[string](t, client, cacheguard.WithEvents(func(_ context.Context, event cacheguard.Event) {
+		if event.Kind == cacheguard.EventDropped {
+			dropped.Add(1)
+		}
+	}))
+	rows := make([]cacheguard.Row[string], 100_007)
+	for i := range rows {
+		rows[i].Key = newKey()
+	}
+	down.Store(true)
+	wantError(t, cache.PutMany(ctx, rows), cacheguard.ErrUnavailable)
+	down.Store(false)
+	until(t, "the invalidations", func() bool { return sent.Load() >= 100_000 })
+	if dropped.Load() != 7 {
+		t.Errorf("%d were dropped", dropped.Load())
 	}
 }
 
@@ -148,7 +261,7 @@ func TestCallersThatShareALoadLearnOfItsPanicOrGoexit(t *testing.T) {
 				return send()
 			}
 			if reads.Add(1) == 1 { // All five then share the second read, which wins the lock.
-				until(t, "the callers", func() bool { return len(goroutinesIn("(*engine).share")) == 5 && boarded() })
+				until(t, "the callers", func() bool { return boarded() == 4 })
 				defer client.Do(ctx, "cache.unlock", key, token)
 			}
 			return send()
@@ -167,8 +280,9 @@ func TestCallersThatShareALoadLearnOfItsPanicOrGoexit(t *testing.T) {
 	}
 }
 
-func boarded() bool {
-	return !slices.ContainsFunc(goroutinesIn("(*engine).share"), func(stack string) bool { return !strings.Contains(stack, "[select") })
+// boarded counts the callers that wait in a flight.
+func boarded() int {
+	return len(slices.DeleteFunc(goroutinesIn("(*engine).share"), func(stack string) bool { return !strings.Contains(stack, "[select") }))
 }
 
 func TestPanicInABackgroundRefreshIsAnEvent(t *testing.T) {

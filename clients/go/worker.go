@@ -55,7 +55,7 @@ func ClaimTime(limit time.Duration) WorkOption {
 // logs and outlasts failures of Redis and of flush, and returns an error only for a mistake, such
 // as a missing module or permission. A write that cannot be decoded is logged, and stays queued.
 func (q *Queue[T]) Work(ctx context.Context, flush func(context.Context, []Write[T]) error, options ...WorkOption) error {
-	e, p := q.cache.engine, q.cache.policy
+	e, p := q.cache.engine, q.cache.engine.policy
 	settings := claiming{100, 30 * time.Second}
 	for _, option := range options {
 		if err := option(&settings); err != nil {
@@ -111,11 +111,11 @@ func (q *Queue[T]) claim(ctx context.Context, settings claiming, idle bool, paus
 
 // flush returns only the errors of Redis.
 func (q *Queue[T]) flush(ctx context.Context, settings claiming, claimed []any, flush func(context.Context, []Write[T]) error) error {
-	e, p := q.cache.engine, q.cache.policy
+	e, p := q.cache.engine, q.cache.engine.policy
 	writes := make([]Write[T], 0, len(claimed))
 	ack := []any{"cache.wback", q.name, millis(p.ttl)}
 	for _, fields := range claimed {
-		write, err := parseWrite[T](p.codec, fields)
+		write, err := parseWrite[T](p, fields)
 		if err != nil {
 			p.warn(ctx, "leaving a write in its queue", write.Key, err)
 			continue
@@ -132,11 +132,13 @@ func (q *Queue[T]) flush(ctx context.Context, settings claiming, claimed []any, 
 		sleep(ctx, e.lifetime.Done(), workerPause)
 		return nil
 	}
-	_, err := e.insist(ctx, e.lifetime.Done(), q.name, ack...)
-	return err
+	return insist(ctx, e.lifetime.Done(), func(ctx context.Context) error {
+		_, err := e.do(ctx, q.name, ack...)
+		return err
+	})
 }
 
-func parseWrite[T any](codec Codec, reply any) (write Write[T], err error) {
+func parseWrite[T any](p *policy, reply any) (write Write[T], err error) {
 	fields, _ := reply.([]any)
 	if len(fields) < 3 {
 		return write, fmt.Errorf("cacheguard: a claim gave %d fields", len(fields))
@@ -145,7 +147,7 @@ func parseWrite[T any](codec Codec, reply any) (write Write[T], err error) {
 	write.Sequence, _ = fields[2].(int64)
 	data, found := fields[1].(string)
 	if write.Deleted = !found; found {
-		write.Value, err = decode[T](codec, write.Key, []byte(data))
+		write.Value, err = decode[T](p, write.Key, data)
 	}
 	return write, err
 }

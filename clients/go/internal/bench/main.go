@@ -1,4 +1,4 @@
-// Bench measures a hit beside go-redis's plain GET, on the server at STANDALONE_PORT.
+// Bench measures hits and misses beside go-redis's plain GET and SETEX, on the server at STANDALONE_PORT.
 package main
 
 import (
@@ -9,8 +9,10 @@ import (
 	"log"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -22,7 +24,6 @@ import (
 const (
 	rounds = 300
 	calls  = 200 // In a round.
-	target = 1.05
 )
 
 type product struct {
@@ -46,13 +47,13 @@ func main() {
 	get := func() error { _, err := client.Get(ctx, "text:1").Result(); return err }
 	fetch := func() error { _, err := texts.Fetch(ctx, "text:1", miss[string]); return err }
 	fmt.Printf("go-redis %s; the median of %d rounds\n", redis.Version(), rounds)
-	compare("a string", 1, get, fetch)
-	compare("a string, 20 callers", 20, get, fetch)
+	compare(1.05, "a string", 1, get, fetch)
+	compare(1.05, "a string, 20 callers", 20, get, fetch)
 	check(texts.Put(ctx, "text:2", strings.Repeat("x", 50_000)))
-	compare("a string of 50 kB", 1,
+	compare(1.05, "a string of 50 kB", 1,
 		func() error { _, err := client.Get(ctx, "text:2").Result(); return err },
 		func() error { _, err := texts.Fetch(ctx, "text:2", miss[string]); return err })
-	compare("a struct, as JSON", 1, func() error {
+	compare(1.05, "a struct, as JSON", 1, func() error {
 		data, err := client.Get(ctx, "product:1").Bytes()
 		check(err)
 		return json.Unmarshal(data, new(product))
@@ -65,17 +66,62 @@ func main() {
 		page[i] = fmt.Sprint("page:", i)
 		check(texts.Put(ctx, page[i], text))
 	}
-	compare("50 strings, beside MGET", 1, func() error { return client.MGet(ctx, page...).Err() }, func() error {
+	compare(0, "50 strings, beside MGET", 1, func() error { return client.MGet(ctx, page...).Err() }, func() error {
 		_, err := texts.FetchMany(ctx, page, func(ctx context.Context, _ []string) (map[string]string, error) {
 			return miss[map[string]string](ctx)
 		})
 		return err
 	})
+
+	lamp := product{1, "Lamp", text[:130], []string{"home", "light"}}
+	misses(client, "a string", text, func(s string) (any, error) { return s, nil }, func(*redis.StringCmd) error { return nil })
+	misses(client, "a struct", lamp, func(p product) (any, error) { return json.Marshal(p) }, func(reply *redis.StringCmd) error {
+		data, _ := reply.Bytes()
+		return json.Unmarshal(data, new(product))
+	})
+}
+
+// misses measures a loader that costs nothing. The context can be cancelled, as a request's can.
+func misses[T any](client *redis.Client, name string, row T, encode func(T) (any, error), decode func(*redis.StringCmd) error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	const ttl = 5 * time.Minute
+	cache, err := cacheguard.New[T](client, ttl)
+	check(err)
+	defer cache.Close()
+	plain := func(key string) error {
+		if reply := client.Get(ctx, key); reply.Err() == nil {
+			return decode(reply)
+		}
+		data, err := encode(row)
+		check(err)
+		return client.SetEx(ctx, key, data, ttl).Err()
+	}
+	library := func(key string) error {
+		_, err := cache.Fetch(ctx, key, func(context.Context) (T, error) { return row, nil })
+		return err
+	}
+	// One call in every has a new key, and the others have one of 1,000.
+	keyed := func(prefix string, every int64, call func(string) error) func() error {
+		var calls atomic.Int64
+		return func() error {
+			n := calls.Add(1)
+			if n%every != 0 {
+				n = -(n % 2000)
+			}
+			return call(prefix + strconv.FormatInt(n, 10))
+		}
+	}
+	compare(1.25, name+", a miss", 1, keyed("a:", 1, plain), keyed("b:", 1, library))
+	check(client.FlushAll(ctx).Err())
+	compare(1/0.9, name+", 50% hits, 16 callers", 16, keyed("a:", 2, plain), keyed("b:", 2, library))
+	check(client.FlushAll(ctx).Err())
 }
 
 func miss[T any](context.Context) (none T, _ error) { return none, errors.New("that was no hit") }
 
-func compare(name string, callers int, plain, library func() error) {
+// compare prints the ratio of the times, and whether that is within a target that is not zero.
+func compare(target float64, name string, callers int, plain, library func() error) {
 	var plains, libraries, ratios []float64
 	for i := -rounds / 10; i < rounds; i++ { // It warms up first.
 		var p, l float64
@@ -89,10 +135,12 @@ func compare(name string, callers int, plain, library func() error) {
 		}
 	}
 	verdict := "met"
-	if median(ratios) > target {
+	if target == 0 {
+		verdict = ""
+	} else if median(ratios) > target {
 		verdict = "MISSED"
 	}
-	fmt.Printf("  %-24s GET %6.1f µs   Fetch %6.1f µs   %.3fx   %s\n", name, median(plains), median(libraries), median(ratios), verdict)
+	fmt.Printf("  %-32s plain %6.1f µs   Fetch %6.1f µs   %.3fx   %s\n", name, median(plains), median(libraries), median(ratios), verdict)
 }
 
 // round returns the mean latency of a call, in microseconds.

@@ -32,6 +32,15 @@ func (d *driver) call(ctx context.Context, m message) (any, error) {
 	switch m.Op {
 	case "open":
 		return nil, d.open(m)
+	case "transaction":
+		run := cacheguard.Transaction
+		if m.ReadOnly {
+			run = cacheguard.ReadOnlyTransaction
+		}
+		return nil, run(ctx, func(ctx context.Context) error {
+			_, err := d.ask(ctx, m.ID, "body", object{})
+			return err
+		})
 	case "cancel":
 		if cancel != nil {
 			cancel()
@@ -93,13 +102,13 @@ func (d *driver) open(m message) error {
 	s := &session{client: client}
 	switch m.Options.Codec {
 	case "bytes":
-		s.cache, err = newCache[[]byte](d, client, cacheguard.Bytes, m.Options)
+		s.cache, err = newCache[[]byte](d, client, cacheguard.Bytes, m)
 	case "json":
-		s.cache, err = newCache[any](d, client, cacheguard.JSON, m.Options)
+		s.cache, err = newCache[any](d, client, cacheguard.JSON, m)
 	case "custom":
-		s.cache, err = newCache[string](d, client, custom, m.Options)
+		s.cache, err = newCache[string](d, client, custom, m)
 	default:
-		s.cache, err = newCache[string](d, client, cacheguard.Text, m.Options)
+		s.cache, err = newCache[string](d, client, cacheguard.Text, m)
 	}
 	if err != nil {
 		return errors.Join(err, client.Close())
@@ -120,12 +129,19 @@ type cache[T any] struct {
 	stopWorker func() error
 }
 
-func newCache[T any](d *driver, client redis.UniversalClient, codec cacheguard.Codec, o options) (*cache[T], error) {
+func newCache[T any](d *driver, client redis.UniversalClient, codec cacheguard.Codec, m message) (*cache[T], error) {
+	o := m.Options
 	c := &cache[T]{driver: d, client: client, events: map[string]float64{}}
 	list, err := c.options(o)
 	if err != nil {
 		return nil, err
 	}
+	if source := o.GuardSource; source != nil {
+		list = append(list, cacheguard.WithGuardSource(source.ErrorRate, source.Capacity, func(ctx context.Context, yield func(string, error) bool) {
+			d.items(ctx, m.ID)(yield)
+		}))
+	}
+	list = append(list, cacheguard.WithAnswerFunc(isAnswer))
 	c.Typed, err = cacheguard.New[T](client, o.TTL.duration(), append(list, cacheguard.WithCodec(codec), cacheguard.WithEvents(c.count))...)
 	return c, err
 }
@@ -188,7 +204,7 @@ func (c *cache[T]) fetch(ctx context.Context, m message, list []cacheguard.Optio
 }
 
 func annotate(load *cacheguard.Load, answer message) error {
-	if load.AddTags(answer.Tags...); answer.Pass {
+	if load.AddTags(answer.Tags...); answer.Pass && answer.Error == nil {
 		load.SkipCache()
 	}
 	if answer.Version == nil {
@@ -208,9 +224,11 @@ func (c *cache[T]) fetchMany(ctx context.Context, m message, list []cacheguard.O
 		answer, err := c.driver.ask(ctx, m.ID, "load_many", object{"keys": keys})
 		rows := map[string]T{}
 		for _, load := range loads {
-			row := answer.Rows[load.Key()]
-			if err = errors.Join(err, annotate(load, row)); err == nil && !isNull(row.Value) {
-				rows[load.Key()], err = parse[T](row.Value)
+			err = errors.Join(err, annotate(load, answer.Rows[load.Key()]))
+		}
+		for key, row := range answer.Rows {
+			if err == nil && !isNull(row.Value) {
+				rows[key], err = parse[T](row.Value)
 			}
 		}
 		return rows, err

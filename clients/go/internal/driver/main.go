@@ -16,6 +16,7 @@ import (
 // A message is a call or an answer.
 type message struct {
 	ID, Answer, Call int
+	Within           int
 	Op, Cache        string
 	Client           clientOptions
 	Options          options
@@ -28,6 +29,7 @@ type message struct {
 	Version, By             *json.Number
 	Error                   *string
 	Pass, Mutate            bool
+	ReadOnly                bool `json:"read_only"`
 	Seconds, Capacity       int
 	Count                   *int
 	ErrorRate               float64 `json:"error_rate"`
@@ -40,15 +42,29 @@ type message struct {
 type object = map[string]any
 
 // callbackError is what a callback returns when its answer says so.
-type callbackError string
+type callbackError struct {
+	message  string
+	isAnswer bool
+}
 
-func (e callbackError) Error() string { return string(e) }
+func (e *callbackError) Error() string { return e.message }
+
+func isAnswer(err error) bool {
+	var raised *callbackError
+	return errors.As(err, &raised) && raised.isAnswer
+}
+
+// An ask is a callback that waits for its answer.
+type ask struct {
+	ctx     context.Context
+	answers chan message
+}
 
 type driver struct {
 	mu      sync.Mutex
 	out     *json.Encoder
 	asked   int
-	asks    map[int]chan message
+	asks    map[int]ask
 	cancels map[int]context.CancelFunc
 	caches  map[string]*session
 	ended   chan struct{}
@@ -56,7 +72,7 @@ type driver struct {
 
 func main() {
 	d := &driver{
-		out: json.NewEncoder(os.Stdout), asks: map[int]chan message{}, cancels: map[int]context.CancelFunc{},
+		out: json.NewEncoder(os.Stdout), asks: map[int]ask{}, cancels: map[int]context.CancelFunc{},
 		caches: map[string]*session{}, ended: make(chan struct{}),
 	}
 	var calls sync.WaitGroup
@@ -69,11 +85,15 @@ func main() {
 		}
 		d.mu.Lock()
 		if m.Op == "" {
-			if ask := d.asks[m.Answer]; ask != nil {
-				ask <- m
+			if ask, ok := d.asks[m.Answer]; ok {
+				ask.answers <- m
 			}
 		} else {
-			ctx, cancel := context.WithCancel(context.Background())
+			outer := context.Background()
+			if ask, ok := d.asks[m.Within]; ok {
+				outer = ask.ctx
+			}
+			ctx, cancel := context.WithCancel(outer)
 			d.cancels[m.ID] = cancel
 			calls.Add(1)
 			go func() {
@@ -129,7 +149,7 @@ func describe(err error) object {
 	switch {
 	case errors.As(err, &shed):
 		description["kind"], description["retry_after_ms"] = "shed", shed.RetryAfter.Milliseconds()
-	case errors.As(err, new(callbackError)):
+	case errors.As(err, new(*callbackError)):
 		description["kind"] = "loader"
 	case errors.Is(err, cacheguard.ErrUnavailable):
 	case errors.Is(err, context.Canceled):
@@ -146,7 +166,7 @@ func (d *driver) ask(ctx context.Context, call int, what string, fields object) 
 	d.mu.Lock()
 	d.asked++
 	number := d.asked
-	d.asks[number] = answers
+	d.asks[number] = ask{ctx, answers}
 	fields["ask"], fields["call"], fields["what"] = number, call, what
 	d.write(fields)
 	d.mu.Unlock()
@@ -158,7 +178,7 @@ func (d *driver) ask(ctx context.Context, call int, what string, fields object) 
 	select {
 	case answer := <-answers:
 		if answer.Error != nil {
-			return answer, callbackError(*answer.Error)
+			return answer, &callbackError{*answer.Error, answer.Pass}
 		}
 		return answer, nil
 	case <-ctx.Done():

@@ -10,16 +10,20 @@ import (
 )
 
 type options struct {
-	TTL           *millis `json:"ttl_ms"`
-	NullTTL       *millis `json:"null_ttl_ms"`
-	Stale         *millis `json:"stale_ms"`
-	Early         *millis `json:"early_ms"`
-	MaxWait       *millis `json:"max_wait_ms"`
-	MaxLoad       *millis `json:"max_load_ms"`
-	Jitter        *millis `json:"jitter_ms"`
-	JitterPercent *int    `json:"jitter_percent"`
-	Refreshes     *int    `json:"background_refresh"`
-	DirectLoads   *int    `json:"direct_loads"`
+	TTL           *millis  `json:"ttl_ms"`
+	NullTTL       *millis  `json:"null_ttl_ms"`
+	Stale         *millis  `json:"stale_ms"`
+	Early         *millis  `json:"early_ms"`
+	MaxWait       *millis  `json:"max_wait_ms"`
+	MaxLoad       *millis  `json:"max_load_ms"`
+	Jitter        *millis  `json:"jitter_ms"`
+	Lag           *millis  `json:"lag_ms"`
+	Backoff       *millis  `json:"backoff_ms"`
+	Shed          *bool    `json:"shed_at_max_wait"`
+	GuardSource   *message `json:"guard_source"`
+	JitterPercent *int     `json:"jitter_percent"`
+	Refreshes     *int     `json:"background_refresh"`
+	DirectLoads   *int     `json:"direct_loads"`
 	Tags          []string
 	Version       *json.Number
 	Guard, Codec  string
@@ -33,7 +37,7 @@ func withTime[O any](list []O, value *millis, option func(time.Duration) O) []O 
 	return append(list, option(value.duration()))
 }
 
-func withCount[O any](list []O, value *int, option func(int) O) []O {
+func with[O, V any](list []O, value *V, option func(V) O) []O {
 	if value == nil {
 		return list
 	}
@@ -58,9 +62,12 @@ func (c *cache[T]) options(o options) ([]cacheguard.Option, error) {
 	list = withTime(list, o.MaxWait, cacheguard.WithMaxWait)
 	list = withTime(list, o.MaxLoad, cacheguard.WithMaxLoad)
 	list = withTime(list, o.Jitter, cacheguard.WithJitter)
-	list = withCount(list, o.JitterPercent, cacheguard.WithJitterPercent)
-	list = withCount(list, o.Refreshes, cacheguard.WithBackgroundRefresh)
-	list = withCount(list, o.DirectLoads, cacheguard.WithDirectLoads)
+	list = withTime(list, o.Lag, cacheguard.WithLag)
+	list = withTime(list, o.Backoff, cacheguard.WithBackoff)
+	list = with(list, o.Shed, cacheguard.WithShedAtMaxWait)
+	list = with(list, o.JitterPercent, cacheguard.WithJitterPercent)
+	list = with(list, o.Refreshes, cacheguard.WithBackgroundRefresh)
+	list = with(list, o.DirectLoads, cacheguard.WithDirectLoads)
 	if o.Guard != "" {
 		item := func(key string) string { return key[strings.LastIndex(key, ":")+1:] }
 		list = append(list, cacheguard.WithGuard(cacheguard.NewFilter(c.client, o.Guard), item))

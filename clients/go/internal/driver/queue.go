@@ -63,7 +63,7 @@ func (c *cache[T]) startWorker(queue *cacheguard.Queue[T], m message) {
 		_, err := c.driver.ask(ctx, m.ID, "flush", object{"writes": list})
 		return err
 	}
-	list := withTime(withCount(nil, m.Count, cacheguard.ClaimCount), m.Claim, cacheguard.ClaimTime)
+	list := withTime(with(nil, m.Count, cacheguard.ClaimCount), m.Claim, cacheguard.ClaimTime)
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() { ended <- queue.Work(ctx, flush, list...) }()

@@ -1,0 +1,66 @@
+package cacheguard
+
+// This file has the two things that go-redis has no option for. Each relies on how the client
+// behaves, and has a test in client_test.go that runs on its oldest and its newest release.
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// toPrimaries returns a command that takes the rest of its pipeline to primaries, since a cluster
+// client uses replicas only for a pipeline that has no write. It renews a lock that nobody holds. A
+// command with no key, such as PING, would also do, but could go to another node that is down.
+func toPrimaries(ctx context.Context, first redis.Cmder) redis.Cmder {
+	return redis.NewCmd(ctx, "cache.renew", first.Args()[1], "none")
+}
+
+// once returns a command that the client does not send again after a timeout or a broken
+// connection. A cluster's redirections are still followed.
+func once(cmd *redis.Cmd) redis.Cmder {
+	if _, ok := any(cmd).(interface{ NoRetry() bool }); ok {
+		return noRetryCmd{cmd}
+	}
+	cmd.Args()[0] = &onceName{cmd: cmd, name: cmd.Name()}
+	return cmd
+}
+
+// unanswered reports whether the server may have run a command from once, with no reply.
+func unanswered(cmd *redis.Cmd) bool {
+	if cmd.Err() == nil || replyOf(cmd.Err()) != "" {
+		return false
+	}
+	if name, ok := cmd.Args()[0].(*onceName); ok {
+		return name.sent
+	}
+	var failed *net.OpError
+	return !errors.As(cmd.Err(), &failed) || failed.Op != "dial"
+}
+
+// noRetryCmd is how go-redis is told so from 9.19 on.
+type noRetryCmd struct{ *redis.Cmd }
+
+func (noRetryCmd) NoRetry() bool { return true }
+
+// onceName does the same on earlier versions. They marshal it anew for each attempt, and give up if
+// that fails.
+type onceName struct {
+	cmd  *redis.Cmd
+	name string
+	sent bool
+}
+
+func (n *onceName) String() string { return n.name }
+
+func (n *onceName) MarshalBinary() ([]byte, error) {
+	// A cluster client leaves each attempt's error in the command. After such a reply, nothing was written.
+	if n.sent && replyOf(n.cmd.Err()) == "" {
+		return nil, errors.New("the connection failed, and the command was not sent again")
+	}
+	n.sent = true
+	n.cmd.SetErr(nil)
+	return []byte(n.name), nil
+}

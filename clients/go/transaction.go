@@ -1,0 +1,278 @@
+package cacheguard
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	openTime     = 30 * time.Second
+	prolongEvery = openTime / 3
+	maxDeferred  = 1000
+)
+
+// Transaction calls body, which begins a database transaction and ends it, and returns body's
+// error. Nil means that it has committed; an error or a panic, that it has rolled back. Every cache
+// that is given body's context, or one derived from it, takes part:
+//
+//   - An invalidation or a put keeps its key from being filled until the transaction has ended, and
+//     then takes effect. If this process dies after the commit, the old row is still not served.
+//   - A fetch of such a key runs its loader, so the transaction sees its own writes.
+//   - What a fetch loads is stored only after the commit, and only if its key has not changed since
+//     Transaction was called.
+//
+// A failure of Redis never fails the transaction's invalidations and puts: the cache sends them
+// later. A call inside another is a savepoint.
+func Transaction(ctx context.Context, body func(context.Context) error) error {
+	return transact(ctx, body, true)
+}
+
+// ReadOnlyTransaction is like [Transaction], for a body that does not write to the database. Its
+// loads are stored at once, and shared with other callers. From its first invalidation or put it
+// counts as one that writes.
+func ReadOnlyTransaction(ctx context.Context, body func(context.Context) error) error {
+	return transact(ctx, body, false)
+}
+
+func transact(ctx context.Context, body func(context.Context) error, writes bool) error {
+	s := &scope{outer: scopeOf(ctx)}
+	if s.outer != nil {
+		s.transaction = s.outer.transaction
+	} else {
+		s.transaction = &transaction{ctx: context.WithoutCancel(ctx), began: time.Now()}
+		defer s.end()
+	}
+	if writes {
+		s.written.Store(true)
+	}
+	committed := false
+	defer func() { s.rolledBack.Store(!committed) }()
+	err := body(context.WithValue(ctx, scopeKey{}, s))
+	committed = err == nil
+	return err
+}
+
+// A scope is a transaction or one of its savepoints. A caller that is in neither has a nil one.
+type scope struct {
+	*transaction
+	outer      *scope
+	rolledBack atomic.Bool
+}
+
+type scopeKey struct{}
+
+func scopeOf(ctx context.Context) *scope {
+	if s, _ := ctx.Value(scopeKey{}).(*scope); s != nil && !s.ended.Load() {
+		return s
+	}
+	return nil
+}
+
+func (s *scope) undone() bool { return s != nil && (s.rolledBack.Load() || s.outer.undone()) }
+
+func (s *scope) hasWritten() bool { return s != nil && s.written.Load() }
+
+// lag returns how old the caller's view of the database is at a moment, with the cache's own lag.
+func (s *scope) lag(at time.Time, fixed time.Duration) time.Duration {
+	if s == nil {
+		return fixed
+	}
+	return max(at.Sub(s.began), 0) + fixed
+}
+
+type transaction struct {
+	ctx            context.Context
+	began          time.Time
+	written, ended atomic.Bool
+
+	mu       sync.Mutex // It is held while OPEN is sent, so that none can follow its CLOSE.
+	id       string
+	parts    map[*engine]*part
+	keys     map[string]bool // Those that it has invalidated or put, in any cache.
+	tagged   bool            // It has invalidated a tag, which any key may carry.
+	deferred int
+	silent   bool // An OPEN has found Redis unavailable.
+	prolong  *time.Timer
+}
+
+// A part is what a transaction has left to do in one cache.
+type part struct {
+	changes map[target][]change
+	fills   map[string]deferredFill
+}
+
+type change struct {
+	write
+	scope *scope
+}
+
+type deferredFill struct {
+	policy *policy
+	data   *string
+	scope  *scope
+}
+
+func (t *transaction) partIn(e *engine) *part {
+	if t.parts == nil {
+		t.parts, t.keys = map[*engine]*part{}, map[string]bool{}
+	}
+	if t.parts[e] == nil {
+		t.parts[e] = &part{map[target][]change{}, map[string]deferredFill{}}
+	}
+	return t.parts[e]
+}
+
+// changed reports whether the transaction may have changed what the key holds.
+func (s *scope) changed(key string) bool {
+	if !s.hasWritten() {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tagged || s.keys[key]
+}
+
+// open opens a change for each write, and keeps the writes for the transaction's end. It reports
+// whether the caller is in a transaction.
+func (s *scope) open(e *engine, writes ...write) bool {
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended.Load() {
+		return false
+	}
+	if s.written.Store(true); s.id == "" {
+		s.id, s.prolong = randomID(), time.AfterFunc(prolongEvery, s.reopen)
+	}
+	changes := s.partIn(e).changes
+	var opens []write
+	for _, w := range writes {
+		earlier := changes[w.target]
+		if len(earlier) == 0 || earlier[len(earlier)-1].stale != w.stale {
+			opens = append(opens, w)
+		}
+		if changes[w.target] = append(earlier, change{w, s}); w.tag {
+			s.tagged = true
+		} else {
+			s.keys[w.name] = true
+		}
+	}
+	s.sendOpens(e, opens)
+	return true
+}
+
+func (t *transaction) sendOpens(e *engine, writes []write) {
+	if t.silent {
+		return
+	}
+	cmds := make([]redis.Cmder, len(writes))
+	for i, w := range writes {
+		args := invalidation{stale: w.stale, version: noVersion}.args(w.target)
+		cmds[i] = once(redis.NewCmd(t.ctx, append(args, "open", t.id, millis(openTime))...))
+	}
+	e.send(t.ctx, cmds...)
+	for _, cmd := range cmds {
+		t.silent = t.silent || temporary(cmd.Err())
+	}
+	e.policy.report(t.ctx, "could not open a change", cmds)
+}
+
+func (t *transaction) reopen() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended.Load() {
+		return
+	}
+	t.prolong.Reset(prolongEvery)
+	for e, part := range t.parts {
+		var writes []write
+		for _, changes := range part.changes {
+			writes = append(writes, changes[len(changes)-1].write)
+		}
+		t.sendOpens(e, writes)
+	}
+}
+
+// deferFill keeps a loaded row for the commit.
+func (s *scope) deferFill(e *engine, p *policy, key string, data *string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.ended.Load() && !s.tagged && s.deferred < maxDeferred {
+		fills := s.partIn(e).fills
+		s.deferred -= len(fills)
+		fills[key] = deferredFill{p, data, s}
+		s.deferred += len(fills)
+	}
+}
+
+func (t *transaction) end() {
+	t.mu.Lock()
+	if t.ended.Store(true); t.prolong != nil {
+		t.prolong.Stop()
+	}
+	t.mu.Unlock()
+	closed := true
+	for e, part := range t.parts {
+		var writes []write
+		for _, changes := range part.changes {
+			writes = append(writes, closing(changes, t.id))
+		}
+		if name, err := e.outbox.send(t.ctx, writes, true); err != nil {
+			closed = false
+			e.policy.warn(t.ctx, "could not close a change", name, err)
+		}
+	}
+	for e, part := range t.parts {
+		if closed && e.enter() {
+			t.fill(e, part.fills)
+			e.tasks.Done()
+		}
+	}
+}
+
+// closing returns the write that ends the changes of one key or tag. The last of them decides. One
+// that was rolled back still invalidates, but its value and its version were never the row's.
+func closing(changes []change, id string) write {
+	last := changes[len(changes)-1]
+	w := write{target: last.target, id: id, invalidation: invalidation{stale: last.stale, version: noVersion}}
+	for _, c := range changes {
+		if w.put = nil; !c.scope.undone() {
+			w.put, w.invalidation = c.put, c.invalidation
+		}
+	}
+	w.stale = last.stale
+	return w
+}
+
+// fill stores what the transaction has loaded, in the keys that nobody has filled or is loading.
+func (t *transaction) fill(e *engine, fills map[string]deferredFill) {
+	var questions []question
+	var batch string
+	if len(fills) > 1 {
+		batch = randomID()
+	}
+	for key, f := range fills {
+		if !f.scope.undone() && !t.keys[key] && !isUnsent(e.parking.pool, key) && !e.isDown(t.ctx, f.policy, key) {
+			questions = append(questions, question{key: key, batch: batch})
+		}
+	}
+	if len(questions) == 0 {
+		return
+	}
+	var locks []lock
+	for i, a := range e.ask(t.ctx, 0, 0, questions...) {
+		if a.token != "" {
+			locks = append(locks, lock{questions[i].key, a})
+		}
+	}
+	e.giveBack(t.ctx, e.policy, locks, func(l lock) []any {
+		f := fills[l.key]
+		return fill(f.policy, f.scope, f.data, l)
+	})
+}
