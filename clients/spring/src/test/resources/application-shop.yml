@@ -3,6 +3,7 @@ cacheguard:
     ttl: 1h
     lock-ttl: 10m
     max-wait: 2m
+    backoff: 10m
     ignored-exceptions: java.io.EOFException
   caches:
     products:
@@ -17,6 +18,7 @@ cacheguard:
       background-refresh: true
     impatient:
       max-wait: 20ms
+      when-shed: fail
     strict:
       when-shed: fail
     selective:
@@ -25,6 +27,8 @@ cacheguard:
       ttl: 7h
     renewed:
       lock-ttl: 1s
+    forgiving:
+      backoff: 0
     patient:
       max-wait: 1h
     early:

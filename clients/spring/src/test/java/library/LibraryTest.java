@@ -31,6 +31,7 @@ class LibraryTest {
         .properties(
             "logging.level.root=error",
             "spring.main.banner-mode=off",
+            "spring.cache.type=redis",
             "spring.data.redis.url=redis://127.0.0.1:" + System.getenv("STANDALONE_PORT"),
             "cacheguard.enabled=" + guarded)
         .run();

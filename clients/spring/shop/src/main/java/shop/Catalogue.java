@@ -1,5 +1,6 @@
 package shop;
 
+import cacheguard.spring.CacheableAll;
 import java.util.List;
 import java.util.Optional;
 import org.springframework.cache.annotation.CacheEvict;
@@ -8,7 +9,7 @@ import org.springframework.stereotype.Service;
 import org.springframework.transaction.annotation.Transactional;
 import shop.Product.Summary;
 
-/** Plain Spring. Every defence of these methods comes from the dependency and application.yml. */
+/** Every defence of these methods comes from the dependency and application.yml. */
 @Service
 class Catalogue {
   private final Products products;
@@ -22,6 +23,11 @@ class Catalogue {
   @Cacheable("products")
   public Optional<Summary> find(long id) {
     return queries.run(() -> products.findById(id)).map(Product::summary);
+  }
+
+  @CacheableAll("products")
+  public List<Summary> findAll(List<Long> ids) {
+    return summaries(queries.run(() -> products.findAllById(ids)));
   }
 
   @Cacheable("categories")

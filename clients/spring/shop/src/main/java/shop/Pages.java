@@ -50,7 +50,7 @@ record Pages(Catalogue catalogue, Stock stock, Views views, Queries queries) {
 
   @GetMapping("/basket")
   Collection<Summary> basket(@RequestParam List<Long> ids) {
-    return stock.basket(ids);
+    return catalogue.findAll(ids);
   }
 
   @GetMapping("/queries")

@@ -32,7 +32,6 @@ import org.springframework.context.annotation.Import;
 import org.springframework.context.annotation.Primary;
 import org.springframework.data.redis.core.RedisCallback;
 import org.springframework.data.redis.core.StringRedisTemplate;
-import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.transaction.annotation.Transactional;
 import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.RestController;
@@ -62,7 +61,6 @@ class ShopTest {
   @Autowired Views views;
   @Autowired Scripted scripted;
   @Autowired StringRedisTemplate redis;
-  @Autowired JdbcTemplate database;
   @Autowired EntityManager entities;
   @Autowired HikariDataSource pool;
   private long before;
@@ -98,11 +96,6 @@ class ShopTest {
 
     @Transactional(readOnly = true)
     public Object reading(Supplier<Object> work) {
-      return work.get();
-    }
-
-    @Transactional
-    public Object writing(Supplier<Object> work) {
       return work.get();
     }
 
@@ -246,9 +239,11 @@ class ShopTest {
   @Test
   void actuatorShowsTheCaches() {
     call("GET", "/products/5");
-    assertThat(call("GET", "/actuator/health")).contains("\"cacheguard\"", "0.2.0 or later");
+    assertThat(call("GET", "/actuator/health")).contains("\"cacheguard\"", "0.3.0 or later");
     assertThat(call("GET", "/actuator/metrics/cache.gets?tag=cache:products")).contains("hit");
     assertThat(call("GET", "/actuator/metrics/cacheguard.loads")).contains("products");
+    assertThat(call("GET", "/actuator/metrics/cache.gets")).contains("\"counts\"");
+    assertThat(call("GET", "/actuator/metrics/jdbc.connections.idle")).contains("dataSource");
   }
 
   private String inRequest(Supplier<Object> script) {
@@ -269,7 +264,7 @@ class ShopTest {
               Object price = inTransaction ? scripted.reading(read) : read.get();
               return price + " " + entities.contains(earlier) + " " + products.count() / 100;
             });
-    assertThat(page).isEqualTo("999 true 1");
+    assertThat(page).as("what the session remembers").isEqualTo("10 true 1");
     assertThat(call("GET", "/products/" + id)).contains("\"price\":999");
     until(() -> pool.getHikariPoolMXBean().getActiveConnections() == 0);
   }
@@ -300,24 +295,5 @@ class ShopTest {
     var herd = herd(pool.getMaximumPoolSize(), i -> "/scripted");
     String price = "" + load.join();
     assertThat(herd).allMatch(each -> each.join().body().equals(price));
-  }
-
-  @Test
-  void cachedMethodUsesTheRequestsConnectionAndMayWrite() {
-    Supplier<Object> backend =
-        () -> entities.createNativeQuery("SELECT pg_backend_pid()").getSingleResult();
-    Supplier<Object> change = () -> products.findById(24L).orElseThrow().price = 24;
-    String page =
-        inRequest(
-            () -> {
-              products.findById(23L).orElseThrow();
-              scripted.cached("write", () -> scripted.writing(change));
-              scripted.writing(() -> products.findById(23L).orElseThrow().price = 23);
-              return backend.get().equals(scripted.cached("backend", backend));
-            });
-    assertThat(page).isEqualTo("true");
-    assertThat(database.queryForList("SELECT id FROM product WHERE id = price", Long.class))
-        .contains(23L, 24L);
-    until(() -> pool.getHikariPoolMXBean().getActiveConnections() == 0);
   }
 }

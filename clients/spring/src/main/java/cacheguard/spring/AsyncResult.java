@@ -1,11 +1,12 @@
 package cacheguard.spring;
 
+import cacheguard.Scope;
 import java.lang.reflect.Method;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import org.reactivestreams.Publisher;
 import org.springframework.core.ReactiveAdapter;
 import org.springframework.core.ReactiveAdapterRegistry;
@@ -19,8 +20,8 @@ import reactor.util.context.ContextView;
 
 /** The result of one call of a method that returns a future or a reactive type. */
 final class AsyncResult {
-  /** In a subscriber's context, the keys that the calls around it are loading. */
-  private static final Object HELD = new Object();
+  /** In a subscriber's context, the loads that it is part of. */
+  private static final Object SCOPE = new Object();
 
   /** Null for a {@link CompletableFuture}. */
   private final ReactiveAdapter adapter;
@@ -58,8 +59,10 @@ final class AsyncResult {
     return CompletableFuture.allOf(subscribed, work.get());
   }
 
-  Set<String> keysHeld() {
-    return subscribed.join().getOrDefault(HELD, Set.of());
+  /** Runs the step as a part of the loads around the subscriber, which it must not wait for. */
+  <T> T inScope(Supplier<T> step) {
+    Scope scope = subscribed.join().getOrDefault(SCOPE, null);
+    return scope == null ? step.get() : scope.call(step);
   }
 
   /**
@@ -67,15 +70,14 @@ final class AsyncResult {
    * can be subscribed to without running the query again.
    */
   @SuppressWarnings("unchecked")
-  CompletableFuture<Object> start(
-      Object returned, Set<String> keysHeld, Consumer<Object> onReplay) {
+  CompletableFuture<Object> start(Object returned, Consumer<Object> onReplay) {
     Assert.state(
         returned != null, "A cached method returned null instead of a future or publisher");
     if (adapter == null) {
       onReplay.accept(returned);
       return ((CompletableFuture<Object>) returned).copy();
     }
-    Context context = Context.of(subscribed.join()).put(HELD, keysHeld);
+    Context context = Context.of(subscribed.join()).putNonNull(SCOPE, Scope.current());
     ConnectableFlux<Object> items =
         Flux.from(adapter.toPublisher(returned)).contextWrite(context).replay();
     Mono<Object> whole = streams() ? items.collectList().cast(Object.class) : items.singleOrEmpty();

@@ -1,8 +1,11 @@
 package cacheguard.spring;
 
 import cacheguard.Cacheguard;
+import cacheguard.spring.reflect.Internals;
 import java.time.Duration;
+import org.springframework.beans.factory.BeanFactory;
 import org.springframework.beans.factory.ObjectProvider;
+import org.springframework.beans.factory.config.BeanDefinition;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnBean;
@@ -12,15 +15,16 @@ import org.springframework.boot.context.properties.EnableConfigurationProperties
 import org.springframework.boot.context.properties.bind.Binder;
 import org.springframework.boot.context.properties.bind.DefaultValue;
 import org.springframework.cache.CacheManager;
+import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Conditional;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Lazy;
+import org.springframework.context.annotation.Role;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
 /** Guards Spring Boot's Redis caches, and offers the typed API, in Boot 3 and Boot 4. */
 @AutoConfiguration(
@@ -37,20 +41,39 @@ public final class CacheguardAutoConfiguration {
   }
 
   @Bean
-  CacheguardCaches cacheguardCaches(
-      CacheguardProperties properties, Clients clients, ApplicationContext context) {
-    return new CacheguardCaches(properties, clients, context);
+  Failures cacheguardFailures(ApplicationContext context) {
+    return new Failures(context);
   }
 
-  /** Lazy, so that only an application that uses the typed API must have Lettuce. */
+  @Bean
+  CacheguardCaches cacheguardCaches(
+      CacheguardProperties properties,
+      Clients clients,
+      Failures failures,
+      ApplicationContext context) {
+    return new CacheguardCaches(properties, clients, failures, context);
+  }
+
+  @Bean
+  CacheAside cacheguardCacheAside(
+      CacheguardProperties properties, Clients clients, Failures failures) {
+    return new CacheAside(properties, clients, failures);
+  }
+
+  /** Like Spring's own annotations, it does nothing without {@code @EnableCaching}. */
+  @Bean
+  @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
+  @ConditionalOnBean(CacheAspectSupport.class)
+  static BatchAdvisor cacheguardBatchAdvisor(BeanFactory beans) {
+    return new BatchAdvisor(beans);
+  }
+
+  /** Lazy, so that only an application that uses the typed API must have a factory that fits. */
   @Bean
   @Lazy
   @ConditionalOnMissingBean
   Cacheguard cacheguardClient(Clients clients, RedisConnectionFactory factory) {
-    if (factory instanceof LettuceConnectionFactory lettuce) {
-      return clients.on(lettuce);
-    }
-    throw new IllegalStateException(Clients.needsLettuce(factory));
+    return clients.on(factory);
   }
 
   @Configuration(proxyBeanMethods = false)

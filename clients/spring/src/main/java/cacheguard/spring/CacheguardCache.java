@@ -1,8 +1,10 @@
 package cacheguard.spring;
 
-import cacheguard.Cacheguard;
+import cacheguard.base.Futures;
+import cacheguard.spring.Entries.Entry;
 import cacheguard.spring.Formula.Input;
-import cacheguard.spring.Read.Target;
+import cacheguard.spring.ReadThrough.Target;
+import cacheguard.spring.Updates.Timing;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.Callable;
@@ -14,7 +16,6 @@ import org.springframework.cache.support.NullValue;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
 import org.springframework.data.redis.cache.CacheStatistics;
 import org.springframework.data.redis.cache.RedisCache;
-import org.springframework.util.Assert;
 
 /**
  * Spring's cache contract, for code that uses a cache directly. As a {@link RedisCache} it writes
@@ -22,18 +23,13 @@ import org.springframework.util.Assert;
  * and Actuator knows how to measure it.
  */
 final class CacheguardCache extends RedisCache {
-  final Store store;
-  private final Writes writes;
+  final Entries entries;
+  final Updates updates;
 
-  /** The application's own cache, which says how keys and values are written. */
-  final RedisCache spring;
-
-  CacheguardCache(
-      RedisCache spring, boolean aware, Cacheguard client, Failures failures, Policy policy) {
-    super(spring.getName(), spring.getNativeCache(), spring.getCacheConfiguration());
-    this.spring = spring;
-    this.store = new Store(this, aware, client, failures, policy);
-    this.writes = new Writes(store);
+  CacheguardCache(Entries entries, boolean transactionAware) {
+    super(entries.name, entries.spring.getNativeCache(), entries.spring.getCacheConfiguration());
+    this.entries = entries;
+    this.updates = new Updates(entries, transactionAware);
   }
 
   /** The type that a transaction-aware manager gives. The cache itself waits for the commit. */
@@ -73,44 +69,16 @@ final class CacheguardCache extends RedisCache {
 
   @Override
   protected String createCacheKey(Object key) {
-    return Internals.name(spring, key);
-  }
-
-  Writes writes() {
-    return writes;
-  }
-
-  Entry entry(Input input) {
-    return new Entry(createCacheKey(input.key()), cacheTag(), input);
+    return entry(key).name();
   }
 
   private Entry entry(Object key) {
-    return entry(new Input(null, key));
-  }
-
-  private String cacheTag() {
-    if (!store.policy.clearsByTag) {
-      return null;
-    }
-    return getCacheConfiguration().usePrefix() ? createCacheKey("") : getName();
-  }
-
-  byte[] serializeKey(String name) {
-    return Internals.key(spring, name);
-  }
-
-  byte[] encode(Object value) {
-    return Internals.encode(spring, value);
-  }
-
-  Object decode(byte[] bytes) {
-    Object value = Internals.decode(spring, bytes);
-    return value instanceof NullValue ? null : value;
+    return entries.entry(new Input(null, key));
   }
 
   @Override
   protected Object lookup(Object key) {
-    ValueWrapper found = store.peek(entry(key), true);
+    ValueWrapper found = entries.peek(entry(key), true);
     return found == null ? null : Objects.requireNonNullElse(found.get(), NullValue.INSTANCE);
   }
 
@@ -121,11 +89,11 @@ final class CacheguardCache extends RedisCache {
 
   @Override
   public CompletableFuture<ValueWrapper> retrieve(Object key) {
-    return store.peekAsync(entry(key), true);
+    return entries.peekAsync(entry(key), true);
   }
 
-  private Read read(Object key) {
-    return new Read(List.of(new Target(store, entry(key), value -> true)), true);
+  private ReadThrough read(Object key) {
+    return new ReadThrough(List.of(new Target(entries, entry(key), value -> true)), true);
   }
 
   @Override
@@ -163,12 +131,12 @@ final class CacheguardCache extends RedisCache {
 
   @Override
   public void put(Object key, Object value) {
-    Futures.awaitIfAllowed(writes.put(entry(key), value));
+    Outcomes.awaitIfAllowed(updates.put(entry(key), value, Timing.ofCaller(false)));
   }
 
   @Override
   public ValueWrapper putIfAbsent(Object key, Object value) {
-    if (writes.putIfAbsent(entry(key), value)) {
+    if (updates.putIfAbsent(entry(key), value)) {
       return null;
     }
     // The key exists, but may hold only a lock or a stale value.
@@ -181,45 +149,31 @@ final class CacheguardCache extends RedisCache {
 
   @Override
   public void evict(Object key) {
-    Futures.awaitIfAllowed(writes.evict(entry(key), null, false));
+    Outcomes.awaitIfAllowed(updates.evict(entry(key), null, Timing.ofCaller(false)));
   }
 
   @Override
   public boolean evictIfPresent(Object key) {
-    return Futures.awaitIfAllowed(writes.evict(entry(key), null, true), false);
+    return Outcomes.awaitIfAllowed(updates.evict(entry(key), null, Timing.ofCaller(true)), false);
   }
 
   @Override
   public void clear() {
-    Futures.awaitIfAllowed(removeAll(false));
+    Outcomes.awaitIfAllowed(updates.clear(Timing.ofCaller(false)));
   }
 
   @Override
   public boolean invalidate() {
-    return Futures.awaitIfAllowed(removeAll(true), false);
-  }
-
-  boolean canBeCleared() {
-    return store.policy.clearsByTag || getCacheConfiguration().usePrefix();
-  }
-
-  CompletableFuture<Boolean> removeAll(boolean immediate) {
-    if (store.policy.clearsByTag) {
-      return writes.clearTag(cacheTag(), immediate);
-    }
-    Assert.state(
-        canBeCleared(),
-        "Clearing a cache with no key prefix would empty Redis: set clear-by to tag");
-    return writes.clearPrefix(serializeKey(createCacheKey("")), immediate);
+    return Outcomes.awaitIfAllowed(updates.clear(Timing.ofCaller(true)), false);
   }
 
   @Override
   public CacheStatistics getStatistics() {
-    return store.statistics.getCacheStatistics(getName());
+    return entries.statistics.getCacheStatistics(getName());
   }
 
   @Override
   public void clearStatistics() {
-    store.statistics.reset(getName());
+    entries.statistics.reset(getName());
   }
 }

@@ -1,6 +1,9 @@
 package cacheguard.spring;
 
+import cacheguard.Cacheguard;
 import cacheguard.GuardedCache;
+import cacheguard.spring.Entries.Usage;
+import cacheguard.spring.reflect.Internals;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -10,13 +13,16 @@ import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.beans.factory.ListableBeanFactory;
+import org.springframework.beans.factory.annotation.BeanFactoryAnnotationUtils;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
+import org.springframework.cache.interceptor.AbstractCacheResolver;
+import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.cache.support.AbstractCacheManager;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.core.InfrastructureProxy;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.util.Assert;
 
 /** The bean that guards an application's own cache manager, and gives typed views of caches. */
@@ -26,23 +32,27 @@ public final class CacheguardCaches {
   /** Each of Spring's caches that has been seen, and what stands for it. */
   private final Map<Object, Cache> known = new ConcurrentHashMap<>();
 
+  private final Set<String> refused = ConcurrentHashMap.newKeySet();
+  private final Map<String, Usage> usages = new ConcurrentHashMap<>();
   private final CacheguardProperties properties;
   private final Clients clients;
   private final Failures failures;
   private final ListableBeanFactory beans;
+  private volatile CacheManager usual;
 
-  CacheguardCaches(CacheguardProperties properties, Clients clients, ListableBeanFactory beans) {
+  CacheguardCaches(
+      CacheguardProperties properties,
+      Clients clients,
+      Failures failures,
+      ListableBeanFactory beans) {
     this.properties = properties;
     this.clients = clients;
-    this.failures = new Failures(beans);
+    this.failures = failures;
     this.beans = beans;
     // Refuses bad settings now, not at a cache's first use.
     new Policy(properties, null);
     properties.caches().keySet().forEach(key -> new Policy(properties, key));
   }
-
-  /** Marks a manager whose caches come out guarded. */
-  public interface Guarding {}
 
   /**
    * Gives a manager of the same class, whose caches are guarded also when code uses them directly.
@@ -55,18 +65,16 @@ public final class CacheguardCaches {
     return proxy(manager);
   }
 
-  @SuppressWarnings("unchecked")
   <M extends CacheManager> M proxy(M manager) {
-    if (!properties.enabled() || manager instanceof Guarding) {
+    if (!properties.enabled() || manager instanceof InfrastructureProxy) {
       return manager;
     }
-    Object proxy =
+    M proxy =
         Internals.subclassProxy(
             manager,
-            Guarding.class,
             "getCache",
-            call ->
-                call.getArguments().length == 1 && call.getArguments()[0] instanceof String name
+            (self, call) ->
+                call.arguments().length == 1 && call.argument() instanceof String name
                     ? guard((Cache) call.proceed(), name)
                     : call.proceed());
     if (proxy == null) {
@@ -75,7 +83,7 @@ public final class CacheguardCaches {
               .formatted(manager.getClass().getName()));
       return manager;
     }
-    return (M) proxy;
+    return proxy;
   }
 
   /**
@@ -85,11 +93,13 @@ public final class CacheguardCaches {
   Cache guard(Cache cache, String asked) {
     Cache plain = CacheguardCache.undecorated(cache);
     boolean aware = plain != cache;
-    if (!(plain instanceof RedisCache redis) || cache instanceof CacheguardCache.Aware) {
+    if (!properties.enabled()
+        || !(plain instanceof RedisCache redis)
+        || cache instanceof CacheguardCache.Aware) {
       return cache;
     }
     if (redis instanceof CacheguardCache ours) {
-      return aware ? guard(new TransactionAwareCacheDecorator(ours.spring), asked) : cache;
+      return aware ? guard(new TransactionAwareCacheDecorator(ours.entries.spring), asked) : cache;
     }
     // A manager may make a new, equal cache for each call.
     Object state = redis.getClass() == RedisCache.class ? redis.getCacheConfiguration() : redis;
@@ -101,23 +111,55 @@ public final class CacheguardCaches {
   }
 
   private Cache adopt(Cache given, RedisCache redis, String asked) {
-    RedisConnectionFactory factory = Internals.factoryOf(redis.getNativeCache());
-    Set<String> overridden = Internals.overriddenBehaviour(redis);
-    String obstacle;
-    if (factory == null) {
-      obstacle = "its writer, %s, would be bypassed".formatted(redis.getNativeCache().getClass());
-    } else if (!overridden.isEmpty()) {
-      obstacle = "%s overrides %s".formatted(redis.getClass(), overridden);
-    } else if (!(factory instanceof LettuceConnectionFactory lettuce)) {
-      obstacle = Clients.needsLettuce(factory);
-    } else {
-      String key = properties.keyFor(redis.getName());
-      Policy policy = new Policy(properties, key != null ? key : properties.keyFor(asked));
-      var ours = new CacheguardCache(redis, given != redis, clients.on(lettuce), failures, policy);
-      return given == redis ? ours : new CacheguardCache.Aware(ours);
+    Cacheguard client;
+    try {
+      client = clientFor(redis);
+    } catch (IllegalArgumentException obstacle) {
+      if (refused.add(asked)) {
+        LOG.warn(
+            "Cache '%s' is not guarded, and works as before: %s"
+                .formatted(asked, obstacle.getMessage()));
+      }
+      return given;
     }
-    LOG.warn("Cache '%s' is not guarded, and works as before: %s".formatted(asked, obstacle));
-    return given;
+    String key = properties.keyFor(redis.getName());
+    Policy policy = new Policy(properties, key != null ? key : properties.keyFor(asked));
+    Entries entries = new Entries(redis, usage(asked), client, policy, failures);
+    CacheguardCache ours = new CacheguardCache(entries, given != redis);
+    return given == redis ? ours : new CacheguardCache.Aware(ours);
+  }
+
+  private Cacheguard clientFor(RedisCache cache) {
+    RedisConnectionFactory factory = Internals.factoryOf(cache.getNativeCache());
+    Assert.notNull(
+        factory, "its writer, " + cache.getNativeCache().getClass() + ", would be bypassed");
+    Set<String> overridden = Internals.overriddenBehaviour(cache);
+    Assert.isTrue(overridden.isEmpty(), cache.getClass() + " overrides " + overridden);
+    return clients.on(factory);
+  }
+
+  /** By the name that annotations use, before a manager has added anything to it. */
+  Usage usage(String name) {
+    return usages.computeIfAbsent(name, Usage::new);
+  }
+
+  Set<String> usedNames() {
+    return usages.keySet();
+  }
+
+  /** The bean of this name, or for an empty name the manager that annotations use by default. */
+  CacheManager manager(String name) {
+    if (!name.isEmpty()) {
+      return BeanFactoryAnnotationUtils.qualifiedBeanOfType(beans, CacheManager.class, name);
+    }
+    if (usual == null) {
+      CacheAspectSupport aspect = beans.getBeanProvider(CacheAspectSupport.class).getIfUnique();
+      usual =
+          aspect != null && aspect.getCacheResolver() instanceof AbstractCacheResolver resolver
+              ? resolver.getCacheManager()
+              : beans.getBean(CacheManager.class);
+    }
+    return usual;
   }
 
   /** The guarded caches that have been asked for so far. */
@@ -127,11 +169,12 @@ public final class CacheguardCaches {
 
   /**
    * The entries of one of Spring's caches, for what annotations cannot say, such as getting many
-   * keys with one query. The view does not follow transactions. Make it once, and keep it.
+   * keys with one query. Make it once, and keep it: the manager is still asked for the name of each
+   * key.
    */
   @SuppressWarnings("unchecked")
   public <K, V> GuardedCache<K, V> typed(String cacheName) {
-    CacheManager manager = beans.getBean(CacheManager.class);
+    CacheManager manager = manager("");
     Supplier<CacheguardCache> current =
         () -> {
           CacheguardCache cache = CacheguardCache.in(guard(manager.getCache(cacheName), cacheName));
@@ -139,6 +182,6 @@ public final class CacheguardCaches {
           return cache;
         };
     return (GuardedCache<K, V>)
-        current.get().store.<K>typed(key -> Internals.name(current.get().spring, key));
+        current.get().entries.<K>typed(key -> Internals.name(current.get().entries.spring, key));
   }
 }

@@ -26,8 +26,9 @@ record CacheguardProperties(
   /**
    * What can be set for a cache.
    *
-   * @param ttl How long a value is fresh. Defaults to the ttl in Spring's configuration, else 10m.
-   * @param jitter The most that is added to a value's ttl, such as 20% or 30s.
+   * @param ttl How long a value is fresh. Under defaults, only for caches that have no ttl.
+   * @param jitter The most that is added to a value's ttl, such as 20% or 30s. By default up to 10%
+   *     is taken off.
    * @param nullTtl How long a null or an empty Optional is cached.
    * @param stale How long a value is served past its ttl, while it is refreshed or cannot be.
    * @param early How long before the end of its ttl one caller refreshes a value.
@@ -35,10 +36,13 @@ record CacheguardProperties(
    * @param lockTtl How long a lock outlives an instance that dies while loading.
    * @param maxWait How long a caller waits for another's load. Defaults to 10s.
    * @param maxLoad How long a load's lock is renewed. Defaults to 60s.
+   * @param lag How far behind the database that the methods read may be, as a replica is.
+   * @param backoff How long a key's callers are shed after its load has failed.
    * @param ignoredExceptions More exceptions that do not mean that the database is failing.
    * @param failureExceptions The only exceptions that mean that the database is failing.
    * @param whenShed What a caller with nothing to serve does if it may not load. Defaults to fail
-   *     for a method with sync = true, and to load for any other.
+   *     for a method with sync = true, and to load for any other. Setting it to fail also sheds at
+   *     max-wait.
    * @param whenRedisFails What a reader does if Redis fails. Defaults to fail.
    * @param guard The Bloom filter that is asked before a load.
    * @param guardItem SpEL for the item to look for in the filter. Defaults to #key.
@@ -61,6 +65,8 @@ record CacheguardProperties(
       String lockTtl,
       String maxWait,
       String maxLoad,
+      String lag,
+      String backoff,
       List<Class<? extends Throwable>> ignoredExceptions,
       List<Class<? extends Throwable>> failureExceptions,
       Reaction whenShed,

@@ -1,6 +1,8 @@
 package cacheguard.spring;
 
 import cacheguard.Cacheguard;
+import cacheguard.spring.connect.Connectors;
+import cacheguard.spring.database.Transactions;
 import java.util.Collection;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -8,14 +10,14 @@ import org.springframework.context.ApplicationContext;
 import org.springframework.context.ApplicationListener;
 import org.springframework.context.SmartLifecycle;
 import org.springframework.context.event.ContextClosedEvent;
-import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
 
 /** One client for each connection factory. They are closed just before the factories stop. */
 final class Clients
     implements SmartLifecycle, ApplicationListener<ContextClosedEvent>, AutoCloseable {
   final Metrics metrics = Metrics.ifMicrometerIsPresent();
 
-  private final Map<LettuceConnectionFactory, Cacheguard> clients = new ConcurrentHashMap<>();
+  private final Map<RedisConnectionFactory, Cacheguard> clients = new ConcurrentHashMap<>();
   private final ApplicationContext context;
   private volatile boolean running;
   private volatile boolean closing;
@@ -24,22 +26,15 @@ final class Clients
     this.context = context;
   }
 
-  static String needsLettuce(Object factory) {
-    String client = factory.getClass().getSimpleName();
-    return "Cacheguard needs Lettuce, not a %s. %s."
-        .formatted(
-            client,
-            client.contains("Jedis")
-                ? "Set spring.data.redis.client-type=lettuce, or replace that bean with a LettuceConnectionFactory"
-                : "Declare a LettuceConnectionFactory bean, and set spring.cache.type=redis");
-  }
-
-  Cacheguard on(LettuceConnectionFactory factory) {
+  /** Throws an {@link IllegalArgumentException} that says why, if the factory cannot be used. */
+  Cacheguard on(RedisConnectionFactory factory) {
     return clients.computeIfAbsent(
         factory,
         same -> {
           Cacheguard.Builder builder =
-              Cacheguard.onFactory(factory).shedException(CacheShedException::new);
+              Cacheguard.on(Connectors.of(factory))
+                  .transactions(Transactions::view)
+                  .shedException(CacheShedException::new);
           return (metrics == null ? builder : builder.listener(metrics.listener())).build();
         });
   }

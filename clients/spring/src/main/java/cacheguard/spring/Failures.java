@@ -29,7 +29,9 @@ final class Failures {
   private static final Set<String> ABOUT_THE_REQUEST =
       Set.of(
           "java.util.NoSuchElementException",
+          "jakarta.persistence.EntityNotFoundException",
           "jakarta.persistence.NoResultException",
+          "org.hibernate.UnresolvableObjectException",
           "jakarta.validation.ConstraintViolationException",
           "org.springframework.dao.EmptyResultDataAccessException",
           "org.springframework.orm.ObjectRetrievalFailureException",
@@ -62,10 +64,7 @@ final class Failures {
 
   private static boolean isAboutTheRequest(Throwable thrown) {
     for (Class<?> type = thrown.getClass(); type != null; type = type.getSuperclass()) {
-      // The JDK's own, such as ClassNotFoundException, are not about a row.
-      boolean notFound =
-          type.getSimpleName().contains("NotFound") && !type.getName().startsWith("java.");
-      if (notFound || ABOUT_THE_REQUEST.contains(type.getName())) {
+      if (ABOUT_THE_REQUEST.contains(type.getName())) {
         return true;
       }
     }

@@ -38,8 +38,17 @@ final class Formula {
   private final SpelExpression expression;
   private final Set<String> variables = new TreeSet<>();
 
-  /** What a formula is evaluated for. The call is null when code uses the cache directly. */
-  record Input(MethodInvocation call, Object key) {}
+  /**
+   * What a formula is evaluated for.
+   *
+   * @param call null when code uses the cache directly
+   * @param id one of the ids of a method with {@link CacheableAll}, else null
+   */
+  record Input(MethodInvocation call, Object key, Object id) {
+    Input(MethodInvocation call, Object key) {
+      this(call, key, null);
+    }
+  }
 
   Formula(String setting, String text) {
     this.setting = setting + " \"" + text + "\"";
@@ -56,17 +65,21 @@ final class Formula {
     }
   }
 
-  boolean usesResult() {
-    return variables.contains("result");
+  boolean uses(String variable) {
+    return variables.contains(variable);
   }
 
   /** Throws unless the method has every argument that this formula names. */
-  void check(Method method) {
-    bind(method, new Object[method.getParameterCount()], null, null);
+  void check(Method method, boolean hasId) {
+    bind(
+        method,
+        new Object[method.getParameterCount()],
+        new Input(null, null, hasId ? "" : null),
+        null);
   }
 
   /** SpEL would read an unknown variable as null, and so make a tag such as "user:null". */
-  private Map<String, Object> bind(Method method, Object[] arguments, Object key, Object result) {
+  private Map<String, Object> bind(Method method, Object[] arguments, Input input, Object result) {
     Map<String, Object> known = new HashMap<>();
     String[] names = method == null ? null : NAMES.getParameterNames(method);
     for (int i = 0; i < arguments.length; i++) {
@@ -76,7 +89,10 @@ final class Formula {
         known.put(names[i], arguments[i]);
       }
     }
-    known.put("key", key);
+    if (input.id() != null) {
+      known.put("id", input.id());
+    }
+    known.put("key", input.key());
     known.put("result", result);
     for (String variable : variables) {
       if (!known.containsKey(variable)) {
@@ -90,19 +106,19 @@ final class Formula {
 
   /** Null if this formula needs a result and there is none. */
   Object value(Input input, Object result) {
-    if (result == null && usesResult()) {
+    if (result == null && uses("result")) {
       return null;
     }
     MethodInvocation call = input.call();
     StandardEvaluationContext context = new StandardEvaluationContext();
     context.setVariables(
         call == null
-            ? bind(null, new Object[0], input.key(), result)
+            ? bind(null, new Object[0], input, result)
             : bind(
                 AopUtils.getMostSpecificMethod(
                     call.getMethod(), AopProxyUtils.ultimateTargetClass(call.getThis())),
                 call.getArguments(),
-                input.key(),
+                input,
                 result));
     try {
       return expression.getValue(context);

@@ -3,7 +3,9 @@ package cacheguard.spring;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.Collection;
+import java.util.Iterator;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
@@ -13,7 +15,6 @@ import org.springframework.cache.Cache.ValueWrapper;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrapper;
-import org.springframework.cache.interceptor.CacheableOperation;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
 import org.springframework.util.Assert;
 import org.springframework.util.ObjectUtils;
@@ -23,12 +24,13 @@ import org.springframework.util.ObjectUtils;
  *
  * <p>Spring still reads the annotations, makes the keys and decides what happens in which order.
  * But it hands a cache the method only for {@code sync = true}, and never its arguments. So each
- * cache is tied to its {@link Call}, and whatever Spring then asks of the cache goes to that call.
+ * cache is tied to its {@link CachedCall}, and whatever Spring then asks of the cache goes to that
+ * call.
  */
 @SuppressWarnings("serial")
 final class GuardingInterceptor extends CacheInterceptor {
   /** Carries a call only as far as {@link #getOperationContext}, which is on the same thread. */
-  private static final ThreadLocal<Call> STARTING = new ThreadLocal<>();
+  private static final ThreadLocal<CachedCall> STARTING = new ThreadLocal<>();
 
   private final Supplier<CacheguardCaches> registry;
 
@@ -40,8 +42,8 @@ final class GuardingInterceptor extends CacheInterceptor {
 
   @Override
   public Object invoke(MethodInvocation invocation) throws Throwable {
-    Call call = new Call(invocation, this);
-    Call outer = STARTING.get();
+    CachedCall call = new CachedCall(invocation, this::getErrorHandler);
+    CachedCall outer = STARTING.get();
     STARTING.set(call);
     try {
       return call.finish(
@@ -50,30 +52,54 @@ final class GuardingInterceptor extends CacheInterceptor {
       throw wrapper.getOriginal();
     } finally {
       STARTING.set(outer);
+      call.abandon();
     }
   }
 
   @Override
   protected CacheOperationContext getOperationContext(
       CacheOperation operation, Method method, Object[] args, Object target, Class<?> targetClass) {
-    return new Operation(getCacheOperationMetadata(operation, method, targetClass), args, target);
+    CachedCall call = STARTING.get();
+    Evaluation evaluation =
+        new Evaluation(
+            getCacheOperationMetadata(operation, method, targetClass), args, target, call);
+    call.add(evaluation);
+    return evaluation;
   }
 
   /** One annotation, in one call. */
-  final class Operation extends CacheOperationContext {
-    private final Call call = STARTING.get();
+  private final class Evaluation extends CacheOperationContext implements CachedCall.Operation {
+    private final CacheOperationMetadata metadata;
+    private final Object[] arguments;
+    private final CachedCall call;
     private final List<Cache> tied = new ArrayList<>(1);
-
     private final List<Cache> caches = new ArrayList<>(1);
+    private Object key;
     private Object result;
 
-    Operation(CacheOperationMetadata metadata, Object[] args, Object target) {
+    Evaluation(CacheOperationMetadata metadata, Object[] args, Object target, CachedCall call) {
       super(metadata, args, target);
-      for (Cache cache : super.getCaches()) {
-        caches.add(registry.get().guard(cache, cache.getName()));
-        tied.add(new Tied(caches.get(tied.size()), this));
+      this.metadata = metadata;
+      this.arguments = args;
+      this.call = call;
+      Set<String> asked = getOperation().getCacheNames();
+      Iterator<String> names = asked.size() == super.getCaches().size() ? asked.iterator() : null;
+      for (Cache given : super.getCaches()) {
+        Cache cache = registry.get().guard(given, names != null ? names.next() : given.getName());
+        caches.add(cache);
+        tied.add(new Tied(cache, this));
       }
-      call.add(this);
+    }
+
+    @Override
+    public Evaluation inAdvance() {
+      return new Evaluation(metadata, arguments, getTarget(), call);
+    }
+
+    @Override
+    protected Object generateKey(Object result) {
+      key = super.generateKey(result);
+      return key;
     }
 
     @Override
@@ -90,24 +116,26 @@ final class GuardingInterceptor extends CacheInterceptor {
       return super.isConditionPassing(result);
     }
 
-    Collection<? extends Cache> caches() {
+    @Override
+    public Collection<? extends Cache> caches() {
       return caches;
     }
 
-    boolean reads() {
-      return getOperation() instanceof CacheableOperation;
-    }
-
-    boolean applies() {
+    @Override
+    public boolean applies() {
       return isConditionPassing(null);
     }
 
-    boolean accepts(Object result) {
+    @Override
+    public boolean accepts(Object result) {
       return canPutToCache(result);
     }
 
-    Object key() {
-      Object key = getGeneratedKey() != null ? getGeneratedKey() : generateKey(null);
+    @Override
+    public Object key() {
+      if (key == null) {
+        generateKey(null);
+      }
       Assert.notNull(key, () -> "Null key returned for cache operation " + getOperation());
       return key;
     }
@@ -115,13 +143,31 @@ final class GuardingInterceptor extends CacheInterceptor {
 
   /** The superclass is here only to delegate: the methods below unwrap this before any write. */
   private static final class Tied extends TransactionAwareCacheDecorator {
-    final Operation operation;
-    final Call call;
+    final Evaluation operation;
+    final CachedCall call;
 
-    Tied(Cache cache, Operation operation) {
+    Tied(Cache cache, Evaluation operation) {
       super(cache);
       this.operation = operation;
       this.call = operation.call;
+    }
+
+    // Spring 6.1 calls these three itself, and later versions through the methods below.
+
+    @Override
+    @SuppressWarnings("unchecked")
+    public <T> T get(Object key, Callable<T> loader) {
+      return (T) call.getSync();
+    }
+
+    @Override
+    public CompletableFuture<?> retrieve(Object key) {
+      return call.retrieve();
+    }
+
+    @Override
+    public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
+      return call.retrieveSync(loader);
     }
   }
 
@@ -136,20 +182,19 @@ final class GuardingInterceptor extends CacheInterceptor {
 
   @Override
   protected CompletableFuture<?> doRetrieve(Cache cache, Object key) {
-    return cache instanceof Tied tied ? tied.call.retrieve() : super.doRetrieve(cache, key);
+    return cache instanceof Tied tied ? tied.retrieve(key) : super.doRetrieve(cache, key);
   }
 
   @Override
-  @SuppressWarnings("unchecked")
   protected <T> T doGet(Cache cache, Object key, Callable<T> loader) {
-    return cache instanceof Tied tied ? (T) tied.call.getSync() : super.doGet(cache, key, loader);
+    return cache instanceof Tied tied ? tied.get(key, loader) : super.doGet(cache, key, loader);
   }
 
   @Override
   protected <T> CompletableFuture<T> doRetrieve(
       Cache cache, Object key, Supplier<CompletableFuture<T>> loader) {
     return cache instanceof Tied tied
-        ? tied.call.retrieveSync(loader)
+        ? tied.retrieve(key, loader)
         : super.doRetrieve(cache, key, loader);
   }
 

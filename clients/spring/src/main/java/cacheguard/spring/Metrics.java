@@ -1,21 +1,23 @@
 package cacheguard.spring;
 
 import cacheguard.Listener;
+import cacheguard.spring.reflect.Internals;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tag;
 import io.micrometer.core.instrument.composite.CompositeMeterRegistry;
-import java.lang.reflect.Method;
+import java.util.List;
+import java.util.function.BiFunction;
 import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.util.ClassUtils;
-import org.springframework.util.ReflectionUtils;
 
 /** Publishes the client's events, and has Actuator measure each guarded cache. */
 interface Metrics {
   Listener listener();
 
-  void publish(ListableBeanFactory beans);
+  /** The function gives a manager's cache of that name if it is guarded, else null. */
+  void publish(ListableBeanFactory beans, BiFunction<CacheManager, String, Cache> guarded);
 
   /** Null without Micrometer. */
   static Metrics ifMicrometerIsPresent() {
@@ -36,7 +38,8 @@ interface Metrics {
     }
 
     @Override
-    public void publish(ListableBeanFactory beans) {
+    public void publish(
+        ListableBeanFactory beans, BiFunction<CacheManager, String, Cache> guarded) {
       MeterRegistry registry = beans.getBeanProvider(MeterRegistry.class).getIfUnique();
       if (registry == null) {
         return;
@@ -46,24 +49,24 @@ interface Metrics {
         Object registrar = beans.getBean(REGISTRAR);
         beans
             .getBeansOfType(CacheManager.class)
-            .forEach((bean, manager) -> register(manager, bean, registrar, registry));
+            .forEach((bean, manager) -> register(manager, bean, registrar, registry, guarded));
       }
     }
 
     /** Boot registers only the caches that were configured, not those that annotations name. */
     private static void register(
-        CacheManager manager, String bean, Object registrar, MeterRegistry registry) {
+        CacheManager manager,
+        String bean,
+        Object registrar,
+        MeterRegistry registry,
+        BiFunction<CacheManager, String, Cache> guarded) {
       Tag owner = Tag.of("cache.manager", bean.replaceFirst("(?i)(?<=.)cacheManager$", ""));
-      // Boot 4 has moved the registrar's class.
-      Method bind =
-          ReflectionUtils.findMethod(
-              registrar.getClass(), "bindCacheToRegistry", Cache.class, Tag[].class);
-      for (String name : manager.getCacheNames()) {
-        Cache cache = manager.getCache(name);
+      for (String name : List.copyOf(manager.getCacheNames())) {
+        Cache cache = guarded.apply(manager, name);
         var known =
             registry.find("cache.puts").tags("cache", name, owner.getKey(), owner.getValue());
-        if (CacheguardCache.in(cache) != null && known.meter() == null) {
-          ReflectionUtils.invokeMethod(bind, registrar, cache, new Tag[] {owner});
+        if (cache != null && known.meter() == null) {
+          Internals.measure(registrar, cache, new Tag[] {owner});
         }
       }
     }

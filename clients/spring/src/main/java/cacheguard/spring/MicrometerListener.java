@@ -81,4 +81,9 @@ public final class MicrometerListener implements Listener {
   public void error(String cache, Throwable error) {
     of(cache).errors().increment();
   }
+
+  @Override
+  public void dropped(long count) {
+    registry.counter("cacheguard.dropped").increment(count);
+  }
 }

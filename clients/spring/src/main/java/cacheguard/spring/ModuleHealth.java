@@ -4,6 +4,7 @@ import static java.util.concurrent.TimeUnit.SECONDS;
 
 import cacheguard.Cacheguard;
 import cacheguard.ModuleException;
+import cacheguard.base.Futures;
 import java.util.Comparator;
 
 /** Whether every primary has the module, for start-up and for Actuator's health endpoint. */
@@ -27,7 +28,7 @@ record ModuleHealth(State state, String detail) {
   static ModuleHealth of(Cacheguard client) {
     try {
       Futures.await(client.checkModuleAsync().copy().orTimeout(PATIENCE_SECONDS, SECONDS));
-      return new ModuleHealth(State.LOADED, "0.2.0 or later");
+      return new ModuleHealth(State.LOADED, "0.3.0 or later");
     } catch (ModuleException e) {
       return new ModuleHealth(State.MISSING, e.getMessage());
     } catch (RuntimeException e) {

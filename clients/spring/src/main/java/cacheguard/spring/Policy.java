@@ -2,12 +2,16 @@ package cacheguard.spring;
 
 import static java.util.Objects.requireNonNullElse;
 
+import cacheguard.CacheBuilder;
+import cacheguard.Options;
 import cacheguard.spring.CacheguardProperties.ClearBy;
 import cacheguard.spring.CacheguardProperties.Reaction;
 import cacheguard.spring.CacheguardProperties.Settings;
 import java.time.Duration;
 import java.util.List;
+import java.util.function.BiFunction;
 import java.util.function.Function;
+import java.util.function.Predicate;
 import org.springframework.boot.convert.DurationStyle;
 import org.springframework.expression.ParseException;
 import org.springframework.util.Assert;
@@ -19,24 +23,30 @@ final class Policy {
   static final Duration SHORTEST = Duration.ofMillis(1);
   static final Duration LONGEST = Duration.ofDays(3650);
   private static final Duration HOUR = Duration.ofHours(1);
+  private static final Duration SERVERS_NULL_TTL = Duration.ofSeconds(60);
+  private static final int REFRESHES_AT_ONCE = 8;
+  private static final int DIRECT_LOADS_AT_ONCE = 32;
 
   private final CacheguardProperties properties;
   private final String key;
 
-  final Duration ttl;
-  final Double jitterPercent;
-  final Duration jitter;
-  final Duration nullTtl;
+  private final Duration ttl;
+  private final Duration defaultTtl;
+  private final Double jitterPercent;
+  private final Duration jitter;
+  private final Duration nullTtl;
   final Duration stale;
   final Duration early;
-  final boolean backgroundRefresh;
-  final Duration lockTtl;
-  final Duration maxWait;
-  final Duration maxLoad;
+  private final boolean backgroundRefresh;
+  private final Duration lockTtl;
+  private final Duration maxWait;
+  private final Duration maxLoad;
+  private final Duration lag;
+  private final Duration backoff;
   final List<Class<? extends Throwable>> ignoredExceptions;
   final List<Class<? extends Throwable>> failureExceptions;
-  final Reaction whenShed;
-  final boolean loadsWithoutRedis;
+  private final Reaction whenShed;
+  private final boolean loadsWithoutRedis;
   final String guard;
   final Formula guardItem;
   final List<Formula> tags;
@@ -53,7 +63,8 @@ final class Policy {
     this.properties = properties;
     this.key = key;
 
-    ttl = duration("ttl", get(Settings::ttl), SHORTEST, LONGEST);
+    ttl = key == null ? null : lifetime(properties.caches().get(key).ttl());
+    defaultTtl = lifetime(properties.get(null, Settings::ttl));
     String spread = get(Settings::jitter);
     boolean share = spread != null && spread.strip().matches("(100|\\d{1,2}(\\.\\d+)?) ?%");
     jitterPercent = share ? Double.valueOf(spread.replace("%", "")) : null;
@@ -68,6 +79,8 @@ final class Policy {
     maxWait = duration("max-wait", wait, Duration.ZERO, HOUR);
     maxLoad = duration("max-load", get(Settings::maxLoad), SHORTEST, HOUR);
 
+    lag = optional("lag", get(Settings::lag), HOUR);
+    backoff = optional("backoff", get(Settings::backoff), HOUR);
     ignoredExceptions = requireNonNullElse(get(Settings::ignoredExceptions), List.of());
     failureExceptions = requireNonNullElse(get(Settings::failureExceptions), List.of());
     whenShed = get(Settings::whenShed);
@@ -89,11 +102,61 @@ final class Policy {
     require(
         localSize == 0 || ClassUtils.isPresent("com.github.benmanes.caffeine.cache.Caffeine", null),
         "local-size needs the dependency com.github.ben-manes.caffeine:caffeine");
-    require(guardItem == null || !guardItem.usesResult(), "guard-item cannot use #result");
+    require(guardItem == null || !guardItem.uses("result"), "guard-item cannot use #result");
     if (key != null) {
       require(guardItem == null || guard != null, "guard-item needs a guard");
       require(evictStale == null || stale != null, "evict-stale has no effect without stale");
     }
+  }
+
+  /** Gives a cache the settings that are the same for all its keys. */
+  <K, V> CacheBuilder<K, V> applyTo(CacheBuilder<K, V> builder, Predicate<Throwable> isFailure) {
+    builder.options(options -> options(options.failureIf(isFailure)));
+    if (backgroundRefresh) {
+      builder.backgroundRefresh(REFRESHES_AT_ONCE);
+    }
+    return loadsWithoutRedis ? builder.directLoads(DIRECT_LOADS_AT_ONCE) : builder;
+  }
+
+  private Options options(Options usual) {
+    Options options = usual.maxWait(maxWait).shedAtMaxWait(whenShed == Reaction.FAIL);
+    options = hasJitter() ? options : options.jitterBelowTtl();
+    options = with(options, Options::jitter, jitter);
+    options = with(options, Options::jitterPercent, jitterPercent);
+    options = with(options, Options::stale, stale);
+    options = with(options, Options::early, early);
+    options = with(options, Options::lockTtl, lockTtl);
+    options = with(options, Options::lag, lag);
+    options = with(options, Options::backoff, backoff);
+    return with(options, Options::maxLoad, maxLoad);
+  }
+
+  private static <T> Options with(Options options, BiFunction<Options, T, Options> set, T value) {
+    return value == null ? options : set.apply(options, value);
+  }
+
+  boolean hasJitter() {
+    return jitter != null || jitterPercent != null;
+  }
+
+  /** A setting for this very cache, else the application's ttl, else the default, else none. */
+  Duration ttl(Duration applications) {
+    if (ttl != null) {
+      return ttl;
+    }
+    if (applications == null || applications.isNegative() || applications.isZero()) {
+      return requireNonNullElse(defaultTtl, Options.NEVER);
+    }
+    return applications.compareTo(LONGEST) < 0 ? applications : LONGEST;
+  }
+
+  /** Null leaves it to the server. A null outlasts a value only if a setting says so. */
+  Duration nullTtl(Duration ofValues) {
+    return nullTtl == null && ofValues.compareTo(SERVERS_NULL_TTL) < 0 ? ofValues : nullTtl;
+  }
+
+  boolean loadsWhenShed(boolean sync) {
+    return whenShed == null ? !sync : whenShed == Reaction.LOAD;
   }
 
   boolean storesTagsOrVersions() {
@@ -139,6 +202,12 @@ final class Policy {
       throw new IllegalArgumentException(
           where() + name + " must be SpEL, such as \"'user:' + #id\". " + e.getMessage());
     }
+  }
+
+  private Duration lifetime(String text) {
+    return text != null && text.strip().equalsIgnoreCase("never")
+        ? Options.NEVER
+        : duration("ttl", text, SHORTEST, LONGEST);
   }
 
   /** Zero turns the setting off, so that a cache can undo a default. */

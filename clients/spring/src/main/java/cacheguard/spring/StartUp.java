@@ -1,19 +1,23 @@
 package cacheguard.spring;
 
 import cacheguard.Cacheguard;
+import cacheguard.spring.Entries.Usage;
 import java.lang.reflect.Method;
+import java.lang.reflect.Proxy;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Objects;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.function.Predicate;
+import java.util.stream.Stream;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.aop.framework.AopProxyUtils;
+import org.springframework.beans.factory.NoSuchBeanDefinitionException;
 import org.springframework.beans.factory.SmartInitializingSingleton;
-import org.springframework.beans.factory.annotation.BeanFactoryAnnotationUtils;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
@@ -21,6 +25,7 @@ import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.cache.interceptor.CacheEvictOperation;
 import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationSource;
+import org.springframework.cache.interceptor.CachePutOperation;
 import org.springframework.cache.interceptor.CacheableOperation;
 import org.springframework.cache.support.NoOpCache;
 import org.springframework.context.ApplicationContext;
@@ -60,10 +65,9 @@ final class StartUp implements SmartInitializingSingleton {
     managers.forEach(all -> List.copyOf(all.getCacheNames()).forEach(name -> cache(all, name)));
     checkReach();
     checkSettings();
-    checkOpenInView();
     clients.all().forEach(this::checkServer);
     if (clients.metrics != null) {
-      clients.metrics.publish(beans);
+      clients.metrics.publish(beans, (manager, name) -> CacheguardCache.in(cache(manager, name)));
     }
   }
 
@@ -97,6 +101,10 @@ final class StartUp implements SmartInitializingSingleton {
           if (operations != null) {
             operations.forEach(operation -> check(operation, method));
           }
+          BatchMethod batch = BatchMethod.of(method);
+          if (batch != null) {
+            check(batch.annotation, method);
+          }
         }
       }
     }
@@ -112,6 +120,8 @@ final class StartUp implements SmartInitializingSingleton {
       }
       if (type != null) {
         types.add(ClassUtils.getUserClass(type));
+        // A repository or a mapper is only an interface.
+        types.addAll(Proxy.isProxyClass(type) ? List.of(type.getInterfaces()) : List.of());
       }
     }
     types.removeIf(type -> type.getName().startsWith("org.springframework."));
@@ -120,29 +130,47 @@ final class StartUp implements SmartInitializingSingleton {
 
   /** Also makes the operation's caches, so that they are checked and measured from the start. */
   private void check(CacheOperation operation, Method method) {
-    String named = operation.getCacheManager();
-    CacheManager manager =
-        named.isEmpty()
-            ? beans.getBeanProvider(CacheManager.class).getIfUnique()
-            : BeanFactoryAnnotationUtils.qualifiedBeansOfType(beans, CacheManager.class, named)
-                .values()
-                .stream()
-                .findFirst()
-                .orElse(null);
-    if (manager == null || !operation.getCacheResolver().isEmpty()) {
-      return;
-    }
     for (String name : operation.getCacheNames()) {
-      Cache cache = cache(manager, name);
-      if (CacheguardCache.in(cache) != null) {
-        check(operation, method, CacheguardCache.in(cache).store.policy);
-        checkClearing(operation, method, CacheguardCache.in(cache));
-      } else if (cache != null
-          && !(CacheguardCache.undecorated(cache) instanceof RedisCache)
-          && !(cache instanceof NoOpCache)) {
-        outOfReach.add(name + " (" + cache.getClass().getSimpleName() + ")");
+      Usage usage = caches.usage(name);
+      usage.hasLoaders |= operation instanceof CacheableOperation;
+      usage.isPutTo |= operation instanceof CachePutOperation;
+      usage.isCleared |= operation instanceof CacheEvictOperation evict && evict.isCacheWide();
+      CacheguardCache cache =
+          operation.getCacheResolver().isEmpty()
+              ? guarded(operation.getCacheManager(), name)
+              : null;
+      if (cache != null) {
+        check(operation, method, cache.entries.policy);
+        checkClearing(operation, method, cache);
       }
     }
+  }
+
+  private void check(CacheableAll batch, Method method) {
+    caches.usage(batch.value()).hasLoaders = true;
+    CacheguardCache cache = guarded(batch.cacheManager(), batch.value());
+    if (cache != null) {
+      Policy policy = cache.entries.policy;
+      Stream.concat(policy.tags.stream(), Stream.of(policy.version, policy.guardItem))
+          .filter(Objects::nonNull)
+          .forEach(formula -> formula.check(method, true));
+    }
+  }
+
+  /** Null if the cache is not guarded, or cannot be known yet. */
+  private CacheguardCache guarded(String manager, String name) {
+    Cache cache;
+    try {
+      cache = cache(caches.manager(manager), name);
+    } catch (NoSuchBeanDefinitionException e) {
+      return null; // Spring reports it if the method is ever called.
+    }
+    if (cache != null
+        && !(CacheguardCache.undecorated(cache) instanceof RedisCache)
+        && !(cache instanceof NoOpCache)) {
+      outOfReach.add(name + " (" + cache.getClass().getSimpleName() + ")");
+    }
+    return CacheguardCache.in(cache);
   }
 
   private static void check(CacheOperation operation, Method method, Policy policy) {
@@ -162,14 +190,16 @@ final class StartUp implements SmartInitializingSingleton {
         LOG.warn(method + " is not guarded: a suspending function needs sync = true");
       }
     }
-    formulas.stream().filter(formula -> formula != null).forEach(formula -> formula.check(method));
+    formulas.stream()
+        .filter(formula -> formula != null)
+        .forEach(formula -> formula.check(method, false));
   }
 
   private static void checkClearing(
       CacheOperation operation, Method method, CacheguardCache cache) {
     if (operation instanceof CacheEvictOperation evict
         && evict.isCacheWide()
-        && !cache.canBeCleared()) {
+        && !cache.updates.canClear()) {
       LOG.warn(
           "Cache '%s' has no key prefix, so allEntries will fail in %s. Set its clear-by to tag."
               .formatted(cache.getName(), method));
@@ -185,7 +215,8 @@ final class StartUp implements SmartInitializingSingleton {
   }
 
   private void checkSettings() {
-    Set<String> names = names(store -> true);
+    Set<String> names = names(entries -> true);
+    names.addAll(caches.usedNames());
     for (String key : properties.caches().keySet()) {
       List<String> users =
           names.stream().filter(name -> key.equals(properties.keyFor(name))).toList();
@@ -194,25 +225,12 @@ final class StartUp implements SmartInitializingSingleton {
           () ->
               "cacheguard.caches.%s could mean any of %s: give each its own settings, with its name in brackets"
                   .formatted(key, users));
-      if (names.stream().flatMap(CacheguardProperties::spellings).noneMatch(key::equals)) {
+      if (!key.equals(properties.keyFor(CacheAside.NAME))
+          && names.stream().flatMap(CacheguardProperties::spellings).noneMatch(key::equals)) {
         LOG.warn(
             "cacheguard.caches.%s is for a cache that no annotation or configuration names. The caches are %s."
                 .formatted(key, names));
       }
-    }
-    Set<String> endless = names(Store::lacksTtl);
-    if (!endless.isEmpty()) {
-      LOG.warn(
-          "Caches %s have no ttl, so their values last %d minutes. Set cacheguard.defaults.ttl, up to 3650d."
-              .formatted(endless, Store.DEFAULT_TTL.toMinutes()));
-    }
-  }
-
-  private void checkOpenInView() {
-    if (!OpenInView.HAS_REMEDY && beans.containsBean("openEntityManagerInViewInterceptor")) {
-      LOG.warn(
-          "With open-in-view and a JPA provider other than Hibernate, an entity that a request has"
-              + " loaded can be cached after its eviction. Set spring.jpa.open-in-view=false.");
     }
   }
 
@@ -224,14 +242,15 @@ final class StartUp implements SmartInitializingSingleton {
               health.detail() + ", or set cacheguard.enabled=false to use Spring's own cache");
       case UNREACHABLE ->
           LOG.warn("Could not check that Redis has the Cacheguard module: " + health.detail());
-      default -> LOG.info("Cacheguard guards the caches " + names(store -> store.client == client));
+      default ->
+          LOG.info("Cacheguard guards the caches " + names(entries -> entries.client == client));
     }
   }
 
-  private Set<String> names(Predicate<Store> which) {
+  private Set<String> names(Predicate<Entries> which) {
     Set<String> names = new TreeSet<>();
     for (CacheguardCache cache : caches.guarded()) {
-      if (which.test(cache.store)) {
+      if (which.test(cache.entries)) {
         names.add(cache.getName());
       }
     }

@@ -46,6 +46,7 @@ class App {
     return new String[] {
       "logging.level.root=error",
       "spring.main.banner-mode=off",
+      "spring.cache.type=redis", // Boot would prefer Redisson's JCache.
       cluster
           ? "spring.data.redis.cluster.nodes=127.0.0.1:" + port
           : "spring.data.redis.url=redis://127.0.0.1:" + port
@@ -53,7 +54,11 @@ class App {
   }
 
   static int port(boolean cluster) {
-    String port = System.getenv(cluster ? "CLUSTER_PORT" : "STANDALONE_PORT");
+    return port(cluster ? "CLUSTER_PORT" : "STANDALONE_PORT");
+  }
+
+  static int port(String variable) {
+    String port = System.getenv(variable);
     if (port == null) {
       throw new IllegalStateException("These tests need servers: run clients/test spring");
     }

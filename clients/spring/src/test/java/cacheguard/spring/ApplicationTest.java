@@ -52,7 +52,7 @@ class ApplicationTest extends TwoInstances {
                 boot + "cache-null-values=false")
             .run()) {
       App.shop(app).product(id, () -> "row");
-      assertThat(redis.ttl("shop:products::" + id)).isBetween(7000L, 7920L);
+      assertThat(redis.ttl("shop:products::" + id)).isBetween(6400L, 7200L);
       App.shop(app).product(id + "none", () -> null);
       until(() -> App.shop(app).product(id + "none", () -> "row") != null);
     }
@@ -62,6 +62,8 @@ class ApplicationTest extends TwoInstances {
   void clearingWithoutAPrefixIsRefused() {
     try (var app = App.on(false, "spring.cache.redis.use-key-prefix=false").run()) {
       assertThatThrownBy(App.shop(app)::changeAll).hasMessageContaining("no key prefix");
+      App.shop(app).put("settings", id, "row");
+      assertThat(redis.ttl(id)).as("a cache with no ttl keeps its values").isEqualTo(-1);
     }
   }
 
@@ -109,7 +111,7 @@ class ApplicationTest extends TwoInstances {
     redis.lpush("products::" + id + "list", "foreign");
     assertThatThrownBy(() -> one.product(id + "list", NO_QUERY))
         .isInstanceOf(DataAccessException.class);
-    try (var app = App.on(false).sources(Lenient.class).run()) {
+    try (var app = App.on(false, "cacheguard.defaults.backoff=10m").sources(Lenient.class).run()) {
       assertThat(App.shop(app).product(id + "list", () -> "row")).isEqualTo("row");
       assertThatThrownBy(() -> one.product(id, NO_QUERY)).isInstanceOf(AssertionError.class);
       assertThatThrownBy(() -> App.shop(app).product(id, NO_QUERY))
@@ -168,15 +170,15 @@ class ApplicationTest extends TwoInstances {
       Shop shop = App.shop(app);
       shop.unsynchronized(id, () -> "row");
       assertThat(redis.get("products::" + id)).isEqualTo("\"row\"");
-      assertThat(redis.ttl("products::" + id)).isBetween(10_000L, 11_880L);
+      assertThat(redis.ttl("products::" + id)).isBetween(9600L, 10_800L);
 
       shop.read("byValue", id, () -> "5");
-      assertThat(redis.ttl("byValue::" + id)).isBetween(17_000L, 19_800L);
+      assertThat(redis.ttl("byValue::" + id)).isBetween(16_000L, 18_000L);
 
       shop.read("brief", id, () -> null);
       assertThat(redis.ttl("brief::" + id))
           .as("a null lasts no longer than a value")
-          .isLessThan(34);
+          .isLessThanOrEqualTo(30);
 
       shop.read("idle", id, () -> "row");
       redis.expire("idle::" + id, 200);
@@ -211,6 +213,30 @@ class ApplicationTest extends TwoInstances {
       shop.change(id);
       assertThat(redis.exists("own:products::" + id, "copies::" + id)).isZero();
       assertThat(shop.inBoth(id, NO_QUERY)).as("from the map").isEqualTo("cache-ent");
+    }
+  }
+
+  @Test
+  void applicationsTtlsDecide() throws Exception {
+    var customizer =
+        App.customizer(
+            builder ->
+                builder
+                    .withCacheConfiguration("codes", text().entryTtl(Duration.ofMinutes(5)))
+                    .withCacheConfiguration("rows", text().entryTtl(Duration.ofMinutes(5))));
+    String[] settings = {"cacheguard.defaults.ttl=1h", "cacheguard.caches.endless.ttl=never"};
+    try (var app = App.on(false, settings).initializers(customizer).run()) {
+      Shop shop = App.shop(app);
+      for (int i = 0; i < 30; i++) {
+        shop.put("codes", id + i, "code");
+        assertThat(redis.pttl("codes::" + id + i)).isBetween(280_000L, 300_000L);
+        shop.read("rows", id + i, () -> "row");
+        assertThat(redis.pttl("rows::" + id + i)).isBetween(250_000L, 300_000L);
+      }
+      shop.read("copies", id, () -> "row");
+      assertThat(redis.ttl("copies::" + id)).isBetween(3100L, 3600L);
+      shop.read("endless", id, () -> "row");
+      assertThat(redis.ttl("endless::" + id)).isEqualTo(-1);
     }
   }
 

@@ -118,10 +118,16 @@ abstract class Behaviour extends TwoInstances {
   @Test
   void failedRefreshServesTheStaleValue() throws Exception {
     makeStale("hotItems");
-    assertThatThrownBy(() -> one.hot(id, throwing(new NoSuchElementException())))
-        .isInstanceOf(NoSuchElementException.class);
     assertThat(one.hot(id, throwing(DOWN))).isEqualTo("old");
     assertThat(two.hot(id, () -> "not in the backoff")).isEqualTo("old");
+  }
+
+  @Test
+  void answerIsNeverCoveredByTheStaleValue() {
+    makeStale("hotItems");
+    assertThatThrownBy(() -> one.hot(id, throwing(new NoSuchElementException())))
+        .isInstanceOf(NoSuchElementException.class);
+    assertThatThrownBy(() -> two.hot(id, throwing(DOWN))).isSameAs(DOWN);
   }
 
   @Test

@@ -3,11 +3,13 @@ package cacheguard.spring;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import jakarta.persistence.EntityNotFoundException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.NoSuchElementException;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -165,16 +167,38 @@ class PlainMethodTest extends TwoInstances {
   }
 
   @Test
-  void callerNeverGetsAnotherCallersException() throws Exception {
+  void methodThatFailsOnceRunsOnceMoreInEachInstanceAtMost() throws Exception {
     SlowQuery query = new SlowQuery();
-    Future<Object> caller = during(query, () -> one.unsynchronized(id, query));
-    List<Future<Object>> others = herd(5, Shop::unsynchronized, () -> "row");
+    SlowQuery again = new SlowQuery();
+    Future<Object> caller = during(query, () -> one.read("forgiving", id, query));
+    CountDownLatch calling = new CountDownLatch(100);
+    Read read =
+        (shop, key, load) -> {
+          calling.countDown();
+          return shop.read("forgiving", key, load);
+        };
+    List<Future<Object>> others = herd(50, read, again);
+    calling.await();
     untilSomeoneWaits();
     query.result.completeExceptionally(DOWN);
     assertThatThrownBy(caller::get).hasRootCause(DOWN);
-    for (Future<Object> other : others) {
-      assertThat(other.get()).isEqualTo("row");
+    until(() -> again.calls.get() > 0);
+    again.result.complete("row");
+    for (int i = 0; i < others.size(); i += 2) {
+      try {
+        others.get(i).get();
+      } catch (ExecutionException shared) {
+        assertThat(shared).hasRootCause(DOWN);
+      }
+      assertThat(others.get(i + 1).get()).isEqualTo("row");
     }
+    assertThat(again.calls).hasValueLessThanOrEqualTo(2);
+  }
+
+  @Test
+  void vetoOfAnInnerMethodLeavesTheOuterOneCached() throws Exception {
+    one.read("copies", id, () -> one.unlessDraft(id, () -> "draft"));
+    assertThat(two.read("copies", id, NO_QUERY)).isEqualTo("draft");
   }
 
   @Test
@@ -252,8 +276,7 @@ class PlainMethodTest extends TwoInstances {
     return Stream.of(
         new NoSuchElementException(),
         new EmptyResultDataAccessException(1),
-        new ProductNotFoundException(),
-        new IllegalStateException(new ProductNotFoundException()),
+        new IllegalStateException(new EntityNotFoundException()),
         new ResponseStatusException(HttpStatus.NOT_FOUND),
         new Discontinued(),
         new OutOfRegion());
@@ -271,6 +294,7 @@ class PlainMethodTest extends TwoInstances {
     return Stream.of(
         new ResponseStatusException(HttpStatus.BAD_GATEWAY),
         new ResponseStatusException(HttpStatus.TOO_MANY_REQUESTS),
+        new ProductNotFoundException(),
         new ClassNotFoundException());
   }
 

@@ -68,8 +68,9 @@ abstract class SettingsBehaviour extends Behaviour {
 
     Instant now = Instant.now();
     one.put("versioned", id, now);
-    two.put("versioned", id, now.minusMillis(1));
     assertThat(two.read("versioned", id, NO_QUERY)).isEqualTo(now);
+    two.put("versioned", id, now.minusMillis(1));
+    assertThat(two.read("versioned", id, () -> now)).isEqualTo(now);
   }
 
   @Test

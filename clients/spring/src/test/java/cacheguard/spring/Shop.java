@@ -158,6 +158,17 @@ class Shop {
   @CacheEvict(cacheNames = "products", key = "#id")
   public void change(String id) {}
 
+  @CacheEvict(cacheNames = "products", key = "#id")
+  public void changeBy(String id, Runnable update) {
+    update.run();
+  }
+
+  @CachePut(cacheNames = "products", key = "#id")
+  public String saveBy(String id, String row, Runnable update) {
+    update.run();
+    return row;
+  }
+
   @CacheEvict(cacheNames = "products", allEntries = true)
   public void changeAll() {}
 }

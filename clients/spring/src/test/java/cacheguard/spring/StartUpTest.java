@@ -5,11 +5,17 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
 import java.util.UUID;
+import java.util.concurrent.Callable;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+import org.redisson.Redisson;
+import org.redisson.api.RedissonClient;
+import org.redisson.config.Config;
+import org.redisson.spring.data.connection.RedissonConnectionFactory;
 import org.springframework.aop.framework.ProxyFactory;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
@@ -83,14 +89,13 @@ class StartUpTest {
   }
 
   @Test
-  void misspeltCacheAndMissingTtlAreNamed(CapturedOutput log) {
+  void misspeltCacheIsNamed(CapturedOutput log) {
     App.on(false, WARNINGS, "cacheguard.caches.prodcts.ttl=1h", "cacheguard.caches.feeds.ttl=1h")
         .run()
         .close();
     assertThat(log)
         .contains("cacheguard.caches.prodcts is for a cache that no annotation")
-        .doesNotContain("cacheguard.caches.feeds")
-        .contains("Caches [copies, hotItems, impatient, products] have no ttl");
+        .doesNotContain("cacheguard.caches.feeds");
   }
 
   @Test
@@ -120,19 +125,43 @@ class StartUpTest {
     assertThat(context.getEnvironment().getProperty("spring.cache.type")).isEqualTo("redis");
   }
 
-  @Test
-  void jedisKeepsSpringsCacheAndIsToldWhatToChange(CapturedOutput log) throws Exception {
-    String id = UUID.randomUUID().toString();
-    try (var app = App.on(false, WARNINGS, "spring.data.redis.client-type=jedis").run()) {
-      App.shop(app).unsynchronized(id, () -> "row");
-      TwoInstances.until(() -> App.shop(app).unsynchronized(id, () -> "again").equals("row"));
+  static class OnRedisson {
+    @Bean(destroyMethod = "shutdown")
+    RedissonClient redisson() {
+      Config config = new Config();
+      config
+          .useSingleServer()
+          .setAddress("redis://127.0.0.1:" + App.port(false))
+          .setConnectionMinimumIdleSize(1);
+      return Redisson.create(config);
     }
-    assertThat(log)
-        .containsOnlyOnce("Cache 'products' is not guarded")
-        .contains("spring.data.redis.client-type=lettuce");
+
+    @Bean
+    RedissonConnectionFactory redisConnectionFactory(RedissonClient redisson) {
+      return new RedissonConnectionFactory(redisson);
+    }
   }
 
-  /** A factory that is neither Lettuce's nor Jedis's, as Redisson's starter declares. */
+  @ParameterizedTest
+  @ValueSource(strings = {"Jedis", "Redisson"})
+  void otherClientsAreGuarded(String client) throws Exception {
+    String id = UUID.randomUUID().toString();
+    var builder = App.on(false, "spring.data.redis.client-type=jedis");
+    try (var app = (client.equals("Jedis") ? builder : builder.sources(OnRedisson.class)).run()) {
+      assertThat(app.getBean(RedisConnectionFactory.class).getClass().getName()).contains(client);
+      Shop shop = App.shop(app);
+      Callable<Object> overtaken =
+          () -> {
+            shop.change(id);
+            return "old";
+          };
+      assertThat(shop.unsynchronized(id, overtaken)).isEqualTo("old");
+      assertThat(shop.unsynchronized(id, () -> "new")).isEqualTo("new");
+      assertThat(shop.unsynchronized(id, TwoInstances.NO_QUERY)).isEqualTo("new");
+    }
+  }
+
+  /** A factory of no client that the library knows. */
   static class OtherClient {
     @Bean
     RedisConnectionFactory redisConnectionFactory() {
@@ -143,11 +172,11 @@ class StartUpTest {
   }
 
   @Test
-  void anotherClientKeepsSpringsCacheAndIsToldWhatToChange(CapturedOutput log) throws Exception {
+  void anotherClientKeepsSpringsCache(CapturedOutput log) throws Exception {
     try (var app = App.on(false, WARNINGS).sources(OtherClient.class).run()) {
       assertThat(App.shop(app).product("" + UUID.randomUUID(), () -> "row")).isEqualTo("row");
     }
-    assertThat(log).contains("Declare a LettuceConnectionFactory bean");
+    assertThat(log).containsOnlyOnce("Cache 'products' is not guarded");
   }
 
   @EnableAutoConfiguration

@@ -1,9 +1,13 @@
 package cacheguard.spring;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.NoSuchElementException;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
@@ -19,6 +23,7 @@ import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.TransactionStatus;
 import org.springframework.transaction.support.AbstractPlatformTransactionManager;
 import org.springframework.transaction.support.DefaultTransactionStatus;
+import org.springframework.transaction.support.TransactionTemplate;
 
 class TransactionTest extends TwoInstances {
   private ConfigurableApplicationContext third;
@@ -32,6 +37,7 @@ class TransactionTest extends TwoInstances {
   void startTransactionAwareInstance() {
     third =
         App.on(false, "spring.profiles.active=shop")
+            .sources(Resourceless.class)
             .initializers(App.customizer(RedisCacheManagerBuilder::transactionAware))
             .run();
     aware = App.shop(third);
@@ -71,24 +77,6 @@ class TransactionTest extends TwoInstances {
   }
 
   @Test
-  void waiterStaysForALoaderThatHasItsConnection() throws Exception {
-    SlowQuery query = new SlowQuery();
-    Callable<Object> call =
-        () -> {
-          commit(() -> assertThat(one.read("renewed", id, query)).isEqualTo("row"));
-          return null;
-        };
-    Future<Object> loader = during(query, call);
-    Future<Object> waiter = threads.submit(call);
-    long renewals = calls("cache.renew");
-    until(() -> calls("cache.renew") >= renewals + 5);
-    query.result.complete("row");
-    loader.get();
-    waiter.get();
-    assertThat(query.calls).hasValue(1);
-  }
-
-  @Test
   void rollbackUndoesAPut() throws Exception {
     commit(() -> one.save(id, "committed"));
     assertThat(two.product(id, NO_QUERY)).isEqualTo("committed");
@@ -97,57 +85,88 @@ class TransactionTest extends TwoInstances {
   }
 
   @Test
-  void putAfterAClearSurvivesTheCommit() throws Exception {
+  void putAfterAClearSurvivesTheCommitIfNothingCouldLoadItAgain() throws Exception {
+    one.put("kept", id + "old", "row");
     commit(
         () -> {
-          one.changeAll();
-          return one.save(id, "warm");
+          one.clear("kept");
+          return one.put("kept", id, "new");
         });
-    assertThat(two.product(id, NO_QUERY)).isEqualTo("warm");
+    assertThat(cache("kept").get(id + "old")).isNull();
+    assertThat(cache("kept").get(id, String.class)).isEqualTo("new");
   }
 
   @Test
-  void transactionAwareWritesWaitForTheCommit() throws Exception {
-    Cache products = third.getBean(CacheManager.class).getCache("products");
-    assertThat(products).isInstanceOf(TransactionAwareCacheDecorator.class);
-    one.save(id, "old");
+  void cacheWithNoLoadersIsWrittenWhenSpringsWouldBe() throws Exception {
+    commit(
+        () -> {
+          one.evict("codes", id, null);
+          one.put("codes", id, "first");
+          return assertThat(redis.exists("codes::" + id)).isOne();
+        });
+    Cache codes = third.getBean(CacheManager.class).getCache("codes");
+    assertThat(codes).isInstanceOf(TransactionAwareCacheDecorator.class);
     Callable<Object> writes =
         () -> {
-          aware.change(id);
-          products.put(id + "put", "new");
-          return assertThat(redis.exists("products::" + id + "put")).isZero();
+          codes.put(id + "put", "new");
+          aware.evict("codes", id, null);
+          return assertThat(redis.exists("codes::" + id + "put")).isZero();
         };
     rollBack(writes);
-    assertThat(two.product(id, NO_QUERY)).isEqualTo("old");
-    assertThat(products.get(id + "put")).isNull();
+    assertThat(codes.get(id, String.class)).isEqualTo("first");
+    assertThat(codes.get(id + "put")).isNull();
     commit(writes);
-    assertThat(products.get(id)).isNull();
-    assertThat(two.product(id + "put", NO_QUERY)).isEqualTo("new");
+    assertThat(codes.get(id)).isNull();
+    assertThat(codes.get(id + "put", String.class)).isEqualTo("new");
   }
 
   @Test
-  void transactionAwareFillWaitsForTheCommit() throws Exception {
-    rollBack(() -> aware.unsynchronized(id, () -> "uncommitted"));
-    commit(
-        () -> {
-          assertThat(aware.unsynchronized(id, () -> "row")).isEqualTo("row");
-          assertThat(aware.unsynchronized(id, () -> "again")).isEqualTo("again");
-          assertThat(cache("products").get(id)).isNull();
-          return null;
-        });
-    assertThat(two.product(id, NO_QUERY)).isEqualTo("row");
+  void putIsSerializedWhenSpringsCacheWouldDoIt() throws Exception {
+    for (Shop shop : List.of(one, aware)) {
+      List<String> row = new ArrayList<>(List.of("put"));
+      commit(() -> shop.put("products", id, row) != null && row.add("flushed"));
+      assertThat(two.product(id, NO_QUERY)).isEqualTo(shop == aware ? row : List.of("put"));
+    }
   }
 
   @Test
-  void fillThatWaitsForACommitIsFencedAndHoldsNobodyUp() throws Exception {
-    commit(
-        () -> {
-          aware.unsynchronized(id, () -> "old");
-          Future<Object> other = threads.submit(() -> two.unlessDraft(id, () -> "draft"));
-          assertThat(other).succeedsWithin(Duration.ofMinutes(1)).isEqualTo("draft");
-          return threads.submit(() -> two.change(id), "evicted").get();
+  void transactionWhoseStatementsCannotBeSeenIsJudgedByItsDefinition() throws Exception {
+    TransactionTemplate transaction = new TransactionTemplate(third.getBean(Resourceless.class));
+    transaction.executeWithoutResult(
+        status -> {
+          aware.optional(id, "uncommitted");
+          status.setRollbackOnly();
         });
-    assertThat(two.product(id, () -> "new")).isEqualTo("new");
+    commit(() -> aware.optional(id, "of unknown age"));
+    transaction.setReadOnly(true);
+    transaction.executeWithoutResult(
+        status -> {
+          CompletableFuture.runAsync(() -> two.change(id)).join();
+          aware.optional(id, "from before the change");
+        });
+    assertThat(cache("products").get(id)).isNull();
+
+    until(
+        () ->
+            transaction.execute(
+                status ->
+                    aware.optional(id, "row").isPresent() && cache("products").get(id) != null));
+  }
+
+  @Test
+  void changeOpensBeforeAMethodThatCommitsByItself() throws Exception {
+    one.save(id, "old");
+    one.changeBy(id, () -> assertThat(openChanges("products::" + id)).isOne());
+    assertThat(openChanges("products::" + id)).isZero();
+
+    one.saveBy(id, "first", () -> two.save(id, "second"));
+    assertThat(cache("products").get(id)).as("either put may be the newer").isNull();
+
+    Runnable failing = () -> List.of().iterator().next();
+    assertThatThrownBy(() -> one.saveBy(id, "unsaved", failing))
+        .isInstanceOf(NoSuchElementException.class);
+    assertThat(openChanges("products::" + id)).isZero();
+    assertThat(cache("products").get(id)).isNull();
   }
 
   static void commit(Callable<?> work) throws Exception {
@@ -168,22 +187,24 @@ class TransactionTest extends TwoInstances {
     }
   }
 
-  /** Spring's transaction machinery with no resource behind it. */
+  /** No bean, so nothing says when its transactions begin. */
+  private static final Resourceless MANAGER = new Resourceless();
+
+  /** Spring's transaction machinery with no data source behind it. */
   @SuppressWarnings("serial")
-  private static final AbstractPlatformTransactionManager MANAGER =
-      new AbstractPlatformTransactionManager() {
-        @Override
-        protected Object doGetTransaction() {
-          return this;
-        }
+  static class Resourceless extends AbstractPlatformTransactionManager {
+    @Override
+    protected Object doGetTransaction() {
+      return this;
+    }
 
-        @Override
-        protected void doBegin(Object transaction, TransactionDefinition definition) {}
+    @Override
+    protected void doBegin(Object transaction, TransactionDefinition definition) {}
 
-        @Override
-        protected void doCommit(DefaultTransactionStatus status) {}
+    @Override
+    protected void doCommit(DefaultTransactionStatus status) {}
 
-        @Override
-        protected void doRollback(DefaultTransactionStatus status) {}
-      };
+    @Override
+    protected void doRollback(DefaultTransactionStatus status) {}
+  }
 }

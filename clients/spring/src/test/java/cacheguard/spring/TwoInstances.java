@@ -5,6 +5,7 @@ import static java.util.concurrent.TimeUnit.SECONDS;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
+import io.lettuce.core.ScriptOutputType;
 import io.lettuce.core.api.sync.RedisCommands;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.api.sync.RedisClusterCommands;
@@ -128,6 +129,14 @@ abstract class TwoInstances {
         Pattern.compile("(?i)cmdstat_" + command + ":calls=(\\d+)")
             .matcher(node.info("commandstats"));
     return count.find() ? Long.parseLong(count.group(1)) : 0;
+  }
+
+  /** How many changes are open on a key of the standalone server. */
+  long openChanges(String key) {
+    String script =
+        "local all = redis.call('CACHE.INSPECT', KEYS[1]) or {} "
+            + "for i = 1, #all, 2 do if all[i] == 'open' then return all[i + 1] end end return 0";
+    return redis.<Long>eval(script, ScriptOutputType.INTEGER, key);
   }
 
   void untilSomeoneWaits() {

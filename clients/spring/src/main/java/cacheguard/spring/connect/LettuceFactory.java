@@ -5,32 +5,18 @@ import cacheguard.base.Threads;
 import cacheguard.lettuce.LettuceConnector;
 import cacheguard.redis.Connector;
 import cacheguard.redis.Tracking;
-import io.lettuce.core.AbstractRedisClient;
+import cacheguard.spring.reflect.Internals;
 import io.lettuce.core.ReadFrom;
 import io.lettuce.core.api.StatefulConnection;
-import io.lettuce.core.codec.ByteArrayCodec;
-import io.lettuce.core.codec.RedisCodec;
 import io.lettuce.core.masterreplica.StatefulRedisMasterReplicaConnection;
-import java.lang.reflect.Field;
-import java.lang.reflect.Method;
 import java.util.function.Consumer;
 import org.springframework.data.redis.connection.RedisStaticMasterReplicaConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
-import org.springframework.data.redis.connection.lettuce.LettuceConnectionProvider;
 import org.springframework.util.Assert;
-import org.springframework.util.ReflectionUtils;
 
 /** Connects as the factory does, but outside its pool and its shared connection. */
 final class LettuceFactory extends LettuceConnector {
   private final LettuceConnectionFactory factory;
-
-  /** Only this protected method knows the settings of a primary and its replicas. */
-  private final Method createProvider =
-      ReflectionUtils.findMethod(
-          LettuceConnectionFactory.class,
-          "doCreateConnectionProvider",
-          AbstractRedisClient.class,
-          RedisCodec.class);
 
   /** With a fixed list of nodes, the factory's client has no address of its own. */
   private final boolean hasFixedNodes;
@@ -39,16 +25,7 @@ final class LettuceFactory extends LettuceConnector {
     // Asked for each time, since a factory that is stopped and started makes a new client.
     super(factory::getRequiredNativeClient);
     this.factory = factory;
-    Field configuration =
-        ReflectionUtils.findField(LettuceConnectionFactory.class, "configuration");
-    Assert.isTrue(
-        configuration != null && createProvider != null,
-        "Cacheguard does not know this release of LettuceConnectionFactory");
-    ReflectionUtils.makeAccessible(configuration);
-    ReflectionUtils.makeAccessible(createProvider);
-    hasFixedNodes =
-        ReflectionUtils.getField(configuration, factory)
-            instanceof RedisStaticMasterReplicaConfiguration;
+    hasFixedNodes = Internals.nodesOf(factory) instanceof RedisStaticMasterReplicaConfiguration;
   }
 
   static Connector of(Object factory) {
@@ -72,11 +49,8 @@ final class LettuceFactory extends LettuceConnector {
     if (!mayNameReplica) {
       return super.connect();
     }
-    Object provider =
-        ReflectionUtils.invokeMethod(
-            createProvider, factory, factory.getRequiredNativeClient(), ByteArrayCodec.INSTANCE);
     StatefulConnection<byte[], byte[]> connection =
-        ((LettuceConnectionProvider) provider).getConnection(StatefulConnection.class);
+        Internals.providerOf(factory).getConnection(StatefulConnection.class);
     if (connection instanceof StatefulRedisMasterReplicaConnection<?, ?> replicated) {
       replicated.setReadFrom(ReadFrom.UPSTREAM);
     }

@@ -2,21 +2,30 @@ package cacheguard.spring;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
+import cacheguard.base.Futures;
 import cacheguard.spring.Formula.Input;
-import cacheguard.spring.GuardingInterceptor.Operation;
-import cacheguard.spring.Read.Target;
+import cacheguard.spring.ReadThrough.Target;
+import cacheguard.spring.Updates.Timing;
+import cacheguard.spring.database.Followed;
+import cacheguard.spring.database.Transactions;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.aopalliance.intercept.MethodInvocation;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
 import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.aop.interceptor.ExposeInvocationInterceptor;
 import org.springframework.cache.Cache;
 import org.springframework.cache.Cache.ValueWrapper;
 import org.springframework.cache.interceptor.CacheErrorHandler;
+import org.springframework.cache.interceptor.CacheEvictOperation;
+import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationInvoker;
+import org.springframework.cache.interceptor.CacheableOperation;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.util.ObjectUtils;
 
@@ -28,13 +37,41 @@ import org.springframework.util.ObjectUtils;
  * Spring is told of a miss, is given the result when it asks for the method to be run, and has its
  * puts to guarded caches ignored.
  */
-final class Call implements CacheOperationInvoker {
+final class CachedCall implements CacheOperationInvoker {
+  private static final Log LOG = LogFactory.getLog(CachedCall.class);
+
+  /** One annotation of the method, as Spring evaluates it for this call. */
+  interface Operation {
+    CacheOperation getOperation();
+
+    Collection<? extends Cache> caches();
+
+    boolean applies();
+
+    boolean accepts(Object result);
+
+    Object key();
+
+    /** A copy to evaluate before the method has run, since Spring remembers what it has found. */
+    Operation inAdvance();
+
+    default boolean reads() {
+      return getOperation() instanceof CacheableOperation;
+    }
+  }
+
   private final MethodInvocation invocation;
-  private final GuardingInterceptor spring;
+  private final Supplier<CacheErrorHandler> errors;
   private final List<Operation> operations = new ArrayList<>(1);
   private boolean guarded;
   private boolean writes;
   private boolean looked;
+  private long commitsBefore;
+
+  /** The changes that are open around a method that commits by itself, and who hears of a fault. */
+  private Followed around;
+
+  private Consumer<RuntimeException> onFault;
   private volatile AsyncResult async;
 
   /** What Spring gets instead of another run of the method. */
@@ -44,11 +81,11 @@ final class Call implements CacheOperationInvoker {
   private volatile boolean leftToSpring;
 
   /** One cache that a {@code @Cacheable} names. The target is null if that is not guarded. */
-  private record Lookup(Cache cache, Object key, Target target) {}
+  private record Place(Cache cache, Object key, Target target) {}
 
-  Call(MethodInvocation invocation, GuardingInterceptor spring) {
+  CachedCall(MethodInvocation invocation, Supplier<CacheErrorHandler> errors) {
     this.invocation = invocation;
-    this.spring = spring;
+    this.errors = errors;
   }
 
   void add(Operation operation) {
@@ -65,7 +102,76 @@ final class Call implements CacheOperationInvoker {
 
   @Override
   public Object invoke() {
-    return outcome != null ? outcome.get() : proceed();
+    if (outcome != null) {
+      return outcome.get();
+    }
+    if (guarded && writes) {
+      commitsBefore = Transactions.commits();
+      openChanges();
+    }
+    return proceed();
+  }
+
+  /** Outside a transaction the method's own commit comes before Spring evicts or puts. */
+  private void openChanges() {
+    if (Transactions.current() != null
+        || async() != null
+        || !Outcomes.mayBlock()
+        || operations.stream().anyMatch(Operation::reads)) {
+      return;
+    }
+    Followed changes = Followed.aroundMethod();
+    for (Operation operation : List.copyOf(operations)) {
+      try {
+        announce(operation, changes);
+      } catch (RuntimeException e) {
+        LOG.debug("The key of " + operation.getOperation() + " is not known before the method", e);
+      }
+    }
+    if (around != null) {
+      around.beforeCommit();
+    }
+  }
+
+  private void announce(Operation given, Followed changes) {
+    CacheOperation annotation = given.getOperation();
+    CacheEvictOperation evict = annotation instanceof CacheEvictOperation e ? e : null;
+    if (evict != null && evict.isBeforeInvocation()
+        || (annotation.getKey() + annotation.getCondition()).contains("#result")) {
+      return;
+    }
+    Operation operation = given.inAdvance();
+    if (!operation.applies()) {
+      return;
+    }
+    Object key = evict != null && evict.isCacheWide() ? null : operation.key();
+    for (Cache cache : operation.caches()) {
+      CacheguardCache ours = CacheguardCache.in(cache);
+      if (ours != null && ours.entries.usage.hasLoaders) {
+        ours.updates.announce(
+            key == null ? null : ours.entries.entry(input(key)), evict != null, changes);
+        around = changes;
+        onFault =
+            key == null
+                ? fault -> errors.get().handleCacheClearError(fault, cache)
+                : fault -> errors.get().handleCacheEvictError(fault, cache, key);
+      }
+    }
+  }
+
+  private Timing timing(CacheguardCache cache, boolean immediate) {
+    if (around != null && cache.entries.usage.hasLoaders) {
+      return new Timing(around, false);
+    }
+    // The method may have committed on its own, as with REQUIRES_NEW.
+    return Timing.ofCaller(immediate || Transactions.commits() != commitsBefore);
+  }
+
+  /** Closes what was opened around a method that has thrown. */
+  void abandon() {
+    if (around != null) {
+      around.end(false);
+    }
   }
 
   /** Works on any thread, and after the call has returned: advice finds its join point here. */
@@ -87,9 +193,9 @@ final class Call implements CacheOperationInvoker {
     return ObjectUtils.unwrapOptional(returned);
   }
 
-  private List<Lookup> lookups() {
+  private List<Place> places() {
     looked = true;
-    List<Lookup> lookups = new ArrayList<>(1);
+    List<Place> places = new ArrayList<>(1);
     for (Operation operation : operations) {
       if (operation.reads() && operation.applies()) {
         Object key = operation.key();
@@ -99,51 +205,60 @@ final class Call implements CacheOperationInvoker {
               ours == null
                   ? null
                   : new Target(
-                      ours.store,
-                      ours.entry(input(key)),
+                      ours.entries,
+                      ours.entries.entry(input(key)),
                       row -> !leftToSpring && operation.accepts(row));
-          lookups.add(new Lookup(cache, key, target));
+          places.add(new Place(cache, key, target));
         }
       }
     }
-    return lookups;
+    return places;
   }
 
-  private static Read read(List<Lookup> lookups, boolean sync) {
+  private static ReadThrough read(List<Place> places, boolean sync) {
     List<Target> targets = new ArrayList<>(1);
-    for (Lookup lookup : lookups) {
-      if (lookup.target() != null) {
-        targets.add(lookup.target());
+    for (Place place : places) {
+      if (place.target() != null) {
+        targets.add(place.target());
       }
     }
-    return new Read(targets, sync);
+    return new ReadThrough(targets, sync);
   }
 
   /** With several caches, none is locked until all have missed. One cache needs no such look. */
-  private static List<Lookup> toPeekAt(List<Lookup> lookups) {
-    return lookups.size() == 1 && lookups.get(0).target() != null ? List.of() : lookups;
+  private static List<Place> toPeekAt(List<Place> places) {
+    return places.size() == 1 && places.get(0).target() != null ? List.of() : places;
   }
 
   ValueWrapper get() {
     if (looked) {
       return null;
     }
-    List<Lookup> lookups = lookups();
+    List<Place> places = places();
     try {
-      for (Lookup each : toPeekAt(lookups)) {
+      for (Place each : toPeekAt(places)) {
         ValueWrapper hit =
             each.target() == null
-                ? spring.doGet(each.cache(), each.key())
-                : each.target().store().peek(each.target().entry(), false);
+                ? peekAtOther(each)
+                : each.target().entries().peek(each.target().entry(), false);
         if (hit != null) {
           return hit;
         }
       }
-      return hitOrNull(read(lookups, false).fetch(this::run));
+      return hitOrNull(read(places, false).fetch(this::run));
     } catch (ThrowableWrapper | CacheShedException e) {
       throw e;
     } catch (RuntimeException e) {
-      handle(e, lookups.get(0));
+      handle(e, places.get(0));
+      return null;
+    }
+  }
+
+  private ValueWrapper peekAtOther(Place place) {
+    try {
+      return place.cache().get(place.key());
+    } catch (RuntimeException e) {
+      handle(e, place);
       return null;
     }
   }
@@ -152,15 +267,14 @@ final class Call implements CacheOperationInvoker {
     if (looked) {
       return null;
     }
-    List<Lookup> lookups = lookups();
-    Read read = read(lookups, false);
+    List<Place> places = places();
+    ReadThrough read = read(places, false);
     AsyncResult result = async();
     CompletableFuture<ValueWrapper> answer = new CompletableFuture<>();
     Supplier<CompletableFuture<Object>> method =
         () ->
             result.start(
                 proceed(),
-                read.keysHeld(),
                 replay -> {
                   outcome = () -> replay;
                   if (result.streams() && !read.mayFallBack()) {
@@ -168,7 +282,7 @@ final class Call implements CacheOperationInvoker {
                   }
                 });
     CompletableFuture<ValueWrapper> found = result.ready().thenApply(ready -> null);
-    for (Lookup each : toPeekAt(lookups)) {
+    for (Place each : toPeekAt(places)) {
       found = found.thenCompose(hit -> hit != null ? completedFuture(hit) : peekAsync(each));
     }
     result.endAfter(
@@ -178,22 +292,22 @@ final class Call implements CacheOperationInvoker {
                   if (hit != null) {
                     return completedFuture(hit);
                   }
-                  var fetch = read.inside(result.keysHeld()).fetchAsync(method);
+                  var fetch = result.inScope(() -> read.fetchAsync(method));
                   if (!result.streams()) {
-                    Futures.cancelledWith(answer, fetch);
+                    Outcomes.cancelledWith(answer, fetch);
                   }
-                  return fetch.thenApply(Call::hitOrNull);
+                  return fetch.thenApply(CachedCall::hitOrNull);
                 })
-            .exceptionally(error -> missAfter(Futures.unwrap(error), lookups.get(0)))
+            .exceptionally(error -> missAfter(Futures.unwrap(error), places.get(0)))
             .thenAccept(answer::complete));
     return answer;
   }
 
-  private CompletableFuture<ValueWrapper> peekAsync(Lookup lookup) {
+  private CompletableFuture<ValueWrapper> peekAsync(Place place) {
     CompletableFuture<?> found =
-        lookup.target() == null
-            ? spring.doRetrieve(lookup.cache(), lookup.key())
-            : lookup.target().store().peekAsync(lookup.target().entry(), false);
+        place.target() == null
+            ? place.cache().retrieve(place.key())
+            : place.target().entries().peekAsync(place.target().entry(), false);
     return found == null
         ? completedFuture(null)
         : found.thenApply(
@@ -204,12 +318,12 @@ final class Call implements CacheOperationInvoker {
   }
 
   /** Spring would offer any error to the handler, and a lenient one would run the method again. */
-  private ValueWrapper missAfter(Throwable error, Lookup lookup) {
+  private ValueWrapper missAfter(Throwable error, Place place) {
     try {
       if (error instanceof ThrowableWrapper || error instanceof CacheShedException) {
         fail(error);
       } else {
-        handle(Futures.unchecked(error), lookup);
+        handle(Outcomes.unchecked(error), place);
       }
     } catch (RuntimeException unhandled) {
       fail(unhandled);
@@ -225,34 +339,34 @@ final class Call implements CacheOperationInvoker {
     return cause;
   }
 
-  private static ValueWrapper hitOrNull(Read.Result result) {
+  private static ValueWrapper hitOrNull(ReadThrough.Result result) {
     return result.own() ? null : new SimpleValueWrapper(result.value());
   }
 
   /** Once the method has run, a fault is one of storing its result. */
-  private void handle(RuntimeException fault, Lookup lookup) {
+  private void handle(RuntimeException fault, Place place) {
     if (outcome == null) {
-      errors().handleCacheGetError(fault, lookup.cache(), lookup.key());
+      errors.get().handleCacheGetError(fault, place.cache(), place.key());
     } else {
-      errors().handleCachePutError(fault, lookup.cache(), lookup.key(), outcome.get());
+      errors.get().handleCachePutError(fault, place.cache(), place.key(), outcome.get());
     }
   }
 
   Object getSync() {
-    List<Lookup> lookups = lookups();
+    List<Place> places = places();
     try {
-      return read(lookups, true).fetch(this::run).value();
+      return read(places, true).fetch(this::run).value();
     } catch (ThrowableWrapper | CacheShedException e) {
       throw e;
     } catch (RuntimeException e) {
-      handle(e, lookups.get(0));
+      handle(e, places.get(0));
       return ObjectUtils.unwrapOptional(invoke());
     }
   }
 
   @SuppressWarnings("unchecked")
   <T> CompletableFuture<T> retrieveSync(Supplier<CompletableFuture<T>> loader) {
-    return read(lookups(), true)
+    return read(places(), true)
         .fetchAsync(() -> (CompletableFuture<Object>) loader.get())
         .thenApply(result -> (T) result.value())
         .exceptionallyCompose(
@@ -269,9 +383,9 @@ final class Call implements CacheOperationInvoker {
     CacheguardCache ours = CacheguardCache.in(cache);
     if (ours != null && (!operation.reads() || leftToSpring)) {
       write(
-          ours.store,
-          () -> ours.writes().put(ours.entry(input(key)), value),
-          fault -> errors().handleCachePutError(fault, cache, key, value));
+          ours.entries,
+          () -> ours.updates.put(ours.entries.entry(input(key)), value, timing(ours, false)),
+          fault -> errors.get().handleCachePutError(fault, cache, key, value));
     }
     return ours != null;
   }
@@ -280,9 +394,9 @@ final class Call implements CacheOperationInvoker {
     CacheguardCache ours = CacheguardCache.in(cache);
     if (ours != null) {
       write(
-          ours.store,
-          () -> ours.writes().evict(ours.entry(input(key)), result, immediate),
-          fault -> errors().handleCacheEvictError(fault, cache, key));
+          ours.entries,
+          () -> ours.updates.evict(ours.entries.entry(input(key)), result, timing(ours, immediate)),
+          fault -> errors.get().handleCacheEvictError(fault, cache, key));
     }
     return ours != null;
   }
@@ -291,28 +405,28 @@ final class Call implements CacheOperationInvoker {
     CacheguardCache ours = CacheguardCache.in(cache);
     if (ours != null) {
       write(
-          ours.store,
-          () -> ours.removeAll(immediate),
-          fault -> errors().handleCacheClearError(fault, cache));
+          ours.entries,
+          () -> ours.updates.clear(timing(ours, immediate)),
+          fault -> errors.get().handleCacheClearError(fault, cache));
     }
     return ours != null;
   }
 
   private void write(
-      Store store, Supplier<CompletableFuture<?>> write, Consumer<RuntimeException> handler) {
+      Entries entries, Supplier<CompletableFuture<?>> write, Consumer<RuntimeException> handler) {
     if (async() != null) {
       async.endAfter(
-          store
-              .offEventLoop(Futures.start(write::get))
+          entries
+              .offEventLoop(Outcomes.start(write::get))
               .exceptionally(
                   error -> {
-                    handler.accept(Futures.unchecked(error));
+                    handler.accept(Outcomes.unchecked(error));
                     return null;
                   }));
       return;
     }
     try {
-      Futures.awaitIfAllowed(write.get());
+      Outcomes.awaitIfAllowed(write.get());
     } catch (RuntimeException fault) {
       handler.accept(fault);
     }
@@ -320,6 +434,10 @@ final class Call implements CacheOperationInvoker {
 
   /** Spring's result, made to end only when this call's writes have. */
   Object finish(Object result) {
+    Throwable fault = around == null ? null : around.end(true);
+    if (fault != null) {
+      onFault.accept(Outcomes.translate(Outcomes.unchecked(fault)));
+    }
     AsyncResult shape = guarded && writes ? async() : async;
     return shape == null || result == null ? result : shape.finish(result);
   }
@@ -336,9 +454,5 @@ final class Call implements CacheOperationInvoker {
 
   private Input input(Object key) {
     return new Input(invocation, key);
-  }
-
-  private CacheErrorHandler errors() {
-    return spring.getErrorHandler();
   }
 }

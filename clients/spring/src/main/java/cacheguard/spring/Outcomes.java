@@ -1,10 +1,11 @@
 package cacheguard.spring;
 
+import static cacheguard.base.Futures.unwrap;
+
 import io.lettuce.core.RedisException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
-import java.util.function.BiConsumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
@@ -13,11 +14,11 @@ import org.springframework.data.redis.RedisSystemException;
 import org.springframework.data.redis.connection.lettuce.LettuceExceptionConverter;
 import reactor.core.scheduler.Schedulers;
 
-/** The few things that {@link CompletableFuture} makes awkward. */
-final class Futures {
-  private static final Log LOG = LogFactory.getLog(Futures.class);
+/** Results and faults of the core, as Spring's callers expect them. */
+final class Outcomes {
+  private static final Log LOG = LogFactory.getLog(Outcomes.class);
 
-  private Futures() {}
+  private Outcomes() {}
 
   /** Turns an exception from the supplier into a failed future. */
   @SuppressWarnings("unchecked")
@@ -27,12 +28,6 @@ final class Futures {
     } catch (RuntimeException e) {
       return CompletableFuture.failedFuture(e);
     }
-  }
-
-  static Throwable unwrap(Throwable error) {
-    return error instanceof CompletionException && error.getCause() != null
-        ? error.getCause()
-        : error;
   }
 
   static RuntimeException unchecked(Throwable error) {
@@ -50,13 +45,17 @@ final class Futures {
     }
   }
 
+  static boolean mayBlock() {
+    return !Schedulers.isInNonBlockingThread();
+  }
+
   static void awaitIfAllowed(CompletableFuture<?> write) {
     awaitIfAllowed(write, null);
   }
 
   /** An event loop must not block, so there a failure can only be logged. */
   static <T> T awaitIfAllowed(CompletableFuture<T> write, T otherwise) {
-    if (!Schedulers.isInNonBlockingThread()) {
+    if (mayBlock()) {
       return await(write);
     }
     write.exceptionally(
@@ -72,19 +71,17 @@ final class Futures {
     return e instanceof RedisException ? new LettuceExceptionConverter().convert(e) : e;
   }
 
+  static <T> T translating(Supplier<T> call) {
+    try {
+      return call.get();
+    } catch (RuntimeException e) {
+      throw translate(e);
+    }
+  }
+
   static <T> CompletableFuture<T> translating(CompletableFuture<T> reply) {
     return reply.exceptionallyCompose(
         error -> CompletableFuture.failedFuture(translate(unchecked(error))));
-  }
-
-  static <T> BiConsumer<T, Throwable> into(CompletableFuture<T> result) {
-    return (value, error) -> {
-      if (error == null) {
-        result.complete(value);
-      } else {
-        result.completeExceptionally(unwrap(error));
-      }
-    };
   }
 
   /** Returns {@code work}, which is cancelled if {@code result} is. */

@@ -1,0 +1,125 @@
+package cacheguard.spring;
+
+import cacheguard.Codec;
+import cacheguard.GuardedCache;
+import java.time.Duration;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Supplier;
+import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrapper;
+import org.springframework.data.redis.core.RedisTemplate;
+import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.util.ReflectionUtils;
+
+/**
+ * The block that gets a key with a {@link RedisTemplate}, queries on a miss and sets the key, as
+ * one guarded call. It uses the template's connection factory and serializers, so code that still
+ * calls the template shares its entries. It follows the caller's transaction as annotations do.
+ *
+ * <pre>{@code
+ * Member member = cacheAside.get(template, "member:" + id, ofHours(1), () -> members.find(id));
+ * cacheAside.evict(template, "member:" + id);
+ * }</pre>
+ */
+public final class CacheAside {
+  /** The name that its meters and settings go by. */
+  static final String NAME = "redisTemplate";
+
+  private final Map<RedisTemplate<?, ?>, GuardedCache<Object, Object>> caches =
+      new ConcurrentHashMap<>();
+  private final boolean enabled;
+  private final Policy policy;
+  private final Clients clients;
+  private final Failures failures;
+
+  CacheAside(CacheguardProperties properties, Clients clients, Failures failures) {
+    this.enabled = properties.enabled();
+    this.policy = new Policy(properties, properties.keyFor(NAME));
+    this.clients = clients;
+    this.failures = failures;
+  }
+
+  /**
+   * Gives the key's value, or loads it once for all instances.
+   *
+   * @param ttl the longest that the value is kept, or null for ever
+   * @param loader gives null if there is no such row, which is cached for a minute at most
+   */
+  @SuppressWarnings("unchecked")
+  public <K, V, T extends V> T get(
+      RedisTemplate<K, V> template, K key, Duration ttl, Supplier<T> loader) {
+    if (!enabled) {
+      T found = (T) template.opsForValue().get(key);
+      T value = found != null ? found : loader.get();
+      if (found == null && value != null) {
+        put(template, key, ttl, value);
+      }
+      return value;
+    }
+    try {
+      return (T) Outcomes.translating(() -> timed(template, ttl).get(key, same -> run(loader)));
+    } catch (ThrowableWrapper e) {
+      ReflectionUtils.rethrowRuntimeException(e.getOriginal());
+      throw e;
+    }
+  }
+
+  private static Object run(Supplier<?> loader) {
+    try {
+      return loader.get();
+    } catch (RuntimeException e) {
+      throw new ThrowableWrapper(e);
+    }
+  }
+
+  /** Stores a value, in a transaction after its commit. */
+  public <K, V> void put(RedisTemplate<K, V> template, K key, Duration ttl, V value) {
+    if (enabled) {
+      Outcomes.translating(() -> timed(template, ttl).put(key, value));
+    } else if (ttl == null) {
+      template.opsForValue().set(key, value);
+    } else {
+      template.opsForValue().set(key, value, ttl);
+    }
+  }
+
+  /** Removes a key, so that no row from before the caller's commit is served or stored after it. */
+  public <K> void evict(RedisTemplate<K, ?> template, K key) {
+    if (enabled) {
+      Outcomes.translating(() -> cache(template).evict(key, Updates.ONCE));
+    } else {
+      template.delete(key);
+    }
+  }
+
+  private GuardedCache<Object, Object> timed(RedisTemplate<?, ?> template, Duration given) {
+    Duration ttl = policy.ttl(given);
+    Duration nullTtl = policy.nullTtl(ttl);
+    return cache(template)
+        .with(options -> nullTtl == null ? options.ttl(ttl) : options.ttl(ttl).nullTtl(nullTtl));
+  }
+
+  private GuardedCache<Object, Object> cache(RedisTemplate<?, ?> template) {
+    GuardedCache<Object, Object> known = caches.get(template);
+    return known != null ? known : caches.computeIfAbsent(template, this::build);
+  }
+
+  private GuardedCache<Object, Object> build(RedisTemplate<?, ?> template) {
+    Codec<Object> values =
+        Codec.of(
+            value -> serializer(template.getValueSerializer()).serialize(value),
+            bytes -> serializer(template.getValueSerializer()).deserialize(bytes));
+    var builder =
+        clients
+            .on(template.getRequiredConnectionFactory())
+            .<Object, Object>cache(NAME, values)
+            .binaryKeys(key -> serializer(template.getKeySerializer()).serialize(key));
+    return policy.applyTo(builder, thrown -> failures.isFailure(thrown, policy)).build();
+  }
+
+  /** A template with no serializer takes bytes. */
+  @SuppressWarnings("unchecked")
+  private static RedisSerializer<Object> serializer(RedisSerializer<?> given) {
+    return (RedisSerializer<Object>) (given != null ? given : RedisSerializer.byteArray());
+  }
+}

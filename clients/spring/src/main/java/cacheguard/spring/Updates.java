@@ -1,0 +1,204 @@
+package cacheguard.spring;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import cacheguard.Eviction;
+import cacheguard.Transaction;
+import cacheguard.spring.Entries.Entry;
+import cacheguard.spring.database.Followed;
+import cacheguard.spring.database.Transactions;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.BiFunction;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
+import org.springframework.util.Assert;
+
+/**
+ * A cache's puts, evictions and clears. In a transaction each is a change, which the core opens
+ * before the commit and closes after it.
+ *
+ * <p>A cache with no loaders is a store, as for one-time codes: nothing brings back what a change
+ * removes. So it is written when Spring's own cache would be.
+ */
+final class Updates {
+  private static final Log LOG = LogFactory.getLog(Updates.class);
+
+  /** The caller hears of a fault as soon as from Spring's own cache, and the outbox goes on. */
+  static final Eviction ONCE = Eviction.plain().retryFor(Duration.ZERO);
+
+  /**
+   * When an update takes effect.
+   *
+   * @param transaction the one that it is part of, or null
+   * @param atOnce whether it must not wait for that transaction
+   */
+  record Timing(Followed transaction, boolean atOnce) {
+    static Timing ofCaller(boolean atOnce) {
+      return new Timing(Transactions.current(), atOnce);
+    }
+  }
+
+  private final Entries entries;
+  private final boolean transactionAware;
+  private final Eviction eviction;
+
+  Updates(Entries entries, boolean transactionAware) {
+    this.entries = entries;
+    this.transactionAware = transactionAware;
+    Policy policy = entries.policy;
+    Eviction how = policy.evictStale == null ? ONCE : ONCE.stale(policy.evictStale);
+    this.eviction = policy.evictAgain == null ? how : how.again(policy.evictAgain);
+  }
+
+  CompletableFuture<?> put(Entry entry, Object value, Timing timing) {
+    entries.statistics.incPuts(entries.name);
+    entries.usage.isPutTo = true;
+    Followed open = timing.transaction();
+    Object stored = transactionAware && open != null ? value : entries.snapshot(value);
+    Supplier<CompletableFuture<Boolean>> write =
+        () -> entries.forPutting(entry, value).putAsync(entry.name(), stored);
+    if (open == null) {
+      return now(write);
+    }
+    if (entries.usage.hasLoaders) {
+      open.change(() -> Outcomes.await(write.get()));
+      return isAtOnce(timing) ? undo(entry) : completedFuture(null);
+    }
+    // An earlier eviction closes at the commit, and would take this value with it.
+    if (transactionAware || open.hasEvictedFrom(this)) {
+      open.after(true, () -> Outcomes.await(now(write)));
+    }
+    if (transactionAware) {
+      return completedFuture(null);
+    }
+    open.after(false, () -> Outcomes.await(undo(entry)));
+    return now(write);
+  }
+
+  boolean putIfAbsent(Entry entry, Object value) {
+    var cache = entries.forPutting(entry, value);
+    boolean stored = Outcomes.await(now(() -> cache.putIfAbsentAsync(entry.name(), value)));
+    Followed open = transactionAware ? null : Transactions.current();
+    if (stored) {
+      entries.statistics.incPuts(entries.name);
+      if (open != null) {
+        open.after(false, () -> Outcomes.await(undo(entry)));
+      }
+    }
+    return stored;
+  }
+
+  /** A value that was rolled back must not be served even as stale. */
+  private CompletableFuture<Boolean> undo(Entry entry) {
+    return now(() -> entries.core.evictAsync(entry.name(), ONCE));
+  }
+
+  /** The result is that of the evicting method, or null. */
+  CompletableFuture<Boolean> evict(Entry entry, Object result, Timing timing) {
+    entries.statistics.incDeletes(entries.name);
+    return remove(timing, isFinal -> evictKeyAndTags(entry, result, isFinal));
+  }
+
+  /** Notes a change of the entry, or of all for null, before the method that will make it runs. */
+  void announce(Entry entry, boolean evicts, Followed around) {
+    if (entry == null) {
+      around.note(clearing()::get);
+    } else if (evicts) {
+      around.note(() -> evictKeyAndTags(entry, null, false));
+    } else {
+      around.note(() -> entries.core.evictAsync(entry.name(), eviction));
+    }
+  }
+
+  /** A version is announced only once it is committed. */
+  private CompletableFuture<Boolean> evictKeyAndTags(Entry entry, Object result, boolean isFinal) {
+    Policy policy = entries.policy;
+    Long version =
+        isFinal && policy.evictVersion != null
+            ? orLogged(policy.evictVersion::version, entry, result)
+            : null;
+    Eviction how = version == null || version < 0 ? eviction : eviction.version(version);
+    CompletableFuture<Boolean> existed = entries.core.evictAsync(entry.name(), how);
+    List<CompletableFuture<?>> all = new ArrayList<>(List.of(existed));
+    for (Formula formula : policy.evictTags) {
+      List<String> tags = orLogged(formula::tags, entry, result);
+      if (tags != null) {
+        tags.forEach(tag -> all.add(entries.client.evictTagAsync(tag, eviction)));
+      }
+    }
+    return CompletableFuture.allOf(all.toArray(CompletableFuture<?>[]::new))
+        .thenCompose(done -> existed);
+  }
+
+  /** A setting that does not fit one method must not stop its eviction. */
+  private <T> T orLogged(BiFunction<Formula.Input, Object, T> formula, Entry entry, Object result) {
+    try {
+      return formula.apply(entry.input(), result);
+    } catch (IllegalArgumentException e) {
+      LOG.error("Cache '" + entries.name + "' evicts only the key: " + e.getMessage());
+      return null;
+    }
+  }
+
+  boolean canClear() {
+    return entries.policy.clearsByTag || entries.spring.getCacheConfiguration().usePrefix();
+  }
+
+  CompletableFuture<Boolean> clear(Timing timing) {
+    Supplier<CompletableFuture<Boolean>> clearing = clearing();
+    return remove(timing, isFinal -> clearing.get());
+  }
+
+  private Supplier<CompletableFuture<Boolean>> clearing() {
+    Assert.state(
+        canClear(), "Clearing a cache with no key prefix would empty Redis: set clear-by to tag");
+    if (entries.policy.clearsByTag) {
+      String tag = entries.cacheTag();
+      return () -> entries.client.evictTagAsync(tag, eviction).thenApply(done -> true);
+    }
+    byte[] prefix = entries.bytes(entries.prefix());
+    return () ->
+        entries
+            .client
+            .evictPrefixAsync(prefix, Duration.ZERO)
+            .thenApply(
+                count -> {
+                  entries.statistics.incDeletesBy(entries.name, count.intValue());
+                  return count > 0;
+                });
+  }
+
+  /** The removal is told whether it may announce a version. */
+  private CompletableFuture<Boolean> remove(
+      Timing timing, Function<Boolean, CompletableFuture<Boolean>> removal) {
+    Followed open = timing.transaction();
+    if (open == null) {
+      return now(() -> removal.apply(true));
+    }
+    boolean isStore = !entries.usage.hasLoaders;
+    if (isStore) {
+      open.noteEviction(this);
+    }
+    if (isStore && entries.usage.isPutTo && transactionAware && !timing.atOnce()) {
+      open.after(true, () -> Outcomes.await(now(() -> removal.apply(true))));
+      return completedFuture(false);
+    }
+    open.change(() -> removal.apply(true));
+    return isStore && !transactionAware || isAtOnce(timing)
+        ? now(() -> removal.apply(false))
+        : completedFuture(false);
+  }
+
+  private boolean isAtOnce(Timing timing) {
+    return timing.atOnce() || timing.transaction().isReadOnly() && !transactionAware;
+  }
+
+  private static <T> CompletableFuture<T> now(Supplier<CompletableFuture<T>> send) {
+    return Outcomes.translating(Transaction.session().call(send));
+  }
+}

@@ -1,0 +1,211 @@
+package cacheguard.spring.database;
+
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
+import cacheguard.Transaction;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.IdentityHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.function.BooleanSupplier;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
+
+/** One database transaction: what is known of its view, and what the caches do when it ends. */
+public final class Followed {
+  private static final Log LOG = LogFactory.getLog(Followed.class);
+  private static final Executor SOON =
+      CompletableFuture.delayedExecutor(20, MILLISECONDS, Runnable::run);
+
+  private record Mark(Transaction.Savepoint savepoint, int changes) {}
+
+  final Transaction core = Transaction.begin();
+  private final boolean readOnly;
+  private final List<Runnable> changes = new ArrayList<>();
+  private final List<Runnable> afterCommit = new ArrayList<>();
+  private final List<Runnable> afterRollback = new ArrayList<>();
+  private final Set<Object> evictedFrom = new HashSet<>();
+  private final Map<Object, Mark> savepoints = new IdentityHashMap<>(2);
+
+  /** When the snapshot began. Null while each statement sees the newest rows. */
+  private Long since;
+
+  private boolean written;
+
+  /** Something may have been undone unseen, so nothing that it read or put may be stored. */
+  private boolean doubtful;
+
+  /** Says when a transaction has ended, if nothing tells us. */
+  private BooleanSupplier isOver;
+
+  private boolean polling;
+  private volatile boolean ended;
+
+  Followed(boolean readOnly) {
+    this.readOnly = readOnly;
+    core.writtenIf(this::hasWritten);
+  }
+
+  /** The changes around a method that commits by itself. They open at {@link #beforeCommit}. */
+  public static Followed aroundMethod() {
+    return new Followed(false);
+  }
+
+  /** With no hook before its commit, each change opens at once. */
+  static Followed withoutHook() {
+    Followed transaction = new Followed(false);
+    transaction.beforeCommit();
+    return transaction;
+  }
+
+  /** One whose commits and rollbacks cannot be seen. Nothing that it loads is cached. */
+  static Followed hidden(BooleanSupplier isOver) {
+    Followed transaction = withoutHook();
+    transaction.written = true;
+    transaction.doubtful = true;
+    transaction.isOver = isOver;
+    return transaction;
+  }
+
+  /** What a read-only transaction changes, it changes somewhere that does not wait for it. */
+  public boolean isReadOnly() {
+    return readOnly;
+  }
+
+  private boolean hasWritten() {
+    Sessions.date(core, since);
+    if (written) {
+      return true;
+    }
+    boolean dirty = Sessions.areDirty(!readOnly);
+    doubtful |= dirty && readOnly; // It will not be flushed.
+    return dirty;
+  }
+
+  boolean hasRunAWrite() {
+    return written;
+  }
+
+  boolean hasSnapshot() {
+    return since != null;
+  }
+
+  void noteSnapshot(long time) {
+    since = Sessions.older(since, time);
+  }
+
+  void noteWrite() {
+    written = true;
+  }
+
+  void doubt() {
+    doubtful = true;
+  }
+
+  /**
+   * Notes an eviction or a put. It is run again after the commit, so that it can use what JPA sets
+   * only when it flushes, such as a version.
+   */
+  public synchronized void change(Runnable change) {
+    note(change);
+    changes.add(change);
+    if (isOver != null && !polling) {
+      polling = true;
+      poll();
+    }
+  }
+
+  /** Notes an eviction only once. */
+  public void note(Runnable change) {
+    core.call(
+        () -> {
+          change.run();
+          return null;
+        });
+  }
+
+  /** A write that is no part of the changes, and follows them. */
+  public synchronized void after(boolean commit, Runnable write) {
+    (commit ? afterCommit : afterRollback).add(write);
+  }
+
+  public void noteEviction(Object cache) {
+    evictedFrom.add(cache);
+  }
+
+  public boolean hasEvictedFrom(Object cache) {
+    return evictedFrom.contains(cache);
+  }
+
+  void savepoint(Object savepoint) {
+    savepoints.put(savepoint, new Mark(core.savepoint(), changes.size()));
+  }
+
+  void release(Object savepoint) {
+    savepoints.remove(savepoint);
+  }
+
+  void rollbackTo(Object savepoint) {
+    Mark mark = savepoints.get(savepoint);
+    if (mark == null) {
+      doubt();
+    } else {
+      core.rollbackTo(mark.savepoint());
+      changes.subList(Math.min(mark.changes(), changes.size()), changes.size()).clear();
+    }
+  }
+
+  public void beforeCommit() {
+    core.beforeCommit();
+  }
+
+  private void poll() {
+    if (!isOver.getAsBoolean()) {
+      SOON.execute(this::poll);
+    } else {
+      CompletableFuture.runAsync(() -> end(false));
+    }
+  }
+
+  boolean hasEnded() {
+    if (!ended && isOver != null && isOver.getAsBoolean()) {
+      end(false);
+    }
+    return ended;
+  }
+
+  /**
+   * Follows the database's commit or rollback. That is decided, so a fault of Redis is not thrown.
+   *
+   * @return the fault, or null
+   */
+  public Throwable end(boolean committed) {
+    synchronized (this) {
+      if (ended) {
+        return null;
+      }
+      ended = true;
+    }
+    if (committed && !doubtful) {
+      changes.forEach(change -> logging(() -> note(change)));
+      core.commit();
+    } else {
+      core.rollback();
+    }
+    // The outcome of a hidden transaction is unknown, and most commit.
+    (committed || isOver != null ? afterCommit : afterRollback).forEach(Followed::logging);
+    return core.failure();
+  }
+
+  private static void logging(Runnable write) {
+    try {
+      write.run();
+    } catch (RuntimeException e) {
+      LOG.error("A cache could not be updated at the end of a transaction", e);
+    }
+  }
+}

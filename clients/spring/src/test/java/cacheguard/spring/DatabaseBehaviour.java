@@ -1,0 +1,450 @@
+package cacheguard.spring;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.springframework.transaction.TransactionDefinition.ISOLATION_DEFAULT;
+import static org.springframework.transaction.TransactionDefinition.ISOLATION_READ_COMMITTED;
+import static org.springframework.transaction.TransactionDefinition.ISOLATION_REPEATABLE_READ;
+import static org.springframework.transaction.TransactionDefinition.PROPAGATION_NESTED;
+import static org.springframework.transaction.TransactionDefinition.PROPAGATION_REQUIRES_NEW;
+
+import cacheguard.spring.Database.Item;
+import cacheguard.spring.Database.Items;
+import com.baomidou.dynamic.datasource.DynamicRoutingDataSource;
+import com.baomidou.dynamic.datasource.tx.LocalTxUtil;
+import com.zaxxer.hikari.HikariDataSource;
+import jakarta.persistence.EntityManager;
+import jakarta.persistence.EntityManagerFactory;
+import java.sql.Connection;
+import java.sql.Statement;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.function.Executable;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.cache.CacheManager;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.dao.DuplicateKeyException;
+import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.datasource.DataSourceTransactionManager;
+import org.springframework.orm.jpa.EntityManagerHolder;
+import org.springframework.orm.jpa.JpaTransactionManager;
+import org.springframework.orm.jpa.SharedEntityManagerCreator;
+import org.springframework.transaction.PlatformTransactionManager;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+import org.springframework.transaction.support.TransactionTemplate;
+
+/** Transactions and sessions on a real database. The second instance has none, and only looks. */
+abstract class DatabaseBehaviour extends TwoInstances {
+  enum Access {
+    JDBC,
+    JPA,
+    MYBATIS
+  }
+
+  private final String url;
+  private HikariDataSource pool;
+  private JdbcTemplate jdbc;
+  private Items mapper;
+  private EntityManagerFactory factory;
+  private EntityManager entities;
+
+  DatabaseBehaviour(String url) {
+    super(false);
+    this.url = url;
+  }
+
+  @Override
+  ConfigurableApplicationContext instance() {
+    return first != null
+        ? super.instance()
+        : App.on(false, "spring.profiles.active=shop", "url=" + url).sources(Database.class).run();
+  }
+
+  @BeforeAll
+  void connect() {
+    pool = first.getBean(HikariDataSource.class);
+    jdbc = new JdbcTemplate(pool);
+    mapper = Database.mapper(pool);
+    factory = first.getBean(EntityManagerFactory.class);
+    entities = SharedEntityManagerCreator.createSharedEntityManager(factory);
+  }
+
+  @BeforeEach
+  void insertRow() {
+    jdbc.update("INSERT INTO item VALUES (?, 1)", id);
+  }
+
+  private int price(Access access) {
+    return switch (access) {
+      case JDBC -> jdbc.queryForObject("SELECT price FROM item WHERE id = ?", int.class, id);
+      case JPA -> entities.find(Item.class, id).price;
+      case MYBATIS -> mapper.price(id);
+    };
+  }
+
+  private void setPrice(Access access, int price) {
+    switch (access) {
+      case JDBC -> jdbc.update("UPDATE item SET price = ? WHERE id = ?", price, id);
+      case JPA -> entities.find(Item.class, id).price = price;
+      default -> mapper.setPrice(id, price);
+    }
+  }
+
+  private Object cached(Access access) throws Exception {
+    return one.unsynchronized(id, () -> price(access));
+  }
+
+  /** What another instance finds in the cache, or null. */
+  private Object stored() {
+    return second.getBean(CacheManager.class).getCache("products").get(id, Integer.class);
+  }
+
+  private TransactionTemplate transaction(Access access, int isolation) {
+    Class<? extends PlatformTransactionManager> type =
+        access == Access.JPA ? JpaTransactionManager.class : DataSourceTransactionManager.class;
+    TransactionTemplate template = new TransactionTemplate(first.getBean(type));
+    template.setIsolationLevel(isolation);
+    return template;
+  }
+
+  private TransactionTemplate transaction(int propagation) {
+    TransactionTemplate template = transaction(Access.JDBC, ISOLATION_DEFAULT);
+    template.setPropagationBehavior(propagation);
+    return template;
+  }
+
+  private static void run(TransactionTemplate transaction, boolean commits, Executable work) {
+    transaction.executeWithoutResult(
+        status -> {
+          try {
+            work.execute();
+          } catch (RuntimeException | Error e) {
+            throw e;
+          } catch (Throwable e) {
+            throw new IllegalStateException(e);
+          }
+          if (!commits) {
+            status.setRollbackOnly();
+          }
+        });
+  }
+
+  private void commit(Executable work) {
+    run(transaction(Access.JDBC, ISOLATION_DEFAULT), true, work);
+  }
+
+  private void update(int price) {
+    commit(
+        () -> {
+          setPrice(Access.JDBC, price);
+          one.change(id);
+        });
+  }
+
+  private void updateElsewhere(int price) throws Exception {
+    threads.submit(() -> update(price)).get();
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void rowFromAnOlderSnapshotOrSessionIsNotCached(Access access) throws Exception {
+    int isolation = access == Access.JDBC ? ISOLATION_REPEATABLE_READ : ISOLATION_READ_COMMITTED;
+    run(
+        transaction(access, isolation),
+        true,
+        () -> {
+          price(access);
+          updateElsewhere(2);
+          assertThat(cached(access)).isEqualTo(1);
+        });
+    assertThat(stored()).isNull();
+    assertThat(cached(access)).isEqualTo(2);
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void readerInATransactionFillsAtOnceIfNothingHasChanged(Access access) {
+    until(
+        () -> {
+          // The server keeps a history of changes only once it has been asked about one.
+          pickKey();
+          insertRow();
+          AtomicBoolean filled = new AtomicBoolean();
+          run(
+              transaction(access, ISOLATION_REPEATABLE_READ),
+              false,
+              () -> {
+                price(access);
+                cached(access);
+                filled.set(stored() != null);
+              });
+          return filled.get();
+        });
+  }
+
+  @Test
+  void atReadCommittedTheViewBeginsWithTheLoad() {
+    run(
+        transaction(Access.JDBC, ISOLATION_READ_COMMITTED),
+        true,
+        () -> {
+          price(Access.JDBC);
+          updateElsewhere(2);
+          cached(Access.JDBC);
+          assertThat(stored()).isEqualTo(2);
+        });
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void rowThatWasWrittenIsCachedOnlyAfterItsCommit(Access access) {
+    Executable work =
+        () -> {
+          setPrice(access, 2);
+          assertThat(cached(access)).isEqualTo(2);
+          assertThat(stored()).isNull();
+        };
+    run(transaction(access, ISOLATION_DEFAULT), false, work);
+    assertThat(stored()).isNull();
+    until(
+        () -> {
+          pickKey();
+          insertRow();
+          run(transaction(access, ISOLATION_DEFAULT), true, work);
+          return Integer.valueOf(2).equals(stored());
+        });
+  }
+
+  @Test
+  void evictionOpensBeforeTheCommitAndClosesAfterIt() throws Exception {
+    cached(Access.JDBC);
+    List<Object> atCommit = new ArrayList<>();
+    commit(
+        () -> {
+          update(2);
+          assertThat(cached(Access.JDBC)).as("its own row").isEqualTo(2);
+          assertThat(stored()).as("the committed row").isEqualTo(1);
+          TransactionSynchronizationManager.registerSynchronization(
+              new TransactionSynchronization() {
+                @Override
+                public void beforeCompletion() {
+                  atCommit.add(openChanges("products::" + id));
+                  atCommit.add(stored());
+                }
+
+                @Override
+                public void afterCommit() {
+                  atCommit.add(openChanges("products::" + id));
+                }
+              });
+        });
+    assertThat(atCommit).containsExactly(1L, null, 0L);
+    assertThat(cached(Access.JDBC)).isEqualTo(2);
+  }
+
+  @Test
+  void clearingFencesAnOlderViewOfAKeyThatWasNotCached() {
+    run(
+        transaction(Access.JDBC, ISOLATION_REPEATABLE_READ),
+        true,
+        () -> {
+          price(Access.JDBC);
+          Executable change =
+              () -> {
+                setPrice(Access.JDBC, 2);
+                one.changeAll();
+              };
+          threads.submit(() -> commit(change)).get();
+          assertThat(cached(Access.JDBC)).isEqualTo(1);
+        });
+    assertThat(stored()).isNull();
+  }
+
+  @Test
+  void whatASavepointUndoesIsNotCached() {
+    commit(
+        () -> {
+          one.put("products", id + "kept", "row");
+          run(
+              transaction(PROPAGATION_NESTED),
+              false,
+              () -> {
+                setPrice(Access.JDBC, 2);
+                assertThat(cached(Access.JDBC)).isEqualTo(2);
+                one.put("products", id + "undone", "row");
+              });
+        });
+    assertThat(stored()).isNull();
+    assertThat(cache("products").get(id + "undone")).isNull();
+    assertThat(cache("products").get(id + "kept")).isNotNull();
+  }
+
+  @Test
+  void commitAfterAFailedStatementStoresNothing() {
+    commit(
+        () -> {
+          setPrice(Access.JDBC, 2);
+          one.put("products", id, 2);
+          assertThatThrownBy(this::insertRow).isInstanceOf(DuplicateKeyException.class);
+        });
+    assertThat(stored()).isNull();
+  }
+
+  @Test
+  void methodThatCommitsOnItsOwnEvictsBeforeItsCallersTransactionEnds() throws Exception {
+    cached(Access.JDBC);
+    commit(
+        () -> {
+          one.changeBy(
+              id,
+              () ->
+                  run(transaction(PROPAGATION_REQUIRES_NEW), true, () -> setPrice(Access.JDBC, 2)));
+          assertThat(stored()).isNull();
+        });
+  }
+
+  private void inView(Callable<?> request) throws Exception {
+    try (EntityManager session = factory.createEntityManager()) {
+      TransactionSynchronizationManager.bindResource(factory, new EntityManagerHolder(session));
+      request.call();
+    } finally {
+      TransactionSynchronizationManager.unbindResource(factory);
+    }
+  }
+
+  @Test
+  void openInViewCachesNeitherAnOldEntityNorOneThatWasChangedInMemory() throws Exception {
+    inView(
+        () -> {
+          price(Access.JPA);
+          updateElsewhere(2);
+          return assertThat(cached(Access.JPA)).isEqualTo(1);
+        });
+    assertThat(stored()).isNull();
+    Callable<?> edit =
+        () -> {
+          setPrice(Access.JPA, 3);
+          return assertThat(cached(Access.JPA)).isEqualTo(3);
+        };
+    pickKey();
+    insertRow();
+    inView(edit);
+    assertThat(stored()).isNull();
+    inView(() -> cached(Access.JPA));
+    assertThat(stored()).isEqualTo(1);
+  }
+
+  @Test
+  void transactionOnAPlainConnectionIsFollowed() throws Exception {
+    try (Connection connection = pool.getConnection();
+        Statement statement = connection.createStatement()) {
+      connection.setAutoCommit(false);
+      statement.execute("/* by hand */ UPDATE item SET price = 2 WHERE id = '" + id + "'");
+      assertThat(one.unsynchronized(id, () -> 2)).isEqualTo(2);
+      connection.rollback();
+      assertThat(stored()).isNull();
+
+      statement.execute("UPDATE item SET price = 3 WHERE id = '" + id + "'");
+      one.put("products", id, 3);
+      assertThat(openChanges("products::" + id)).isOne();
+      assertThat(stored()).isNull();
+      connection.commit();
+      assertThat(stored()).isEqualTo(3);
+    }
+  }
+
+  @Test
+  void transactionHiddenBeneathTheDataSourceCachesNothingAndKeepsItsChangesOpen() throws Exception {
+    Items routed = Database.mapper(first.getBean(DynamicRoutingDataSource.class));
+    String transaction = LocalTxUtil.startTransaction();
+    try {
+      routed.setPrice(id, 2);
+      assertThat(one.unsynchronized(id, () -> routed.price(id))).isEqualTo(2);
+      assertThat(stored()).isNull();
+      one.change(id);
+      assertThat(two.unsynchronized(id, () -> 1)).isEqualTo(1);
+      assertThat(stored()).isNull();
+    } finally {
+      LocalTxUtil.commit(transaction);
+    }
+    until(() -> openChanges("products::" + id) == 0);
+    assertThat(one.unsynchronized(id, () -> routed.price(id))).isEqualTo(2);
+    assertThat(stored()).isEqualTo(2);
+  }
+
+  @Test
+  void readersInTransactionsShareOneLoad() throws Exception {
+    SlowQuery query = new SlowQuery();
+    CountDownLatch begun = new CountDownLatch(8);
+    Executable read =
+        () -> {
+          begun.countDown();
+          assertThat(one.unsynchronized(id, query)).isEqualTo(1);
+        };
+    List<Future<?>> readers = new ArrayList<>();
+    for (int i = 0; i < 8; i++) {
+      readers.add(threads.submit(() -> commit(read)));
+    }
+    begun.await();
+    until(() -> query.calls.get() > 0);
+    query.result.complete(1);
+    for (Future<?> reader : readers) {
+      reader.get();
+    }
+    assertThat(query.calls).hasValue(1);
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {0, 1, 4})
+  void noReadAfterACommitSeesTheOldRow(int readersInTransactions) throws Exception {
+    AtomicBoolean done = new AtomicBoolean();
+    AtomicInteger reads = new AtomicInteger();
+    Executable read =
+        () -> {
+          price(Access.MYBATIS);
+          cached(Access.MYBATIS);
+        };
+    List<Future<?>> readers = new ArrayList<>();
+    for (int i = 0; i < 4; i++) {
+      boolean inTransaction = i < readersInTransactions;
+      readers.add(
+          threads.submit(
+              () -> {
+                for (; !done.get(); reads.incrementAndGet()) {
+                  if (inTransaction) {
+                    commit(read);
+                  } else {
+                    cached(Access.MYBATIS);
+                  }
+                }
+                return null;
+              }));
+    }
+    try {
+      for (int price = 2; price < 2 + Integer.getInteger("updates", 30); price++) {
+        update(price);
+        for (int enough = reads.get() + 8; reads.get() < enough; ) {
+          assertThat(readers).noneMatch(Future::isDone);
+          Thread.sleep(1);
+        }
+        assertThat(cached(Access.JDBC)).isEqualTo(price);
+      }
+    } finally {
+      done.set(true);
+    }
+    for (Future<?> reader : readers) {
+      reader.get();
+    }
+  }
+}
