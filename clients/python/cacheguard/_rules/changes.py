@@ -20,7 +20,7 @@ _KEEP_OPEN_FOR = 300.0
 _PROLONG_WITH = 20.0  # The time left.
 _MOST_FILLS = 1000
 
-clock = itertools.count()
+clock = itertools.count(1)
 """Orders savepoints, changes and deferred fills."""
 changing: set["Changes"] = set()
 """Those that have changed something. While there are none, a hit need not look for its own."""
