@@ -1,7 +1,7 @@
 """What the application's loaders and workers are given, and what they can return."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -27,7 +27,7 @@ class Uncached(Generic[T_co]):
     value: T_co
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True)
 class Load:
     """The load that a loader is running for."""
 
@@ -58,11 +58,12 @@ class Write(NamedTuple):
     """The database must refuse a write whose sequence is lower than the row's."""
 
 
-running: ContextVar[Load | None] = ContextVar("cacheguard.load", default=None)
+running: ContextVar[Callable[[], Load] | None] = ContextVar("cacheguard.load", default=None)
+"""Describes the load on demand, since few loaders ask."""
 
 
 def current_load() -> Load:
     """Describes the load in progress. Only a loader can call it."""
-    if load := running.get():
-        return load
+    if describe := running.get():
+        return describe()
     raise RuntimeError("current_load() was called outside a loader")

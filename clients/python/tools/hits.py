@@ -1,6 +1,6 @@
-"""A hit and a miss beside redis-py's own GET and SETEX, on the server at STANDALONE_PORT.
+"""Hits and misses beside redis-py's own GET and SETEX, on the server at STANDALONE_PORT.
 
-One caller alternates between the contenders call by call, so that all meet the same machine.
+The contenders take turns, so that all meet the same machine.
 """
 
 import asyncio
@@ -11,7 +11,9 @@ import os
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import redis
@@ -22,112 +24,145 @@ from cacheguard import JSON, AsyncCache, Cache
 HOST = "127.0.0.1"
 PORT = int(os.environ["STANDALONE_PORT"])
 CALLS = int(os.environ.get("CALLS", "5000"))
-KEY = "product:42"
-PAGE = [f"product:{number}" for number in range(50)]
-COLD_KEYS = (f"cold:{number}" for number in itertools.count())
-ROW = json.dumps({"id": 42, "name": "Blue lamp", "description": "x" * 150})
+CALLERS = 16
+BLOCKS = 15
+PAGE = [f"product:{number}" for number in range(1000)]
+KEY = PAGE[42]
+COLD_KEYS = map("cold:{}".format, itertools.count())
+ROW = json.dumps({"id": 42, "name": "Blue lamp", "description": "x" * 150}).encode()
+
+Contenders = dict[str, Callable[[], Any]]
+Read = Callable[[str], Any]
 
 
 def no_query(*keys: Any) -> Any:
     raise AssertionError("a hit was expected")
 
 
-async def compare(title: str, contenders: dict[str, Callable[[], Any]], is_async: bool) -> None:
-    """Each is compared with the first."""
-    times: dict[str, list[int]] = {name: [] for name in contenders}
-    order = list(contenders.items())
+def report(style: str, samples: dict[str, list[float]], unit: str) -> None:
+    """Each is compared with the first, turn by turn."""
+    baseline = next(iter(samples.values()))
+    for name, figures in samples.items():
+        ratio = statistics.median(it / base for it, base in zip(figures, baseline, strict=True))
+        print(f"  {style:<8} {name:<26} {statistics.median(figures):8.1f} {unit:<7} {ratio:.3f}x")
+
+
+async def latency(style: str, contenders: Contenders) -> None:
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    order, is_async = list(contenders.items()), style == "asyncio"
     for _ in range(CALLS):
         random.shuffle(order)
         for name, call in order:
-            began = time.perf_counter_ns()
+            began = time.perf_counter()
             value = await call() if is_async else call()
-            times[name].append(time.perf_counter_ns() - began)
+            samples[name].append((time.perf_counter() - began) * 1e6)
             assert value and not inspect.isawaitable(value)
-    medians = {name: statistics.median(samples) / 1000 for name, samples in times.items()}
-    baseline = next(iter(medians.values()))
-    for name, median in medians.items():
-        print(f"  {title:<8} {name:<22} {median:6.1f} µs  {median / baseline:.3f}x", flush=True)
+    report(style, samples, "µs")
+
+
+async def throughput(
+    style: str, contenders: dict[str, Read], run: Callable[[Read, list[list[str]]], Awaitable[Any]]
+) -> None:
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    each = CALLS // 50
+    for _ in range(BLOCKS):
+        for name, read in contenders.items():
+            keys = [
+                [random.choice([random.choice(PAGE), next(COLD_KEYS)]) for _ in range(each)]
+                for _ in range(CALLERS)
+            ]
+            began = time.perf_counter()
+            await run(read, keys)
+            samples[name].append(CALLERS * each / (time.perf_counter() - began))
+    report(style, samples, "calls/s")
+
+
+async def measure(
+    style: str,
+    client: Any,
+    new_cache: Callable[..., Any],
+    decoding: Contenders,
+    reading: tuple[Read, Callable[[], Any]],
+    run: Callable[[Read, list[list[str]]], Awaitable[Any]],
+) -> None:
+    """`reading` is cache-aside by hand, and a loader."""
+    cache, local, page = new_cache(), new_cache(local_size=100), PAGE[:50]
+    by_hand, query = reading
+    hits = {
+        "GET": lambda: client.get(KEY),
+        "a hit": lambda: cache.fetch(KEY, 300, no_query),
+        "a hit with tags=": lambda: cache.fetch(KEY, 300, no_query, tags=["lamps"]),
+    }
+    batches = {
+        "MGET of 50": lambda: client.mget(page),
+        "fetch_many": lambda: cache.fetch_many(page, 300, no_query),
+    }
+    copies = {"GET": hits["GET"], "a local copy": lambda: local.fetch(KEY, 300, no_query)}
+    misses = {
+        "GET and SETEX": lambda: by_hand(next(COLD_KEYS)),
+        "a miss and its fill": lambda: cache.fetch(next(COLD_KEYS), 60, query),
+    }
+    for contenders in (hits, decoding, batches, copies, misses):
+        await latency(style, contenders)
+    mixed = {
+        "GET and SETEX": by_hand,
+        f"50% hits, {CALLERS} callers": lambda key: cache.fetch(key, 60, query),
+    }
+    await throughput(style, mixed, run)
+    for it in (cache, local):
+        await it.aclose() if style == "asyncio" else it.close()
 
 
 async def with_threads() -> None:
-    with redis.Redis(host=HOST, port=PORT) as client, Cache(client) as cache:
-        client.set(KEY, ROW, ex=3600)
-        get: Callable[[str], Any] = client.get
+    client: Any = redis.Redis(host=HOST, port=PORT)
+    client.mset(dict.fromkeys(PAGE, ROW))
 
-        def by_hand(id: int) -> Any:
-            return json.loads(get(f"product:{id}"))
+    @Cache(client).cached("product:{id}", 300, codec=JSON)
+    def product(id: int) -> Any:
+        return no_query()
 
-        @cache.cached("product:{id}", 300, codec=JSON)
-        def product(id: int) -> Any:
-            return no_query()
+    def decoded(id: int) -> Any:
+        return json.loads(client.get(f"product:{id}"))
 
-        plain = {
-            "GET": lambda: get(KEY),
-            "fetch": lambda: cache.fetch(KEY, 300, no_query),
-            "fetch with tags=": lambda: cache.fetch(KEY, 300, no_query, tags=["lamps"]),
-        }
-        await compare("threads", plain, False)
-        decoding = {"GET and json.loads": lambda: by_hand(42), "decorator": lambda: product(42)}
-        await compare("threads", decoding, False)
-        client.mset(dict.fromkeys(PAGE, ROW))
-        page = {
-            "MGET of 50": lambda: client.mget(PAGE),
-            "fetch_many": lambda: cache.fetch_many(PAGE, 300, no_query),
-        }
-        await compare("threads", page, False)
+    def by_hand(key: str) -> Any:
+        return client.get(key) or client.set(key, ROW, ex=60)
 
-        def cache_aside() -> Any:
-            key = next(COLD_KEYS)
-            return get(key) or client.set(key, ROW, ex=10)
+    async def run(read: Read, shares: list[list[str]]) -> None:
+        list(threads.map(lambda keys: [read(key) for key in keys], shares))
 
-        def miss() -> Any:
-            return cache.fetch(next(COLD_KEYS), 10, lambda: ROW)
-
-        await compare("threads", {"GET and SETEX": cache_aside, "a miss": miss}, False)
-        with Cache(client, local_size=100) as local:
-            plain = {"GET": plain["GET"], "local copy": lambda: local.fetch(KEY, 300, no_query)}
-            await compare("threads", plain, False)
+    decoding = {"GET and json.loads": lambda: decoded(42), "the decorator": lambda: product(42)}
+    with client, ThreadPoolExecutor(CALLERS) as threads:
+        new_cache = partial(Cache, client)
+        await measure("threads", client, new_cache, decoding, (by_hand, lambda: ROW), run)
 
 
 async def with_asyncio() -> None:
-    async with redis.asyncio.Redis(host=HOST, port=PORT) as client, AsyncCache(client) as cache:
-        get: Callable[[str], Any] = client.get
+    client: Any = redis.asyncio.Redis(host=HOST, port=PORT)
 
-        async def by_hand(id: int) -> Any:
-            return json.loads(await get(f"product:{id}"))
+    @AsyncCache(client).cached("product:{id}", 300, codec=JSON)
+    async def product(id: int) -> Any:
+        return no_query()
 
-        @cache.cached("product:{id}", 300, codec=JSON)
-        async def product(id: int) -> Any:
-            return no_query()
+    async def decoded(id: int) -> Any:
+        return json.loads(await client.get(f"product:{id}"))
 
-        plain = {
-            "GET": lambda: get(KEY),
-            "fetch": lambda: cache.fetch(KEY, 300, no_query),
-            "fetch with tags=": lambda: cache.fetch(KEY, 300, no_query, tags=["lamps"]),
-        }
-        await compare("asyncio", plain, True)
-        decoding = {"GET and json.loads": lambda: by_hand(42), "decorator": lambda: product(42)}
-        await compare("asyncio", decoding, True)
-        page = {
-            "MGET of 50": lambda: client.mget(PAGE),
-            "fetch_many": lambda: cache.fetch_many(PAGE, 300, no_query),
-        }
-        await compare("asyncio", page, True)
+    async def query() -> bytes:
+        return ROW
 
-        async def query() -> str:
-            return ROW
+    async def by_hand(key: str) -> Any:
+        return await client.get(key) or await client.set(key, await query(), ex=60)
 
-        async def cache_aside() -> Any:
-            key = next(COLD_KEYS)
-            return await get(key) or await client.set(key, ROW, ex=10)
+    async def run(read: Read, shares: list[list[str]]) -> None:
+        async def caller(keys: list[str]) -> None:
+            for key in keys:
+                await read(key)
 
-        def miss() -> Any:
-            return cache.fetch(next(COLD_KEYS), 10, query)
+        await asyncio.gather(*map(caller, shares))
 
-        await compare("asyncio", {"GET and SETEX": cache_aside, "a miss": miss}, True)
-        async with AsyncCache(client, local_size=100) as local:
-            plain = {"GET": plain["GET"], "local copy": lambda: local.fetch(KEY, 300, no_query)}
-            await compare("asyncio", plain, True)
+    decoding = {"GET and json.loads": lambda: decoded(42), "the decorator": lambda: product(42)}
+    async with client:
+        new_cache = partial(AsyncCache, client)
+        await measure("asyncio", client, new_cache, decoding, (by_hand, query), run)
 
 
 if __name__ == "__main__":

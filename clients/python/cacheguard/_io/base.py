@@ -49,9 +49,6 @@ class Runtime(Protocol):
     def spawn(self, work: Work[None], name: str) -> bool:
         """Runs `work` in the background, in a copy of the caller's context, if it can."""
 
-    async def detach(self, work: Work[None]) -> None:
-        """Runs brief work beyond the caller's cancellation. It need not wait for it."""
-
     def runner(self, wait: Wait | None) -> Callable[[Work[Any]], object]:
         """Gives a function by which plain code in any thread runs a rule, or at least starts it."""
 
@@ -61,13 +58,8 @@ class Runtime(Protocol):
     def cancel(self, name: str) -> None:
         """Cancels the background work of this name. A thread cannot be cancelled, and runs on."""
 
-    async def shield(
-        self, work: Work[T], abandoned: Callable[[T | None], Work[None]] | None = None
-    ) -> T:
-        """Lets `work` go on if the caller is cancelled. Its result then goes to `abandoned`.
-
-        That gets None if the work failed, or was itself interrupted.
-        """
+    def shield(self, work: Work[T], abandoned: Callable[[T], Work[None]] | None = None) -> Work[T]:
+        """Lets `work` go on if a task is cancelled. Its result then goes to `abandoned`."""
 
     async def join(self, timeout: float) -> None:
         """Waits for the background work, and then ends what is left, if that is possible."""
@@ -99,7 +91,10 @@ class Client(ABC):
         self.is_cluster = is_cluster
         self._owns_pool = not is_cluster and not getattr(client.connection_pool, "is_master", True)
         self._client = _for_the_primary(client) if self._owns_pool else client
-        self.execute: Callable[..., Any] = self._client.execute_command
+        self.execute: Callable[..., Any] = (
+            self._execute_on_the_pool if _is_stock(self._client) else self._client.execute_command
+        )
+        """Sends a command, with the client's retries. Give it `NEVER_DECODE=True`."""
         self.encode: Callable[[Any], bytes] = client.get_encoder().encode
         self.prefers_replicas = is_cluster and bool(
             client.read_from_replicas or getattr(client, "load_balancing_strategy", None)
@@ -137,6 +132,10 @@ class Client(ABC):
             for index, reply in zip(indexes, answered, strict=True):
                 replies[index] = reply
         return replies
+
+    @abstractmethod
+    def _execute_on_the_pool(self, *command: Any, NEVER_DECODE: bool) -> Any:
+        """Does what `execute_command` does for these commands, in nine tenths of its time."""
 
     @abstractmethod
     async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
@@ -189,6 +188,16 @@ def borrow(pool: Any) -> Any:
         return pool.get_connection()
     except TypeError:
         return pool.get_connection("")
+
+
+def _is_stock(client: Any) -> bool:
+    """Whether it is a pooled client whose commands no subclass or tracer wants to see."""
+    method = client.execute_command
+    return (
+        method.__module__ in ("redis.client", "redis.asyncio.client")
+        and not hasattr(method, "__wrapped__")
+        and not (client.connection or getattr(client, "single_connection_client", False))
+    )
 
 
 def _for_the_primary(replica_client: Any) -> Any:

@@ -16,6 +16,8 @@ from .base import REDIS_ERRORS, Client, Command, T, Wait, Work, borrow, connecti
 
 log = logging.getLogger("cacheguard")
 
+_SMALL_WRITE = 16_384
+
 
 class TaskSignal:
     """Unlike `asyncio.Event` under `wait_for`, it needs no task and swallows no cancellation."""
@@ -76,9 +78,6 @@ class Tasks:
         self._start(work, name)
         return True
 
-    async def detach(self, work: Work[None]) -> None:
-        self._start(work, "cacheguard-command")
-
     def runner(self, wait: Wait | None) -> Callable[[Work[Any]], object]:
         loop = asyncio.get_running_loop()
 
@@ -99,21 +98,29 @@ class Tasks:
             if task.get_name() == name and task is not asyncio.current_task():
                 task.cancel()
 
-    async def shield(
-        self, work: Work[T], abandoned: Callable[[T | None], Work[None]] | None = None
-    ) -> T:
-        async def pass_on() -> None:
-            await asyncio.wait([task])
-            failed = task.cancelled() or task.exception()
-            if abandoned:
-                await abandoned(None if failed else task.result())
+    async def shield(self, work: Work[T], abandoned: Callable[[T], Work[None]] | None = None) -> T:
+        """It takes two turns of the event loop, where `asyncio.shield` takes three."""
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
-        task = self._start(work, "cacheguard-command")
+        async def run() -> None:
+            try:
+                result = await work
+                if not done.done():
+                    done.set_result(result)
+                elif abandoned:
+                    await abandoned(result)
+            except Exception as error:
+                if not done.done():
+                    done.set_exception(error)
+            finally:
+                done.cancel()
+
+        self._start(run(), "cacheguard-command")
         try:
-            await asyncio.wait([task])
-            return task.result()
+            return await done
         except asyncio.CancelledError:
-            self._start(pass_on(), "cacheguard-abandoned")
+            if not done.cancelled() and not done.exception() and abandoned:
+                self._start(abandoned(done.result()), "cacheguard-abandoned")
             raise
 
     async def join(self, timeout: float) -> None:
@@ -195,6 +202,18 @@ class ListeningWire(TaskWire):
         self._arrived.set()
 
 
+async def _send(connection: Any, packed: list[bytes]) -> None:
+    """A small write cannot block, so it does without the task by which redis-py would time it."""
+    timeout = connection.socket_timeout
+    is_ready = connection.is_connected and not connection.health_check_interval
+    if is_ready and len(packed) == 1 and len(packed[0]) < _SMALL_WRITE:
+        connection.socket_timeout = None
+    try:
+        await connection.send_packed_command(packed)
+    finally:
+        connection.socket_timeout = timeout
+
+
 class TaskClient(Client):
     def __init__(self, client: Any) -> None:
         if isinstance(client, redis.Redis | redis.RedisCluster):
@@ -206,7 +225,21 @@ class TaskClient(Client):
             await self._client.initialize()
             routing = self._routing(command, pin)
             return await self._client.execute_command(*command, NEVER_DECODE=True, **routing)
-        return await self._client.execute_command(*command, NEVER_DECODE=True)
+        return await self.execute(*command, NEVER_DECODE=True)
+
+    async def _execute_on_the_pool(self, *command: Any, NEVER_DECODE: bool) -> Any:
+        async def attempt() -> Any:
+            await _send(connection, connection.pack_command(*command))
+            return await connection.read_response(NEVER_DECODE)
+
+        pool = self._client.connection_pool
+        connection = await borrow(pool)
+        try:
+            return await connection.retry.call_with_retry(
+                attempt, lambda _: connection.disconnect()
+            )
+        finally:
+            await pool.release(connection)
 
     async def pipeline_once(self, commands: Sequence[Command]) -> list[Any]:
         await self._client.initialize()

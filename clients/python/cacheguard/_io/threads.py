@@ -7,7 +7,7 @@ import inspect
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, cast
 
 import redis
@@ -60,7 +60,7 @@ class Threads:
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         result = function(*arguments)
-        if inspect.isawaitable(result):
+        if isinstance(result, Awaitable):
             if inspect.iscoroutine(result):
                 result.close()
             raise AsyncCallbackError("Cache cannot await an async function: use AsyncCache")
@@ -94,9 +94,6 @@ class Threads:
             return False
         return True
 
-    async def detach(self, work: Work[None]) -> None:
-        await work
-
     def runner(self, wait: Wait | None) -> Callable[[Work[Any]], object]:
         return finish
 
@@ -106,15 +103,8 @@ class Threads:
     def cancel(self, name: str) -> None:
         pass
 
-    async def shield(
-        self, work: Work[T], abandoned: Callable[[T | None], Work[None]] | None = None
-    ) -> T:
-        try:
-            return await work
-        except BaseException as error:
-            if abandoned and not isinstance(error, Exception):
-                await abandoned(None)
-            raise
+    def shield(self, work: Work[T], abandoned: Callable[[T], Work[None]] | None = None) -> Work[T]:
+        return work
 
     async def join(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -172,7 +162,19 @@ class ThreadClient(Client):
         if pin or self.prefers_replicas:
             routing = self._routing(command, pin)
             return self._client.execute_command(*command, NEVER_DECODE=True, **routing)
-        return self._client.execute_command(*command, NEVER_DECODE=True)
+        return self.execute(*command, NEVER_DECODE=True)
+
+    def _execute_on_the_pool(self, *command: Any, NEVER_DECODE: bool) -> Any:
+        def attempt() -> Any:
+            connection.send_command(*command)
+            return connection.read_response(NEVER_DECODE)
+
+        pool = self._client.connection_pool
+        connection = borrow(pool)
+        try:
+            return connection.retry.call_with_retry(attempt, lambda _: connection.disconnect())
+        finally:
+            pool.release(connection)
 
     async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
         pool = self._pool(commands[0][1])

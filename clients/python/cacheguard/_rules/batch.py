@@ -81,7 +81,7 @@ class Batch(Call):
         names = {key: engine.link.name(key) for key in keys}
         if running.get() or changing or engine.outbox.unsent or engine.outages.down:
             names = {key: name for key, name in names.items() if self._may_read(key, name)}
-        may_lock = self.view.may_lock(engine.settings.lag)
+        may_lock = self.may_lock
         policy = self.policy if may_lock else self.policy.changed({"early": 0})
         replies = await read_fresh(engine, list(names.values()), policy)
         pending: list[Target] = []
@@ -120,8 +120,8 @@ class Batch(Call):
             await self._abandon(answers)
             raise
 
-    async def _abandon(self, answers: Answers | None) -> None:
-        await self.engine.locks.unlock(locks_of(list((answers or {}).values())))
+    async def _abandon(self, answers: Answers) -> None:
+        await self.engine.locks.unlock(locks_of(list(answers.values())))
 
     async def _go_on_waiting(self, busy: list[Target], answers: Answers) -> list[Target]:
         """Returns the keys to wait for."""

@@ -16,7 +16,7 @@ from .faults import is_outage, is_unreachable
 from .loads import Loading
 from .outcomes import Private, Served, Shed
 from .reads import Answer, Reader, Target, inspect
-from .transactions import current_view
+from .transactions import NO_VIEW, current_view
 
 log = logging.getLogger("cacheguard")
 
@@ -45,7 +45,12 @@ class Call(Loading):
     def __init__(
         self, engine: Engine, policy: Policy, loader: Callable[..., Any], deadline: float | None
     ) -> None:
-        super().__init__(engine, policy, loader, deadline, current_view())
+        self.engine = engine
+        self.policy = policy
+        self.loader = loader
+        self.deadline = deadline
+        self.view = view = current_view()
+        self.may_lock = view is NO_VIEW or view.may_lock(engine.settings.lag)
         self.reader = Reader(engine, policy)
         self.began = time.monotonic()
         self.wait_until = self.began + policy.max_wait

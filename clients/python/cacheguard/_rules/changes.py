@@ -143,7 +143,7 @@ class Changes:
         fills = [it for name, it in self._fills.items() if (name, False) not in self._changes]
         reader = Reader(engine, Policy())
         reader.batch = self._id
-        answers = await reader.read([it.target._replace(item=None) for it in fills])
+        answers = await reader.read([it.target for it in fills])
         endings = []
         for fill, answer in zip(fills, answers, strict=True):
             if lock := answer.lock:

@@ -1,9 +1,8 @@
 """Read-through for one key."""
 
 import contextlib
-import math
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -20,17 +19,17 @@ from .copies import Copies, Copy
 from .engine import Engine
 from .lines import Caller, Lead, Line, Turn, newest_view
 from .loads import log_failed_refresh
-from .outcomes import LoadFailed, Outcome, Private, Raised, RedisFailed, Served, Shed, Step
-from .reads import can_do_without_fresh, fresh, target_of
+from .outcomes import LoadFailed, Private, Raised, RedisFailed, Served, Shed, Step
+from .reads import Answer, can_do_without_fresh, fresh, target_of
 from .skipping import OFTEN
 from .transactions import is_changed
 
 NOT_SENT = object()
 
+_LINE = "cacheguard-line"
+_TICK = 0.005
 _TRACKING_PAUSE = 1.0
 _SHORTEST_WAIT = 1.0  # In the server. Callers leave at their own times, and do not cut it short.
-
-Round = Callable[[Line, list[Caller]], Awaitable[None]]
 
 
 def begins_with_fresh(engine: Engine) -> bool:
@@ -66,7 +65,7 @@ async def fetch(
         asks_filter = policy.guard and engine.client.is_cluster
         if engine.misses.skips_fresh() and not (engine.copies or asks_filter):
             call = Fetch(engine, key, name, policy, loader, deadline)
-            if call.may_lock and (value := await call.through_redis(skipped=True)) is not NOT_SENT:
+            if call.may_lock and (value := await call.in_line(skipped_fresh=True)) is not NOT_SENT:
                 return value
     began = time.monotonic()
     try:
@@ -90,7 +89,7 @@ async def fetch(
         call.survive(key, name, reply, began)
         return await call.without_redis()
     if call.may_lock:
-        return await call.through_redis()
+        return await call.in_line()
     if policy.early:  # This caller cannot refresh, so a value that is due is still a hit.
         return await fetch(engine, key, policy.changed({"early": 0}), loader, deadline)
     return await call.alone()
@@ -132,6 +131,7 @@ class Fetch(Call):
     _has_missed = False
     _has_waited = False
     _is_direct = False
+    _checks_values = False
 
     def __init__(
         self,
@@ -145,11 +145,10 @@ class Fetch(Call):
         super().__init__(engine, policy, loader, deadline)
         self._key = key
         self._target = target_of(engine, key, name, policy)
-        self.may_lock = self.view.may_lock(engine.settings.lag)
 
     async def alone(self) -> Any:
         """Loads with no lock, and shares nothing."""
-        return await self._deliver(await self._lead(Lead()))
+        return self._deliver(await self._lead(Lead()))
 
     async def without_redis(self) -> Any:
         """The load takes the place of the read: those who arrive during one share the next."""
@@ -158,51 +157,73 @@ class Fetch(Call):
         if not self.may_lock or nesting.has_slot(self.engine):
             return await self.alone()
         self._is_direct = True
-        return await self._share(self._target.name, self._offer_slot)
+        return await self.in_line()
 
-    async def through_redis(self, skipped: bool = False) -> Any:
+    async def in_line(self, skipped_fresh: bool = False) -> Any:
         """Returns NOT_SENT if FRESH was skipped, and should be tried after all."""
         policy, target = self.policy, self._target
         # Callers share a read only if it is the one that each would have sent.
         guard = policy.guard and (policy.guard.filter, target.item)
-        kind = (target.name, bool(policy.stale), policy.early, guard)
-        return await self._share(kind, self._read, skipped)
-
-    # The caller's part.
-
-    async def _share(self, kind: Hashable, serve: Round, skipped: bool = False) -> Any:
+        kind: Hashable = (target.name, self._is_direct or (not policy.stale, policy.early, guard))
         name = kind
         while True:
-            self.engine.check_open()
-            turn = await self._take_turn(name, serve)
-            if turn is Step.LOAD_ALONE:
-                turn = Lead()
+            line = None if self._is_direct or self._checks_values else self.engine.lines.open(name)
+            turn = (line and await self._read_first(line)) or await self._follow(name, line)
             if isinstance(turn, Lead):
                 turn = await self._lead(turn)
+            elif turn is Step.LOAD_ALONE:
+                turn = await self._lead(Lead())
             elif isinstance(turn, Served) and turn.view < min(self.view.began, self.began):
                 turn = Step.REJOIN
             if isinstance(turn, Step):
                 name = (kind, self) if turn is Step.READ_ALONE else kind
+            elif isinstance(turn, Shed):
+                self._note_miss()
+                return await self.shed(self._key, turn)
             elif isinstance(turn, RedisFailed):
-                if skipped:
+                if skipped_fresh:
                     return NOT_SENT
-                self.survive(self._key, self._target.name, turn.rewound(), self.began)
+                self.survive(self._key, target.name, turn.rewound(), self.began)
                 return await self.without_redis()
-            elif (value := await self._deliver(turn)) is not UNREADABLE:
+            elif (value := self._deliver(turn)) is not UNREADABLE:
                 return value
-            else:  # Those who cannot decode it have a line of their own, which removes the value.
-                name = kind = (self._target.name, bool(self.policy.stale), self.policy.codec)
+            elif not self._checks_values:
+                # Those who cannot decode the value have a line of their own, which removes it.
+                self._checks_values = True
+                name = kind = (kind, policy.codec)
 
-    async def _take_turn(self, name: Hashable, serve: Round) -> Turn:
-        engine = self.engine
+    async def _read_first(self, line: Line) -> Turn | None:
+        """The caller that opens a line reads for itself. Returns None if it has to wait."""
+        engine, answer = self.engine, None
+        try:
+            reading = self.reader.read_one(self._target, self.view.began)
+            answer = await engine.runtime.shield(reading, self._abandon)
+            if answer.status == b"busy":
+                line.note_busy(answer.seconds)
+                return None
+            self._serve_in_background(line)
+        except BaseException:
+            if answer is None:
+                self._serve_in_background(line)
+            await self._abandon(answer)
+            raise
+        return Lead(answer.lock, answer.served()) if answer.lock else answer.outcome()
+
+    async def _abandon(self, answer: Answer | None) -> None:
+        if answer and answer.lock:
+            await self.engine.locks.unlock([answer.lock])
+
+    async def _follow(self, name: Hashable, opened: Line | None) -> Turn:
+        lines = self.engine.lines
         caller = Caller(self.view.began, self.view.holds_connection, self.wait_until)
         try:
-            if engine.lines.join(name, caller):
-                await engine.runtime.detach(self._open(caller.line, serve))
-            turn = caller.turn or await self._wait(caller)
+            if lines.join(name, caller) or opened:
+                self._serve_in_background(caller.line)
+            turn = await self._wait(caller)
         except BaseException:
-            if isinstance(lead := engine.lines.leave(caller), Lead):
-                await self._decline(lead)
+            if isinstance(lead := lines.leave(caller), Lead):
+                lead.end(lines, Step.REJOIN)
+                await self.engine.locks.unlock([lead.lock] if lead.lock else [])
             raise
         if caller.has_waited:
             self._note_miss(waited=True)
@@ -210,23 +231,20 @@ class Fetch(Call):
 
     async def _wait(self, caller: Caller) -> Turn:
         """`max_wait` bounds the wait for a load, not that for the round trip of a command."""
-        engine = self.engine
-        while not await caller.wait(
-            engine.runtime, max(self.next_check() - time.monotonic(), 0.005)
-        ):
+        lines, runtime = self.engine.lines, self.engine.runtime
+        while not await caller.wait(runtime, max(self.next_check() - time.monotonic(), _TICK)):
             line = caller.line
             if line.busy_until is None and not self.is_late():
                 continue
             verdict = await self.verdict(self._target.name, is_behind_load=line.is_group)
             if verdict is Verdict.LOAD_ON_OWN_CONNECTION:
-                connected = [it for it in line.callers.copy() if it.holds_connection]
-                engine.lines.appoint(line, connected, Lead())
+                lines.appoint(line, [it for it in line.callers.copy() if it.is_connected], Lead())
             elif verdict is Verdict.LOAD and line is caller.line and caller.turn is None:
-                engine.lines.appoint(line, None, Lead())
+                lines.appoint(line, None, Lead())
             elif verdict is Verdict.SHED:
                 caller.has_waited = True
                 retry_after = (line.busy_until or 0.0) - time.monotonic()
-                return engine.lines.leave(caller) or Shed(max(retry_after, CHECK))
+                return lines.leave(caller) or Shed(max(retry_after, CHECK))
         assert caller.turn
         return caller.turn
 
@@ -234,52 +252,39 @@ class Fetch(Call):
         """With no Redis, what holds a caller back is the limit on direct loads."""
         return Verdict.SHED if self._is_direct else await super()._at_max_wait(name)
 
-    async def _lead(self, lead: Lead) -> Outcome:
-        engine, old, group = self.engine, lead.old, lead.group
+    async def _lead(self, lead: Lead) -> Served | Private | Raised:
+        """Loads, for this caller and for its group."""
+        engine, old, targets = self.engine, lead.old, [self._target]
         locks = [lead.lock] if lead.lock else []
         shared: Turn = Step.REJOIN
         try:
             if old and self.decode_stored(self._key, old.data) is UNREADABLE:
                 old = None
-            if old and await self.refresh_in_background([self._target], locks):
-                return old
             if not old:
                 self._note_miss()
-            if group and locks:
-                locks[0].on_give_up = partial(engine.lines.settle, group, Step.REJOIN)
+            elif await self.refresh_in_background(targets, locks):
+                return old
+            if lead.group and lead.lock:
+                lead.lock.on_give_up = partial(engine.lines.settle, lead.group, Step.REJOIN)
             engine.misses.note(True)
-            ending = await self.load([self._target], locks, has_slot=bool(lead.ended))
+            ending = await self.load(targets, locks, lead.ended is not None)
             outcome = ending[0] if isinstance(ending, list) else ending
             if old and isinstance(outcome, LoadFailed):
                 log_failed_refresh(self._key, outcome)
                 return old
-            self._note_miss()
-            if not isinstance(outcome, Private) and outcome.is_shared:
+            if old:
+                self._note_miss()
+            if outcome.is_shared:
                 shared = outcome
             else:
                 shared = Step.READ_ALONE if locks or lead.ended else Step.LOAD_ALONE
             return outcome
         finally:
-            if group:
-                engine.lines.settle(group, shared)
-            if lead.ended:
-                lead.ended.set()
+            lead.end(engine.lines, shared)
 
-    async def _decline(self, lead: Lead) -> None:
-        """The caller left just as it was told to load."""
-        if lead.group:
-            self.engine.lines.settle(lead.group, Step.REJOIN)
-        if lead.ended:
-            lead.ended.set()
-        if lead.lock:
-            await self.engine.locks.unlock([lead.lock])
-
-    async def _deliver(self, outcome: Outcome) -> Any:
+    def _deliver(self, outcome: Served | Private | Raised) -> Any:
         if isinstance(outcome, Raised):
             raise outcome.rewound()
-        if isinstance(outcome, Shed):
-            self._note_miss()
-            return await self.shed(self._key, outcome)
         value = self.value_of(self._key, outcome)
         if not self._has_missed and value is not UNREADABLE:
             self.engine.misses.note(value is None)
@@ -295,74 +300,58 @@ class Fetch(Call):
         self._has_missed = True
         self._has_waited |= waited
 
-    # The line's part. It goes on whatever becomes of the caller that opened the line.
-
-    async def _open(self, line: Line, serve: Round) -> None:
-        """Serves the first round, which never waits, and leaves the rest to the background."""
+    def _serve_in_background(self, line: Line) -> None:
+        """So each caller can leave at its own time, and none is stuck in the server."""
         engine = self.engine
-        try:
-            await self._round(line, serve, engine.lines.board(line))
-        finally:
-            if engine.lines.board(line) and not engine.runtime.spawn(
-                self._serve(line, serve), "cacheguard-line"
-            ):
-                while engine.lines.board(line):
-                    engine.lines.settle(line, Step.LOAD_ALONE)
+        if engine.lines.board(line) and not engine.runtime.spawn(self._serve(line), _LINE):
+            engine.lines.dismiss(line, Step.LOAD_ALONE)
 
-    async def _serve(self, line: Line, serve: Round) -> None:
+    async def _serve(self, line: Line) -> None:
         lines = self.engine.lines
-        line.is_in_background = True
         try:
             while callers := lines.board(line):
-                await self._round(line, serve, callers)
-        except BaseException:
-            while lines.board(line):
-                lines.settle(line, Step.REJOIN)
-            raise
-
-    async def _round(self, line: Line, serve: Round, callers: list[Caller]) -> None:
-        try:
-            if callers:
-                await serve(line, callers)
-        except Exception as error:
-            self.engine.lines.settle(line, Raised(error), callers)
+                await (self._offer_slot(line) if self._is_direct else self._read(line, callers))
+        except BaseException as error:
+            lines.dismiss(line, Raised(error) if isinstance(error, Exception) else Step.REJOIN)
+            if not isinstance(error, Exception):
+                raise
 
     async def _read(self, line: Line, callers: list[Caller]) -> None:
         """Sends one locking read, which waits in the server if the last one was told `busy`."""
-        lines, answer = self.engine.lines, None
+        lines, view = self.engine.lines, newest_view(callers)
         if line.may_park:
-            until = max(time.monotonic() + _SHORTEST_WAIT, *(it.until for it in callers))
-            answer = await self.reader.wait(self._target, until, newest_view(callers))
             line.may_park = False
-            if answer is None:
-                return
+            until = max(time.monotonic() + _SHORTEST_WAIT, *(it.until for it in callers))
+            answer = await self.reader.wait(self._target, until, view)
         else:
-            answer = await self.reader.read_one(self._target, newest_view(callers))
-        if answer.status == b"busy":
-            line.may_park, line.busy_until = True, time.monotonic() + answer.seconds
+            answer = await self.reader.read_one(self._target, view)
+        if answer and self._checks_values and not answer.lock:
+            is_unreadable = self.decode_stored(self._key, answer.data) is UNREADABLE
+            answer = await self.discard(self._target) if is_unreadable else answer
+        if answer is None:
             return
-        is_unreadable = self._discards and self.decode_stored(self._key, answer.data) is UNREADABLE
-        if is_unreadable and not answer.lock and not (answer := await self.discard(self._target)):
+        if answer.status == b"busy":
+            line.note_busy(answer.seconds)
             return
         if not answer.lock:
             lines.settle(line, answer.outcome(), callers)
         elif not lines.appoint(line, callers, Lead(answer.lock, answer.served())):
-            await self.engine.locks.unlock([answer.lock])
+            await self._abandon(answer)
         line.busy_until = None
 
-    async def _offer_slot(self, line: Line, _: list[Caller]) -> None:
+    async def _offer_slot(self, line: Line) -> None:
         """Has one of the callers load directly, and holds a slot until it has."""
         engine = self.engine
-        if not line.is_in_background:
-            return
+        engine.check_open()
         if not await engine.direct_loads.take():
-            line.busy_until = time.monotonic() + DIRECT_RETRY_AFTER
+            line.note_busy(DIRECT_RETRY_AFTER)
             if not await engine.direct_loads.take(DIRECT_RETRY_AFTER, rank=self.began):
                 return
         try:
             ended = engine.runtime.signal()
             if engine.lines.appoint(line, None, Lead(ended=ended)):
-                line.busy_until = time.monotonic()
-                await ended.wait(math.inf)
+                line.note_busy(0)
+                while not await ended.wait(CHECK):
+                    engine.check_open()
         finally:
             engine.direct_loads.release()

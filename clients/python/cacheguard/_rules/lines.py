@@ -6,6 +6,7 @@ is to be a load, its callers leave the line as a group, and the one with the new
 """
 
 import threading
+import time
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
@@ -15,16 +16,18 @@ from .outcomes import Outcome, Served, Step
 
 
 class Line:
-    __slots__ = ("busy_until", "callers", "is_group", "is_in_background", "may_park", "name")
+    __slots__ = ("busy_until", "callers", "is_group", "may_park", "name")
 
     def __init__(self, name: Hashable = None, is_group: bool = False) -> None:
         self.name = name
         self.is_group = is_group
-        self.is_in_background = False
         self.may_park = False
         self.callers: dict[Caller, None] = {}
         # Set while they wait for a load: when to tell a caller that gives up to retry.
         self.busy_until: float | None = 0.0 if is_group else None
+
+    def note_busy(self, seconds: float) -> None:
+        self.may_park, self.busy_until = True, time.monotonic() + seconds
 
 
 @dataclass(slots=True)
@@ -38,18 +41,25 @@ class Lead:
     """For a direct load: set it, to free the slot."""
     group: Line | None = None
 
+    def end(self, lines: "Lines", for_the_group: "Turn") -> None:
+        if self.group:
+            lines.settle(self.group, for_the_group)
+        if self.ended:
+            self.ended.set()
+
 
 Turn = Outcome | Step | Lead
 
 
 class Caller:
-    __slots__ = ("has_waited", "holds_connection", "line", "signal", "turn", "until", "view")
+    __slots__ = ("has_waited", "is_connected", "line", "signal", "turn", "until", "view")
 
     line: Line
 
-    def __init__(self, view: float, holds_connection: bool, until: float) -> None:
+    def __init__(self, view: float, is_connected: bool, until: float) -> None:
         self.view = view
-        self.holds_connection = holds_connection
+        self.is_connected = is_connected
+        """It holds a connection to the database."""
         self.until = until
         self.signal: Signal | None = None
         self.turn: Turn | None = None
@@ -71,8 +81,14 @@ class Lines:
     def __len__(self) -> int:
         return len(self._lines)
 
+    def open(self, name: Hashable) -> Line | None:
+        """Returns a new line, or None if there is one. The caller must see that it is served."""
+        line = Line(name)
+        with self._mutex:
+            return line if self._lines.setdefault(name, line) is line else None
+
     def join(self, name: Hashable, caller: Caller) -> bool:
-        """Returns whether the line is new, in which case the caller must see that it is served."""
+        """Returns whether this has opened the line."""
         with self._mutex:
             line = self._lines.get(name)
             if is_new := line is None:
@@ -98,6 +114,11 @@ class Lines:
         with self._mutex:
             for caller in self._take(line, callers):
                 _give(caller, turn)
+
+    def dismiss(self, line: Line, turn: Turn) -> None:
+        """Ends a line that cannot be served."""
+        while self.board(line):
+            self.settle(line, turn)
 
     def appoint(self, line: Line, callers: Iterable[Caller] | None, lead: Lead) -> bool:
         """Has the caller with the newest view load. Returns False if they have all left."""

@@ -58,14 +58,16 @@ class Link:
 
         Without `resend`, not even the client repeats a command whose outcome is unknown.
         """
+        if len(commands) == 1:
+            try:
+                return [await self.call(commands[0], resend=resend)]
+            except REDIS_ERRORS as error:
+                return [error]
         replies: list[Any] = []
         for start in range(0, len(commands), _PIPELINE):
             part = commands[start : start + _PIPELINE]
             try:
-                if len(part) == 1:
-                    replies.append(await self.call(part[0], resend=resend))
-                else:
-                    replies += await self._pipeline(part, resend)
+                replies += await self._pipeline(part, resend)
             except REDIS_ERRORS as error:
                 return replies + [error] * (len(commands) - start)
         return replies

@@ -33,24 +33,22 @@ _OUTLASTED_CALLER = ("FAILED", "0")
 Results = list[Served | Private]
 
 
+class _LoaderRaised(Exception):
+    """Tells a loader's exception from a mistake in its result."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class Loading:
     """One call's loader, for one key or for many."""
 
+    engine: Engine
+    policy: Policy
+    loader: Callable[..., Any]
+    deadline: float | None
+    view: View
     is_batch = False
-
-    def __init__(
-        self,
-        engine: Engine,
-        policy: Policy,
-        loader: Callable[..., Any],
-        deadline: float | None,
-        view: View,
-    ) -> None:
-        self.engine = engine
-        self.policy = policy
-        self.loader = loader
-        self.deadline = deadline
-        self.view = view
 
     def is_late(self) -> bool:
         return self.deadline is not None and time.monotonic() + _TIMER_SLACK >= self.deadline
@@ -59,7 +57,6 @@ class Loading:
         self,
         targets: Sequence[Target],
         locks: Sequence[Lock] = (),
-        *,
         has_slot: bool = False,
         in_background: bool = False,
     ) -> Results | Raised:
@@ -67,43 +64,39 @@ class Loading:
 
         Raises only what is the caller's own affair: its cancellation or its deadline.
         """
-        engine, policy, began = self.engine, self.policy, time.monotonic()
+        engine, began = self.engine, time.monotonic()
+        frame = Frame(
+            engine,
+            targets,
+            locks,
+            None if in_background else running.get(),
+            None if in_background else self.deadline,
+            began + self.policy.max_load,
+            in_background,
+            has_slot,
+            self.view.holds_connection,
+        )
         try:
-            frame = Frame(
-                {it.key: it.floor for it in locks} or {it.key: None for it in targets},
-                None if in_background else self.deadline,
-                in_background,
-                engine=engine,
-                names={it.name for it in targets},
-                outer=None if in_background else running.get(),
-                give_up_at=began + policy.max_load,
-                has_lock=bool(locks),
-                has_slot=has_slot,
-                holds_connection=self.view.holds_connection,
-            )
             engine.locks.renew(locks, frame.give_up_at)
-            try:
-                results = await self._run(frame, began)
-            except Exception as error:
-                if frame.deadline is not None and self.is_late() and not self._is_answer(error):
-                    raise
-                raised, how = self._judge(error)
-            else:
-                view = NO_VIEW if in_background else self.view.after_a_load()
-                try:
-                    outcomes, endings = self._conclude(frame, targets, locks, results, view, began)
-                except Exception as mistake:
-                    raised, how = Raised(mistake, is_shared=False), _UNCACHED
-                else:
-                    replies = await engine.locks.give_back(endings)
-                    for outcome, reply in zip(outcomes, replies, strict=False):
-                        if isinstance(outcome, Served) and not reply:
-                            outcome.taints, outcome.view = True, min(view.began, began)
-                    return outcomes
+            results = await self._run(frame, began)
+            view = NO_VIEW if in_background else self.view.after_a_load()
+            outcomes, endings = self._conclude(frame, results, view, began)
+        except _LoaderRaised as it:
+            raised, how = self._judge(it.error)
+        except Exception as mistake:
+            raised, how = Raised(mistake, is_shared=False), _UNCACHED
         except BaseException:
             is_late = not in_background and self.is_late()
             await engine.locks.unlock(locks, _OUTLASTED_CALLER if is_late else ())
             raise
+        else:
+            for index in await engine.locks.give_back(endings):
+                if isinstance(outcome := outcomes[index], Served):
+                    outcome.taints, outcome.view = True, min(view.began, began)
+            return outcomes
+        if isinstance(raised, LoadFailed) and not in_background and self.is_late():
+            await engine.locks.unlock(locks, _OUTLASTED_CALLER)
+            raise raised.error
         await engine.locks.unlock(locks, how)
         return raised
 
@@ -133,24 +126,23 @@ class Loading:
         return True
 
     async def _run(self, frame: Frame, began: float) -> Any:
-        engine, keys, failure = self.engine, list(frame.floors), None
-        first = keys[0]
+        engine, key, failure = self.engine, frame.targets[0].key, None
         context = running.set(frame)
         frames.add(frame)
         try:
             if self.is_batch:
-                return await engine.runtime.call(self.loader, keys)
+                return await engine.runtime.call(self.loader, [it.key for it in frame.targets])
             return await engine.runtime.call(self.loader)
         except Exception as error:
             failure = error
             if not self._is_answer(error):
-                engine.reporter.emit("error", first, error=error)
-            raise
+                engine.reporter.emit("error", key, error=error)
+            raise _LoaderRaised(error) from None
         finally:
             frames.discard(frame)
             running.reset(context)
             if engine.reporter.listener:
-                engine.reporter.emit("load", first, time.monotonic() - began, failure)
+                engine.reporter.emit("load", key, time.monotonic() - began, failure)
 
     def _is_answer(self, error: Exception) -> bool:
         return isinstance(error, self.policy.uncached_errors) or is_answer(error)
@@ -166,20 +158,14 @@ class Loading:
         return failure, ("FAILED", as_argument(backoff)) if backoff else _FAILED
 
     def _conclude(
-        self,
-        frame: Frame,
-        targets: Sequence[Target],
-        locks: Sequence[Lock],
-        results: Any,
-        view: View,
-        began: float,
+        self, frame: Frame, results: Any, view: View, began: float
     ) -> tuple[Results, list[tuple[Lock, Command]]]:
         """Returns each key's outcome, and each lock's fill or UNLOCK."""
-        engine, policy = self.engine, self.policy
+        engine, policy, targets, locks = self.engine, self.policy, frame.targets, frame.locks
         outcomes: Results = []
         endings: list[tuple[Lock, Command]] = []
         since = min(view.began, began)
-        for index, result in enumerate(_rows_for(frame, results) if self.is_batch else [results]):
+        for index, result in enumerate(_rows_for(targets, results) if self.is_batch else [results]):
             lock, fill = locks[index] if locks else None, None
             if isinstance(result, Uncached):
                 outcomes.append(Private(result.value))
@@ -207,14 +193,15 @@ def log_failed_refresh(key: Key, failure: LoadFailed) -> None:
     log.error("serving a stale value: the refresh of %r failed", key, exc_info=failure.error)
 
 
-def _rows_for(frame: Frame, rows: object) -> list[Any]:
+def _rows_for(targets: Sequence[Target], rows: object) -> list[Any]:
     """Rows by id instead of by key would otherwise all be cached as missing."""
     if not isinstance(rows, Mapping):
         raise TypeError(f"a batch's loader must return a dict by key, not {type(rows).__name__}")
+    asked = {it.key: rows.get(it.key) for it in targets}
     for key in rows:
-        if key not in frame.floors:
+        if key not in asked:
             raise TypeError(
                 f"a batch's loader must return only the keys that it was asked for, but gave "
-                f"{key!r} where it was asked for {next(iter(frame.floors))!r}"
+                f"{key!r} where it was asked for {targets[0].key!r}"
             )
-    return [rows.get(key) for key in frame.floors]
+    return list(asked.values())

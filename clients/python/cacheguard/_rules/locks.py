@@ -82,22 +82,35 @@ class Locks:
     async def unlock(self, locks: Iterable[Lock], how: Sequence[str] = ()) -> None:
         await self.give_back([(lock, unlocking(lock, how)) for lock in locks])
 
-    async def give_back(self, endings: Sequence[tuple[Lock, Command]]) -> list[bool]:
+    async def give_back(self, endings: Sequence[tuple[Lock, Command]]) -> list[int]:
         """Sends each lock's fill or UNLOCK, even if the caller is cancelled meanwhile.
 
-        Returns False for each fill that was not stored as fresh.
+        Returns the places of the fills that were not stored as fresh. A fault in Redis is only
+        reported: the load's outcome matters more to the caller.
         """
+        commands, places, unstored = [], [], []
         with self._mutex:
-            ours = [it for it in endings if it[0] in self.held]
-            for lock, _ in ours:
-                self.held.remove(lock)
+            for place, (lock, command) in enumerate(endings):
+                if lock in self.held:
+                    self.held.remove(lock)
+                    commands.append(command)
+                    places.append(place)
+                else:
+                    unstored.append(place)
         try:
-            stored = await self._send(ours)
+            replies = await self._link.send(commands)
         except BaseException:
-            # Both are safe to repeat.
-            await self._runtime.shield(self._send(ours))
+            await self._runtime.shield(self._link.send(commands))  # Each is safe to repeat.
             raise
-        return stored if len(ours) == len(endings) else [False] * len(endings)
+        failed = []
+        for place, reply in zip(places, replies, strict=True):
+            if isinstance(reply, Exception):
+                failed.append((*endings[place], reply))
+            if (not reply or isinstance(reply, Exception)) and _is_fill(endings[place][1]):
+                unstored.append(place)
+        if failed:
+            await self._runtime.shield(self._recover(failed))
+        return unstored
 
     async def close(self) -> None:
         locks = self.held.copy()
@@ -108,25 +121,13 @@ class Locks:
         self._linger_until = 0.0
         self._changed.set()
 
-    async def _send(self, endings: Sequence[tuple[Lock, Command]]) -> list[bool]:
-        """A fault in Redis is only reported: the load's outcome matters more to the caller."""
-        replies = await self._link.send([command for _, command in endings])
-        stored, still_held, is_logged = [], [], False
-        for (lock, command), reply in zip(endings, replies, strict=True):
-            is_fill, has_failed = command[0] != "CACHE.UNLOCK", isinstance(reply, Exception)
-            stored.append(not is_fill or (bool(reply) and not has_failed))
-            if not has_failed:
-                continue
-            # After a fill's error, such as OOM, the lock and its place in a gate are still held.
-            if is_fill:
-                still_held.append((lock, unlocking(lock)))
-            self._reporter.emit("error", lock.key, error=reply)
-            if not is_logged:
-                log.error("%s failed for %r", command[0], lock.key, exc_info=reply)
-            is_logged = True
-        if still_held:
-            await self._send(still_held)
-        return stored
+    async def _recover(self, failed: Sequence[tuple[Lock, Command, Exception]]) -> None:
+        """After a fill's error, such as OOM, the lock and its place in a gate are still held."""
+        lock, command, error = failed[0]
+        log.error("%s failed for %r", command[0], lock.key, exc_info=error)
+        for lock, _, error in failed:
+            self._reporter.emit("error", lock.key, error=error)
+        await self._link.send([unlocking(lock) for lock, it, _ in failed if _is_fill(it)])
 
     async def _renew(self) -> None:
         try:
@@ -170,3 +171,7 @@ class Locks:
 
 def unlocking(lock: Lock, how: Sequence[str] = ()) -> Command:
     return ("CACHE.UNLOCK", lock.name, lock.token, *how)
+
+
+def _is_fill(command: Command) -> bool:
+    return command[0] != "CACHE.UNLOCK"

@@ -33,6 +33,7 @@ class Private:
     """A result that is not cached, and so is for the loader's own caller."""
 
     value: Any
+    is_shared = False
 
 
 @dataclass(slots=True)

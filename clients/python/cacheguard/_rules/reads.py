@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._io.base import REDIS_ERRORS, Command
 from ..errors import ClosedError
@@ -20,14 +21,16 @@ _MOST_KEYS = 1000
 _MFRESH_PAUSE = 60.0
 
 
-class Target(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Target:
     key: Key
     name: bytes
     item: bytes | None
     """The key's item in the guard."""
 
 
-class Answer(NamedTuple):
+@dataclass(slots=True)
+class Answer:
     status: bytes
     data: bytes | None = None
     lock: Lock | None = None
@@ -103,7 +106,8 @@ class Reader:
         command = partial(self._command, target, view)
         reply = await self._engine.parking.wait(target.name, command, until, pause)
         if reply is not None and reply[0] != b"busy":
-            answer = self._answer(target, reply)._replace(is_handed_over=reply[3] == 0)
+            answer = self._answer(target, reply)
+            answer.is_handed_over = not answer.seconds
             return (await self._unless_closed([answer]))[0]
         # The server also answers at once when it has no memory for one more waiter.
         await self._engine.runtime.sleep(max(0, resume_at - time.monotonic()))
@@ -133,7 +137,8 @@ class Reader:
     def _answer(self, target: Target, reply: Any) -> Answer:
         if isinstance(reply, Exception):
             return Answer(b"error", error=reply)
-        self._engine.outages.note_up(target.name)
+        if self._engine.outages.down:
+            self._engine.outages.note_up(target.name)
         status, data, token, ms, version = reply
         lock = None
         if token is not None:

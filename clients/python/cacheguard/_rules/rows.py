@@ -1,6 +1,7 @@
 """Turns a loader's or a writer's value into the command that stores it."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from .._io.base import Command
 from ..loaders import Loaded
@@ -8,7 +9,8 @@ from ..options import Policy, as_argument, check_tags, count, tag_names
 from .link import Link
 
 
-class Row(NamedTuple):
+@dataclass(slots=True)
+class Row:
     data: bytes | None
     tags: list[bytes]
     version: int | None

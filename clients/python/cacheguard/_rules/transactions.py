@@ -100,7 +100,10 @@ def add_source(source: Source) -> None:
 
 
 def current() -> list[Transaction]:
-    return [it for source in _sources for it in source() if not it.is_ended]
+    found: list[Transaction] = []
+    for source in _sources:
+        found += source()
+    return found and [it for it in found if not it.is_ended]
 
 
 def is_changed(engine: Engine, name: bytes) -> bool:

@@ -54,7 +54,7 @@ class Queue:
                 raise ShedError(next(backoff))
             seeding = Fetch(engine, key, name, policy, engine.runtime.as_callback(load), None)
             seeding.needs_redis = True
-            if await seeding.through_redis() is None:
+            if await seeding.in_line() is None:
                 # A reader has cached the row as missing, and a null marker cannot be locked.
                 await engine.link.call(("CACHE.INVALIDATE", name))
             if give_up_at < float("inf"):
