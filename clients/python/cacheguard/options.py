@@ -68,6 +68,7 @@ class _Shared(TypedDict, total=False):
     guard: Guard | None
     tags: Iterable[Key]
     stale: Duration | None
+    lag: Duration
     max_wait: Duration
     shed_at_max_wait: bool
     backoff: Duration | None
@@ -86,7 +87,6 @@ class CacheOptions(_Shared, total=False):
 
     ttl: Duration | None
     prefix: Key
-    lag: Duration
     background_refresh: int
     direct_loads: int
     wait_connections: int
@@ -217,6 +217,7 @@ _OF_A_CALL: Mapping[str, Callable[[str, Any], Any]] = {
     "null_ttl": _optional(_ttl),
     "stale": _optional(_window, 0.0),
     "early": _optional(_window, 0.0),
+    "lag": _brief,
     "max_wait": _patience,
     "shed_at_max_wait": _instance(bool, "True or False"),
     "backoff": _optional(_brief, 0.0),
@@ -232,7 +233,6 @@ _OF_A_CALL: Mapping[str, Callable[[str, Any], Any]] = {
 _CAN_WAIT = frozenset(_OF_A_CALL) - {"early", "timeout"}
 _OF_A_CACHE: Mapping[str, Callable[[str, Any], Any]] = {
     "prefix": _instance(str | bytes, "str or bytes"),
-    "lag": _brief,
     "background_refresh": count,
     "direct_loads": count,
     "wait_connections": count,
@@ -258,6 +258,7 @@ class Policy:
     early: float = 0
     margin: str = ""
     """`early`, as an argument."""
+    lag: float = 0
     max_wait: float = 10
     shed_at_max_wait: bool = False
     backoff: float = 0
@@ -294,7 +295,6 @@ class Settings:
     """The options that belong to a whole cache, and the policy that its calls start from."""
 
     prefix: Key = ""
-    lag = 0.0
     background_refresh = 0
     direct_loads = 0
     wait_connections = 4

@@ -38,8 +38,6 @@ class Verdict(Enum):
 
 
 class Call(Loading):
-    needs_redis = False
-    """It may neither load without a token, nor directly."""
     _has_seen_no_lock = False
 
     def __init__(
@@ -50,7 +48,7 @@ class Call(Loading):
         self.loader = loader
         self.deadline = deadline
         self.view = view = current_view()
-        self.may_lock = view is NO_VIEW or view.may_lock(engine.settings.lag)
+        self.may_lock = view is NO_VIEW or view.may_lock(policy.lag)
         self.reader = Reader(engine, policy)
         self.began = time.monotonic()
         self.wait_until = self.began + policy.max_wait
@@ -68,12 +66,12 @@ class Call(Loading):
         """A caller in a transaction holds a connection, which the loader may be waiting for."""
         if self.is_late():
             return Verdict.SHED
-        if self.view.holds_connection and not self.needs_redis and nesting.may_need_a_connection():
+        if self.view.holds_connection and nesting.may_need_a_connection():
             return Verdict.LOAD_ON_OWN_CONNECTION
         now = time.monotonic()
         if now < self.began + self.policy.max_wait:
             return Verdict.WAIT
-        if self.policy.shed_at_max_wait or self.needs_redis:
+        if self.policy.shed_at_max_wait or self.is_seed:
             return Verdict.SHED
         if is_behind_load or nesting.is_loading(self.engine, name, with_lock=self.is_batch):
             self.wait_until = now + _GRACE
@@ -138,7 +136,7 @@ class Call(Loading):
         """Raises a failure of Redis, unless the call is to load directly."""
         engine = self.engine
         engine.reporter.emit("error", key, error=error)
-        if self.needs_redis or not (engine.settings.direct_loads and is_outage(error)):
+        if self.is_seed or not (engine.settings.direct_loads and is_outage(error)):
             raise error
         # A server that only refuses writes answers at once, and still has hits to give.
         if is_unreachable(error) and engine.outages.note_down(name, time.monotonic() - since):

@@ -1,11 +1,13 @@
 """What one transaction has in store for one cache: its changes, and the fills that it deferred."""
 
+import contextlib
 import itertools
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ..errors import ClosedError
 from ..options import HOUR, Policy
 from .engine import Engine
 from .faults import is_outage
@@ -62,7 +64,7 @@ class Changes:
         for it, put in writes:
             earlier = self._changes.get(it.subject)
             before = earlier.write.invalidation if earlier else it
-            if it.keep or it.stale != before.stale:
+            if it.keep or before.keep or it.stale != before.stale:
                 self._prolong_at.pop(it.subject, None)
             it = it._replace(change=self._id, keep=it.keep and before.keep)
             self._changes[it.subject] = _Change(Write(it, put), next(clock), earlier)
@@ -102,8 +104,9 @@ class Changes:
     async def _close(self, writes: list[Write], committed: bool) -> None:
         replies = await self.engine.outbox.send(writes, resend=False)
         self._report("the change of %r was not closed", [it.invalidation for it in writes], replies)
-        if committed and self._fills and not self._has_failed and not self.engine.is_closed:
-            await self._fill()
+        if committed and self._fills and not self._has_failed:
+            with contextlib.suppress(ClosedError):
+                await self._fill()
 
     def _finish(self, committed: bool) -> list[Write]:
         self._is_ended = True
@@ -147,7 +150,7 @@ class Changes:
         endings = []
         for fill, answer in zip(fills, answers, strict=True):
             if lock := answer.lock:
-                lag = lock.lag(fill.view)
+                lag = lock.lag(fill.view, fill.policy)
                 store = storing(lock.name, fill.row, fill.policy, lock.token, lag)
                 endings.append((lock, store if lag <= HOUR else unlocking(lock)))
         await engine.locks.give_back(endings)

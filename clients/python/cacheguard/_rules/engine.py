@@ -35,7 +35,7 @@ class Engine:
         self.client = client
         self.reporter = Reporter(settings.on_event)
         self.link = Link(client, runtime, settings.prefix)
-        self.locks = Locks(self.link, runtime, self.reporter, settings.lag)
+        self.locks = Locks(self.link, runtime, self.reporter)
         self.parking = Parking(client, runtime, settings.wait_connections)
         self.lines = Lines()
         self.misses = Misses()

@@ -164,7 +164,8 @@ class Fetch(Call):
         policy, target = self.policy, self._target
         # Callers share a read only if it is the one that each would have sent.
         guard = policy.guard and (policy.guard.filter, target.item)
-        kind: Hashable = (target.name, self._is_direct or (not policy.stale, policy.early, guard))
+        read = (not policy.stale, policy.early, guard)
+        kind: Hashable = (target.name, policy.lag, self._is_direct or read)
         name = kind
         while True:
             line = None if self._is_direct or self._checks_values else self.engine.lines.open(name)
@@ -234,17 +235,18 @@ class Fetch(Call):
         lines, runtime = self.engine.lines, self.engine.runtime
         while not await caller.wait(runtime, max(self.next_check() - time.monotonic(), _TICK)):
             line = caller.line
-            if line.busy_until is None and not self.is_late():
+            if (busy_until := line.busy_until) is None and not self.is_late():
                 continue
-            verdict = await self.verdict(self._target.name, is_behind_load=line.is_group)
+            left = (busy_until or 0.0) - time.monotonic()
+            is_behind_load = line.is_group and -left < self.policy.max_load
+            verdict = await self.verdict(self._target.name, is_behind_load=is_behind_load)
             if verdict is Verdict.LOAD_ON_OWN_CONNECTION:
                 lines.appoint(line, [it for it in line.callers.copy() if it.is_connected], Lead())
             elif verdict is Verdict.LOAD and line is caller.line and caller.turn is None:
                 lines.appoint(line, None, Lead())
             elif verdict is Verdict.SHED:
                 caller.has_waited = True
-                retry_after = (line.busy_until or 0.0) - time.monotonic()
-                return lines.leave(caller) or Shed(max(retry_after, CHECK))
+                return lines.leave(caller) or Shed(max(left, CHECK))
         assert caller.turn
         return caller.turn
 

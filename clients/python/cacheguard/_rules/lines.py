@@ -23,8 +23,8 @@ class Line:
         self.is_group = is_group
         self.may_park = False
         self.callers: dict[Caller, None] = {}
-        # Set while they wait for a load: when to tell a caller that gives up to retry.
-        self.busy_until: float | None = 0.0 if is_group else None
+        # Set while they wait for a load: when its lock ends, or for a group, when it began.
+        self.busy_until = time.monotonic() if is_group else None
 
     def note_busy(self, seconds: float) -> None:
         self.may_park, self.busy_until = True, time.monotonic() + seconds

@@ -49,6 +49,8 @@ class Loading:
     deadline: float | None
     view: View
     is_batch = False
+    is_seed = False
+    """A counter's first value has to reach Redis, so it is loaded only under a lock."""
 
     def is_late(self) -> bool:
         return self.deadline is not None and time.monotonic() + _TIMER_SLACK >= self.deadline
@@ -79,7 +81,7 @@ class Loading:
         try:
             engine.locks.renew(locks, frame.give_up_at)
             results = await self._run(frame, began)
-            view = NO_VIEW if in_background else self.view.after_a_load()
+            view = NO_VIEW if in_background or self.is_seed else self.view.after_a_load()
             outcomes, endings = self._conclude(frame, results, view, began)
         except _LoaderRaised as it:
             raised, how = self._judge(it.error)
@@ -178,7 +180,7 @@ class Loading:
                 elif view.writers:
                     outcome.is_shared = False
                     view.defer(engine, targets[index], row, policy, since)
-                elif lock and (lag := lock.lag(view.began)) <= HOUR:
+                elif lock and (lag := lock.lag(view.began, policy)) <= HOUR:
                     fill = storing(lock.name, row, policy, lock.token, lag)
                 else:
                     outcome.view = since

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from .._io.base import Command, Runtime
 from ..events import Key
+from ..options import Policy
 from .link import Link
 from .reporter import Reporter
 
@@ -28,24 +29,22 @@ class Lock:
     token: bytes
     floor: int | None
     won_at: float
-    fixed_lag: float
     interval: float
     renew_at: float = math.inf
     give_up_at: float = math.inf
     on_give_up: Callable[[], None] | None = None
     """Frees the callers who share the load, once nobody should wait for it any longer."""
 
-    def lag(self, view: float) -> float:
+    def lag(self, view: float, policy: Policy) -> float:
         """The LAG of its fill, for a row that was read in a view that began then."""
-        return max(0.0, self.won_at - view) + self.fixed_lag
+        return max(0.0, self.won_at - view) + policy.lag
 
 
 class Locks:
-    def __init__(self, link: Link, runtime: Runtime, reporter: Reporter, lag: float) -> None:
+    def __init__(self, link: Link, runtime: Runtime, reporter: Reporter) -> None:
         self._link = link
         self._runtime = runtime
         self._reporter = reporter
-        self._lag = lag
         self._mutex = threading.Lock()
         self._changed = runtime.signal()
         self._is_renewing = False
@@ -60,7 +59,7 @@ class Locks:
         if lasts is not None:
             self._lock_time = lasts
         interval = self._lock_time / _RENEWALS_PER_LOCK_TIME
-        lock = Lock(key, name, token, floor, time.monotonic(), self._lag, interval)
+        lock = Lock(key, name, token, floor, time.monotonic(), interval)
         self.held.add(lock)
         return lock
 

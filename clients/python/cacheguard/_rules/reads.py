@@ -121,12 +121,12 @@ class Reader:
             command += ["LOGICAL"] if policy.stale else []
         else:
             command = ["CACHE.LOGICALGET" if policy.stale else "CACHE.GETLOCK", target.name]
-        command += [b"WITHTTL", b"WITHVERSION"]
+        command += (b"WITHTTL", b"WITHVERSION")
         if policy.margin:
             command += ["EARLY", policy.margin]
         if self.batch:
             command += ["BATCH", self.batch]
-        lag = self._engine.settings.lag
+        lag = policy.lag
         # Rounded down, so that the reader is not handed a row that is older than its view.
         if (lag or view < math.inf) and (
             ms := int(min(max(0, time.monotonic() - view) + lag, HOUR) * 1000)

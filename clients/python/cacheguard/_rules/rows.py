@@ -48,7 +48,7 @@ def storing(
         if policy.stale:
             command += ["STALE", as_argument(policy.stale)]
     if token:
-        command += ["TOKEN", token]
+        command += (b"TOKEN", token)
     if lag:
         command += ["LAG", as_argument(lag)]
     if row.version is not None:

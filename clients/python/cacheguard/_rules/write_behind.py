@@ -16,6 +16,7 @@ from .fetch import Fetch
 from .pacing import pauses
 from .parking import Parking
 from .rows import encode
+from .transactions import NO_VIEW
 
 _CLAIM_WAIT = 0.25  # A wait is never cut short, which could lose a claim, so this bounds a stop.
 
@@ -40,7 +41,7 @@ class Queue:
         count("by", by, -(2**63))
         engine, name = self.engine, self.engine.link.name(key)
         # The seed must be fresh and in Redis, whatever the cache may serve to its readers.
-        plain = {"stale": 0, "early": 0, "guard": None, "fallback": None, "tags": ()}
+        plain = {"stale": 0, "early": 0, "guard": None, "fallback": None, "tags": (), "lag": 0}
         policy = self.policy.changed({**plain, "codec": TEXT, "timeout": None})
 
         async def load() -> str:
@@ -53,7 +54,7 @@ class Queue:
             if time.monotonic() > give_up_at:
                 raise ShedError(next(backoff))
             seeding = Fetch(engine, key, name, policy, engine.runtime.as_callback(load), None)
-            seeding.needs_redis = True
+            seeding.is_seed, seeding.view = True, NO_VIEW
             if await seeding.in_line() is None:
                 # A reader has cached the row as missing, and a null marker cannot be locked.
                 await engine.link.call(("CACHE.INVALIDATE", name))
