@@ -1,7 +1,11 @@
-"""A task can be cancelled at any await, and again while it cleans up."""
+"""A task can be cancelled at any await, and a greenlet killed at any switch."""
 
 import asyncio
 import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import redis.asyncio
@@ -38,10 +42,18 @@ def test_a_call_that_is_cancelled_at_any_step_leaves_no_lock(port, key, is_batch
 
     async def main():
         async with redis.asyncio.Redis(host=HOST, port=port) as client:
-            async with AsyncCache(client, ttl=60, max_wait=PATIENCE) as cache:
+            async with AsyncCache(
+                client, ttl=60, max_wait=PATIENCE, shed_at_max_wait=True
+            ) as cache:
                 for steps in itertools.count(1):
                     if not await cancel_after(cache, steps) and steps > 50:
                         break
             assert asyncio.all_tasks() == {asyncio.current_task()}
 
     asyncio.run(main())
+
+
+def test_a_greenlet_that_is_killed_at_any_switch_leaves_no_lock(port, key):
+    program = Path(__file__).parent / "apps" / "killed_greenlets.py"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, program, str(port), key], env=environment, check=True)

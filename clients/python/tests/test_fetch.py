@@ -7,7 +7,7 @@ import pytest
 import redis
 
 import servers
-from cacheguard import Cache
+from cacheguard import NEVER, Cache
 
 
 def no_query():
@@ -38,3 +38,20 @@ def test_the_row_is_returned_if_the_cluster_is_gone_after_the_load(key):
     with contextlib.ExitStack() as running:
         [port] = running.enter_context(servers.cluster(1))
         assert Cache(redis.RedisCluster(servers.HOST, port)).fetch(key, 60, query) == b"row"
+
+
+def test_a_ttl_may_be_never(server, key):
+    Cache(server).fetch(key, NEVER, lambda: b"row")
+    assert (server.get(key), server.ttl(key)) == (b"row", -1)
+
+
+def test_a_client_that_watches_its_commands_sees_those_of_the_cache(port, key):
+    seen = []
+
+    class Traced(redis.Redis):
+        def execute_command(self, *command, **options):
+            seen.append(command[0])
+            return super().execute_command(*command, **options)
+
+    Cache(Traced(servers.HOST, port)).fetch(key, 60, lambda: b"row")
+    assert seen == ["CACHE.FRESH", "CACHE.GETLOCK", "CACHE.SETJITTER"]

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 
-from cacheguard import Cache
+from cacheguard import Cache, transaction
 from servers import HOST, PATIENCE, until
 
 fork = multiprocessing.get_context("fork")
@@ -85,3 +85,44 @@ def test_a_program_that_never_closes_ends_and_gives_its_tokens_back(server, port
     server.execute_command("CACHE.INVALIDATE", key, "STALE", "1h")
     subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
     assert server.execute_command("CACHE.LOGICALGET", key)[2] is not None
+
+
+def test_a_child_does_not_serve_what_its_parent_has_yet_to_invalidate(server, key):
+    def in_child():
+        assert cache.fetch(key, 60, lambda: b"new") == b"new"
+        with transaction():
+            cache.invalidate(key + "child")
+        server.config_set("min-replicas-to-write", 0)
+        until(lambda: not server.exists(key, key + "child"))
+
+    server.mset({key: "old", key + "child": "old"})
+    with Cache(server) as cache:
+        server.config_set("min-replicas-to-write", 1)
+        try:
+            with transaction():
+                cache.invalidate(key)
+            child = fork.Process(target=in_child, daemon=True)
+            child.start()
+            child.join()
+        finally:
+            server.config_set("min-replicas-to-write", 0)
+    assert child.exitcode == 0
+
+
+def test_a_program_that_never_closes_sends_its_outbox_as_it_ends(server, port, key):
+    program = f"""if True:
+        import sys, redis
+        sys.path = {sys.path!r}
+        from cacheguard import Cache, transaction
+        client = redis.Redis({HOST!r}, {port})
+        cache = Cache(client)
+        client.config_set("min-replicas-to-write", 1)
+        try:
+            with transaction():
+                cache.invalidate({key!r})
+        finally:
+            client.config_set("min-replicas-to-write", 0)
+    """
+    server.set(key, "old")
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
+    assert not server.exists(key)

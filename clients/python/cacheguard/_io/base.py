@@ -59,7 +59,7 @@ class Runtime(Protocol):
         """Cancels the background work of this name. A thread cannot be cancelled, and runs on."""
 
     def shield(self, work: Work[T], abandoned: Callable[[T], Work[None]] | None = None) -> Work[T]:
-        """Lets `work` go on if a task is cancelled. Its result then goes to `abandoned`."""
+        """Lets `work` go on if the caller is cancelled. Its result then goes to `abandoned`."""
 
     async def join(self, timeout: float) -> None:
         """Waits for the background work, and then ends what is left, if that is possible."""

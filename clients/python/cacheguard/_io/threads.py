@@ -5,6 +5,7 @@ import contextvars
 import copy
 import inspect
 import logging
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -34,6 +35,30 @@ def finish(work: Work[T]) -> T:
     raise AssertionError("a rule awaited something that suspends")
 
 
+async def _in_a_greenlet(work: Work[T], abandoned: Callable[[T], Work[None]] | None) -> T:
+    """Unlike a thread, a greenlet can be killed while it waits for a reply."""
+
+    def run() -> T | Exception:
+        try:
+            return finish(work)
+        except Exception as error:  # gevent would print it.
+            return error
+
+    def pass_on(ended: Any) -> None:
+        if abandoned and not isinstance(ended.value, Exception):
+            finish(abandoned(ended.value))
+
+    greenlet = sys.modules["gevent"].spawn(run)
+    try:
+        result: T | Exception = greenlet.get()
+    except BaseException:
+        greenlet.link_value(pass_on)
+        raise
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
 class ThreadSignal:
     def __init__(self) -> None:
         self._event = threading.Event()
@@ -54,6 +79,8 @@ class Threads:
 
     def __init__(self) -> None:
         self._threads: set[threading.Thread] = set()
+        monkey = sys.modules.get("gevent.monkey")
+        self._is_green = bool(monkey and monkey.is_module_patched("socket"))
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -104,7 +131,7 @@ class Threads:
         pass
 
     def shield(self, work: Work[T], abandoned: Callable[[T], Work[None]] | None = None) -> Work[T]:
-        return work
+        return _in_a_greenlet(work, abandoned) if self._is_green else work
 
     async def join(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
