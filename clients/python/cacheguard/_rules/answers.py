@@ -14,6 +14,7 @@ _ANSWERS = (
     ("fastapi.exceptions", "RequestValidationError", None),
     ("litestar.exceptions", "HTTPException", "status_code"),
     ("ninja.errors", "HttpError", "status_code"),
+    ("ninja.errors", "ValidationError", None),
     ("rest_framework.exceptions", "APIException", "status_code"),
     ("sqlalchemy.exc", "NoResultFound", None),
     ("starlette.exceptions", "HTTPException", "status_code"),
