@@ -139,6 +139,7 @@ final class Engine implements Outbox.Reports {
   }
 
   Job startJob(Consumer<Job> step, Runnable last) {
+    checkOpen();
     Job job = Job.start(threads, jobs, step, last);
     if (closing.get()) {
       job.stop();

@@ -7,7 +7,6 @@ import cacheguard.base.CallerThread;
 import cacheguard.base.Futures;
 import cacheguard.commands.Answer;
 import cacheguard.commands.Answer.Status;
-import cacheguard.commands.Commands;
 import cacheguard.commands.Read;
 import cacheguard.loads.Caller;
 import cacheguard.loads.Caller.Way;
@@ -176,7 +175,7 @@ final class Fetch<K, V, R> {
       boolean isWritten = transaction != null && transaction.hasWritten();
       view =
           transaction == null ? new View(began, false, lag, false) : transaction.view(began, lag);
-      loadsAlone = isWritten || began - view.ofLoadAt(began) > Commands.LONGEST_LAG;
+      loadsAlone = isWritten || began - view.ofLoadAt(began) > Read.LONGEST_LAG;
     }
   }
 

@@ -5,8 +5,8 @@ import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import cacheguard.base.Bytes;
 import cacheguard.base.Futures;
-import cacheguard.commands.Commands;
 import cacheguard.commands.Payload;
+import cacheguard.commands.Read;
 import cacheguard.loads.Lock;
 import cacheguard.loads.Lock.Retry;
 import cacheguard.loads.View;
@@ -143,7 +143,7 @@ public final class Load<V> implements LoadContext {
 
   private CompletableFuture<?> fillAfterCommit(Payload payload) {
     View since = new View(view.ofLoadAt(start), true, 0, true);
-    if (System.nanoTime() - since.since() > Commands.LONGEST_LAG || store.isOutdated(key, null)) {
+    if (System.nanoTime() - since.since() > Read.LONGEST_LAG || store.isOutdated(key, null)) {
       return completedFuture(null);
     }
     return store

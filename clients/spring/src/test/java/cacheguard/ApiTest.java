@@ -5,8 +5,11 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.time.Duration;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
+import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -24,6 +27,58 @@ class ApiTest extends Servers {
     products.put(7L, new Product(7, "灯"));
     assertThat(redis.get(stored("7"))).isEqualTo("{\"id\":7,\"name\":\"灯\"}");
     assertThat(products.peek(7L).value()).isEqualTo(new Product(7, "灯"));
+  }
+
+  static final class Basket {
+    public Object id;
+    public Set<Item> items = new HashSet<>();
+    private String owner;
+    private transient int total = 3;
+  }
+
+  static final class Item {
+    public String name = UUID.randomUUID().toString();
+  }
+
+  @Test
+  void aValueThatJsonWouldChangeIsRefusedByItsField() {
+    GuardedCache<String, Basket> baskets =
+        guard.<String, Basket>cache(name, JsonCodec.of(new ObjectMapper(), Basket.class)).build();
+    Basket basket = new Basket();
+    Stream.generate(Item::new).limit(5).forEach(basket.items::add);
+    basket.total = 4;
+    basket.id = 7L;
+    assertThatThrownBy(() -> baskets.get("a", key -> basket))
+        .hasMessageContainingAll("Basket.id", "Long", "Integer");
+    basket.id = "7";
+    basket.owner = "Ada";
+    assertThatThrownBy(() -> baskets.put("a", basket)).hasMessageContaining("Basket.owner");
+    basket.owner = null;
+    baskets.get("a", key -> basket);
+    assertThat(baskets.peek("a").value().items).hasSize(5);
+  }
+
+  @Test
+  void keysThatPrintAlikeAreStoredApart() {
+    GuardedCache<Object, String> any = guard.<Object, String>cache(name, Codec.text()).build();
+    Stream.of(List.of("a, b"), List.of("a", "b"), new Product(7, null), new Product(7, "null"))
+        .forEach(key -> any.put(key, "Lamp"));
+    assertThat(redis.keys(stored("*")))
+        .hasSize(4)
+        .contains(stored("[a, b]"), stored("Product[id=7, name=null]"));
+  }
+
+  @Test
+  void aTtlMayBeNeverOrAnUpperBound() {
+    cache.with(options -> options.ttl(Options.NEVER)).get("kept", key -> "Lamp");
+    assertThat(redis.pttl(stored("kept"))).isEqualTo(-1);
+    var bounded = cache.with(options -> options.ttl(Duration.ofHours(100)).jitterBelowTtl());
+    Set<Long> hours = new HashSet<>();
+    for (int turn = 0; turn < 40; turn++) {
+      bounded.put("code", "1234");
+      hours.add(redis.ttl(stored("code")) / 3600);
+    }
+    assertThat(hours).allMatch(left -> left >= 89 && left <= 100).anyMatch(left -> left < 96);
   }
 
   @Test

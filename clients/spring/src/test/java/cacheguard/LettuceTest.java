@@ -14,10 +14,6 @@ import io.lettuce.core.TimeoutOptions;
 import io.lettuce.core.api.sync.RedisCommands;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.SlotHash;
-import io.lettuce.core.codec.StringCodec;
-import io.lettuce.core.output.StatusOutput;
-import io.lettuce.core.protocol.CommandArgs;
-import io.lettuce.core.protocol.CommandType;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -163,12 +159,5 @@ class LettuceTest extends Servers {
         .filter(line -> line.contains(name))
         .map(line -> Long.parseLong(line.substring("id=".length(), line.indexOf(' '))))
         .forEach(id -> on.clientKill(KillArgs.Builder.id(id).skipme()));
-  }
-
-  private void client(String... words) {
-    redis.dispatch(
-        CommandType.CLIENT,
-        new StatusOutput<>(StringCodec.UTF8),
-        new CommandArgs<>(StringCodec.UTF8).addValues(words));
   }
 }

@@ -4,6 +4,10 @@ import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.api.sync.RedisCommands;
 import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.codec.StringCodec;
+import io.lettuce.core.output.StatusOutput;
+import io.lettuce.core.protocol.CommandArgs;
+import io.lettuce.core.protocol.CommandType;
 import io.lettuce.core.resource.ClientResources;
 import java.time.Duration;
 import java.util.ArrayDeque;
@@ -17,22 +21,22 @@ import org.junit.jupiter.api.Timeout;
 
 /** Clients of the servers that clients/servers.py starts. Each test has a cache name of its own. */
 @Timeout(120)
-abstract class Servers {
-  static final String HOST = "127.0.0.1";
-  static final ClientResources RESOURCES = ClientResources.create();
-  static final Loader<String, String> NEVER =
+public abstract class Servers {
+  protected static final String HOST = "127.0.0.1";
+  protected static final ClientResources RESOURCES = ClientResources.create();
+  protected static final Loader<String, String> NEVER =
       key -> {
         throw new AssertionError("Loaded " + key);
       };
 
-  final String name = UUID.randomUUID().toString();
+  protected final String name = UUID.randomUUID().toString();
   private final Deque<AutoCloseable> open = new ArrayDeque<>();
-  final RedisClient client = standalone();
-  final RedisCommands<String, String> redis = client.connect().sync();
-  final Cacheguard guard = closing(Cacheguard.on(client).build());
-  final GuardedCache<String, String> cache = cacheOf(guard).build();
+  protected final RedisClient client = standalone();
+  protected final RedisCommands<String, String> redis = client.connect().sync();
+  protected final Cacheguard guard = closing(Cacheguard.on(client).build());
+  protected final GuardedCache<String, String> cache = cacheOf(guard).build();
 
-  static int port(String topology) {
+  protected static int port(String topology) {
     String port = System.getenv(topology + "_PORT");
     return Integer.parseInt(Objects.requireNonNull(port, "Run this through clients/test"));
   }
@@ -49,21 +53,21 @@ abstract class Servers {
     return closing(RedisClusterClient.create(RESOURCES, uri("CLUSTER")));
   }
 
-  CacheBuilder<String, String> cacheOf(Cacheguard of) {
+  protected CacheBuilder<String, String> cacheOf(Cacheguard of) {
     return of.<String, String>cache(name, Codec.text())
         .options(options -> options.maxWait(Duration.ofMinutes(1)));
   }
 
-  String stored(String key) {
+  protected String stored(String key) {
     return name + "::" + key;
   }
 
-  void awaitWaiter() {
+  protected void awaitWaiter() {
     until(
         () -> redis.clientList().lines().anyMatch(c -> c.contains(name) && c.contains("flags=b")));
   }
 
-  static void until(Callable<Boolean> condition) {
+  protected static void until(Callable<Boolean> condition) {
     Awaitility.await()
         .pollInSameThread()
         .pollInterval(Duration.ofMillis(5))
@@ -71,9 +75,16 @@ abstract class Servers {
         .until(condition);
   }
 
-  <T extends AutoCloseable> T closing(T resource) {
+  protected <T extends AutoCloseable> T closing(T resource) {
     open.push(resource);
     return resource;
+  }
+
+  protected void client(String... words) {
+    redis.dispatch(
+        CommandType.CLIENT,
+        new StatusOutput<>(StringCodec.UTF8),
+        new CommandArgs<>(StringCodec.UTF8).addValues(words));
   }
 
   @AfterEach

@@ -28,6 +28,13 @@ public record Change(
     return new Change(new Subject(Kind.KEY, key), write, null, null, write.version(), null);
   }
 
+  /** Whether this invalidation of a group takes in the value of an earlier put. */
+  boolean removes(Change earlier) {
+    return earlier.put != null
+        && (subject.kind == Kind.PREFIX && earlier.subject.name.startsWith(subject.name)
+            || earlier.put.tags().stream().map(Bytes::new).anyMatch(subject.name::equals));
+  }
+
   Change closing(String openId) {
     return new Change(subject, put, stale, again, version, openId);
   }

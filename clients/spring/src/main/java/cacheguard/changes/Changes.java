@@ -50,8 +50,9 @@ public final class Changes {
   public synchronized void add(long step, Change change) {
     if (change.subject().kind() != Kind.KEY) {
       hasGroup = true;
-      // The group may include what was put before.
-      changes.replaceAll((subject, old) -> new Step<>(old.number, old.action.withoutValue()));
+      changes.replaceAll(
+          (subject, old) ->
+              change.removes(old.action) ? new Step<>(old.number, old.action.withoutValue()) : old);
     }
     changes.put(change.subject(), new Step<>(step, change));
   }

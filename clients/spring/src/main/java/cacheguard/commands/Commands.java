@@ -21,9 +21,6 @@ import java.util.concurrent.atomic.AtomicInteger;
 
 /** The reads, each of which may take more than one command. */
 public final class Commands {
-  /** The oldest view that the server can fence, in nanoseconds. */
-  public static final long LONGEST_LAG = Duration.ofHours(1).toNanos();
-
   private static final long RECHECK = Duration.ofSeconds(30).toNanos();
   private static final long SLOW = Duration.ofMillis(100).toNanos();
   private static final int MOST_KEYS = 1000;

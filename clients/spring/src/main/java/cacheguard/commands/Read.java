@@ -8,6 +8,9 @@ import java.time.Duration;
 /** All that shapes a locking read. Callers whose reads are equal can share one. */
 public record Read(
     Bytes key, boolean servesStale, Duration early, Duration lockTtl, Bytes filter, Bytes item) {
+  /** The oldest view that the server can fence, in nanoseconds. */
+  public static final long LONGEST_LAG = Duration.ofHours(1).toNanos();
+
   public static Read plain(Bytes key) {
     return new Read(key, false, null, null, null, null);
   }
@@ -19,7 +22,7 @@ public record Read(
     if (guarded) {
       request.add(filter.array()).add(item.array());
     }
-    long lag = Math.min(lagNanos, Commands.LONGEST_LAG) / 1_000_000;
+    long lag = Math.min(lagNanos, LONGEST_LAG) / 1_000_000;
     request.add(lockTtl).add("EARLY", early).add("WITHTTL");
     request.add(guarded && servesStale ? "LOGICAL" : null);
     return request.add("WITHVERSION").add("BATCH", batch).add("LAG", lag > 0 ? lag + "ms" : null);

@@ -3,7 +3,6 @@ package cacheguard.loads;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import cacheguard.commands.Answer;
-import cacheguard.commands.Commands;
 import cacheguard.commands.Payload;
 import cacheguard.commands.Read;
 import cacheguard.redis.Request;
@@ -101,7 +100,7 @@ public final class Lock {
     }
     long lag = granted - view;
     CompletableFuture<Boolean> filled;
-    if (token == null || lag > Commands.LONGEST_LAG) {
+    if (token == null || lag > Read.LONGEST_LAG) {
       filled = unlock().thenApply(unlocked -> false);
     } else {
       Request request = write.request(read.key().array()).add("TOKEN", token);

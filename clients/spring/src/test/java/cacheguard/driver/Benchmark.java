@@ -4,11 +4,16 @@ import cacheguard.Cacheguard;
 import cacheguard.Codec;
 import cacheguard.GuardedCache;
 import cacheguard.Loader;
+import cacheguard.Transaction;
+import cacheguard.base.Threads;
+import cacheguard.lettuce.LettuceConnector;
+import cacheguard.redis.Connection;
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
+import java.lang.reflect.Proxy;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -16,24 +21,36 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.LongFunction;
 import java.util.stream.LongStream;
 
 /**
- * A hit beside Lettuce's GET, and a local hit beside Caffeine. One thread reads 200 keys of 200
- * bytes. The contenders take turns in short rounds, and each figure is a median over the rounds.
+ * The library beside Lettuce's GET and SETEX, and its local level beside Caffeine, on values of 200
+ * bytes and with a loader that costs nothing. The contenders take turns in short rounds, and each
+ * figure is a median over the rounds.
  */
-public final class HitBenchmark {
+public final class Benchmark {
   private static final Long[] KEYS = LongStream.range(0, 200).boxed().toArray(Long[]::new);
+  private static final int CALLERS = 16;
+  private static final int DELAY_MS = 200;
   private static final String VALUE = "x".repeat(200);
   private static final Loader<Long, String> NEVER =
       key -> {
         throw new AssertionError("A miss");
       };
 
-  /** A round reads each key once, and gives the length of what it read. */
+  /** A round makes some calls, and gives the length of what it read. */
   private record Contender(String name, Callable<Integer> round) {}
 
-  private HitBenchmark() {}
+  private Benchmark() {}
 
   public static void main(String[] arguments) throws Exception {
     // With one event loop, no contender's connection is on a luckier core than another's.
@@ -47,6 +64,8 @@ public final class HitBenchmark {
       GuardedCache<Long, String> cache = guard.<Long, String>cache("bench", Codec.text()).build();
       Arrays.stream(KEYS).forEach(key -> cache.put(key, VALUE));
       remote(client, cache);
+      misses(client, guard);
+      roundTrips(client);
       local(guard.<Long, String>cache("bench", Codec.text()).local(10_000).build());
     } finally {
       client.shutdown();
@@ -117,6 +136,90 @@ public final class HitBenchmark {
                     .sum()));
   }
 
+  private static void misses(RedisClient client, Cacheguard guard) throws Exception {
+    var redis = client.connect().sync();
+    LongFunction<String> plain =
+        id -> {
+          String value = redis.get("bench::" + id);
+          if (value == null) {
+            redis.setex("bench::" + id, 600, value = VALUE);
+          }
+          return value;
+        };
+    GuardedCache<Long, String> cache = guard.<Long, String>cache("bench", Codec.text()).build();
+    LongFunction<String> guarded = id -> cache.get(id, same -> VALUE);
+    AtomicLong unused = new AtomicLong(KEYS.length);
+    compare(
+        150,
+        new Contender("GET and SETEX", () -> read(plain, KEYS.length, false, unused)),
+        new Contender("get, a miss", () -> read(guarded, KEYS.length, false, unused)));
+
+    ExecutorService callers = Executors.newFixedThreadPool(CALLERS);
+    try {
+      compare(
+          100,
+          new Contender("plain, 50% hits", () -> together(callers, plain, unused)),
+          new Contender("get, 16 callers", () -> together(callers, guarded, unused)));
+    } finally {
+      callers.shutdown();
+    }
+  }
+
+  private static int read(LongFunction<String> get, int count, boolean halfHit, AtomicLong unused) {
+    int length = 0;
+    for (int call = 0; call < count; call++) {
+      long id =
+          halfHit && call % 2 == 0
+              ? ThreadLocalRandom.current().nextLong(KEYS.length)
+              : unused.getAndIncrement();
+      length += get.apply(id).length();
+    }
+    return length;
+  }
+
+  private static int together(ExecutorService callers, LongFunction<String> get, AtomicLong unused)
+      throws Exception {
+    Callable<Integer> caller = () -> read(get, KEYS.length / 2, true, unused);
+    int length = 0;
+    for (Future<Integer> each : callers.invokeAll(Collections.nCopies(CALLERS, caller))) {
+      length += each.get();
+    }
+    return length;
+  }
+
+  /** Every reply is held back, so that the time counts the round trips. */
+  private static void roundTrips(RedisClient client) {
+    Executor later = CompletableFuture.delayedExecutor(DELAY_MS, TimeUnit.MILLISECONDS);
+    LettuceConnector distant =
+        new LettuceConnector(() -> client) {
+          @Override
+          public Connection connection(Threads threads) {
+            Connection near = super.connection(threads);
+            return (Connection)
+                Proxy.newProxyInstance(
+                    Connection.class.getClassLoader(),
+                    new Class<?>[] {Connection.class},
+                    (proxy, method, arguments) -> {
+                      Object result = method.invoke(near, arguments);
+                      return result instanceof CompletableFuture<?> reply
+                          ? reply.thenApplyAsync(same -> same, later)
+                          : result;
+                    });
+          }
+        };
+    try (Cacheguard guard = Cacheguard.on(distant).build()) {
+      GuardedCache<Long, String> cache = guard.<Long, String>cache("far", Codec.text()).build();
+      cache.peek(0L);
+      long start = System.nanoTime();
+      Transaction transaction = Transaction.begin();
+      LongStream.range(0, 10).forEach(id -> transaction.call(() -> cache.evict(id)));
+      transaction.beforeCommit();
+      transaction.commit();
+      long trips = TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - start) / DELAY_MS;
+      System.out.printf("  A transaction with 10 evictions takes %d round trips%n%n", trips);
+    }
+  }
+
   private static void local(GuardedCache<Long, String> cache) throws Exception {
     Cache<Long, String> bounded = Caffeine.newBuilder().maximumSize(10_000).build();
     Cache<Long, String> expiring =
@@ -165,10 +268,8 @@ public final class HitBenchmark {
       Collections.shuffle(order);
       for (int each : order) {
         long start = System.nanoTime();
-        if (contenders[each].round().call() != KEYS.length * VALUE.length()) {
-          throw new AssertionError("A wrong value");
-        }
-        time[each] = (double) (System.nanoTime() - start) / KEYS.length;
+        int calls = contenders[each].round().call() / VALUE.length();
+        time[each] = (double) (System.nanoTime() - start) / calls;
       }
       if (round >= 0) {
         times.add(time);

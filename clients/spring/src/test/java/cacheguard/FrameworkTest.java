@@ -1,0 +1,99 @@
+package cacheguard;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import cacheguard.Transaction.Savepoint;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicReference;
+import org.junit.jupiter.api.Test;
+
+/** Transactions as a framework drives them. The shared suite has those of the small call. */
+class FrameworkTest extends Servers {
+  private final Transaction transaction = Transaction.begin();
+  private final AtomicReference<Transaction> current = new AtomicReference<>(transaction);
+  private final Cacheguard hooked =
+      closing(Cacheguard.on(client).transactions(current::get).build());
+  private final GuardedCache<String, String> inside = cacheOf(hooked).build();
+
+  private String value(String key) {
+    return cache.peek(key).value();
+  }
+
+  private void commit() {
+    transaction.beforeCommit();
+    transaction.commit();
+    assertThat(transaction.failure()).isNull();
+  }
+
+  @Test
+  void changesWaitForTheHookAndThenKeepReadersFromFilling() {
+    cache.put("a", "old");
+    inside.evict("a");
+    assertThat(value("a")).isEqualTo("old");
+    assertThat(inside.peek("a").hasValue()).isFalse();
+    transaction.beforeCommit();
+    assertThat(cache.get("a", key -> "still old")).isEqualTo("still old");
+    assertThat(value("a")).isNull();
+    transaction.commit();
+    cache.get("a", key -> "new");
+    assertThat(value("a")).isEqualTo("new");
+  }
+
+  @Test
+  void aWriteThatTheLoaderMakesKeepsItsRowOutOfTheCache() {
+    AtomicBoolean written = new AtomicBoolean();
+    transaction.writtenIf(written::get);
+    inside.get("a", key -> String.valueOf(written.getAndSet(true)));
+    transaction.rollback();
+    assertThat(value("a")).isNull();
+  }
+
+  @Test
+  void aSessionFencesItsLoadsAndEvictsAtOnce() {
+    current.set(Transaction.session().viewSince(System.nanoTime()));
+    cache.put("a", "old");
+    assertThat(inside.evict("a")).isTrue();
+    inside.get("a", key -> "remembered");
+    assertThat(value("a")).isNull();
+  }
+
+  @Test
+  void aPrefixTakesOnlyTheEarlierPutsThatItCovers() {
+    cache.put("list:old", "goes");
+    inside.put("list:before", "goes");
+    inside.put("book", "stays");
+    hooked.evictPrefix(stored("list:"));
+    inside.put("list:after", "stays");
+    commit();
+    assertThat(redis.keys(stored("*")))
+        .containsExactlyInAnyOrder(stored("book"), stored("list:after"));
+  }
+
+  @Test
+  void aPlainPutActsAtOnceUnlessAnEvictionIsAhead() {
+    GuardedCache<String, String> codes = inside.with(Options::plainPuts);
+    Savepoint start = transaction.savepoint();
+    codes.put("plain", "1234");
+    assertThat(value("plain")).isEqualTo("1234");
+    transaction.rollbackTo(start);
+    codes.evict("replaced");
+    codes.put("replaced", "5678");
+    commit();
+    assertThat(value("plain") + value("replaced")).isEqualTo("12345678");
+  }
+
+  @Test
+  void aResultThatIsOnlyNotStoredLeavesTheOuterOneFresh() {
+    cache.get(
+        "outer",
+        key ->
+            cache.get(
+                "inner",
+                (inner, load) -> {
+                  load.doNotStore();
+                  return "Lamp";
+                }));
+    assertThat(value("outer")).isEqualTo("Lamp");
+    assertThat(value("inner")).isNull();
+  }
+}
