@@ -78,9 +78,8 @@ class StructureTest {
   }
 
   @Test
-  void noFilesOfTheCoreUseEachOtherInACircle() {
+  void noFilesUseEachOtherInACircle() {
     List<Source> left = new ArrayList<>(SOURCES);
-    left.removeIf(source -> source.floor() == FLOORS.size());
     for (int before = 0; before != left.size(); ) {
       before = left.size();
       List<Source> all = List.copyOf(left);

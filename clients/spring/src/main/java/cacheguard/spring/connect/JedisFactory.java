@@ -6,30 +6,34 @@ import cacheguard.base.Threads;
 import cacheguard.base.Throttle;
 import cacheguard.redis.Connector;
 import cacheguard.redis.Request;
+import cacheguard.spring.reflect.Internals;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 import java.util.function.Function;
 import java.util.function.Supplier;
+import java.util.stream.IntStream;
 import org.springframework.data.redis.RedisConnectionFailureException;
 import org.springframework.data.redis.connection.RedisConnection;
 import org.springframework.data.redis.connection.jedis.JedisConnectionFactory;
 import redis.clients.jedis.Connection;
-import redis.clients.jedis.ConnectionPool;
+import redis.clients.jedis.HostAndPort;
 import redis.clients.jedis.Jedis;
-import redis.clients.jedis.JedisCluster;
 import redis.clients.jedis.Protocol;
 import redis.clients.jedis.exceptions.JedisAskDataException;
 import redis.clients.jedis.exceptions.JedisConnectionException;
 import redis.clients.jedis.exceptions.JedisRedirectionException;
+import redis.clients.jedis.providers.ClusterConnectionProvider;
+import redis.clients.jedis.providers.ConnectionProvider;
 
 /**
  * Jedis blocks, so a few threads send what has been queued, outside a cluster as one pipeline. They
- * use its connections directly, since {@code JedisCluster} resends a command after a timeout.
+ * use its connections directly, since its cluster client resends a command after a timeout.
  */
 final class JedisFactory extends PooledFactory {
   private static final int SENDERS = 4;
@@ -75,7 +79,7 @@ final class JedisFactory extends PooledFactory {
       CompletableFuture<Object> borrowFor(Request request) {
         Queued command = new Queued(request, new CompletableFuture<>(), System.nanoTime());
         if (request.isAwaited()) {
-          sendAll(List.of(command), threads);
+          sendAll(List.of(command));
         } else {
           queue.add(command);
           startSender();
@@ -90,7 +94,9 @@ final class JedisFactory extends PooledFactory {
                 List<Queued> batch = new ArrayList<>();
                 while (queue.drainTo(batch, isCluster() ? 1 : LONGEST_PIPELINE) > 0) {
                   batch.removeIf(JedisFactory.this::hasExpired);
-                  sendAll(batch, threads);
+                  if (!batch.isEmpty()) {
+                    sendAll(batch);
+                  }
                   batch.clear();
                 }
                 senders.release();
@@ -115,16 +121,11 @@ final class JedisFactory extends PooledFactory {
             new RedisConnectionFailureException("No connection came free within the timeout"));
   }
 
-  private void sendAll(List<Queued> batch, Threads threads) {
+  private void sendAll(List<Queued> batch) {
     List<Request> requests = batch.stream().map(Queued::request).toList();
     List<?> replies;
-    try (RedisConnection borrowed = batch.isEmpty() ? null : factory.getConnection()) {
-      replies =
-          batch.isEmpty()
-              ? List.of()
-              : isCluster()
-                  ? route((JedisCluster) borrowed.getNativeConnection(), requests.get(0), threads)
-                  : pipeline(((Jedis) borrowed.getNativeConnection()).getConnection(), requests);
+    try {
+      replies = isCluster() ? route(cluster(), requests.get(0)) : pipeline(requests);
     } catch (RuntimeException e) {
       replies = requests.stream().map(request -> e).toList();
     }
@@ -137,6 +138,28 @@ final class JedisFactory extends PooledFactory {
     }
   }
 
+  /**
+   * Spring has a {@code Jedis} for each connection, or in later releases one client for them all.
+   */
+  private List<Object> pipeline(List<Request> requests) {
+    try (RedisConnection borrowed = factory.getConnection()) {
+      Object client = borrowed.getNativeConnection();
+      if (client instanceof Jedis jedis) {
+        return pipeline(jedis.getConnection(), requests);
+      }
+      try (Connection own =
+          ((ConnectionProvider) Internals.connectionsOf(client)).getConnection()) {
+        return pipeline(own, requests);
+      }
+    }
+  }
+
+  private ClusterConnectionProvider cluster() {
+    try (RedisConnection borrowed = factory.getConnection()) {
+      return (ClusterConnectionProvider) Internals.connectionsOf(borrowed.getNativeConnection());
+    }
+  }
+
   /** An error reply is an exception in its place. */
   private static List<Object> pipeline(Connection connection, List<Request> requests) {
     for (Request request : requests) {
@@ -145,52 +168,44 @@ final class JedisFactory extends PooledFactory {
     return connection.getMany(requests.size());
   }
 
-  private List<Object> route(JedisCluster cluster, Request request, Threads threads) {
+  private List<Object> route(ClusterConnectionProvider cluster, Request request) {
     List<Object> reply;
-    try (Connection node =
-        cluster.getConnectionFromSlot(request.key == null ? 0 : slotOf(request.key))) {
+    int slot = request.key == null ? 0 : slotOf(request.key);
+    try (Connection node = cluster.getConnectionFromSlot(slot)) {
       reply = pipeline(node, List.of(request));
     } catch (JedisConnectionException e) {
-      if (request.key != null && refreshes.allows()) {
-        onThread(() -> cluster.exists(request.key), threads);
+      if (refreshes.allows()) {
+        cluster.renewSlotCache();
       }
       throw e;
     }
     if (!(reply.get(0) instanceof JedisRedirectionException redirect)) {
       return reply;
     }
-    boolean isAsk = redirect instanceof JedisAskDataException;
-    if (!isAsk) {
-      cluster.exists(request.key); // Jedis renews its map when its own command is redirected.
-    }
-    ConnectionPool target = cluster.getClusterNodes().get(redirect.getTargetNode().toString());
-    if (target == null) {
-      return reply;
-    }
-    try (Connection node = target.getResource()) {
-      if (isAsk) {
+    try (Connection node = cluster.getConnection(redirect.getTargetNode())) {
+      if (redirect instanceof JedisAskDataException) {
         node.executeCommand(Protocol.Command.ASKING);
+      } else {
+        cluster.renewSlotCache(node);
       }
       return pipeline(node, List.of(request));
     }
   }
 
   private List<Function<Request, CompletableFuture<Object>>> primariesOfCluster(Threads threads) {
-    List<Function<Request, CompletableFuture<Object>>> senders = new ArrayList<>();
-    try (var borrowed = factory.getClusterConnection()) {
-      JedisCluster cluster = (JedisCluster) borrowed.getNativeConnection();
-      for (var node : borrowed.clusterGetNodes()) {
-        if (node.isMaster() && !node.getSlotRange().getSlots().isEmpty()) {
-          int slot = node.getSlotRange().getSlotsArray()[0];
-          senders.add(request -> onThread(() -> sendToSlot(cluster, slot, request), threads));
-        }
-      }
-    }
-    return senders;
+    ClusterConnectionProvider cluster = cluster();
+    cluster.renewSlotCache();
+    return IntStream.range(0, Protocol.CLUSTER_HASHSLOTS)
+        .mapToObj(cluster::getNode)
+        .filter(Objects::nonNull)
+        .distinct()
+        .<Function<Request, CompletableFuture<Object>>>map(
+            node -> request -> onThread(() -> sendTo(cluster, node, request), threads))
+        .toList();
   }
 
-  private static Object sendToSlot(JedisCluster cluster, int slot, Request request) {
-    try (Connection node = cluster.getConnectionFromSlot(slot)) {
+  private static Object sendTo(ClusterConnectionProvider cluster, HostAndPort at, Request request) {
+    try (Connection node = cluster.getConnection(at)) {
       Object reply = pipeline(node, List.of(request)).get(0);
       if (reply instanceof RuntimeException error) {
         throw error;

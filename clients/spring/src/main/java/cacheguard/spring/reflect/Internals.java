@@ -30,6 +30,7 @@ import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactor
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionProvider;
 import org.springframework.util.ClassUtils;
 import org.springframework.util.ReflectionUtils;
+import redis.clients.jedis.UnifiedJedis;
 
 /**
  * All that the adapter reaches by reflection. Each member is looked up when this class is loaded,
@@ -57,6 +58,10 @@ public final class Internals {
             "doCreateConnectionProvider",
             AbstractRedisClient.class,
             RedisCodec.class);
+  }
+
+  private static final class OfJedis {
+    static final Field PROVIDER = field(UnifiedJedis.class, "provider");
   }
 
   /** What a subclass may override and still be guarded, since the methods above reach it. */
@@ -143,6 +148,11 @@ public final class Internals {
             factory,
             factory.getRequiredNativeClient(),
             ByteArrayCodec.INSTANCE);
+  }
+
+  /** A Jedis client's source of connections, which only some of its subclasses reveal. */
+  public static Object connectionsOf(Object unifiedJedis) {
+    return ReflectionUtils.getField(OfJedis.PROVIDER, unifiedJedis);
   }
 
   public static String name(RedisCache cache, Object key) {
