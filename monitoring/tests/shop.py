@@ -30,7 +30,7 @@ class Shop:
     def repeat(self, job, pause=0.05):
         def run():
             while not self.closing.wait(pause):
-                with contextlib.suppress(ShedError, DatabaseError):
+                with contextlib.suppress(ShedError, DatabaseError, redis.ConnectionError):
                     job()
 
         self.jobs.append(self._threads.submit(run))

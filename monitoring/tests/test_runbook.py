@@ -12,7 +12,7 @@ import pytest
 import redis
 from shop import DatabaseError, open_shop, query
 
-from cacheguard import Guard
+from cacheguard import Guard, transaction
 from cacheguard.change_log.record import Record
 from servers import HOST, until
 
@@ -213,3 +213,32 @@ def test_write_behind_keys_are_evicted(server, prometheus, instances):
 
     until(evict)
     assert b"Unflushed writes that have been evicted" in shown(server, "CACHE.DOCTOR")
+
+
+def test_the_audit_finds_old_rows(server, shop, alert):
+    rows = dict.fromkeys(range(10), b"first")
+    server.config_set("cache.audit", "product:* rate=50; user:* rate=5")
+    shop.serve(lambda cache, n: cache.fetch(f"product:{n % 10}", lambda: rows[n % 10]))
+    until_more(server, "product", "audited", 110)
+    shop.repeat(lambda: rows.update({7: str(time.monotonic()).encode()}), 0.5)
+    alert("CacheServesOldRows", "product")
+    doctor_finds(server, r"In the family 'product', \d+ of \d+ audited rows differed")
+    assert [mismatch[b"key"] for mismatch in shown(server, "CACHE.AUDIT")] == [b"product:7"]
+
+
+def test_views_are_too_old(server, shop, prometheus, instances):
+    def read(cache, n):
+        with transaction(read_only=True):
+            server.delete(f"order:{n}")
+            time.sleep(0.01)
+            cache.fetch(f"order:{n}", query)
+
+    shop.serve(read)
+    until(lambda: "CacheViewsTooOld" in prometheus.firing(instance=instances.full))
+    doctor_finds(server, r"\d+ of \d+ loads came from a view that was too old")
+
+
+def test_changes_are_left_open(server, shop, prometheus, instances):
+    shop.repeat(lambda: server.execute_command("CACHE.INVALIDATE", "order:1", "OPEN", "x", "10ms"))
+    until(lambda: "CacheChangesLeftOpen" in prometheus.firing(instance=instances.full))
+    doctor_finds(server, "Changes that were never closed")

@@ -33,6 +33,7 @@ pub fn crashed_server() -> Server {
 /// Returns one more line for `tokens.txt`.
 pub fn populate(c: &mut Client) -> String {
     run(c, "CACHE.LOGICALSET forever v never; CACHE.BFRESERVE reserved 0.01 10");
+    run(c, "CACHE.BFADD leased a; CACHE.BFGUARD leased; CACHE.BFGUARD leased FOR 1h");
     run(c, "CACHE.BFADD reserved a; CACHE.INVALIDATETAG changing OPEN tx 1h");
     run(c, "CACHE.INVALIDATE closed OPEN tx 1h; CACHE.INVALIDATE closed CLOSE tx");
     run(c, "CACHE.INVALIDATE kept OPEN tx 1h KEEP; SET kept new");
@@ -46,7 +47,9 @@ pub fn populate(c: &mut Client) -> String {
 /// Uses what `file` holds as its writer would have gone on to, and then removes the keys.
 pub fn check(c: &mut Client, mark: &str, file: &str) {
     c.expect("CACHE.GET forever WITHTTL", "[hit v nil -1]");
-    for (key, reason) in [("reserved", "reserved"), ("doubted", "failover-or-crash")] {
+    for (key, reason) in
+        [("reserved", "reserved"), ("doubted", "failover-or-crash"), ("leased", "not-renewed")]
+    {
         c.expect(
             &format!("CACHE.INSPECT {key}"),
             &format!("[type filter guards 0 reason {reason} *"),
@@ -65,6 +68,7 @@ pub fn check(c: &mut Client, mark: &str, file: &str) {
         assert!(c.call("CACHE.SETJITTER no-floor old never VERSION 8").int() > 0);
     }
     c.call("DEL forever reserved doubted distrusted kept changing coarse closed in-tag no-floor");
+    c.call("DEL leased");
 }
 
 /// The open changes and the distrusted names, which no key holds.
