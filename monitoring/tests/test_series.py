@@ -56,7 +56,9 @@ def test_every_field_of_cache_stats_arrives(server, prometheus):
     for outcome in ["filled", "outdated", "refused", "unlocked", "passed", "failed"]:
         expected["loads_ended_total", outcome] = stats.pop(outcome.encode())
     totals = {"loads": b"loads", "no_row": b"no-row", "locks_run_out": b"ran-out"}
-    for name, field in (totals | {n: n.encode() for n in ("waits", "audited", "mismatched")}).items():
+    for name, field in (
+        totals | {n: n.encode() for n in ("waits", "audited", "mismatched")}
+    ).items():
         expected[f"{name}_total", None] = stats.pop(field)
     for kind in ["load", "wait"]:
         for bound, count in stats.pop(f"{kind}-ms".encode()).items():
