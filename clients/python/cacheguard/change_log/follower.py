@@ -13,7 +13,7 @@ from redis.exceptions import RedisClusterException
 from .changes import Change, Log, NotLoggedError, Position, PositionLostError, SetupError
 from .config import Config
 from .database import Database
-from .guards import FedGuard
+from .guards import FedGuard, check_filter
 from .mapping import Invalidations, Table
 from .record import LEASE, Record
 from .relay import Relay
@@ -68,6 +68,8 @@ class Follower:
         sender.check()
         record = Record(client, self._name)
         record.check_rights([it for table in config.tables for it in _commands(table)])
+        for table in config.tables:
+            check_filter(table, client)
         try:
             server = self._database.connect()
             self._database.prove()
@@ -115,7 +117,7 @@ class _Session:
         ]
         self._saved: deque[tuple[float, Position]] = deque()
         self._histories = sender.histories()
-        self._beat_at = self._proved_at = 0.0
+        self._beat_at = self._prove_at = 0.0
 
     def run(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -147,8 +149,10 @@ class _Session:
         if now - self._beat_at < _BEAT:
             return
         self._beat_at = now
-        if now - self._proved_at >= _PROOF:
+        if now >= self._prove_at:
             self._prove(now)
+            # With hundreds of tables, proofs must not keep the database or the follower busy.
+            self._prove_at = now + max(_PROOF, 4 * (time.monotonic() - now))
         safe = self._sender.marks.release(relay.progress)
         # A server that is alone gives no marks, and can come back from a snapshot.
         if self._sender.histories() != self._histories:
@@ -164,7 +168,7 @@ class _Session:
                 guard.renew(relay.as_of)
 
     def _prove(self, now: float) -> None:
-        relay, self._proved_at = self._relay, now
+        relay = self._relay
         shapes = {
             name: hashlib.sha256(repr((self._tables[name], shape)).encode()).hexdigest()[:16]
             for name, shape in self._database.prove().items()

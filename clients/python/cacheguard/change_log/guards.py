@@ -1,15 +1,15 @@
 """Keeps a table's filter complete, and lets it guard only while the follower keeps up."""
 
 import contextlib
-import itertools
 import logging
 import threading
 import time
 from typing import Any
 
+from .changes import SetupError
 from .database import Database
 from .mapping import Guard, Table
-from .sender import BATCH, encode, milliseconds
+from .sender import batches, encode, milliseconds
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +20,12 @@ _COMMIT = """#!lua flags=allow-oom
 redis.call('CACHE.BFREBUILD', KEYS[1], 'COMMIT', ARGV[1])
 return redis.call('CACHE.BFGUARD', KEYS[1], 'FOR', 0)
 """
+
+
+def check_filter(table: Table, client: Any) -> None:
+    """The follower deletes a filter that lacks rows, so the name must hold nothing else."""
+    if table.guard and (kind := client.type(table.guard.filter)) not in (b"none", b"cache-blm"):
+        raise SetupError(f"{table.place}.guard.filter: that key holds a {kind.decode()}")
 
 
 class FedGuard:
@@ -60,7 +66,9 @@ class FedGuard:
         columns = [column for column, _ in item.styles]
         with contextlib.closing(self._database.rows(self._table, columns)) as rows:
             items = (encode(it) for it in map(item.name, rows) if it is not None)
-            while not self._closed.is_set() and (batch := list(itertools.islice(items, BATCH))):
+            for batch in batches(items):
+                if self._closed.is_set():
+                    return
                 call("CACHE.BFMADD", name, *batch)
         if not self._closed.is_set():
             # In one step, since COMMIT alone would leave it guarding after the follower's death.

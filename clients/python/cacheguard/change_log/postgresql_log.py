@@ -7,6 +7,7 @@ import contextlib
 import select
 import struct
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ from .pgoutput import Decoder
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
-_HEARTBEAT, _IDLE = 0.2, 0.05  # Seconds.
+_HEARTBEAT, _IDLE, _GATHER = 0.2, 0.05, 0.005  # Seconds.
 _DATA, _COMMIT = b"wC"
 _POINT = struct.Struct("!Q").unpack_from
 # The dsn can override these. Without them, a server that has vanished would be waited for for ever.
@@ -41,8 +42,7 @@ _CONFIRMED = (
 
 def connect(dsn: str, **more: Any) -> Connection:
     settings: Any = _DEFAULTS | conninfo_to_dict(dsn) | {"client_encoding": "UTF8"} | more
-    # A prepared statement would be lost behind a pooler.
-    return psycopg.connect(**settings, autocommit=True, prepare_threshold=None)
+    return psycopg.connect(**settings, autocommit=True)
 
 
 def identify(replication: Connection) -> str:
@@ -111,6 +111,7 @@ class PostgresqlLog:
                     raise self._why_it_ended()
             if size == 0:
                 yield None
+                time.sleep(_GATHER)  # Each batch costs the database a query.
                 select.select([server.socket], [], [], _IDLE)
             elif data[0] == _DATA and data[25] != _COMMIT:
                 yield from self._decoder.changes(bytes(data[25:]))

@@ -4,11 +4,12 @@ import itertools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from redis import Redis, RedisCluster, ResponseError, Sentinel
 from redis.connection import SSLConnection, parse_url
+from redis.exceptions import OutOfMemoryError
 
 from .changes import SetupError
 from .config import RedisSettings
@@ -21,7 +22,8 @@ BATCH = 1000  # Commands in one pipeline.
 _LONGEST_TAG = 512
 _TIMEOUTS: Any = {"socket_timeout": 10, "socket_connect_timeout": 10}
 
-Command = tuple[str | bytes | int, ...]
+T = TypeVar("T")
+Command = tuple[Any, ...]
 
 
 def connect(settings: RedisSettings) -> Any:
@@ -113,7 +115,10 @@ class Sender:
     def _feed_filters(self, pending: Invalidations) -> None:
         """These need no marks: a filter that may have lost a write stops guarding by itself."""
         for name, pairs in itertools.groupby(sorted(pending.items), lambda pair: pair[0]):
-            self._client.execute_command("CACHE.BFMADD", name, *(encode(it) for _, it in pairs))
+            try:
+                self._client.execute_command("CACHE.BFMADD", name, *(encode(it) for _, it in pairs))
+            except OutOfMemoryError:  # The invalidations must not wait for memory.
+                pending.incomplete_filters.add(name)
         for name in pending.incomplete_filters:
             self._client.unlink(name)
 
@@ -137,37 +142,68 @@ class Sender:
 
     def _tagged(self, tags: re.Pattern[bytes]) -> Iterator[bytes]:
         """Keys with such a tag, and keys that are loading, since only a fill names its tags."""
-        inspections = (("CACHE.INSPECT", key) for key in self._scan(_type="cache-ent"))
-        for command, reply in self._run(inspections):
-            if isinstance(reply, Exception):
-                raise reply
-            entry = _as_map(reply)
-            if entry.get(b"round-ms") or any(map(tags.fullmatch, entry.get(b"tags", ()))):
-                yield command[1]
+        for keys in batches(self._scan(_type="cache-ent")):
+            replies = self._run([("CACHE.INSPECT", key) for key in keys])
+            for key, reply in zip(keys, replies, strict=True):
+                if isinstance(reply, Exception):
+                    raise reply
+                entry = _as_map(reply)
+                if entry.get(b"round-ms") or any(map(tags.fullmatch, entry.get(b"tags", ()))):
+                    yield key
 
     def _invalidate(self, commands: Iterable[Command]) -> None:
-        for command, reply in self._run((*command, "WITHMARK") for command in commands):
-            if not isinstance(reply, Exception):
-                if reply[1]:
+        for batch in batches(commands):
+            replies = []
+            if not isinstance(self._client, RedisCluster):  # One mark covers a node's earlier ones.
+                replies = self._run([*batch[:-1], (*batch[-1], "WITHMARK")])
+            if not replies or isinstance(replies[-1], Exception):  # An error has no mark.
+                replies = self._run([(*command, "WITHMARK") for command in batch])
+            for command, reply in zip(batch, replies, strict=True):
+                if isinstance(reply, Exception):
+                    self._pass_or_raise(command, reply)
+                elif isinstance(reply, list) and reply[1]:
                     self.marks.note(command[1], reply[1])
-                continue
-            # Neither error would end if the change were tried again, and neither leaves a row
-            # cached. redis-py takes the prefix off "OOM invalidated, but no repeat was kept".
-            text = str(reply).removeprefix("OOM ")
-            if not text.startswith(("WRONGTYPE", "invalidated")):
-                raise reply
-            log.warning("%s %r: %s", command[0], command[1], reply)
-            if text.startswith("invalidated") and "AGAIN" in command:  # An error has no mark.
-                at = command.index("AGAIN")
-                self._invalidate([command[:at] + command[at + 2 : -1]])
 
-    def _run(self, commands: Iterator[Command]) -> Iterator[tuple[Any, Any]]:
-        while batch := list(itertools.islice(commands, BATCH)):
-            self._keep_alive()
-            pipeline = self._client.pipeline(transaction=False)
-            for command in batch:
+    def _pass_or_raise(self, command: Command, error: Exception) -> None:
+        # Neither error would end if the change were tried again, and neither leaves a row cached.
+        # redis-py takes the prefix off "OOM invalidated, but no repeat was kept".
+        text = str(error).removeprefix("OOM ")
+        if not text.startswith(("WRONGTYPE", "invalidated")):
+            raise error
+        log.warning("%s %r: %s", command[0], command[1], error)
+        if text.startswith("invalidated") and "AGAIN" in command:  # Once more, for its mark.
+            at = command.index("AGAIN")
+            self._invalidate([command[:at] + command[at + 2 :]])
+
+    def _run(self, commands: list[Command]) -> list[Any]:
+        self._keep_alive()
+        if isinstance(self._client, RedisCluster):
+            cluster: Any = self._client
+            pipeline = cluster.pipeline()
+            for command in commands:
                 pipeline.execute_command(*command)
-            yield from zip(batch, pipeline.execute(raise_on_error=False), strict=True)
+            return list(pipeline.execute(raise_on_error=False))
+        # A pipeline's own work for each command would cost a fifth of the follower's time.
+        with self._client.client() as single:
+            try:
+                single.connection.send_packed_command(single.connection.pack_commands(commands))
+                return [_reply(single.connection) for _ in commands]
+            except BaseException:
+                single.connection.disconnect()  # It may have replies left.
+                raise
+
+
+def _reply(connection: Any) -> Any:
+    try:
+        return connection.read_response()
+    except ResponseError as error:
+        return error
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, BATCH)):
+        yield batch
 
 
 def _as_map(reply: Any) -> dict[bytes, Any]:

@@ -9,7 +9,7 @@ def cache(server, *keys):
 
 
 def left(server):
-    keys = set(server.keys()) - {b"cacheguard:followers"}
+    keys = set(server.keys()) - {b"cacheguard:followers", b"products"}  # The record, and a filter.
     return {key.decode() for key in keys if server.execute_command("CACHE.VALUE", key)}
 
 

@@ -112,10 +112,12 @@ def test_a_truncate_sweeps_the_keys_of_its_table(database, command, server):
 
 def test_a_full_server_does_not_hold_the_log_up(postgresql, command, server):
     postgresql.create("products", COLUMNS)
-    command.configure(postgresql, PRODUCTS + 'version = "version"', 'replay = "0"')
+    more = 'version = "version"\nguard = { filter = "products", item = "{id}" }'
+    command.configure(postgresql, PRODUCTS + more, 'again = "100ms"')
     with command.following():
         cache(server, "product:1", "product:2")
         server.config_set("maxmemory", 1, "cache.maxmemory-repeats", 1)
+        server.delete("products")
         try:
             for id in (1, 2):
                 postgresql.sql("INSERT INTO products VALUES (%s, 'lamp', 1, 1)", id)

@@ -1,7 +1,9 @@
 """A guard that a table feeds."""
 
 import signal
+import time
 
+from cacheguard.change_log.guards import MOST_BEHIND
 from servers import until
 
 PRODUCTS = '[tables.products]\nguard = { filter = "products", item = "{id}:{name:lower}" }\n'
@@ -33,7 +35,15 @@ def test_it_passes_every_row_and_guards_only_while_the_follower_keeps_up(databas
 
         process.send_signal(signal.SIGSTOP)
         database.sql("INSERT INTO products VALUES (4, 'Lamp')")
+        time.sleep(MOST_BEHIND)
         until(lambda: passes(4, 5) == [1, 1])
         process.send_signal(signal.SIGCONT)
         until(lambda: passes(5) == [0])
         assert passes(4) == [1]
+
+
+def test_a_key_of_another_type_is_not_taken_for_the_filter(postgresql, command, server):
+    postgresql.create("products", "id int PRIMARY KEY, name text")
+    command.configure(postgresql, PRODUCTS)
+    server.sadd("products", 1)
+    assert command.problem() == "tables.products.guard.filter: that key holds a set"
