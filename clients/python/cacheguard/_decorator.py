@@ -43,17 +43,27 @@ class Recipe:
         self.policy = policy = settings.policy_for(ttl, options)
 
         self._key = _Template(key, self._names) if isinstance(key, str) else key
+        self._usual_size = -1
+        """How many positional arguments make a call whose key needs no names."""
         if isinstance(self._key, _Template):
             self._key.check_as_key({ignore} if isinstance(ignore, str) else set(ignore))
+            if self._key.by_position and not self._is_variadic:
+                self._usual_size = len(self._names)
         tags = policy.tags if "tags" in options else ()
         self._tags = [_Template(it, self._names) if isinstance(it, str) else it for it in tags]
         item = policy.guard.item if policy.guard and "guard" in options else None
         self._item = _Template(item, self._names) if isinstance(item, str) else None
 
     def key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
-        if isinstance(self._key, _Template):
-            return self._key.key(self._bind(args, kwargs, self._signature.bind))
-        return self._key(*args, **kwargs)
+        template = self._key
+        if not isinstance(template, _Template):
+            return template(*args, **kwargs)
+        if kwargs or len(args) != self._usual_size:
+            return template.key(self._bind(args, kwargs, self._signature.bind))
+        key = template.start
+        for position, field, after in template.by_position:
+            key += field.text(args[position]) + after
+        return key
 
     def key(self, /, *args: Any, **kwargs: Any) -> Key:
         return self._named_key(args, kwargs, is_for_a_read=True)
@@ -133,6 +143,9 @@ class _Template:
                 f"For a hash tag, write {{{{{name}}}}}"
             )
         self._fields: list[tuple[str, str | None, str, Field, str]] = []
+        self.start = self._literals[0]
+        self.by_position: list[tuple[int, Field, str]] = []
+        """The key's fields, if each is a bare parameter."""
 
     def __contains__(self, parameter: str) -> bool:
         return parameter in self._named
@@ -150,9 +163,14 @@ class _Template:
             is_last = len(self._fields) == len(self._slots) - 1
             separator = "" if is_last else self._separator(slot[0], after)
             self._fields.append((*slot, Field(slot[0], separator), after))
+        names = self._parameters
+        if all(
+            path in names and not (conversion or form) for path, conversion, form in self._slots
+        ):
+            self.by_position = [(names.index(it[0]), *it[3:]) for it in self._fields]
 
     def key(self, values: Arguments, is_for_a_read: bool = True) -> str:
-        key = self._literals[0]
+        key = self.start
         for path, conversion, form, field, after in self._fields:
             value = values[path] if path in values else _FORMATTER.get_field(path, (), values)[0]
             if conversion or form:

@@ -47,6 +47,8 @@ class Field:
         """Invalidating another argument's key does no harm, so only a read claims a type."""
         if type(value) is self._printed:
             return str(value)
+        if type(value) is str and value.isalpha():
+            return self._separated(value)
         try:
             kind, text = _written(value)
         except (NoIdentityError, RecursionError) as error:

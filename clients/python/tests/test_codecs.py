@@ -12,6 +12,7 @@ from pathlib import Path
 from uuid import UUID
 
 import pytest
+from django.utils.functional import lazy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr, TypeAdapter
@@ -114,6 +115,10 @@ def test_cycles_and_cached_properties_are_no_difference():
     product = Product()
     assert product.title == "LAMP"
     assert Codec.of(Product).dump(product) and PICKLE.dump({Plain(): Plain()})
+
+
+def test_djangos_lazy_text_is_no_difference():
+    assert str(PICKLE.decode(PICKLE.dump(lazy(str, str)(7)))) == "7"
 
 
 @pytest.mark.parametrize(

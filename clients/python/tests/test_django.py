@@ -348,6 +348,21 @@ def test_a_level_that_is_set_by_a_statement_counts(cache, key, row):
     assert (elsewhere(request), cache.get(key)) == ("old", None)
 
 
+def test_a_transaction_that_began_before_the_import_stores_nothing(cache, key, row):
+    with transaction.atomic():
+        rename(key, "new")
+        del connections["default"]._cacheguard
+        assert name_of(key) == "new"
+    assert key not in cache
+
+
+def test_add_sees_an_invalidation_of_its_own_transaction(cache, key):
+    cache.set(key, "old")
+    with transaction.atomic():
+        cache.invalidate(key)
+        assert cache.add(key, "new")
+
+
 def roll_back_a_savepoint(write):
     with transaction.atomic(), transaction.atomic():
         write()

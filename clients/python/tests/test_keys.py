@@ -20,6 +20,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cacheguard import JSON, Cache, Guard
+from cacheguard._decorator import Recipe
+from cacheguard.options import Settings
 
 UNCONNECTED = Cache(redis.Redis(), ttl=60)
 Point = namedtuple("Point", "x y")
@@ -43,7 +45,14 @@ class Alike:
 
 
 def key_maker(template="x:{a}:{b}"):
-    return UNCONNECTED.cached(template)(lambda a, b: None).key
+    recipe = Recipe(lambda a, b: None, template, 60, (), {}, Settings({}))
+
+    def key(a, b):
+        made = recipe.key_of((a, b), {})
+        assert made == recipe.key(b=b, a=a)
+        return made
+
+    return key
 
 
 # Few letters and small numbers, so that arguments often nearly collide.
