@@ -102,7 +102,8 @@ def _pairs(old: Any, new: Any) -> Iterator[Pair]:
     if type(old) in (dict, list, tuple) or isinstance(old, datetime | time):
         return
     # Private attributes are often caches, so an object's own equality or pickling judges those.
-    is_model = _layout(type(old))[0]
+    kind: type = type(old)
+    is_model = _layout(kind)[0]
     decoded = _attributes(new)
     for name, it in _attributes(old).items():
         twin = decoded.get(name, _ABSENT)
@@ -117,7 +118,8 @@ def _is_same_atom(old: object, new: object) -> bool:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    is_model, slots, derived = _layout(type(value))
+    kind: type = type(value)
+    is_model, slots, derived = _layout(kind)
     found = dict(getattr(value, "__dict__", ()))
     found |= {it: getattr(value, it) for it in slots if hasattr(value, it)}
     if is_model:

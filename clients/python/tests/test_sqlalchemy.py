@@ -270,7 +270,7 @@ def test_a_row_can_be_pickled_but_makes_no_key(session, cache, key):
 def test_an_async_session_keeps_its_old_view_out(in_asyncio, key, rename_elsewhere, stored):
     async def test(database, cache):
         async with AsyncSession(database) as session:
-            await asyncio.gather(session.execute(text("SELECT 1")))  # In a task of its own.
+            await session.execute(text("SELECT 1"))
             rename_elsewhere()
 
             async def load():
@@ -286,7 +286,7 @@ def test_an_async_sessions_put_follows_its_commit(in_asyncio, key, stored, end, 
     async def test(database, cache):
         await cache.put(key, "old")
         async with AsyncSession(database) as session:
-            await session.execute(renaming(key, "mine"))
+            await asyncio.gather(session.execute(renaming(key, "mine")))  # In a task of its own.
             await cache.put(key, "mine")
             assert stored() == "old"
             await getattr(session, end)()
