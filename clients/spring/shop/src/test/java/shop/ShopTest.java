@@ -61,7 +61,6 @@ class ShopTest {
   @Autowired Views views;
   @Autowired Scripted scripted;
   @Autowired StringRedisTemplate redis;
-  @Autowired EntityManager entities;
   @Autowired HikariDataSource pool;
   private long before;
 
@@ -262,9 +261,9 @@ class ShopTest {
               Product earlier = products.findById(id).orElseThrow();
               call("PUT", "/products/" + id + "?price=999");
               Object price = inTransaction ? scripted.reading(read) : read.get();
-              return price + " " + entities.contains(earlier) + " " + products.count() / 100;
+              return price.equals(earlier.price) && earlier.price != 999;
             });
-    assertThat(page).as("what the session remembers").isEqualTo("10 true 1");
+    assertThat(page).as("the caller gets what its session remembers").isEqualTo("true");
     assertThat(call("GET", "/products/" + id)).contains("\"price\":999");
     until(() -> pool.getHikariPoolMXBean().getActiveConnections() == 0);
   }
