@@ -29,6 +29,8 @@ cacheguard:
       lock-ttl: 1s
     forgiving:
       backoff: 0
+    lagging:
+      lag: 30m
     patient:
       max-wait: 1h
     early:

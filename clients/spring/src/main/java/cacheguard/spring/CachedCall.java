@@ -435,6 +435,7 @@ final class CachedCall implements CacheOperationInvoker {
   /** Spring's result, made to end only when this call's writes have. */
   Object finish(Object result) {
     Throwable fault = around == null ? null : around.end(true);
+    around = null; // A result that proves to be asynchronous has its writes still to come.
     if (fault != null) {
       onFault.accept(Outcomes.translate(Outcomes.unchecked(fault)));
     }

@@ -133,8 +133,8 @@ public final class CacheguardCaches {
     RedisConnectionFactory factory = Internals.factoryOf(cache.getNativeCache());
     Assert.notNull(
         factory, "its writer, " + cache.getNativeCache().getClass() + ", would be bypassed");
-    Set<String> overridden = Internals.overriddenBehaviour(cache);
-    Assert.isTrue(overridden.isEmpty(), cache.getClass() + " overrides " + overridden);
+    Set<String> methods = Internals.ownBehaviour(cache);
+    Assert.isTrue(methods.isEmpty(), cache.getClass() + " has its own " + methods);
     return clients.on(factory);
   }
 

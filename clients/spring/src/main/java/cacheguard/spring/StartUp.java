@@ -16,6 +16,7 @@ import java.util.stream.Stream;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.aop.framework.AopProxyUtils;
+import org.springframework.beans.factory.FactoryBean;
 import org.springframework.beans.factory.NoSuchBeanDefinitionException;
 import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
@@ -115,13 +116,14 @@ final class StartUp implements SmartInitializingSingleton {
     for (String name : beans.getBeanDefinitionNames()) {
       Object bean = beans.getSingleton(name);
       Class<?> type = beans.getType(name, false);
-      if (bean != null) {
-        types.add(ClassUtils.getUserClass(AopProxyUtils.ultimateTargetClass(bean)));
-      }
-      if (type != null) {
+      type =
+          bean == null || bean instanceof FactoryBean
+              ? type
+              : AopProxyUtils.ultimateTargetClass(bean);
+      if (type != null && Proxy.isProxyClass(type)) {
+        types.addAll(List.of(type.getInterfaces())); // A repository or a mapper has no class.
+      } else if (type != null) {
         types.add(ClassUtils.getUserClass(type));
-        // A repository or a mapper is only an interface.
-        types.addAll(Proxy.isProxyClass(type) ? List.of(type.getInterfaces()) : List.of());
       }
     }
     types.removeIf(type -> type.getName().startsWith("org.springframework."));

@@ -66,7 +66,7 @@ final class Updates {
       return now(write);
     }
     if (entries.usage.hasLoaders) {
-      open.change(() -> Outcomes.await(write.get()));
+      open.change(write::get);
       return isAtOnce(timing) ? undo(entry) : completedFuture(null);
     }
     // An earlier eviction closes at the commit, and would take this value with it.
@@ -107,7 +107,7 @@ final class Updates {
   /** Notes a change of the entry, or of all for null, before the method that will make it runs. */
   void announce(Entry entry, boolean evicts, Followed around) {
     if (entry == null) {
-      around.note(clearing()::get);
+      around.note(clearing());
     } else if (evicts) {
       around.note(() -> evictKeyAndTags(entry, null, false));
     } else {

@@ -341,8 +341,8 @@ abstract class DatabaseBehaviour extends TwoInstances {
     insertRow();
     inView(edit);
     assertThat(stored()).isNull();
-    inView(() -> cached(Access.JPA));
-    assertThat(stored()).isEqualTo(1);
+    inView(() -> one.unsynchronized(id, () -> entities.find(Item.class, id).price *= 100));
+    assertThat(stored()).as("what the loader itself makes of an entity").isEqualTo(100);
   }
 
   @Test

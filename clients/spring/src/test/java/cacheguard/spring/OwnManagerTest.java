@@ -120,7 +120,7 @@ class OwnManagerTest {
       assertThat(REDIS.get("own/" + id)).isEqualTo("cache-ent");
 
       assertThat(log)
-          .containsPattern("Cache 'copies' is not guarded.* overrides \\[put]")
+          .containsPattern("Cache 'copies' is not guarded.* has its own \\[put]")
           .containsPattern("Cache 'feeds' is not guarded.* its writer")
           .contains("[hotItems (ConcurrentMapCache)] are not guarded");
       shop.read("copies", id, () -> "row");

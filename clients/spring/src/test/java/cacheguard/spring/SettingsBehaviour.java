@@ -74,6 +74,13 @@ abstract class SettingsBehaviour extends Behaviour {
   }
 
   @Test
+  void rowIsNotStoredWithinTheLagOfItsEviction() throws Exception {
+    two.evict("lagging", id, null);
+    assertThat(one.read("lagging", id, () -> "old")).isEqualTo("old");
+    assertThat(cache("lagging").get(id)).isNull();
+  }
+
+  @Test
   void evictionMayLeaveTheValueAsStale() throws Exception {
     one.put("softened", id, "old");
     two.evict("softened", id, null);

@@ -3,6 +3,7 @@ package cacheguard.spring.database;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import cacheguard.Transaction;
+import cacheguard.base.Futures;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.IdentityHashMap;
@@ -12,6 +13,7 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.function.BooleanSupplier;
+import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 
@@ -23,9 +25,9 @@ public final class Followed {
 
   private record Mark(Transaction.Savepoint savepoint, int changes) {}
 
-  final Transaction core = Transaction.begin();
+  private final Transaction core = Transaction.begin();
   private final boolean readOnly;
-  private final List<Runnable> changes = new ArrayList<>();
+  private final List<Supplier<CompletableFuture<?>>> changes = new ArrayList<>();
   private final List<Runnable> afterCommit = new ArrayList<>();
   private final List<Runnable> afterRollback = new ArrayList<>();
   private final Set<Object> evictedFrom = new HashSet<>();
@@ -35,6 +37,7 @@ public final class Followed {
   private Long since;
 
   private boolean written;
+  private boolean isBeforeLoad;
 
   /** Something may have been undone unseen, so nothing that it read or put may be stored. */
   private boolean doubtful;
@@ -76,11 +79,22 @@ public final class Followed {
     return readOnly;
   }
 
+  /** The transaction, for a call to a cache that begins now. */
+  Transaction forCall() {
+    isBeforeLoad = true;
+    return core;
+  }
+
+  /** Where nothing is flushed, what a loader does to its entities is a part of its result. */
   private boolean hasWritten() {
     Sessions.date(core, since);
     if (written) {
       return true;
     }
+    if (readOnly && !isBeforeLoad) {
+      return false;
+    }
+    isBeforeLoad = false;
     boolean dirty = Sessions.areDirty(!readOnly);
     doubtful |= dirty && readOnly; // It will not be flushed.
     return dirty;
@@ -110,7 +124,7 @@ public final class Followed {
    * Notes an eviction or a put. It is run again after the commit, so that it can use what JPA sets
    * only when it flushes, such as a version.
    */
-  public synchronized void change(Runnable change) {
+  public void change(Supplier<CompletableFuture<?>> change) {
     note(change);
     changes.add(change);
     if (isOver != null && !polling) {
@@ -119,13 +133,10 @@ public final class Followed {
     }
   }
 
-  /** Notes an eviction only once. */
-  public void note(Runnable change) {
-    core.call(
-        () -> {
-          change.run();
-          return null;
-        });
+  /** Notes a change only once. If it opens at once, that is done when this returns. */
+  public void note(Supplier<? extends CompletableFuture<?>> change) {
+    CompletableFuture<?> opened = core.call(change);
+    Futures.await(opened);
   }
 
   /** A write that is no part of the changes, and follows them. */

@@ -87,16 +87,19 @@ final class Sessions {
     for (Object resource : bound()) {
       if (isSession(resource)) {
         Transaction view = Transaction.session();
-        // After its first statement, a request's session keeps its connection to the end.
-        return view.writtenIf(
-            () -> {
-              view.holdsConnection(bound().stream().anyMatch(FIRST_STATEMENTS::containsKey));
-              date(view, null);
-              return areDirty(false);
-            });
+        return view.writtenIf(() -> describe(view));
       }
     }
     return null;
+  }
+
+  private static boolean describe(Transaction view) {
+    // Nothing is flushed here, so what the loader does to its entities is a part of its result.
+    view.writtenIf(() -> false);
+    // After its first statement, a request's session keeps its connection to the end.
+    view.holdsConnection(bound().stream().anyMatch(FIRST_STATEMENTS::containsKey));
+    date(view, null);
+    return areDirty(false);
   }
 
   /**

@@ -40,7 +40,7 @@ public final class Transactions {
   /** What the caches need to know of this caller: its transaction, its sessions, or null. */
   public static Transaction view() {
     Followed open = current();
-    return open != null ? open.core : Sessions.view();
+    return open != null ? open.forCall() : Sessions.view();
   }
 
   /** Null outside a transaction. */

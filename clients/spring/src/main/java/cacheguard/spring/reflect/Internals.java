@@ -171,14 +171,15 @@ public final class Internals {
     return ReflectionUtils.invokeMethod(DECODE, cache, (Object) bytes);
   }
 
-  /** The methods that a subclass overrides, other than those that make keys and values. */
-  public static Set<String> overriddenBehaviour(RedisCache cache) {
+  /** The methods that a subclass overrides or adds, other than those that make keys and values. */
+  public static Set<String> ownBehaviour(RedisCache cache) {
     Set<String> names = new TreeSet<>();
     for (Class<?> type = cache.getClass(); type != RedisCache.class; type = type.getSuperclass()) {
       for (Method own : type.getDeclaredMethods()) {
         Method inherited =
             ReflectionUtils.findMethod(RedisCache.class, own.getName(), own.getParameterTypes());
-        if (inherited != null && !Modifier.isPrivate(inherited.getModifiers())) {
+        // A public method of its own means that code casts the cache to this class.
+        if (inherited != null || Modifier.isPublic(own.getModifiers())) {
           names.add(own.getName());
         }
       }
