@@ -51,7 +51,8 @@ function isPlain(value: unknown, depth: number): boolean {
   const isArray = Array.isArray(value);
   if (depth > PLAIN_DEPTH || builtInName(value) !== (isArray ? "Array" : "Object")) return false;
   const fields = isArray ? value : Object.values(value);
-  if (Reflect.ownKeys(value).length !== fields.length + Number(isArray)) return false;
+  if (Object.getOwnPropertyNames(value).length !== fields.length + Number(isArray)) return false;
+  if (Object.getOwnPropertySymbols(value).length > 0) return false;
   for (const field of fields) if (!isPlain(field, depth + 1)) return false;
   return true;
 }

@@ -9,6 +9,11 @@ export class Lifetime {
   #hasEnded = false;
   #onIdle: (() => void) | undefined;
 
+  /** Whether several calls are under way, so that their commands are worth sending together. */
+  get isCrowded(): boolean {
+    return this.#tasks > 2;
+  }
+
   check(signal?: AbortSignal): void {
     if (this.#hasEnded) throw new ClosedError();
     signal?.throwIfAborted();

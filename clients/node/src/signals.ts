@@ -2,20 +2,30 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 const LONGEST_TIMER = 2 ** 31 - 1;
 
-// Node warns of a leak past ten listeners, and one signal may cover any number of calls.
-const listeners = new WeakMap<AbortSignal, Set<() => void>>();
-
-/** Calls `listener` when a signal that is still live aborts. Returns the way to stop listening. */
-export function onAbort(signal: AbortSignal, listener: () => void): () => void {
-  const all = listeners.get(signal) ?? listenTo(signal);
-  all.add(listener);
-  return () => all.delete(listener);
+interface Listener {
+  readonly call: () => void;
+  index: number;
 }
 
-function listenTo(signal: AbortSignal): Set<() => void> {
-  const all = new Set<() => void>();
+// Node warns of a leak past ten listeners, and one signal may cover any number of calls. They are
+// in an array because a long-lived Set keeps what it once held until a full garbage collection.
+const listeners = new WeakMap<AbortSignal, Listener[]>();
+
+/** Calls `call` when a signal that is still live aborts. Returns the way to stop listening. */
+export function onAbort(signal: AbortSignal, call: () => void): () => void {
+  const all = listeners.get(signal) ?? listenTo(signal);
+  const listener = { call, index: all.length };
+  all.push(listener);
+  return () => {
+    const last = all[listener.index] === listener && all.pop();
+    if (last && last !== listener) all[(last.index = listener.index)] = last;
+  };
+}
+
+function listenTo(signal: AbortSignal): Listener[] {
+  const all: Listener[] = [];
   listeners.set(signal, all);
-  signal.addEventListener("abort", () => all.forEach((listener) => listener()), { once: true });
+  signal.addEventListener("abort", () => all.splice(0).forEach(({ call }) => call()));
   return all;
 }
 

@@ -106,9 +106,13 @@ export class Fetch {
       const steps: Step[] = [];
       const unstarted = new Set<Load>();
       try {
-        const hasStopped = await this.#readAll(steps, unstarted);
-        const followUps = steps.flatMap((step) => this.#useAnswer(step, hasStopped) ?? []);
-        if (followUps.length > 0) await Promise.all(followUps);
+        const patient = this.#choosePatient();
+        const batch = this.#job.query.isBatch ? randomUUID() : undefined;
+        if (patient) await this.#read(patient, true, batch, steps, unstarted);
+        const hasStopped = steps[0]?.turn.answer.status === "busy";
+        if (batch) await this.#readOthers(patient, batch, steps, unstarted);
+        const commands = steps.map((step) => this.#useAnswer(step, hasStopped));
+        if (commands.some(Boolean)) await Promise.all(commands);
         const leading = steps.filter((step) => step.turn.leads);
         if (leading.length > 0) await this.#lead(leading, unstarted);
       } finally {
@@ -124,29 +128,25 @@ export class Fetch {
     return this.#results;
   }
 
-  /**
-   * Notes each load as it is won, so that none is lost if another key's read fails. Returns whether
-   * the caller has waited, and had to stop.
-   */
-  async #readAll(steps: Step[], won: Set<Load>): Promise<boolean> {
-    const { query, context } = this.#job;
-    const batch = query.isBatch ? randomUUID() : undefined;
+  /** The key to wait for in this round. A batch waits only when all its keys are busy. */
+  #choosePatient(): Want | undefined {
+    if (!this.#job.query.isBatch) return this.#pending.values().next().value;
     const wants = [...this.#pending];
-    if (!query.isBatch || wants.every((want) => want.isBusy)) {
-      // Chosen at random, so that keys which come free one by one take few rounds.
-      const chosen = wants.splice(Math.floor(Math.random() * wants.length), 1);
-      for (const want of chosen) await this.#read(want, true, batch, steps, won);
-    }
-    const hasStopped = steps[0]?.turn.answer.status === "busy";
-    if (wants.length === 0) return hasStopped;
-    context.server.adapter.pipeline();
-    const reads = wants.map((want) => this.#read(want, false, batch, steps, won));
+    if (!wants.every((want) => want.isBusy)) return undefined;
+    // Chosen at random, so that keys which come free one by one take few rounds.
+    return wants[Math.floor(Math.random() * wants.length)];
+  }
+
+  async #readOthers(patient: Want | undefined, batch: string, steps: Step[], won: Set<Load>) {
+    this.#job.context.server.adapter.pipeline();
+    const others = [...this.#pending].filter((want) => want !== patient);
+    const reads = others.map((want) => this.#read(want, false, batch, steps, won));
     for (const result of await Promise.allSettled(reads)) {
       if (result.status === "rejected") throw result.reason;
     }
-    return hasStopped;
   }
 
+  /** Notes a load as it is won, so that none is lost if another key's read fails. */
   async #read(
     want: Want,
     patient: boolean,
@@ -271,6 +271,7 @@ export class Fetch {
         () => true,
       );
     if (!this.#isOverdue || (await this.#followUp(answer, isLocked))) {
+      want.alone = false;
       this.#loadDirectly(want, false);
     } else if (want.seemedQueued) {
       this.#shedKey(want, answer.ms);

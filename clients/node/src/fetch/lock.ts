@@ -65,6 +65,7 @@ export class Lock {
     const { server, lifetime } = this.#context;
     const command: Command = [...write, "TOKEN", this.#token];
     if (lag > 0) command.push("LAG", ms(lag));
+    if (lifetime.isCrowded) server.adapter.pipeline();
     try {
       return Number(await server.adapter.sendForText(command)) !== 0;
     } catch (error) {

@@ -1,5 +1,5 @@
 import { show } from "../key.js";
-import { pairsOf, type Loader, type ManyLoader, type Rows } from "../loader.js";
+import { pairsOf, type LoadContext, type Loader, type ManyLoader, type Rows } from "../loader.js";
 import type { Load } from "./load.js";
 
 /** The application's loader, for one key or many. */
@@ -12,16 +12,29 @@ export interface Query {
   split(result: unknown, loads: Load[]): unknown[];
 }
 
+/** A getter in an object literal would keep each call alive until a full garbage collection. */
+class LazyContext implements LoadContext {
+  static readonly #SIGNAL = {
+    enumerable: true,
+    get(this: LazyContext) {
+      return this.#signal();
+    },
+  };
+  declare readonly signal: AbortSignal;
+  readonly floor: bigint | null;
+  readonly #signal: () => AbortSignal;
+
+  constructor(floor: bigint | null, signal: () => AbortSignal) {
+    this.floor = floor;
+    this.#signal = signal;
+    Object.defineProperty(this, "signal", LazyContext.#SIGNAL);
+  }
+}
+
 export function queryOne(loader: Loader<unknown>): Query {
   return {
     isBatch: false,
-    run: (loads, signal) =>
-      loader({
-        floor: loads[0]?.floor ?? null,
-        get signal() {
-          return signal();
-        },
-      }),
+    run: (loads, signal) => loader(new LazyContext(loads[0]?.floor ?? null, signal)),
     split: (result) => [result],
   };
 }

@@ -1,7 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import type { Command } from "../clients/adapter.js";
 import { slotOf } from "../clients/slot.js";
-import type { Stored } from "../codec.js";
+import { readsText, REPLACEMENT, type Stored } from "../codec.js";
 import type { Context } from "../context.js";
 import { ms } from "../duration.js";
 import { replyCode } from "../errors.js";
@@ -16,7 +16,7 @@ export interface Answer {
   readonly stored: Stored | null;
   /** What `WITHTTL` appends. */
   readonly ms: number;
-  readonly token?: Key | null;
+  readonly token?: string;
   readonly floor?: bigint | null;
   /** Set on `busy` when the server has held the read for its whole wait. */
   readonly parked?: boolean;
@@ -61,14 +61,16 @@ export class ServerReader implements Reader {
   /** Set if the filter is in another slot than the key, and so must be asked separately. */
   readonly #check: Command | undefined;
   readonly #mayHaveValue: boolean;
+  readonly #asText: boolean;
 
-  constructor(context: Context, key: Key, { stale, early, guard }: Policy) {
+  constructor(context: Context, key: Key, { stale, early, guard, codec }: Policy) {
     const { server } = context;
     const name = server.name(key);
     this.key = key;
     this.#context = context;
     this.#name = name;
     this.#mayHaveValue = stale > 0 || early > 0;
+    this.#asText = readsText(codec) && !this.#mayHaveValue;
     this.#command = [stale ? "cache.logicalget" : "cache.getlock", name];
     if (guard) {
       const filter = server.name(guard.filter);
@@ -87,13 +89,21 @@ export class ServerReader implements Reader {
   }
 
   async read(read: Read): Promise<Answer> {
-    const { server, missRate } = this.#context;
+    const { server, lifetime, missRate } = this.#context;
+    if (lifetime.isCrowded) server.adapter.pipeline();
     const began = performance.now();
     missRate.readBegan(began);
     let failed = false;
     try {
       if (this.#check && (await this.#isRejected(this.#check))) return ABSENT;
-      return this.#parse(await server.adapter.send(this.#build(read)));
+      const command = this.#build(read);
+      if (this.#asText) {
+        const answer = this.#parse(await server.adapter.sendForText(command));
+        // Only the bytes tell whether such a value is UTF-8. No token has come with it.
+        if (typeof answer.stored !== "string" || !answer.stored.includes(REPLACEMENT))
+          return answer;
+      }
+      return this.#parse(await server.adapter.send(command));
     } catch (error) {
       failed = true;
       if (replyCode(error) === "TRYAGAIN") return BUSY; // The key's slot is moving.
@@ -146,7 +156,10 @@ export class ServerReader implements Reader {
     const status = String(word) as Answer["status"];
     const ms = Number(time);
     if (token && status === "miss" && ms > 0) this.#context.server.lockTime = ms;
-    return { status, stored, ms, token, floor: token && version ? BigInt(String(version)) : null };
+    if (!token) return { status, stored, ms };
+    const floor = version ? BigInt(String(version)) : null;
+    // The clients write a command much faster if it has only strings.
+    return { status, stored, ms, token: String(token), floor };
   }
 }
 

@@ -98,13 +98,14 @@ function endFailed(job: Job, loads: Load[], error: unknown, signal: AbortSignal)
     return unlockAll(loads, timedOut ? UNLOCK.timedOut : UNLOCK.unused, ABANDONED);
   }
   if (error instanceof OwnKeyError) throw error;
+  const isAnswer = isFrameworkAnswer(error) || policy.passError(error);
   // What it has met may be of its own transaction's making, so it says nothing of the row.
   if (scope.savepoint?.transaction.hasWritten) {
+    for (const { key } of isAnswer ? [] : loads)
+      job.context.reporter.emit({ type: "error", key, error });
     return unlockAll(loads, UNLOCK.pass, { kind: "answer", error });
   }
-  if (isFrameworkAnswer(error) || policy.passError(error)) {
-    return unlockAll(loads, UNLOCK.answered, { kind: "answer", error });
-  }
+  if (isAnswer) return unlockAll(loads, UNLOCK.answered, { kind: "answer", error });
   const why = policy.backoff ? ["FAILED", ms(policy.backoff)] : UNLOCK.failed;
   return unlockAll(loads, why, { kind: "failed", error });
 }

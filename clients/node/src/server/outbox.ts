@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "../clients/adapter.js";
 import { isRedisFailure, mayRetry, notConfirmed } from "../errors.js";
 import type { Reporter } from "../events.js";
@@ -12,7 +11,6 @@ const RESENDS_AT_A_TIME = 1000;
 const LONGEST_PAUSE_MS = 250;
 const CONFIRM_EVERY_MS = 1000;
 const DRAIN_MS = 3000;
-const DRAIN_EVERY_MS = 50;
 
 /** What the outbox needs of its server. */
 interface Sender {
@@ -112,9 +110,9 @@ export class Outbox {
       [...this.#unsent.values(), ...this.#marked.values()]
         .map(({ change }) => change)
         .filter((change) => change.reporter === reporter);
-    while (left().length > 0 && performance.now() < deadline) {
+    for (let attempt = 2; left().length > 0 && performance.now() < deadline; attempt++) {
       await before(deadline, this.#confirmAll());
-      if (left().length > 0) await sleep(DRAIN_EVERY_MS);
+      if (left().length > 0) await backOff(attempt, LONGEST_PAUSE_MS);
     }
     const dropped = left();
     for (const [target, { change }] of this.#unsent) {
@@ -214,7 +212,9 @@ export class Outbox {
     try {
       const earlier = this.#earlier.get(origin);
       if (await this.#settle(newest)) this.#earlier.delete(origin);
-      else if (!earlier || (await this.#settle(earlier))) this.#earlier.set(origin, newest);
+      else if (!earlier || earlier === newest || (await this.#settle(earlier))) {
+        this.#earlier.set(origin, newest);
+      }
     } catch (error) {
       if (isRedisFailure(error)) return;
       this.#takeMarked((marked) => marked.origin === origin);
