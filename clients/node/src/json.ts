@@ -109,11 +109,23 @@ function lose(path: string, what: string): never {
 
 function revive(stored: string, prototypes: Prototypes): unknown {
   const cloned = Buffer.from(stored.slice(CLONE.length), "base64");
-  const [value, instances] = deserialize(cloned) as [unknown, Instance[]];
+  const pair = deserialize(cloned) as [unknown, Instance[]];
+  if (!(pair instanceof Array)) adopt(pair, new Set());
+  const [value, instances] = pair;
   for (const [instance, name] of instances) {
     const prototype = prototypes.get(name);
     if (prototype === undefined) throw new TypeError(`the codec was not given the class ${name}`);
     Object.setPrototypeOf(instance, prototype);
   }
   return value;
+}
+
+/** Under Jest, gives a clone the application's built-in classes, so that `instanceof` holds. */
+function adopt(value: unknown, seen: Set<unknown>): void {
+  if (typeof value !== "object" || value === null || types.isTypedArray(value)) return;
+  if (seen.has(value)) return;
+  seen.add(value);
+  Object.setPrototypeOf(value, Reflect.get(globalThis, `${builtInName(value)}`).prototype);
+  const contents = types.isMap(value) || types.isSet(value) ? [...value] : Object.values(value);
+  for (const each of contents) adopt(each, seen);
 }

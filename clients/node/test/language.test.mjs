@@ -4,7 +4,10 @@ import assert from "node:assert/strict";
 import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { getEventListeners } from "node:events";
+import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { it } from "node:test";
+import { runInNewContext } from "node:vm";
 import { ForbiddenException, NotFoundException, ServiceUnavailableException } from "@nestjs/common";
 import { bytes, Cache, ClosedError, entry, json, jsonWith, ShedError } from "cacheguard";
 import httpError from "http-errors";
@@ -124,6 +127,16 @@ it("names the field that a hit would lack, on the first miss", async (t) => {
     assert.throws(() => jsonWith(type), /private/);
   }
   assert.throws(() => jsonWith(Brand, class Brand extends Array {}), /unlike the others/);
+});
+
+it("keeps built-in classes when the application has its own, as under Jest", () => {
+  const file = new URL("../dist/json.js", import.meta.url);
+  const script = `${readFileSync(file)}
+    const { encode, decode } = exports.json;
+    const row = decode(Buffer.from(encode({ at: new Map([[1, [new Date()]]]) })));
+    [row instanceof Object, row.at instanceof Map, row.at.get(1)[0] instanceof Date].join();`;
+  const globals = { exports: {}, require: createRequire(file), Buffer };
+  assert.equal(runInNewContext(script, globals), "true,true,true");
 });
 
 it("loads again what another codec stored with a class that this one lacks", async (t) => {
