@@ -140,7 +140,8 @@ for (const [name, { outside, begin, find, restock }] of Object.entries(DRIVERS))
         while (committed < 40) {
           await transaction(async () => {
             await begin((db) => change(db, id));
-            committed++; // Before the change is closed.
+            committed++;
+            await sleep(10); // Time for readers, before the change is closed.
           });
         }
       };
