@@ -163,6 +163,8 @@ def _redis(file: _Section) -> RedisSettings:
 def _postgresql(file: _Section) -> PostgresqlSettings:
     section = file.section("postgresql", "dsn", "slot", "publication")
     slot, publication = (section.get(name, str, "cache") for name in ("slot", "publication"))
+    if not re.fullmatch(r"[a-z0-9_]{1,63}", slot):
+        raise section.error("slot", "expected up to 63 lower-case letters, digits and underscores")
     return PostgresqlSettings(section.address("dsn"), slot, publication)
 
 

@@ -130,8 +130,9 @@ def command(tmp_path, port):
 
 
 def pytest_collection_modifyitems(config, items):
-    """CACHEGUARD_DATABASE keeps only the tests on one kind: scripts/databases runs each in turn."""
+    """CACHEGUARD_DATABASE leaves out the tests on the other kind, so that each can run alone."""
     if kind := os.environ.get("CACHEGUARD_DATABASE"):
-        others = [it for it in items if kind not in it.fixturenames and f"[{kind}" not in it.name]
+        other = {"postgresql": "mysql", "mysql": "postgresql"}[kind]
+        others = [it for it in items if other in it.fixturenames or f"[{other}" in it.name]
         config.hook.pytest_deselected(items=others)
         items[:] = [it for it in items if it not in others]

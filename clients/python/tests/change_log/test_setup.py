@@ -34,6 +34,7 @@ PRODUCTS = '[tables.products]\nkeys = ["product:{id}"]\n'
         ("[redis]", '[redis]\ncluster = "yes"', "redis.cluster: expected true or false"),
         ("[redis]", '[redis]\nsentinels = ["a"]', "redis.master: is missing"),
         ("[redis]", "[mysql]\n[redis]", "either [postgresql] or [mysql]"),
+        ("[postgresql]", '[postgresql]\nslot = "Cache"', "postgresql.slot: expected up to 63"),
         ("dbname=shop", "${NO_SUCH}", "postgresql.dsn: the environment has no variable NO_SUCH"),
         ("tables.products", "tables.shop.products", '[tables."shop.products"]'),
         ("keys =", "key =", "tables.products.key: no such setting; did you mean keys"),
