@@ -28,6 +28,8 @@ type engine struct {
 	mu          sync.Mutex // Also guards every flight, and what changes in a caller.
 	flights     map[question]*flight
 	holds       map[*hold]struct{}
+	renewals    *time.Timer
+	nextRenewal time.Time      // Zero while that timer is not set.
 	loading     map[string]int // How many loads with a token each key has, within their max-load.
 	directSlots map[directLimit]chan struct{}
 	guardChecks map[string]time.Time // By filter.
@@ -73,7 +75,9 @@ func (e *engine) spawn(task func()) bool {
 func (e *engine) close() {
 	drained := time.Now().Add(drainTime)
 	e.mu.Lock()
-	e.closed.Store(true)
+	if e.closed.Store(true); e.renewals != nil {
+		e.renewals.Stop()
+	}
 	for h := range e.holds {
 		e.tasks.Add(1)
 		go func(h *hold) {

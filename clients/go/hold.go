@@ -58,8 +58,8 @@ type hold struct {
 	released bool
 
 	// The engine's lock guards these.
-	renewal *time.Timer
-	shared  bool // It has neither been released nor passed its max-load.
+	due    time.Time // Of its next renewal, or zero during one.
+	shared bool      // It has neither been released nor passed its max-load.
 }
 
 func (e *engine) newHold(ctx context.Context, p *policy, s *scope, locks ...lock) *hold {
@@ -78,7 +78,35 @@ func (h *hold) keep() {
 	}
 	h.engine.holds[h], h.shared = struct{}{}, true
 	h.count(h.locks, 1)
-	h.renewal = time.AfterFunc(min(first, h.policy.maxLoad), h.renew)
+	h.renewAt(h.began.Add(min(first, h.policy.maxLoad)))
+}
+
+// renewAt needs the engine's lock. All holds share one timer, since most end long before they are
+// due, and setting a timer for each would slow every miss.
+func (h *hold) renewAt(due time.Time) {
+	e := h.engine
+	if h.due = due; !e.nextRenewal.IsZero() && !due.Before(e.nextRenewal) {
+		return
+	}
+	if e.nextRenewal = due; e.renewals == nil {
+		e.renewals = time.AfterFunc(time.Until(due), e.renewDue)
+	} else {
+		e.renewals.Reset(time.Until(due))
+	}
+}
+
+func (e *engine) renewDue() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.nextRenewal = time.Time{}
+	for h := range e.holds {
+		if time.Now().Before(h.due) {
+			h.renewAt(h.due)
+		} else if !h.due.IsZero() {
+			h.due = time.Time{}
+			go h.renew()
+		}
+	}
 }
 
 // adopt is keep for a hold that no flight has made. If the cache is closed, it releases the hold.
@@ -144,7 +172,7 @@ func (h *hold) renew() {
 	h.policy.report(h.ctx, "could not renew a lock", cmds)
 	h.engine.mu.Lock()
 	defer h.engine.mu.Unlock()
-	h.renewal.Reset(next)
+	h.renewAt(time.Now().Add(next))
 }
 
 // release gives the tokens back, and then gives the followers their outcome. It reports whether
@@ -182,7 +210,7 @@ func (h *hold) dismiss(o outcome) {
 	}
 	h.count(h.locks, -1)
 	h.shared = false
-	if h.renewal.Stop(); h.flight != nil {
+	if h.flight != nil {
 		h.flight.dismiss(h, o)
 	}
 }

@@ -55,7 +55,7 @@ func (c *Typed[T]) PutMany(ctx context.Context, rows []Row[T], options ...Option
 
 // writeArgs returns the command that stores data, or the null marker if that is nil.
 func writeArgs(p *policy, key string, data *string) []any {
-	args := make([]any, 0, 12+len(p.tags))
+	args := make([]any, 0, 8+len(p.tags))
 	switch {
 	case data == nil:
 		if args = append(args, "cache.setnull", key); p.nullTTL > 0 {

@@ -64,7 +64,7 @@ type answer struct {
 func (a answer) shed() *ShedError { return &ShedError{max(a.time, time.Millisecond)} }
 
 func (s *server) lockingRead(ctx context.Context, q question, wait, lag time.Duration) *redis.Cmd {
-	args := append(make([]any, 0, 8), "cache.getlock", q.key)
+	args := append(make([]any, 0, 6), "cache.getlock", q.key)
 	if q.guarded && s.oneNode {
 		args[0] = "cache.bloomget"
 		if args = append(args, q.filter, q.item); q.logical {
@@ -95,20 +95,18 @@ func (s *server) ask(ctx context.Context, wait, lag time.Duration, questions ...
 	if questions[0].guarded && !s.oneNode {
 		s.checkGuard(ctx, questions, answers)
 	}
-	reads := make([]*redis.Cmd, len(questions))
-	var cmds []redis.Cmder
+	cmds := make([]redis.Cmder, 0, len(questions))
 	for i, q := range questions {
 		if answers[i].status == "" && answers[i].err == nil {
-			reads[i] = s.lockingRead(ctx, q, wait, lag)
-			cmds = append(cmds, reads[i])
+			cmds = append(cmds, s.lockingRead(ctx, q, wait, lag))
 		}
 	}
 	s.send(ctx, cmds...)
 	arrived := time.Now()
-	for i, read := range reads {
+	for i := range answers {
 		a := &answers[i]
-		if read != nil {
-			switch *a = parseAnswer(read); {
+		if a.status == "" && a.err == nil {
+			switch *a, cmds = parseAnswer(cmds[0].(*redis.Cmd)), cmds[1:]; {
 			case a.err == nil:
 				a.unstored = a.unstored || wait > 0 && a.time == 0
 			case interrupted(a.err):

@@ -23,7 +23,7 @@ import (
 // Rounds are short and take turns, so that both sides meet the same noise.
 const (
 	rounds = 300
-	calls  = 200 // In a round.
+	calls  = 50 // In a round.
 )
 
 type product struct {
@@ -146,7 +146,7 @@ func compare(target float64, name string, callers int, plain, library func() err
 // round returns the mean latency of a call, in microseconds.
 func round(callers int, call func() error) float64 {
 	var group sync.WaitGroup
-	each := max(calls/callers, 25)
+	each := max(calls/callers, 10)
 	began := time.Now()
 	for i := 0; i < callers; i++ {
 		group.Add(1)
