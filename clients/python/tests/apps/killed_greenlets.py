@@ -19,6 +19,14 @@ def turns(count):
         gevent.idle()
 
 
+class Distant(redis.Connection):
+    """On loopback, a reply can be there before its reader has had to switch."""
+
+    def read_response(self, *arguments, **options):
+        turns(2)
+        return super().read_response(*arguments, **options)
+
+
 def load(keys=None):
     turns(2)
     return dict.fromkeys(keys, b"row") if keys else b"row"
@@ -36,7 +44,8 @@ def is_killed_after(steps, is_batch):
     return isinstance(first.value, gevent.GreenletExit)
 
 
-client = redis.Redis(HOST, int(sys.argv[1]))
+pool = redis.ConnectionPool(connection_class=Distant, host=HOST, port=int(sys.argv[1]))
+client = redis.Redis(connection_pool=pool)
 for is_batch in (False, True):
     for steps in itertools.count(1):
         if not is_killed_after(steps, is_batch) and steps > 30:
