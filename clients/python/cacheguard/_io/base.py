@@ -161,6 +161,17 @@ class Client(ABC):
     def share_slot(self, one: bytes, other: bytes) -> bool:
         return not self.is_cluster or self._client.keyslot(one) == self._client.keyslot(other)
 
+    def _pack(self, command: Command) -> bytes:
+        """Takes half the time of redis-py's, which looks for much that these commands lack."""
+        parts = [b"*%d\r\n" % len(command)]
+        for word in command:
+            if isinstance(word, str) and word.isascii():
+                word = word.encode()
+            elif not isinstance(word, bytes):
+                word = self.encode(word)
+            parts.append(b"$%d\r\n%b\r\n" % (len(word), word))
+        return b"".join(parts)
+
     def _routing(self, command: Command, pin: bool = False) -> dict[str, Any]:
         """A command with a target node follows redirections, but is not resent."""
         if pin or (self.prefers_replicas and command[0] in _READS):

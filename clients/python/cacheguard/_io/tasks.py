@@ -202,14 +202,14 @@ class ListeningWire(TaskWire):
         self._arrived.set()
 
 
-async def _send(connection: Any, packed: list[bytes]) -> None:
+async def _send(connection: Any, packed: bytes) -> None:
     """A small write cannot block, so it does without the task by which redis-py would time it."""
     timeout = connection.socket_timeout
     is_ready = connection.is_connected and not connection.health_check_interval
-    if is_ready and len(packed) == 1 and len(packed[0]) < _SMALL_WRITE:
+    if is_ready and len(packed) < _SMALL_WRITE:
         connection.socket_timeout = None
     try:
-        await connection.send_packed_command(packed)
+        await connection.send_packed_command([packed])
     finally:
         connection.socket_timeout = timeout
 
@@ -229,7 +229,7 @@ class TaskClient(Client):
 
     async def _execute_on_the_pool(self, *command: Any, NEVER_DECODE: bool) -> Any:
         async def attempt() -> Any:
-            await _send(connection, connection.pack_command(*command))
+            await _send(connection, self._pack(command))
             return await connection.read_response(NEVER_DECODE)
 
         pool = self._client.connection_pool

@@ -193,7 +193,7 @@ class ThreadClient(Client):
 
     def _execute_on_the_pool(self, *command: Any, NEVER_DECODE: bool) -> Any:
         def attempt() -> Any:
-            connection.send_command(*command)
+            connection.send_packed_command([self._pack(command)])
             return connection.read_response(NEVER_DECODE)
 
         pool = self._client.connection_pool
