@@ -10,7 +10,7 @@ from .tasks import AsyncCache, AsyncCached, AsyncQueue, AsyncWorker
 from .threads import Cache, Cached, Queue, Worker
 from .transactions import transaction
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BYTES",
     "JSON",

@@ -25,7 +25,7 @@ def test_it_installs_and_runs_the_first_example(tmp_path, server, port, source):
     shutil.copytree(PACKAGE, repository / "clients" / "python")
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", "./repository/clients/python", cwd=tmp_path)
-        [requirement] = tmp_path.glob("cacheguard-0.2.0-py3-none-any.whl")
+        [requirement] = tmp_path.glob("cacheguard-0.3.0-py3-none-any.whl")
     else:
         git = ["git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
         for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
