@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from databases import Database, Postgresql
 from harness.calls import Cache, Caller
 from harness.deployment import Node
 from harness.stories import products
+from servers import PATIENCE
 
 KEYS = products(3)
 NEVER_COMMITTED = -1
@@ -99,9 +101,13 @@ class Shop:
 
     def work(self, caches: Sequence[Cache], writes: int = 3) -> None:
         """Three writers make some changes each, while readers run on every cache."""
+        readers = max(5, len(caches))
+        # Connecting can take longer than all the writes.
+        connected = threading.Barrier(len(KEYS) + readers, timeout=PATIENCE)
 
         def writer(key: str) -> None:
             with self.connect() as connection:
+                connected.wait()
                 for _ in range(writes):
                     chosen = random.choice([key, KEYS[0]])
                     self.write(random.choice(caches), connection, chosen, random.random() < 0.7)
@@ -109,12 +115,13 @@ class Shop:
 
         def reader(cache: Cache) -> None:
             with self.connect() as connection:
+                connected.wait()
                 while not all(writing.done() for writing in writers):
                     self.read(cache, connection, random.choice(KEYS))
 
         with ThreadPoolExecutor(32) as pool:
             writers = [pool.submit(writer, key) for key in KEYS]
-            chosen = itertools.islice(itertools.cycle(caches), max(5, len(caches)))
+            chosen = itertools.islice(itertools.cycle(caches), readers)
             for running in [*writers, *(pool.submit(reader, cache) for cache in chosen)]:
                 running.result()
 

@@ -152,7 +152,7 @@ def test_a_fill_is_on_its_way_when_the_client_learns_of_a_failover(connect, depl
 
 def test_a_batch_follows_a_moved_slot(connect, cluster):
     cache = connect(cluster)
-    cache.put(KEYS[0], "Lamp")
+    cache.fetch(KEYS[0]).loads("Lamp")  # A put that is not yet safe would count as lost.
     move_slot(cluster)
     call = cache.fetch_many([*KEYS[:2], "other"])
     call.asked().answer_rows({KEYS[1]: "Desk", "other": "Chair"})
