@@ -183,13 +183,16 @@ public final class Load<V> implements LoadContext {
 
   /** The database failed. Those who share the load get the error. */
   public CompletableFuture<Void> fail(Throwable error) {
+    return fail(error, new Lock.Failed(error));
+  }
+
+  private CompletableFuture<Void> fail(Throwable error, Lock.Outcome forSharers) {
     if (isReported && open.get()) {
       store.events.error(error);
     }
-    Lock.Failed failed = new Lock.Failed(error);
     return options.backoff == null
-        ? end(Ending.FAIL, failed, "FAILED", 0, "PASS")
-        : end(Ending.FAIL, failed, "FAILED", options.backoff);
+        ? end(Ending.FAIL, forSharers, "FAILED", 0, "PASS")
+        : end(Ending.FAIL, forSharers, "FAILED", options.backoff);
   }
 
   /** The caller's own deadline passed. A gate counts a failure, and another caller loads. */
@@ -210,13 +213,12 @@ public final class Load<V> implements LoadContext {
     if (vetoed) {
       return pass().thenApply(ended -> false);
     }
-    boolean isAnswer = isAnswer(error);
-    if (transaction != null && transaction.hasWritten()) {
-      return pass().thenApply(ended -> !isAnswer); // Its uncommitted rows may be the cause.
+    // Uncommitted rows may be the cause, and must decide nothing for other callers.
+    boolean isWritten = transaction != null && transaction.hasWritten();
+    if (isAnswer(error)) {
+      return end(Ending.PASS, Retry.APART, "PASS", isWritten ? null : "DROP").thenApply(ended -> false);
     }
-    return isAnswer
-        ? end(Ending.PASS, Retry.APART, "PASS", "DROP").thenApply(ended -> false)
-        : fail(error).thenApply(ended -> true);
+    return fail(error, isWritten ? Retry.APART : new Lock.Failed(error)).thenApply(ended -> true);
   }
 
   void onEnd(Runnable action) {
