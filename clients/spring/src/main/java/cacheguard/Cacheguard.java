@@ -8,7 +8,6 @@ import cacheguard.base.Futures;
 import cacheguard.changes.Change;
 import cacheguard.lettuce.LettuceConnector;
 import cacheguard.redis.Connector;
-import io.lettuce.core.AbstractRedisClient;
 import java.time.Duration;
 import java.util.ServiceLoader;
 import java.util.concurrent.CompletableFuture;
@@ -36,8 +35,11 @@ public final class Cacheguard implements AutoCloseable {
     this.engine = engine;
   }
 
-  /** On a {@code RedisClient} that was created with its URI, or a {@code RedisClusterClient}. */
-  public static Builder on(AbstractRedisClient client) {
+  /**
+   * On Lettuce's {@code RedisClient}, created with its URI, or its {@code RedisClusterClient}. The
+   * type is not named, so that a framework can inspect this class where there is no Lettuce.
+   */
+  public static Builder on(Object client) {
     return on(LettuceConnector.of(requireNonNull(client)));
   }
 

@@ -216,7 +216,8 @@ public final class Load<V> implements LoadContext {
     // Uncommitted rows may be the cause, and must decide nothing for other callers.
     boolean isWritten = transaction != null && transaction.hasWritten();
     if (isAnswer(error)) {
-      return end(Ending.PASS, Retry.APART, "PASS", isWritten ? null : "DROP").thenApply(ended -> false);
+      return end(Ending.PASS, Retry.APART, "PASS", isWritten ? null : "DROP")
+          .thenApply(ended -> false);
     }
     return fail(error, isWritten ? Retry.APART : new Lock.Failed(error)).thenApply(ended -> true);
   }

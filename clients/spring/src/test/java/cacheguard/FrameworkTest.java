@@ -64,6 +64,10 @@ class FrameworkTest extends Servers {
     inside.put("book", "stays");
     hooked.evictPrefix(stored("list:"));
     inside.put("list:after", "stays");
+    cache.put("other", "served");
+    assertThat(inside.get("other", NEVER)).isEqualTo("served");
+    assertThat(inside.peek("list:old").hasValue()).isFalse();
+    cache.evict("other");
     commit();
     assertThat(redis.keys(stored("*")))
         .containsExactlyInAnyOrder(stored("book"), stored("list:after"));

@@ -98,7 +98,7 @@ class StructureTest {
   @Test
   void theCoreKnowsNothingOfSpringAndOnlyOneFloorKnowsLettuce() {
     for (Source source : SOURCES.stream().filter(each -> each.floor() < FLOORS.size()).toList()) {
-      boolean mayKnowLettuce = source.home.endsWith("lettuce") || source.name.equals("Cacheguard");
+      boolean mayKnowLettuce = source.home.endsWith("lettuce");
       assertThat(source.names)
           .as("What %s uses", source)
           .noneMatch(name -> name.startsWith("org.springframework."))

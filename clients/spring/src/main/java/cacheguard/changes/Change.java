@@ -22,7 +22,12 @@ public record Change(
   }
 
   /** What is changed. */
-  public record Subject(Kind kind, Bytes name) {}
+  public record Subject(Kind kind, Bytes name) {
+    /** Whether this group may have the key in it. Nobody here can tell which keys carry a tag. */
+    boolean mayHave(Bytes key) {
+      return kind == Kind.TAG || key.startsWith(name);
+    }
+  }
 
   public static Change put(Bytes key, Payload write) {
     return new Change(new Subject(Kind.KEY, key), write, null, null, write.version(), null);

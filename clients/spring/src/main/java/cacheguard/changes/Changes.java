@@ -35,11 +35,11 @@ public final class Changes {
   private final Outbox outbox;
   private final Map<Subject, Step<Change>> changes = new LinkedHashMap<>();
   private final Map<Bytes, Step<Supplier<CompletableFuture<?>>>> fills = new HashMap<>();
+  private final Set<Subject> groups = new HashSet<>();
   private final Set<Subject> opened = new HashSet<>();
   private final List<CompletableFuture<?>> opening = new ArrayList<>();
   private String id;
   private Future<?> prolonging;
-  private boolean hasGroup;
   private boolean ended;
   private volatile Throwable failure;
 
@@ -49,7 +49,7 @@ public final class Changes {
 
   public synchronized void add(long step, Change change) {
     if (change.subject().kind() != Kind.KEY) {
-      hasGroup = true;
+      groups.add(change.subject());
       changes.replaceAll(
           (subject, old) ->
               change.removes(old.action) ? new Step<>(old.number, old.action.withoutValue()) : old);
@@ -57,9 +57,10 @@ public final class Changes {
     changes.put(change.subject(), new Step<>(step, change));
   }
 
-  /** Whether the transaction may have changed this key. Nobody can tell which keys carry a tag. */
+  /** Whether the transaction may have changed this key. */
   public synchronized boolean include(Bytes key) {
-    return hasGroup || changes.containsKey(new Subject(Kind.KEY, key));
+    return changes.containsKey(new Subject(Kind.KEY, key))
+        || groups.stream().anyMatch(group -> group.mayHave(key));
   }
 
   public synchronized void defer(long step, Bytes key, Supplier<CompletableFuture<?>> fill) {

@@ -82,14 +82,15 @@ public final class Outbox {
   }
 
   /** Whether the server may hold values that should be gone. */
-  public boolean hasUnsent() {
+  private boolean hasUnsent() {
     return !unsent.isEmpty();
   }
 
-  /** Whether this key may be one of those. Nobody here can tell which keys carry a tag. */
+  /** Whether this key may be one of those. */
   public boolean hasUnsent(Bytes key) {
     return hasUnsent()
-        && (!unsentGroups.isEmpty() || unsent.containsKey(new Subject(Kind.KEY, key)));
+        && (unsent.containsKey(new Subject(Kind.KEY, key))
+            || unsentGroups.stream().anyMatch(group -> group.mayHave(key)));
   }
 
   /** Sends an invalidation, again and again for a time while Redis fails. */

@@ -24,8 +24,13 @@ public class LettuceConnector implements Connector {
     this.client = client;
   }
 
-  public static Connector of(AbstractRedisClient client) {
-    return new LettuceConnector(() -> client);
+  public static Connector of(Object client) {
+    if (client instanceof AbstractRedisClient lettuce) {
+      return new LettuceConnector(() -> lettuce);
+    }
+    throw new IllegalArgumentException(
+        "Cacheguard needs Lettuce's RedisClient or RedisClusterClient, not a "
+            + client.getClass().getName());
   }
 
   /** Blocks. */
