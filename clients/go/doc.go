@@ -17,4 +17,4 @@
 package cacheguard
 
 // Version is the release of this package.
-const Version = "0.2.0"
+const Version = "0.3.0"
