@@ -40,7 +40,7 @@ public final class Cacheguard implements AutoCloseable {
    * type is not named, so that a framework can inspect this class where there is no Lettuce.
    */
   public static Builder on(Object client) {
-    return on(LettuceConnector.of(requireNonNull(client)));
+    return on(LettuceConnector.on(requireNonNull(client)));
   }
 
   /** On any other client. */

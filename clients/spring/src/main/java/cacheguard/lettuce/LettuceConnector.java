@@ -24,7 +24,7 @@ public class LettuceConnector implements Connector {
     this.client = client;
   }
 
-  public static Connector of(Object client) {
+  public static Connector on(Object client) {
     if (client instanceof AbstractRedisClient lettuce) {
       return new LettuceConnector(() -> lettuce);
     }
