@@ -49,8 +49,8 @@ final class BatchAdvisor extends DefaultPointcutAdvisor {
     return methods.computeIfAbsent(
         new MethodClassKey(called, type),
         same -> {
-          BatchMethod own = BatchMethod.of(AopUtils.getMostSpecificMethod(called, type));
-          return own != null ? own : BatchMethod.of(called);
+          BatchMethod own = BatchMethod.of(AopUtils.getMostSpecificMethod(called, type), type);
+          return own != null ? own : BatchMethod.of(called, called.getDeclaringClass());
         });
   }
 
@@ -61,7 +61,7 @@ final class BatchAdvisor extends DefaultPointcutAdvisor {
       return call.proceed();
     }
     String name = method.annotation.value();
-    Cache given = caches.get().manager(method.annotation.cacheManager()).getCache(name);
+    Cache given = caches.get().manager(method.cacheManager).getCache(name);
     Assert.state(given != null, () -> "There is no cache named '" + name + "'");
     OneCall batch = new OneCall(method, call, inputs);
     try {

@@ -11,6 +11,7 @@ import java.util.Set;
 import java.util.stream.IntStream;
 import org.aopalliance.intercept.MethodInvocation;
 import org.springframework.aop.ProxyMethodInvocation;
+import org.springframework.cache.annotation.CacheConfig;
 import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrapper;
 import org.springframework.core.CollectionFactory;
 import org.springframework.core.annotation.AnnotatedElementUtils;
@@ -24,18 +25,19 @@ final class BatchMethod {
       List.of(List.class, Set.class, Collection.class, Iterable.class);
 
   final CacheableAll annotation;
+  final String cacheManager;
   private final Method method;
   private final int position;
   private final Formula key;
   private final Expression rowId;
 
   /** Null if the method has no such annotation. Throws if it cannot work. */
-  static BatchMethod of(Method method) {
+  static BatchMethod of(Method method, Class<?> type) {
     CacheableAll found = AnnotatedElementUtils.findMergedAnnotation(method, CacheableAll.class);
-    return found == null ? null : new BatchMethod(method, found);
+    return found == null ? null : new BatchMethod(method, type, found);
   }
 
-  private BatchMethod(Method method, CacheableAll annotation) {
+  private BatchMethod(Method method, Class<?> type, CacheableAll annotation) {
     this.annotation = annotation;
     this.method = method;
     Class<?>[] types = method.getParameterTypes();
@@ -47,6 +49,15 @@ final class BatchMethod {
     require(
         types.length == 1 || !annotation.key().isBlank(),
         "has more arguments than its ids, so it needs a key, such as \"#language + ':' + #id\"");
+    CacheConfig shared = AnnotatedElementUtils.findMergedAnnotation(type, CacheConfig.class);
+    boolean inherits = shared != null && annotation.cacheManager().isEmpty();
+    cacheManager = inherits ? shared.cacheManager() : annotation.cacheManager();
+    require(
+        !inherits || shared.cacheResolver().isEmpty(),
+        "cannot use its class's cacheResolver, so it needs a cacheManager");
+    require(
+        shared == null || shared.keyGenerator().isEmpty() || !annotation.key().isBlank(),
+        "cannot use its class's keyGenerator, so it needs a key");
     position = ids[0];
     key = annotation.key().isBlank() ? null : new Formula("@CacheableAll's key", annotation.key());
     if (key != null) {

@@ -2,6 +2,7 @@ package cacheguard.spring;
 
 import cacheguard.Codec;
 import cacheguard.GuardedCache;
+import cacheguard.LoadContext;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -43,7 +44,7 @@ public final class CacheAside {
    * Gives the key's value, or loads it once for all instances.
    *
    * @param ttl the longest that the value is kept, or null for ever
-   * @param loader gives null if there is no such row, which is cached for a minute at most
+   * @param loader gives null if there is no such row, which only the setting null-ttl caches
    */
   @SuppressWarnings("unchecked")
   public <K, V, T extends V> T get(
@@ -57,16 +58,23 @@ public final class CacheAside {
       return value;
     }
     try {
-      return (T) Outcomes.translating(() -> timed(template, ttl).get(key, same -> run(loader)));
+      return (T)
+          Outcomes.translating(
+              () -> timed(template, ttl).get(key, (same, load) -> run(loader, load)));
     } catch (ThrowableWrapper e) {
       ReflectionUtils.rethrowRuntimeException(e.getOriginal());
       throw e;
     }
   }
 
-  private static Object run(Supplier<?> loader) {
+  private Object run(Supplier<?> loader, LoadContext load) {
     try {
-      return loader.get();
+      Object value = loader.get();
+      // Code that never cached a null has no eviction after its inserts.
+      if (value == null && !policy.hasNullTtl()) {
+        load.doNotStore();
+      }
+      return value;
     } catch (RuntimeException e) {
       throw new ThrowableWrapper(e);
     }

@@ -39,6 +39,8 @@ public @interface CacheableAll {
    */
   boolean cacheMissing() default false;
 
-  /** The name of the cache manager's bean, if it is not the default one. */
+  /**
+   * The name of the cache manager's bean, if not that of {@code @CacheConfig} or the default one.
+   */
   String cacheManager() default "";
 }

@@ -72,6 +72,8 @@ final class CachedCall implements CacheOperationInvoker {
   private Followed around;
 
   private Consumer<RuntimeException> onFault;
+  private boolean opensFirst;
+  private Runnable opener;
   private volatile AsyncResult async;
 
   /** What Spring gets instead of another run of the method. */
@@ -112,7 +114,11 @@ final class CachedCall implements CacheOperationInvoker {
     return proceed();
   }
 
-  /** Outside a transaction the method's own commit comes before Spring evicts or puts. */
+  /**
+   * Outside a transaction the method's own commit comes before Spring evicts or puts. An eviction
+   * of a key opens first. The others wait for the method to write to the database: one that only
+   * refreshes a value, or that throws, must leave the cache as it is.
+   */
   private void openChanges() {
     if (Transactions.current() != null
         || async() != null
@@ -128,16 +134,24 @@ final class CachedCall implements CacheOperationInvoker {
         LOG.debug("The key of " + operation.getOperation() + " is not known before the method", e);
       }
     }
-    if (around != null) {
-      around.beforeCommit();
+    if (onFault != null) {
+      opener =
+          () -> {
+            around = changes;
+            changes.beforeCommit();
+          };
+      if (opensFirst) {
+        opener.run();
+      } else {
+        Transactions.beforeWrite(opener);
+      }
     }
   }
 
   private void announce(Operation given, Followed changes) {
     CacheOperation annotation = given.getOperation();
     CacheEvictOperation evict = annotation instanceof CacheEvictOperation e ? e : null;
-    if (evict != null && evict.isBeforeInvocation()
-        || (annotation.getKey() + annotation.getCondition()).contains("#result")) {
+    if ((annotation.getKey() + annotation.getCondition()).contains("#result")) {
       return;
     }
     Operation operation = given.inAdvance();
@@ -150,7 +164,7 @@ final class CachedCall implements CacheOperationInvoker {
       if (ours != null && ours.entries.usage.hasLoaders) {
         ours.updates.announce(
             key == null ? null : ours.entries.entry(input(key)), evict != null, changes);
-        around = changes;
+        opensFirst |= evict != null && key != null && !evict.isBeforeInvocation();
         onFault =
             key == null
                 ? fault -> errors.get().handleCacheClearError(fault, cache)
@@ -169,6 +183,9 @@ final class CachedCall implements CacheOperationInvoker {
 
   /** Closes what was opened around a method that has thrown. */
   void abandon() {
+    if (opener != null) {
+      Transactions.forget(opener);
+    }
     if (around != null) {
       around.end(false);
     }

@@ -26,7 +26,12 @@ final class CacheguardCache extends RedisCache {
   final Entries entries;
   final Updates updates;
 
-  CacheguardCache(Entries entries, boolean transactionAware) {
+  static Cache of(Entries entries, boolean transactionAware) {
+    CacheguardCache cache = new CacheguardCache(entries, transactionAware);
+    return transactionAware ? new Aware(cache) : cache;
+  }
+
+  private CacheguardCache(Entries entries, boolean transactionAware) {
     super(entries.name, entries.spring.getNativeCache(), entries.spring.getCacheConfiguration());
     this.entries = entries;
     this.updates = new Updates(entries, transactionAware);

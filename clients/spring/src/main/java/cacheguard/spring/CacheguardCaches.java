@@ -9,6 +9,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
@@ -20,8 +21,8 @@ import org.springframework.cache.interceptor.AbstractCacheResolver;
 import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.cache.support.AbstractCacheManager;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
-import org.springframework.core.InfrastructureProxy;
 import org.springframework.data.redis.cache.RedisCache;
+import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.util.Assert;
 
@@ -29,9 +30,13 @@ import org.springframework.util.Assert;
 public final class CacheguardCaches {
   private static final Log LOG = LogFactory.getLog(CacheguardCaches.class);
 
+  /** For one name. A manager with a database for each tenant has a writer for each. */
+  private static final int MOST_VARIANTS = 1000;
+
   /** Each of Spring's caches that has been seen, and what stands for it. */
   private final Map<Object, Cache> known = new ConcurrentHashMap<>();
 
+  private final Map<String, AtomicInteger> variants = new ConcurrentHashMap<>();
   private final Set<String> refused = ConcurrentHashMap.newKeySet();
   private final Map<String, Usage> usages = new ConcurrentHashMap<>();
   private final CacheguardProperties properties;
@@ -66,7 +71,7 @@ public final class CacheguardCaches {
   }
 
   <M extends CacheManager> M proxy(M manager) {
-    if (!properties.enabled() || manager instanceof InfrastructureProxy) {
+    if (!properties.enabled() || manager instanceof Internals.StandIn) {
       return manager;
     }
     M proxy =
@@ -101,32 +106,56 @@ public final class CacheguardCaches {
     if (redis instanceof CacheguardCache ours) {
       return aware ? guard(new TransactionAwareCacheDecorator(ours.entries.spring), asked) : cache;
     }
-    // A manager may make a new, equal cache for each call.
-    Object state = redis.getClass() == RedisCache.class ? redis.getCacheConfiguration() : redis;
-    Object identity = List.of(redis.getName(), redis.getNativeCache(), state, aware);
+    // A manager may make a new cache for each call, as when it draws a ttl.
+    RedisCacheConfiguration format = redis.getCacheConfiguration();
+    Object identity =
+        List.of(
+            redis.getClass() == RedisCache.class ? redis.getName() : redis,
+            redis.getNativeCache(),
+            format.getKeySerializationPair(),
+            format.getValueSerializationPair(),
+            aware);
     Cache found = known.get(identity);
-    return found != null
+    if (found == null && variants(redis).get() >= MOST_VARIANTS) {
+      return refuse(
+          cache,
+          asked,
+          "its manager makes a new subclass instance, writer or serializer for each call");
+    }
+    found =
+        found != null ? found : known.computeIfAbsent(identity, same -> adopt(cache, redis, asked));
+    CacheguardCache first = CacheguardCache.in(found);
+    if (first == null) {
+      return cache;
+    }
+    return first.entries.spring == redis
         ? found
-        : known.computeIfAbsent(identity, same -> adopt(cache, redis, asked));
+        : CacheguardCache.of(new Entries(first.entries, redis), aware);
+  }
+
+  private AtomicInteger variants(RedisCache cache) {
+    return variants.computeIfAbsent(cache.getName(), name -> new AtomicInteger());
+  }
+
+  private Cache refuse(Cache given, String asked, String reason) {
+    if (refused.add(asked)) {
+      LOG.warn("Cache '%s' is not guarded, and works as before: %s".formatted(asked, reason));
+    }
+    return given;
   }
 
   private Cache adopt(Cache given, RedisCache redis, String asked) {
+    variants(redis).incrementAndGet();
     Cacheguard client;
     try {
       client = clientFor(redis);
     } catch (IllegalArgumentException obstacle) {
-      if (refused.add(asked)) {
-        LOG.warn(
-            "Cache '%s' is not guarded, and works as before: %s"
-                .formatted(asked, obstacle.getMessage()));
-      }
-      return given;
+      return refuse(given, asked, obstacle.getMessage());
     }
     String key = properties.keyFor(redis.getName());
     Policy policy = new Policy(properties, key != null ? key : properties.keyFor(asked));
     Entries entries = new Entries(redis, usage(asked), client, policy, failures);
-    CacheguardCache ours = new CacheguardCache(entries, given != redis);
-    return given == redis ? ours : new CacheguardCache.Aware(ours);
+    return CacheguardCache.of(entries, given != redis);
   }
 
   private Cacheguard clientFor(RedisCache cache) {

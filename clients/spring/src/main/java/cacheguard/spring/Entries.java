@@ -1,5 +1,7 @@
 package cacheguard.spring;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import cacheguard.CacheBuilder;
 import cacheguard.Cacheguard;
 import cacheguard.Codec;
@@ -7,6 +9,7 @@ import cacheguard.GuardedCache;
 import cacheguard.LoadContext;
 import cacheguard.Lookup;
 import cacheguard.Options;
+import cacheguard.Transaction;
 import cacheguard.spring.Formula.Input;
 import cacheguard.spring.reflect.Internals;
 import java.time.Duration;
@@ -18,6 +21,7 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
 import java.util.function.Predicate;
+import java.util.function.Supplier;
 import org.springframework.cache.Cache.ValueWrapper;
 import org.springframework.cache.support.NullValue;
 import org.springframework.cache.support.SimpleValueWrapper;
@@ -58,13 +62,14 @@ final class Entries {
   final Usage usage;
   final Cacheguard client;
   final Policy policy;
-  final CacheStatisticsCollector statistics = CacheStatisticsCollector.create();
+  final CacheStatisticsCollector statistics;
   final GuardedCache<String, Object> core;
   private final RedisCacheConfiguration configuration;
   private final Predicate<Throwable> isFailure;
 
   Entries(RedisCache spring, Usage usage, Cacheguard client, Policy policy, Failures failures) {
     this.spring = spring;
+    this.statistics = CacheStatisticsCollector.create();
     this.name = spring.getName();
     this.usage = usage;
     this.client = client;
@@ -78,6 +83,19 @@ final class Entries {
             .formatted(name));
     CacheBuilder<String, Object> builder = builder(Function.identity());
     this.core = (policy.localSize > 0 ? builder.local(policy.localSize) : builder).build();
+  }
+
+  /** The same entries, for a cache that differs only in its ttl or its prefix. */
+  Entries(Entries same, RedisCache spring) {
+    this.spring = spring;
+    this.configuration = spring.getCacheConfiguration();
+    this.statistics = same.statistics;
+    this.name = same.name;
+    this.usage = same.usage;
+    this.client = same.client;
+    this.policy = same.policy;
+    this.isFailure = same.isFailure;
+    this.core = same.core;
   }
 
   private <K> CacheBuilder<K, Object> builder(Function<K, String> names) {
@@ -120,7 +138,9 @@ final class Entries {
     if (policy.clearsByTag) {
       return configuration.usePrefix() ? prefix() : name;
     }
-    return usage.isCleared && !configuration.isTimeToIdleEnabled() ? prefix() : null;
+    boolean isFenced =
+        usage.isCleared && configuration.usePrefix() && !configuration.isTimeToIdleEnabled();
+    return isFenced ? new String(bytes(prefix()), UTF_8) : null;
   }
 
   /** The same keys and values, for the typed API. */
@@ -136,12 +156,18 @@ final class Entries {
 
   /** Takes no lock. A miss that a locking read will follow is left for that read to count. */
   ValueWrapper peek(Entry entry, boolean countsMiss) {
-    return peeked(entry, Outcomes.translating(() -> core.peek(entry.name())), countsMiss);
+    return peeked(
+        entry, Outcomes.translating(() -> looking(() -> core.peek(entry.name()))), countsMiss);
   }
 
   CompletableFuture<ValueWrapper> peekAsync(Entry entry, boolean countsMiss) {
-    return offEventLoop(core.peekAsync(entry.name()))
+    return offEventLoop(looking(() -> core.peekAsync(entry.name())))
         .thenApply(found -> peeked(entry, found, countsMiss));
+  }
+
+  /** A transaction's changes hide no value that nothing could load instead. */
+  private <T> T looking(Supplier<T> peek) {
+    return usage.hasLoaders ? peek.get() : Transaction.session().call(peek);
   }
 
   private ValueWrapper peeked(Entry entry, Lookup<Object> found, boolean countsMiss) {

@@ -12,11 +12,14 @@ import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.data.redis.RedisSystemException;
 import org.springframework.data.redis.connection.lettuce.LettuceExceptionConverter;
+import org.springframework.util.ClassUtils;
 import reactor.core.scheduler.Schedulers;
 
 /** Results and faults of the core, as Spring's callers expect them. */
 final class Outcomes {
   private static final Log LOG = LogFactory.getLog(Outcomes.class);
+  private static final boolean LETTUCE =
+      ClassUtils.isPresent("io.lettuce.core.RedisException", Outcomes.class.getClassLoader());
 
   private Outcomes() {}
 
@@ -68,7 +71,7 @@ final class Outcomes {
 
   /** A fault of Redis becomes the exception that Spring's own cache would have thrown. */
   static RuntimeException translate(RuntimeException e) {
-    return e instanceof RedisException ? new LettuceExceptionConverter().convert(e) : e;
+    return LETTUCE && e instanceof RedisException ? new LettuceExceptionConverter().convert(e) : e;
   }
 
   static <T> T translating(Supplier<T> call) {

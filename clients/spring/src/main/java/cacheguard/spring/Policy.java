@@ -135,6 +135,10 @@ final class Policy {
     return value == null ? options : set.apply(options, value);
   }
 
+  boolean hasNullTtl() {
+    return nullTtl != null;
+  }
+
   boolean hasJitter() {
     return jitter != null || jitterPercent != null;
   }

@@ -97,17 +97,26 @@ final class StartUp implements SmartInitializingSingleton {
     CacheOperationSource source = aspect.getCacheOperationSource();
     for (Class<?> type : beanClasses()) {
       if (source.isCandidateClass(type)) {
-        for (Method method : ReflectionUtils.getUniqueDeclaredMethods(type)) {
+        for (Method method : methodsOf(type)) {
           Collection<CacheOperation> operations = source.getCacheOperations(method, type);
           if (operations != null) {
             operations.forEach(operation -> check(operation, method));
           }
-          BatchMethod batch = BatchMethod.of(method);
+          BatchMethod batch = BatchMethod.of(method, type);
           if (batch != null) {
-            check(batch.annotation, method);
+            check(batch, method);
           }
         }
       }
+    }
+  }
+
+  private static Method[] methodsOf(Class<?> type) {
+    try {
+      return ReflectionUtils.getUniqueDeclaredMethods(type);
+    } catch (IllegalStateException e) {
+      LOG.debug("A lazy bean names a class that is absent", e);
+      return new Method[0];
     }
   }
 
@@ -148,9 +157,9 @@ final class StartUp implements SmartInitializingSingleton {
     }
   }
 
-  private void check(CacheableAll batch, Method method) {
-    caches.usage(batch.value()).hasLoaders = true;
-    CacheguardCache cache = guarded(batch.cacheManager(), batch.value());
+  private void check(BatchMethod batch, Method method) {
+    caches.usage(batch.annotation.value()).hasLoaders = true;
+    CacheguardCache cache = guarded(batch.cacheManager, batch.annotation.value());
     if (cache != null) {
       Policy policy = cache.entries.policy;
       Stream.concat(policy.tags.stream(), Stream.of(policy.version, policy.guardItem))

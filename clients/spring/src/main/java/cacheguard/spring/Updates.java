@@ -70,7 +70,7 @@ final class Updates {
       return isAtOnce(timing) ? undo(entry) : completedFuture(null);
     }
     // An earlier eviction closes at the commit, and would take this value with it.
-    if (transactionAware || open.hasEvictedFrom(this)) {
+    if (transactionAware || open.hasEvictedFrom(entries.core)) {
       open.after(true, () -> Outcomes.await(now(write)));
     }
     if (transactionAware) {
@@ -83,7 +83,9 @@ final class Updates {
   boolean putIfAbsent(Entry entry, Object value) {
     var cache = entries.forPutting(entry, value);
     boolean stored = Outcomes.await(now(() -> cache.putIfAbsentAsync(entry.name(), value)));
-    Followed open = transactionAware ? null : Transactions.current();
+    entries.usage.isPutTo = true;
+    // In a store it may be a lock, which another caller holds by the time of the rollback.
+    Followed open = transactionAware || !entries.usage.hasLoaders ? null : Transactions.current();
     if (stored) {
       entries.statistics.incPuts(entries.name);
       if (open != null) {
@@ -181,13 +183,15 @@ final class Updates {
       return now(() -> removal.apply(true));
     }
     boolean isStore = !entries.usage.hasLoaders;
-    if (isStore) {
-      open.noteEviction(this);
-    }
-    if (isStore && entries.usage.isPutTo && transactionAware && !timing.atOnce()) {
+    if (isStore && entries.usage.isPutTo) {
+      if (!transactionAware || timing.atOnce()) {
+        return now(() -> removal.apply(true));
+      }
       open.after(true, () -> Outcomes.await(now(() -> removal.apply(true))));
       return completedFuture(false);
     }
+    // A cache that this application only evicts from has its loaders in another.
+    open.noteEviction(entries.core);
     open.change(() -> removal.apply(true));
     return isStore && !transactionAware || isAtOnce(timing)
         ? now(() -> removal.apply(false))

@@ -314,6 +314,43 @@ abstract class DatabaseBehaviour extends TwoInstances {
         });
   }
 
+  @Test
+  void putAndEarlyEvictionOpenWhenTheirMethodWrites() {
+    Runnable write =
+        () -> {
+          assertThat(openChanges("products::" + id)).isZero();
+          setPrice(Access.JDBC, 2);
+          assertThat(openChanges("products::" + id)).isOne();
+        };
+    one.changeAfterEvicting(id, write);
+    one.saveBy(id, "row", write);
+    assertThat(cache("products").get(id, String.class)).isEqualTo("row");
+    assertThatThrownBy(() -> one.saveBy(id, "unsaved", this::insertRow))
+        .isInstanceOf(DuplicateKeyException.class);
+    assertThat(openChanges("products::" + id)).isZero();
+    assertThat(stored()).isNull();
+  }
+
+  @Test
+  void transactionOfAnotherManagerLeavesTheOuterOneInForce() {
+    var other = new DataSourceTransactionManager(first.getBean(DynamicRoutingDataSource.class));
+    Executable inner =
+        () -> {
+          assertThat(cached(Access.JDBC)).isEqualTo(2);
+          one.change(id + "other");
+        };
+    run(
+        transaction(Access.JDBC, ISOLATION_DEFAULT),
+        false,
+        () -> {
+          setPrice(Access.JDBC, 2);
+          run(new TransactionTemplate(other), true, inner);
+          assertThat(openChanges("products::" + id + "other")).isOne();
+        });
+    assertThat(stored()).isNull();
+    assertThat(openChanges("products::" + id + "other")).isZero();
+  }
+
   private void inView(Callable<?> request) throws Exception {
     try (EntityManager session = factory.createEntityManager()) {
       TransactionSynchronizationManager.bindResource(factory, new EntityManagerHolder(session));

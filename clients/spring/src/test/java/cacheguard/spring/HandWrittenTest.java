@@ -18,6 +18,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.springframework.cache.annotation.CacheConfig;
 import org.springframework.cache.annotation.Cacheable;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.data.redis.core.RedisTemplate;
@@ -116,7 +117,11 @@ class HandWrittenTest extends TwoInstances {
     assertThat(cache("products").get(77_000L)).isNull();
   }
 
-  interface Wrong {
+  @CacheConfig(cacheManager = "other")
+  interface Declared {
+    @CacheableAll("products")
+    List<Row> plain(List<String> ids);
+
     @CacheableAll("products")
     List<Row> noKey(List<String> ids, String language);
 
@@ -130,8 +135,14 @@ class HandWrittenTest extends TwoInstances {
   @ParameterizedTest
   @CsvSource({"noKey, so it needs a key", "noId, a key with #id", "noRows, must return a Map"})
   void batchMethodThatCannotWorkIsRefused(String name, String message) {
-    var method = ReflectionUtils.findMethod(Wrong.class, name, List.class, String.class);
-    assertThatThrownBy(() -> BatchMethod.of(method)).hasMessageContaining(message);
+    var method = ReflectionUtils.findMethod(Declared.class, name, List.class, String.class);
+    assertThatThrownBy(() -> BatchMethod.of(method, Declared.class)).hasMessageContaining(message);
+  }
+
+  @Test
+  void batchMethodUsesTheManagerOfItsClass() {
+    var method = ReflectionUtils.findMethod(Declared.class, "plain", List.class);
+    assertThat(BatchMethod.of(method, Declared.class).cacheManager).isEqualTo("other");
   }
 
   @Test
@@ -140,8 +151,9 @@ class HandWrittenTest extends TwoInstances {
     RedisTemplate<Object, Object> template = first.getBean("redisTemplate", RedisTemplate.class);
     for (var app : List.of(first, second)) {
       CacheAside aside = app.getBean(CacheAside.class);
+      assertThat(aside.<Object, Object, Row>get(template, id, HOUR, () -> null)).isNull();
       Row loaded = aside.get(template, id, HOUR, () -> new Row("loaded"));
-      assertThat(template.opsForValue().get(id)).isEqualTo(loaded);
+      assertThat(template.opsForValue().get(id)).isNotNull().isEqualTo(loaded);
       assertThat(template.getExpire(id)).isBetween(3100L, 3600L);
       template.opsForValue().set(id, new Row("set"));
       assertThat(aside.get(template, id, HOUR, () -> new Row("unused"))).isEqualTo(new Row("set"));

@@ -9,6 +9,7 @@ import io.lettuce.core.api.sync.RedisCommands;
 import java.time.Duration;
 import java.util.Objects;
 import java.util.UUID;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.Test;
@@ -127,6 +128,34 @@ class OwnManagerTest {
       TwoInstances.until(() -> "row!".equals(REDIS.get("copies::" + id)));
       shop.feed(id, () -> "row");
       TwoInstances.until(() -> "row".equals(REDIS.get("feeds::" + id)));
+    }
+  }
+
+  static class Drawing extends RedisCacheManager {
+    private final AtomicInteger hours = new AtomicInteger();
+
+    Drawing(RedisCacheWriter writer) {
+      super(writer, TEXT);
+    }
+
+    public void draw(int next) {
+      hours.set(next);
+    }
+
+    @Override
+    public Cache getCache(String name) {
+      return createRedisCache(name, TEXT.entryTtl(Duration.ofHours(hours.incrementAndGet())));
+    }
+  }
+
+  @Test
+  void managerMayMakeACacheWithANewTtlForEachCall() throws Exception {
+    try (var app = app(Drawing::new)) {
+      int known = app.getBean(CacheguardCaches.class).guarded().size();
+      app.getBean(Drawing.class).draw(1000);
+      App.shop(app).unsynchronized(id, () -> "row");
+      assertThat(REDIS.ttl("products::" + id)).isGreaterThan(800 * 3600);
+      assertThat(app.getBean(CacheguardCaches.class).guarded()).hasSize(known);
     }
   }
 

@@ -163,6 +163,11 @@ class Shop {
     update.run();
   }
 
+  @CacheEvict(cacheNames = "products", key = "#id", beforeInvocation = true)
+  public void changeAfterEvicting(String id, Runnable update) {
+    update.run();
+  }
+
   @CachePut(cacheNames = "products", key = "#id")
   public String saveBy(String id, String row, Runnable update) {
     update.run();

@@ -5,17 +5,11 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
 import java.util.UUID;
-import java.util.concurrent.Callable;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
-import org.junit.jupiter.params.provider.ValueSource;
-import org.redisson.Redisson;
-import org.redisson.api.RedissonClient;
-import org.redisson.config.Config;
-import org.redisson.spring.data.connection.RedissonConnectionFactory;
 import org.springframework.aop.framework.ProxyFactory;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
@@ -123,42 +117,6 @@ class StartUpTest {
     TestPropertyValues.of("cacheguard.caches.a.ttl=1h").applyTo(context);
     new RedisByDefault().initialize(context);
     assertThat(context.getEnvironment().getProperty("spring.cache.type")).isEqualTo("redis");
-  }
-
-  static class OnRedisson {
-    @Bean(destroyMethod = "shutdown")
-    RedissonClient redisson() {
-      Config config = new Config();
-      config
-          .useSingleServer()
-          .setAddress("redis://127.0.0.1:" + App.port(false))
-          .setConnectionMinimumIdleSize(1);
-      return Redisson.create(config);
-    }
-
-    @Bean
-    RedissonConnectionFactory redisConnectionFactory(RedissonClient redisson) {
-      return new RedissonConnectionFactory(redisson);
-    }
-  }
-
-  @ParameterizedTest
-  @ValueSource(strings = {"Jedis", "Redisson"})
-  void otherClientsAreGuarded(String client) throws Exception {
-    String id = UUID.randomUUID().toString();
-    var builder = App.on(false, "spring.data.redis.client-type=jedis");
-    try (var app = (client.equals("Jedis") ? builder : builder.sources(OnRedisson.class)).run()) {
-      assertThat(app.getBean(RedisConnectionFactory.class).getClass().getName()).contains(client);
-      Shop shop = App.shop(app);
-      Callable<Object> overtaken =
-          () -> {
-            shop.change(id);
-            return "old";
-          };
-      assertThat(shop.unsynchronized(id, overtaken)).isEqualTo("old");
-      assertThat(shop.unsynchronized(id, () -> "new")).isEqualTo("new");
-      assertThat(shop.unsynchronized(id, TwoInstances.NO_QUERY)).isEqualTo("new");
-    }
   }
 
   /** A factory of no client that the library knows. */

@@ -158,15 +158,31 @@ class TransactionTest extends TwoInstances {
     one.save(id, "old");
     one.changeBy(id, () -> assertThat(openChanges("products::" + id)).isOne());
     assertThat(openChanges("products::" + id)).isZero();
+  }
 
-    one.saveBy(id, "first", () -> two.save(id, "second"));
-    assertThat(cache("products").get(id)).as("either put may be the newer").isNull();
-
+  @Test
+  void refreshThatWritesNoRowLeavesTheValueUntilItHasANewOne() throws Exception {
+    one.save(id, "old");
     Runnable failing = () -> List.of().iterator().next();
     assertThatThrownBy(() -> one.saveBy(id, "unsaved", failing))
         .isInstanceOf(NoSuchElementException.class);
-    assertThat(openChanges("products::" + id)).isZero();
-    assertThat(cache("products").get(id)).isNull();
+    one.saveBy(
+        id, "new", () -> assertThat(cache("products").get(id, String.class)).isEqualTo("old"));
+    assertThat(two.product(id, NO_QUERY)).isEqualTo("new");
+  }
+
+  @Test
+  void storeIsNeitherHiddenNorEmptiedByATransaction() throws Exception {
+    Cache locks = cache("locks");
+    commit(
+        () -> {
+          one.changeAll();
+          locks.putIfAbsent(id, "mine");
+          assertThat(locks.get(id, String.class)).isEqualTo("mine");
+          locks.evict(id);
+          return threads.submit(() -> locks.putIfAbsent(id, "another's")).get();
+        });
+    assertThat(locks.get(id, String.class)).isEqualTo("another's");
   }
 
   static void commit(Callable<?> work) throws Exception {

@@ -25,7 +25,8 @@ final class LettuceFactory extends LettuceConnector {
     // Asked for each time, since a factory that is stopped and started makes a new client.
     super(factory::getRequiredNativeClient);
     this.factory = factory;
-    hasFixedNodes = Internals.nodesOf(factory) instanceof RedisStaticMasterReplicaConfiguration;
+    hasFixedNodes =
+        Internals.OfLettuce.nodesOf(factory) instanceof RedisStaticMasterReplicaConfiguration;
   }
 
   static Connector of(Object factory) {
@@ -50,7 +51,7 @@ final class LettuceFactory extends LettuceConnector {
       return super.connect();
     }
     StatefulConnection<byte[], byte[]> connection =
-        Internals.providerOf(factory).getConnection(StatefulConnection.class);
+        Internals.OfLettuce.providerOf(factory).getConnection(StatefulConnection.class);
     if (connection instanceof StatefulRedisMasterReplicaConnection<?, ?> replicated) {
       replicated.setReadFrom(ReadFrom.UPSTREAM);
     }

@@ -10,9 +10,12 @@ import static org.springframework.transaction.support.TransactionSynchronization
 import cacheguard.Transaction;
 import java.util.ArrayList;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.WeakHashMap;
+import java.util.function.BooleanSupplier;
 import org.springframework.transaction.ConfigurableTransactionManager;
 import org.springframework.transaction.TransactionExecution;
 import org.springframework.transaction.TransactionExecutionListener;
@@ -33,6 +36,10 @@ public final class Transactions {
   /** The transactions of this thread's connections, the newest last. */
   private final List<Followed> ofConnections = new ArrayList<>(2);
 
+  /** Spring's transactions that wait for an inner one. */
+  private final List<Hooks> suspended = new ArrayList<>(0);
+
+  private final List<Runnable> beforeWrite = new ArrayList<>(0);
   private long commits;
 
   private Transactions() {}
@@ -56,6 +63,23 @@ public final class Transactions {
   /** A number that grows whenever this thread commits. */
   public static long commits() {
     return OF_THREAD.get().commits;
+  }
+
+  /** Runs the action once, just before this thread next writes to a database. */
+  public static void beforeWrite(Runnable action) {
+    OF_THREAD.get().beforeWrite.add(action);
+  }
+
+  public static void forget(Runnable action) {
+    OF_THREAD.get().beforeWrite.remove(action);
+  }
+
+  static void noteStatement(BooleanSupplier writes) {
+    List<Runnable> waiting = OF_THREAD.get().beforeWrite;
+    if (!waiting.isEmpty() && writes.getAsBoolean()) {
+      waiting.forEach(Runnable::run);
+      waiting.clear();
+    }
   }
 
   static void noteCommit() {
@@ -86,29 +110,56 @@ public final class Transactions {
   /** Spring's transaction, or null if there is none or it has just committed. */
   static Followed managed(boolean beginsNow) {
     if (!isActualTransactionActive() || !isSynchronizationActive()) {
-      return null;
+      return enclosing();
     }
     for (TransactionSynchronization each : getSynchronizations()) {
       if (each instanceof Hooks hooks) {
         return hooks.transaction.hasEnded() ? null : hooks.transaction;
       }
     }
-    Followed transaction = new Followed(isCurrentTransactionReadOnly());
+    Followed outer = enclosing();
+    Followed transaction = outer != null ? outer : new Followed(isCurrentTransactionReadOnly());
+    Map<Object, Object> connections = new HashMap<>(getResourceMap());
+    connections.keySet().removeIf(key -> !WATCHED.contains(key));
     // Spring has just turned auto-commit off, or will take a connection when it needs one.
-    boolean watched =
-        !ofConnections().isEmpty()
-            || getResourceMap().keySet().stream().anyMatch(WATCHED::contains);
+    boolean watched = !ofConnections().isEmpty() || !connections.isEmpty();
     if (!watched) {
       transaction.noteSnapshot(beginsNow ? System.nanoTime() : Sessions.unknown());
-      if (!transaction.isReadOnly()) {
+      if (!isCurrentTransactionReadOnly()) {
         transaction.noteWrite();
       }
     }
-    registerSynchronization(new Hooks(transaction));
+    registerSynchronization(new Hooks(transaction, outer != null, connections));
     return transaction;
   }
 
-  private record Hooks(Followed transaction) implements TransactionSynchronization {
+  /** A transaction that only another manager has suspended: its connection is still in use. */
+  private static Followed enclosing() {
+    for (Hooks hooks : OF_THREAD.get().suspended) {
+      if (!hooks.transaction.hasEnded()
+          && hooks.connections.entrySet().stream()
+              .anyMatch(getResourceMap().entrySet()::contains)) {
+        return hooks.transaction;
+      }
+    }
+    return null;
+  }
+
+  /**
+   * An inner transaction's changes stay open until the enclosing one ends, as either may be theirs.
+   */
+  private record Hooks(Followed transaction, boolean isInner, Map<Object, Object> connections)
+      implements TransactionSynchronization {
+    @Override
+    public void suspend() {
+      OF_THREAD.get().suspended.add(this);
+    }
+
+    @Override
+    public void resume() {
+      OF_THREAD.get().suspended.remove(this);
+    }
+
     /** First, so that the application's own callbacks find the caches up to date. */
     @Override
     public int getOrder() {
@@ -127,6 +178,7 @@ public final class Transactions {
 
     @Override
     public void beforeCommit(boolean readOnly) {
+      noteStatement(transaction::hasRunAWrite);
       transaction.beforeCommit();
     }
 
@@ -137,7 +189,11 @@ public final class Transactions {
 
     @Override
     public void afterCompletion(int status) {
-      transaction.end(status == STATUS_COMMITTED);
+      if (!isInner) {
+        transaction.end(status == STATUS_COMMITTED);
+      } else if (status != STATUS_COMMITTED) {
+        transaction.doubt();
+      }
       noteCommit();
     }
   }

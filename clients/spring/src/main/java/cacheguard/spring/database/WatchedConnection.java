@@ -147,6 +147,7 @@ public final class WatchedConnection {
     long now = System.nanoTime();
     used = true;
     Sessions.noteStatement(now);
+    Transactions.noteStatement(() -> sql == null || Sql.mayWrite(sql));
     if (autoCommits && (sql == null || !Sql.begins(sql))) {
       if (Transactions.current() != null && (sql == null || Sql.mayWrite(sql))) {
         Transactions.noteCommit();

@@ -18,6 +18,7 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.aopalliance.intercept.MethodInterceptor;
 import org.springframework.aop.ProxyMethodInvocation;
+import org.springframework.aop.RawTargetAccess;
 import org.springframework.aop.framework.AopConfigException;
 import org.springframework.aop.framework.ProxyFactory;
 import org.springframework.aop.support.NameMatchMethodPointcutAdvisor;
@@ -50,14 +51,27 @@ public final class Internals {
       method(RedisCache.class, "deserializeCacheValue", byte[].class);
 
   /** Loaded when a client is made on Lettuce's factory, since the other two do without Lettuce. */
-  private static final class OfLettuce {
-    static final Field NODES = field(LettuceConnectionFactory.class, "configuration");
-    static final Method PROVIDER =
+  public static final class OfLettuce {
+    private static final Field NODES = field(LettuceConnectionFactory.class, "configuration");
+    private static final Method PROVIDER =
         method(
             LettuceConnectionFactory.class,
             "doCreateConnectionProvider",
             AbstractRedisClient.class,
             RedisCodec.class);
+
+    private OfLettuce() {}
+
+    public static Object nodesOf(LettuceConnectionFactory factory) {
+      return ReflectionUtils.getField(NODES, factory);
+    }
+
+    /** Only this knows the factory's settings for a primary and its replicas. */
+    public static LettuceConnectionProvider providerOf(LettuceConnectionFactory factory) {
+      return (LettuceConnectionProvider)
+          ReflectionUtils.invokeMethod(
+              PROVIDER, factory, factory.getRequiredNativeClient(), ByteArrayCodec.INSTANCE);
+    }
   }
 
   private static final class OfJedis {
@@ -136,20 +150,6 @@ public final class Internals {
         : null;
   }
 
-  public static Object nodesOf(LettuceConnectionFactory factory) {
-    return ReflectionUtils.getField(OfLettuce.NODES, factory);
-  }
-
-  /** Only this knows the factory's settings for a primary and its replicas. */
-  public static LettuceConnectionProvider providerOf(LettuceConnectionFactory factory) {
-    return (LettuceConnectionProvider)
-        ReflectionUtils.invokeMethod(
-            OfLettuce.PROVIDER,
-            factory,
-            factory.getRequiredNativeClient(),
-            ByteArrayCodec.INSTANCE);
-  }
-
   /** A Jedis client's source of connections, which only some of its subclasses reveal. */
   public static Object connectionsOf(Object unifiedJedis) {
     return ReflectionUtils.getField(OfJedis.PROVIDER, unifiedJedis);
@@ -208,6 +208,12 @@ public final class Internals {
     }
   }
 
+  /** Without {@link RawTargetAccess}, Spring would swap the returned target for the proxy. */
+  public interface StandIn extends InfrastructureProxy, RawTargetAccess {
+    @Override
+    Object getWrappedObject();
+  }
+
   /** What a proxy does with a call. */
   public interface Around {
     Object call(Object proxy, Invoked call) throws Throwable;
@@ -231,7 +237,7 @@ public final class Internals {
     MethodInterceptor around =
         call -> {
           Method method = call.getMethod();
-          if (method.getDeclaringClass() == InfrastructureProxy.class) {
+          if (InfrastructureProxy.class.isAssignableFrom(method.getDeclaringClass())) {
             return target;
           }
           ReflectionUtils.makeAccessible(method);
@@ -242,7 +248,7 @@ public final class Internals {
     advisor.setMappedNames(methodName, "getWrappedObject");
     ProxyFactory factory = new ProxyFactory(target);
     factory.setProxyTargetClass(true);
-    factory.addInterface(InfrastructureProxy.class);
+    factory.addInterface(StandIn.class);
     factory.addAdvisor(advisor);
     try {
       return (T) factory.getProxy();
