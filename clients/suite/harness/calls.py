@@ -186,8 +186,12 @@ class Cache(Caller):
         if self._opening and not self._opening.outcome().get("error"):
             self._opening = None
             self.answer_all(lambda ask: ask.fail("the scenario is over"))
-            for ask in list(self.unanswered):
+            left = list(self.unanswered)
+            for ask in left:
                 ask.fail("the scenario is over")
+            for ask in left:
+                if ask["what"] == "body":  # A change left open would outlast the next flush.
+                    ask.call.outcome()
             self.close()
             self.do("disconnect")
 
