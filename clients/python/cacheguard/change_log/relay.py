@@ -61,16 +61,14 @@ class Relay:
 
     def run(self, between_batches: Callable[[], None]) -> None:
         """Runs until something fails."""
-        due = 0.0
+        due, count = 0.0, 0
         for event in self._log.read():
             if isinstance(event, Change):
                 self.add(event)
+                count += 1
             elif event:
                 self.position = event
-            pending = self._batch.pending
-            # A sweep is slow, so it takes as much of a backlog along as it can.
-            is_full = len(pending) >= (100 * BATCH if pending.sweep else BATCH)
-            if event is None or is_full or time.monotonic() > due:
+            if event is None or time.monotonic() > due or (count >= BATCH and self._is_full()):
                 began = time.monotonic()
                 between_batches()
                 self._end_batch()
@@ -80,7 +78,12 @@ class Relay:
                     between_batches()
                     self._send()
                 ended = time.monotonic()
-                due = ended + min(max(_LONGEST_DELAY, ended - began), 1)
+                due, count = ended + min(max(_LONGEST_DELAY, ended - began), 1), 0
+
+    def _is_full(self) -> bool:
+        """A sweep is slow, so it takes as much of a backlog along as it can."""
+        pending = self._batch.pending
+        return len(pending) >= (100 * BATCH if pending.sweep else BATCH)
 
     def _end_batch(self) -> None:
         batch = self._batch

@@ -183,14 +183,24 @@ class Sender:
             for command in commands:
                 pipeline.execute_command(*command)
             return list(pipeline.execute(raise_on_error=False))
-        # A pipeline's own work for each command would cost a fifth of the follower's time.
+        # redis-py's pipeline and its packing would take half of the follower's time.
         with self._client.client() as single:
             try:
-                single.connection.send_packed_command(single.connection.pack_commands(commands))
+                single.connection.send_packed_command([_packed(commands)])
                 return [_reply(single.connection) for _ in commands]
             except BaseException:
                 single.connection.disconnect()  # It may have replies left.
                 raise
+
+
+def _packed(commands: list[Command]) -> bytes:
+    parts = []
+    for command in commands:
+        parts.append(b"*%d\r\n" % len(command))
+        for word in command:
+            data = word if isinstance(word, bytes) else str(word).encode()
+            parts.append(b"$%d\r\n%b\r\n" % (len(data), data))
+    return b"".join(parts)
 
 
 def _reply(connection: Any) -> Any:
