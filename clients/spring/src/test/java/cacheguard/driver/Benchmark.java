@@ -39,6 +39,7 @@ import java.util.stream.LongStream;
  */
 public final class Benchmark {
   private static final Long[] KEYS = LongStream.range(0, 200).boxed().toArray(Long[]::new);
+  private static final Duration HALF = Duration.ofSeconds(4);
   private static final int CALLERS = 16;
   private static final int DELAY_MS = 200;
   private static final String VALUE = "x".repeat(200);
@@ -78,7 +79,6 @@ public final class Benchmark {
       throws Exception {
     var connection = client.connect();
     compare(
-        150,
         new Contender(
             "GET, blocking",
             () -> {
@@ -98,7 +98,6 @@ public final class Benchmark {
               return length;
             }));
     compare(
-        150,
         new Contender(
             "GET, asynchronous",
             () -> {
@@ -119,7 +118,6 @@ public final class Benchmark {
             }));
     List<Long> ids = List.of(KEYS);
     compare(
-        3000,
         new Contender(
             "MGET, for each key",
             () -> {
@@ -150,14 +148,12 @@ public final class Benchmark {
     LongFunction<String> guarded = id -> cache.get(id, same -> VALUE);
     AtomicLong unused = new AtomicLong(KEYS.length);
     compare(
-        150,
         new Contender("GET and SETEX", () -> read(plain, KEYS.length, false, unused)),
         new Contender("get, a miss", () -> read(guarded, KEYS.length, false, unused)));
 
     ExecutorService callers = Executors.newFixedThreadPool(CALLERS);
     try {
       compare(
-          100,
           new Contender("plain, 50% hits", () -> together(callers, plain, unused)),
           new Contender("get, 16 callers", () -> together(callers, guarded, unused)));
     } finally {
@@ -225,7 +221,6 @@ public final class Benchmark {
     Cache<Long, String> expiring =
         Caffeine.newBuilder().maximumSize(10_000).expireAfterWrite(Duration.ofMinutes(1)).build();
     compare(
-        50_000,
         new Contender(
             "Caffeine, no expiry",
             () -> {
@@ -255,15 +250,16 @@ public final class Benchmark {
             }));
   }
 
-  /** Prints each one's time, and the ratio of the last one's to it. As many rounds warm up. */
-  private static void compare(int rounds, Contender... contenders) throws Exception {
+  /** Prints each one's time, and the ratio of the last one's to it. The first half warms up. */
+  private static void compare(Contender... contenders) throws Exception {
     int last = contenders.length - 1;
     List<double[]> times = new ArrayList<>();
     List<Integer> order = new ArrayList<>();
     for (int each = 0; each <= last; each++) {
       order.add(each);
     }
-    for (int round = -rounds; round < rounds; round++) {
+    long warm = System.nanoTime() + HALF.toNanos();
+    while (System.nanoTime() - warm < HALF.toNanos()) {
       double[] time = new double[contenders.length];
       Collections.shuffle(order);
       for (int each : order) {
@@ -271,7 +267,7 @@ public final class Benchmark {
         int calls = contenders[each].round().call() / VALUE.length();
         time[each] = (double) (System.nanoTime() - start) / calls;
       }
-      if (round >= 0) {
+      if (System.nanoTime() - warm > 0) {
         times.add(time);
       }
     }

@@ -165,7 +165,13 @@ final class JedisFactory extends PooledFactory {
     for (Request request : requests) {
       connection.sendCommand(() -> request.verb.text.getBytes(US_ASCII), arguments(request));
     }
-    return connection.getMany(requests.size());
+    List<Object> replies = connection.getMany(requests.size());
+    for (Object reply : replies) {
+      if (reply instanceof Exception e && String.valueOf(e.getMessage()).startsWith("UNBLOCKED")) {
+        connection.setBroken(); // A demoted server hangs up on its waiters.
+      }
+    }
+    return replies;
   }
 
   private List<Object> route(ClusterConnectionProvider cluster, Request request) {

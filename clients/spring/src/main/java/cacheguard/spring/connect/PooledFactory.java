@@ -12,6 +12,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.stream.Stream;
 import org.springframework.dao.DataAccessException;
 import org.springframework.dao.InvalidDataAccessApiUsageException;
@@ -22,6 +23,8 @@ import org.springframework.data.redis.connection.ClusterSlotHashUtil;
 abstract class PooledFactory implements Connector {
   /** A parked read cannot be called back, so closing has to sit it out. */
   private static final Duration LONGEST_WAIT = Duration.ofSeconds(1);
+
+  private static final Duration LATEST_REPLY = Duration.ofSeconds(3);
 
   abstract Duration timeout();
 
@@ -95,7 +98,12 @@ abstract class PooledFactory implements Connector {
     @Override
     public CompletableFuture<Object> park(Request request, Duration wait) {
       Duration half = timeout().isZero() ? wait : timeout().dividedBy(2);
-      return parked = send(request.add("WAIT", Collections.min(List.of(wait, half, LONGEST_WAIT))));
+      Duration time = Collections.min(List.of(wait, half, LONGEST_WAIT));
+      // Redisson leaves the command of a broken connection to its timeout, which may be long.
+      return parked =
+          send(request.add("WAIT", time))
+              .orTimeout(time.plus(LATEST_REPLY).toMillis(), TimeUnit.MILLISECONDS)
+              .exceptionallyCompose(error -> CompletableFuture.failedFuture(fault(error)));
     }
 
     @Override
