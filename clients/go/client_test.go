@@ -5,6 +5,9 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -79,6 +82,21 @@ func TestWaitersOfAllCachesLeaveHalfOfThePool(t *testing.T) {
 		}
 		wait()
 	}
+}
+
+func TestCallerWhoseLockingReadWaitsForThePoolLeavesWithItsContext(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{PoolSize: 1, PoolTimeout: time.Hour}))
+	cache, only := open[string](t, client), closing(t, client.Conn())
+	request, cancel := context.WithCancel(ctx)
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if cmd.Name() == "cache.getlock" {
+			must(t, only.Ping(ctx).Err())
+			time.AfterFunc(10*time.Millisecond, cancel)
+		}
+		return send()
+	}))
+	_, err := cache.Fetch(request, newKey(), noQuery)
+	wantError(t, err, context.Canceled)
 }
 
 func TestWaitIsShorterThanTheReadTimeout(t *testing.T) {
@@ -217,6 +235,33 @@ func TestReadOnlyClusterClientReadsFromThePrimary(t *testing.T) {
 	}
 	wantValue(t, open[string](t, client), key, noQuery, "new")
 	wantValue(t, open[string](t, struct{ redis.UniversalClient }{client}), key, noQuery, "new")
+}
+
+func TestRefusedReadServesNothingFromBeforeACrash(t *testing.T) {
+	dir, program := t.TempDir(), os.Getenv("REDIS_SERVER")
+	if program == "" {
+		program = "redis-server"
+	}
+	socket := filepath.Join(dir, "s")
+	start := func() (client *redis.Client, crash func()) {
+		server := exec.Command(program, "--port", "0", "--unixsocket", socket, "--dir", dir, "--loadmodule", os.Getenv("CACHEGUARD_MODULE"))
+		must(t, server.Start())
+		crash = func() { _, _ = server.Process.Kill(), server.Wait() }
+		t.Cleanup(crash)
+		client = closing(t, redis.NewClient(&redis.Options{Network: "unix", Addr: socket, ReadTimeout: patience}))
+		until(t, "the server", func() bool { return client.DBSize(ctx).Err() == nil })
+		return client, crash
+	}
+	client, crash := start()
+	must(t, errors.Join(client.Set(ctx, "changed", "old", time.Hour).Err(), client.Save(ctx).Err(), client.Del(ctx, "changed").Err()))
+	crash()
+
+	client, _ = start()
+	cache := open[string](t, client, cacheguard.WithStale(time.Hour), cacheguard.WithDirectLoads(1))
+	must(t, errors.Join(cache.Put(ctx, "since", "stale"), cache.Invalidate(ctx, "since", cacheguard.KeepStale(time.Hour))))
+	configure(t, client, "min-replicas-to-write", "1")
+	wantValue(t, cache, "changed", giving("new", nil), "new")
+	wantValue(t, cache, "since", noQuery, "stale")
 }
 
 func TestTagOnAWrappedRingIsRefused(t *testing.T) {

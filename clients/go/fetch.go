@@ -41,9 +41,11 @@ func (c *Typed[T]) FetchWith(ctx context.Context, key string, loader func(contex
 }
 
 func oneKey[T any](loader func(context.Context, *Load) (T, error)) batchLoader[T] {
-	return func(ctx context.Context, loads []*Load) (map[string]T, error) {
-		value, err := loader(ctx, loads[0])
-		return map[string]T{loads[0].key: value}, err
+	return func(ctx context.Context, loads []*Load, results []result[T]) (err error) {
+		if results[0].value, err = loader(ctx, loads[0]); errors.Is(err, ErrNotFound) {
+			results[0], err = result[T]{err: err}, nil
+		}
+		return err
 	}
 }
 

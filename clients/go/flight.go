@@ -165,9 +165,9 @@ func (e *engine) takeOff(c *caller, f *flight) {
 			}
 		}()
 	}()
-	// This read must outlast its caller, and so cannot keep a deadline that the client would keep.
+	// A context ends a command before it is sent, and so loses no token, unless the client keeps its deadline.
 	if _, hurried := c.ctx.Deadline(); f.direct == 0 && !(hurried && e.keepsDeadlines) {
-		busy = e.ride(f, []*caller{c}, 0)
+		busy = e.ride(c.ctx, f, []*caller{c}, 0)
 	}
 }
 
@@ -208,7 +208,8 @@ func (e *engine) fly(f *flight, busy bool) {
 			}
 		}
 		sent := time.Now()
-		busy = group != nil && e.ride(f, group, wait)
+		// Hooks see the values of a caller's context. Its end must not fail the others' read.
+		busy = group != nil && e.ride(context.WithoutCancel(group[0].ctx), f, group, wait)
 		if free != nil {
 			free()
 		}
@@ -222,9 +223,8 @@ func (e *engine) fly(f *flight, busy bool) {
 }
 
 // ride sends one read for the group, and reports whether they have to wait.
-func (e *engine) ride(f *flight, group []*caller, wait time.Duration) (busy bool) {
-	// Hooks see the values of a caller's context. Its end must not lose a token in transit.
-	ctx, sent := context.WithoutCancel(group[0].ctx), time.Now()
+func (e *engine) ride(ctx context.Context, f *flight, group []*caller, wait time.Duration) (busy bool) {
+	sent := time.Now()
 	view := newest(group, func(*caller) bool { return true }).scope
 	if wait == 0 {
 		e.misses.readSent(sent)

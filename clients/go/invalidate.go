@@ -16,36 +16,24 @@ type invalidation struct {
 // KeepStale keeps the old value for at most window, for caches that have [WithStale] to serve while
 // the new one loads.
 func KeepStale(window time.Duration) InvalidateOption {
-	return func(i *invalidation) error {
-		i.stale = window
-		return checkDuration("stale", window, 0, maxDuration)
-	}
+	return func(i *invalidation) error { return setDuration(&i.stale, "stale", window, 0, maxDuration) }
 }
 
 // Again has the server repeat the invalidation after delay, which covers loaders that read a
 // lagging database replica.
 func Again(delay time.Duration) InvalidateOption {
-	return func(i *invalidation) error {
-		i.again = delay
-		return checkDuration("again", delay, 1, maxShort)
-	}
+	return func(i *invalidation) error { return setDuration(&i.again, "again", delay, 1, maxShort) }
 }
 
 // AtVersion raises the key's floor to the version of the changed row, so that no lower version is
 // stored. For a deleted row, give its last version plus one.
 func AtVersion(version int64) InvalidateOption {
-	return func(i *invalidation) error {
-		i.version = version
-		return checkVersion(version)
-	}
+	return func(i *invalidation) error { return setVersion(&i.version, version) }
 }
 
 // HoldFloor sets how long the key's floor outlives its value. The default is the server's, 10 seconds.
 func HoldFloor(hold time.Duration) InvalidateOption {
-	return func(i *invalidation) error {
-		i.hold = hold
-		return checkDuration("hold", hold, 1, maxShort)
-	}
+	return func(i *invalidation) error { return setDuration(&i.hold, "hold", hold, 1, maxShort) }
 }
 
 // Invalidate removes a key, and voids any load of it that is in flight. Call it inside a

@@ -49,8 +49,8 @@ func (l *Load) apply(option Option) {
 	l.policy = &own
 }
 
-// A batchLoader gives a value for each key that has a row.
-type batchLoader[T any] func(context.Context, []*Load) (map[string]T, error)
+// A batchLoader sets each key's result to its value, or to ErrNotFound.
+type batchLoader[T any] func(context.Context, []*Load, []result[T]) error
 
 // A result is what a caller gets for a key.
 type result[T any] struct {
@@ -78,15 +78,15 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) []result[T
 	for i, l := range h.locks {
 		loads[i] = &Load{key: l.key, floor: l.floor, policy: p}
 	}
-	fail := func(err error, failed bool) []result[T] {
+	fail := func(err error, failed, unstored bool) []result[T] {
 		for i := range results {
-			results[i] = result[T]{err: err, failed: failed}
+			results[i] = result[T]{err: err, failed: failed, unstored: unstored || loads[i].skip}
 		}
 		return results
 	}
 	if err := ended(ctx); err != nil { // It ended during the wait: no fault of the database.
 		h.abandon()
-		return fail(err, true)
+		return fail(err, true, false)
 	}
 	returned := false
 	defer func() {
@@ -96,17 +96,13 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) []result[T
 	}()
 
 	began := time.Now()
-	rows, tainted, err := runLoader(ctx, h, loads, loader)
-	notFound := ErrNotFound
-	if err != nil && errors.Is(err, ErrNotFound) && len(loads) == 1 {
-		rows, notFound, err = nil, err, nil
-	}
+	tainted, err := runLoader(ctx, h, loads, results, loader)
 	p.emit(ctx, Event{Kind: EventLoad, Key: loads[0].key, Duration: time.Since(began), Err: err})
-	if p.source != nil && (err == nil && len(rows) < len(loads) || err != nil && p.isAnswer(err)) {
+	if p.source != nil && (slices.ContainsFunc(results, func(r result[T]) bool { return r.err != nil }) || err != nil && p.isAnswer(err)) {
 		e.checkSource(ctx, p)
 	}
 	if err != nil {
-		return fail(err, releaseFailed(ctx, h, loads, err))
+		return fail(err, releaseFailed(ctx, h, loads, err), tainted)
 	}
 
 	// Only a load of one key has followers.
@@ -114,23 +110,21 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) []result[T
 	commands := make([][]any, 0, len(loads))
 	for i, l := range loads {
 		r, held := &results[i], h.locks[i]
-		value, found := rows[l.key]
 		var data *string
-		if l.skip = l.skip || tainted; l.skip {
-			r.value = value
-		} else if r.err = l.err; found && r.err == nil {
+		l.skip = l.skip || tainted
+		if !l.skip && l.err == nil && r.err == nil {
 			data = new(string)
-			*data, r.value, r.err = encode(l.policy, l.key, value)
+			*data, r.value, l.err = encode(l.policy, l.key, r.value)
 		}
 		var command []any
 		switch {
-		case r.err != nil:
-			shared.answer = answer{err: p.failed(ctx, l.key, r.err)}
 		case l.skip:
 			shared = outcome{pass: true}
+		case l.err != nil:
+			*r, shared.answer = result[T]{err: l.err}, answer{err: p.failed(ctx, l.key, l.err)}
 		case written:
 			h.scope.deferFill(e, l.policy, l.key, data)
-		case found:
+		case data != nil:
 			command, shared.answer = fill(l.policy, h.scope, data, held), answer{status: statusHit, value: *data}
 		default:
 			command, shared.answer = fill(l.policy, h.scope, nil, held), answer{status: statusAbsent}
@@ -141,9 +135,7 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) []result[T
 		if held.token != "" {
 			commands = append(commands, command)
 		}
-		if r.unstored = l.skip || h.scope.changed(l.key); !found && r.err == nil {
-			r.err = notFound
-		}
+		r.unstored = l.skip || h.scope.changed(l.key)
 	}
 	if written {
 		shared = outcome{again: true}
@@ -157,7 +149,7 @@ func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) []result[T
 }
 
 // runLoader also reports whether the loader has used a result that is not stored as fresh.
-func runLoader[T any](ctx context.Context, h *hold, loads []*Load, loader batchLoader[T]) (_ map[string]T, tainted bool, _ error) {
+func runLoader[T any](ctx context.Context, h *hold, loads []*Load, results []result[T], loader batchLoader[T]) (tainted bool, _ error) {
 	r := &running{outer: runningIn(ctx), cache: h.engine.identity, loads: loads, depth: directDepth(ctx)}
 	defer r.ended.Store(true)
 	if h.locks[0].token == "" {
@@ -167,8 +159,8 @@ func runLoader[T any](ctx context.Context, h *hold, loads []*Load, loader batchL
 		plainLoads.Add(1)
 		defer plainLoads.Add(-1)
 	}
-	rows, err := loader(context.WithValue(ctx, runningKey{}, r), loads)
-	return rows, r.tainted.Load(), err
+	err := loader(context.WithValue(ctx, runningKey{}, r), loads, results)
+	return r.tainted.Load(), err
 }
 
 // releaseFailed releases the hold of a loader that returned err. It reports whether that was a

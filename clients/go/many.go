@@ -40,17 +40,25 @@ func (c *Typed[T]) FetchManyWith(ctx context.Context, keys []string, loader func
 		}
 	}
 	b := batch[T]{ctx: ctx, engine: c.engine, policy: p, scope: scopeOf(ctx), values: make(map[string]T, len(keys)), errs: map[string]error{}}
-	b.loader = func(ctx context.Context, loads []*Load) (map[string]T, error) {
+	b.loader = func(ctx context.Context, loads []*Load, results []result[T]) error {
 		rows, err := loader(ctx, slices.Clone(loads))
 		if errors.Is(err, ErrNotFound) { // It may have stopped at one key, before rows that do exist.
-			return nil, invalid("a loader of many keys must leave out those that have no row, but returned %q", err)
+			return invalid("a loader of many keys must leave out those that have no row, but returned %q", err)
+		} else if err != nil {
+			return err
 		}
 		for key := range rows {
-			if err == nil && !runningIn(ctx).has(key) {
-				return nil, invalid("a loader of many keys returned %q, which was not asked for: it must answer by key, as in %q", key, loads[0].key)
+			if !runningIn(ctx).has(key) {
+				return invalid("a loader of many keys returned %q, which was not asked for: it must answer by key, as in %q", key, loads[0].key)
 			}
 		}
-		return rows, err
+		for i, l := range loads {
+			var found bool
+			if results[i].value, found = rows[l.key]; !found {
+				results[i].err = ErrNotFound
+			}
+		}
+		return nil
 	}
 	b.readFresh(keys)
 	for wait := false; len(b.pending) > 0; wait = true {

@@ -81,21 +81,17 @@ func (p *policy) isAnswer(err error) bool {
 
 // WithTTL sets how long a value stays fresh, in place of the time given to [New].
 func WithTTL(ttl time.Duration) Option {
-	return func(p *policy) error {
-		p.ttl = ttl
-		return checkDuration("ttl", ttl, 1, maxDuration)
-	}
+	return func(p *policy) error { return setDuration(&p.ttl, "ttl", ttl, 1, maxDuration) }
 }
 
 // WithJitter adds a random time of up to jitter to each value's ttl, so that keys written together
 // do not expire together. The default is the server's, 10% of the ttl.
 func WithJitter(jitter time.Duration) Option {
 	return func(p *policy) error {
-		p.jitter, p.nullJitter = millis(jitter), ""
-		if jitter == 0 { // Any other time could dwarf the null ttl.
+		if p.jitter, p.nullJitter = millis(jitter), ""; jitter == 0 { // Any other time could dwarf the null ttl.
 			p.nullJitter = p.jitter
 		}
-		return checkDuration("jitter", jitter, 0, maxDuration)
+		return setDuration(new(time.Duration), "jitter", jitter, 0, maxDuration)
 	}
 }
 
@@ -113,38 +109,26 @@ func WithJitterPercent(percent int) Option {
 
 // WithNullTTL sets how long [ErrNotFound] is cached. The default is the server's, a minute.
 func WithNullTTL(ttl time.Duration) Option {
-	return func(p *policy) error {
-		p.nullTTL = ttl
-		return checkDuration("null ttl", ttl, 1, maxDuration)
-	}
+	return func(p *policy) error { return setDuration(&p.nullTTL, "null ttl", ttl, 1, maxDuration) }
 }
 
 // WithStale serves a value for this long past its ttl, while one caller refreshes it or its
 // refresh fails. The default is zero.
 func WithStale(window time.Duration) Option {
-	return func(p *policy) error {
-		p.stale = window
-		return checkDuration("stale", window, 0, maxDuration)
-	}
+	return func(p *policy) error { return setDuration(&p.stale, "stale", window, 0, maxDuration) }
 }
 
 // WithEarly has one caller refresh a value that has less than window of its ttl left. The default
 // is zero.
 func WithEarly(window time.Duration) Option {
-	return func(p *policy) error {
-		p.early = window
-		return checkDuration("early", window, 0, maxDuration)
-	}
+	return func(p *policy) error { return setDuration(&p.early, "early", window, 0, maxDuration) }
 }
 
 // WithMaxWait bounds the wait for another process's load. After it, one caller in this process loads
 // without the lock, and the others share that. A caller in a gate's queue is shed instead. The
 // default is 10 seconds, and zero means no waiting.
 func WithMaxWait(limit time.Duration) Option {
-	return func(p *policy) error {
-		p.maxWait = limit
-		return checkDuration("max-wait", limit, 0, maxDuration)
-	}
+	return func(p *policy) error { return setDuration(&p.maxWait, "max-wait", limit, 0, maxDuration) }
 }
 
 // WithShedAtMaxWait sets whether a caller whose max-wait has passed gets a [ShedError].
@@ -158,19 +142,13 @@ func WithShedAtMaxWait(shed bool) Option {
 // WithBackoff sheds the callers that have nothing to serve for this long after a key's load has
 // failed. The default is zero: they load.
 func WithBackoff(backoff time.Duration) Option {
-	return func(p *policy) error {
-		p.backoff = backoff
-		return checkDuration("backoff", backoff, 0, maxShort)
-	}
+	return func(p *policy) error { return setDuration(&p.backoff, "backoff", backoff, 0, maxShort) }
 }
 
 // WithLag is for loaders that read a database replica, and gives its worst lag. For that long after
 // a key has changed, what they load is returned but not stored.
 func WithLag(lag time.Duration) Option {
-	return func(p *policy) error {
-		p.lag = lag
-		return checkDuration("lag", lag, 0, maxShort)
-	}
+	return func(p *policy) error { return setDuration(&p.lag, "lag", lag, 0, maxShort) }
 }
 
 // WithAnswers adds to the errors that are a loader's answer, such as "not found" or "forbidden", and
@@ -196,10 +174,7 @@ func WithAnswerFunc(isAnswer func(error) bool) Option {
 // WithMaxLoad sets how long a load's lock is renewed, after which another caller may load. It is
 // also the deadline of a background refresh. The default is a minute.
 func WithMaxLoad(limit time.Duration) Option {
-	return func(p *policy) error {
-		p.maxLoad = limit
-		return checkDuration("max-load", limit, 1, maxDuration)
-	}
+	return func(p *policy) error { return setDuration(&p.maxLoad, "max-load", limit, 1, maxDuration) }
 }
 
 // WithBackgroundRefresh moves stale and early refreshes off their callers, to at most limit
@@ -207,10 +182,7 @@ func WithMaxLoad(limit time.Duration) Option {
 // values of its caller's, and ends at max-load or on Close. The default is zero: the caller
 // refreshes, as it always does in a transaction.
 func WithBackgroundRefresh(limit int) Option {
-	return func(p *policy) error {
-		p.refreshes = limit
-		return checkCount("background refresh", limit)
-	}
+	return func(p *policy) error { return setCount(&p.refreshes, "background refresh", limit) }
 }
 
 // WithDirectLoads has fetches call their loaders without Redis while it is unavailable, at most
@@ -219,10 +191,7 @@ func WithBackgroundRefresh(limit int) Option {
 // If a loader fetches other keys, it must pass on its context. Those loads are then counted apart,
 // up to the same limit, so that they never wait for the loader that needs them.
 func WithDirectLoads(limit int) Option {
-	return func(p *policy) error {
-		p.directLoads = limit
-		return checkCount("direct loads", limit)
-	}
+	return func(p *policy) error { return setCount(&p.directLoads, "direct loads", limit) }
 }
 
 // WithCodec sets the codec. The default is [Bytes] for a string or a []byte, and [JSON] for any
@@ -284,10 +253,7 @@ func WithTags(tags ...string) Option {
 // WithVersion gives the version of the row that a call stores. The server refuses a version below
 // the highest that the key has been given, which is its floor.
 func WithVersion(version int64) Option {
-	return func(p *policy) error {
-		p.version = version
-		return checkVersion(version)
-	}
+	return func(p *policy) error { return setVersion(&p.version, version) }
 }
 
 // WithFallback has a caller that is shed return what fallback returns, which is not cached. T must
@@ -318,8 +284,8 @@ func WithLogger(logger *slog.Logger) Option {
 	}
 }
 
-func checkDuration(name string, d, least, most time.Duration) error {
-	switch {
+func setDuration(field *time.Duration, name string, d, least, most time.Duration) error {
+	switch *field = d; {
 	case d < least && least > 0:
 		return invalid("%s must be positive, and is %v", name, d)
 	case d < least:
@@ -330,15 +296,15 @@ func checkDuration(name string, d, least, most time.Duration) error {
 	return nil
 }
 
-func checkCount(name string, count int) error {
-	if count < 0 {
+func setCount(field *int, name string, count int) error {
+	if *field = count; count < 0 {
 		return invalid("the limit on %s must not be negative, and is %d", name, count)
 	}
 	return nil
 }
 
-func checkVersion(version int64) error {
-	if version < 0 {
+func setVersion(field *int64, version int64) error {
+	if *field = version; version < 0 {
 		return invalid("a version must not be negative, and is %d", version)
 	}
 	return nil

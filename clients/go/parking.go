@@ -5,8 +5,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -24,21 +22,7 @@ type parking struct {
 	park  time.Duration // The longest WAIT that ends well before the client's read timeout.
 }
 
-func parkingOf(client redis.UniversalClient) parking {
-	var pool any
-	var size, active int
-	var timeout time.Duration
-	switch client := client.(type) {
-	case interface{ Options() *redis.Options }:
-		o := client.Options()
-		pool, size, active, timeout = o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout
-	case interface{ Options() *redis.ClusterOptions }:
-		o := client.Options()
-		pool, size, active, timeout = o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout
-	case interface{ Options() *redis.RingOptions }:
-		o := client.Options()
-		pool, size, active, timeout = o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout
-	}
+func newParking(pool any, size, active int, timeout time.Duration) parking {
 	if size <= 0 { // The options are hidden, or left to go-redis, whose default is at least this.
 		size = 8
 	}

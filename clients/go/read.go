@@ -64,7 +64,7 @@ type answer struct {
 func (a answer) shed() *ShedError { return &ShedError{max(a.time, time.Millisecond)} }
 
 func (s *server) lockingRead(ctx context.Context, q question, wait, lag time.Duration) *redis.Cmd {
-	args := append(make([]any, 0, 6), "cache.getlock", q.key)
+	args := append(make([]any, 0, 4), "cache.getlock", q.key)
 	if q.guarded && s.oneNode {
 		args[0] = "cache.bloomget"
 		if args = append(args, q.filter, q.item); q.logical {
@@ -134,7 +134,7 @@ func (s *server) checkGuard(ctx context.Context, questions []question, answers [
 	s.read(ctx, cmd)
 	passed, err := cmd.Int64Slice()
 	err = s.explain(ctx, filter, err)
-	var peeks []redis.Cmder
+	var peeks []question
 	var peeked []int
 	for i, q := range questions {
 		switch {
@@ -143,27 +143,42 @@ func (s *server) checkGuard(ctx context.Context, questions []question, answers [
 			answers[i].err = err
 		case passed[i] == 0:
 			if answers[i].status = statusAbsent; q.logical || q.early > 0 {
-				peeks, peeked = append(peeks, redis.NewCmd(ctx, "cache.get", q.key, "withttl")), append(peeked, i)
+				peeks, peeked = append(peeks, q), append(peeked, i)
 			}
 		}
 	}
 	// As with CACHE.BLOOMGET, a value to serve comes before the filter.
-	s.read(ctx, peeks...)
-	for n, i := range peeked {
-		if a := parseAnswer(peeks[n].(*redis.Cmd)); a.status == statusHit && (!a.unstored || questions[i].logical) {
-			answers[i].status = ""
+	for n, a := range s.peek(ctx, peeks...) {
+		if a.status == statusHit {
+			answers[peeked[n]].status = ""
 		}
 	}
 }
 
-// askReadOnly serves what the key holds, on a server that has refused the locking read.
+// askReadOnly serves what the key holds, on a server that has refused the locking read. CACHE.GET
+// would also give a value from a snapshot that is older than a crash.
 func (s *server) askReadOnly(ctx context.Context, q question, refusal error) answer {
-	cmd := redis.NewCmd(ctx, "cache.get", q.key, "withttl")
-	s.read(ctx, cmd)
-	if reply, _ := cmd.Slice(); len(reply) > 0 && reply[0] != statusMiss && (reply[0] != "stale" || q.logical) {
-		return parseAnswer(cmd)
+	if fields, err := s.inspect(ctx, q.key); err == nil && len(fields) > 0 && fields["distrusted"] == nil {
+		if a := s.peek(ctx, q)[0]; a.status != "" {
+			return a
+		}
 	}
 	return answer{err: &clientError{ErrUnavailable, refusal}}
+}
+
+// peek reads with no lock. An answer has no status unless there is something to serve.
+func (s *server) peek(ctx context.Context, questions ...question) []answer {
+	cmds, answers := make([]redis.Cmder, len(questions)), make([]answer, len(questions))
+	for i, q := range questions {
+		cmds[i] = redis.NewCmd(ctx, "cache.get", q.key, "withttl")
+	}
+	s.read(ctx, cmds...)
+	for i, q := range questions {
+		if a := parseAnswer(cmds[i].(*redis.Cmd)); a.status != statusMiss && (!a.unstored || q.logical) {
+			answers[i] = a
+		}
+	}
+	return answers
 }
 
 // inspect returns the fields of CACHE.INSPECT, of which a missing key has none.

@@ -34,19 +34,22 @@ type server struct {
 }
 
 func newServer(client redis.UniversalClient) server {
-	s := server{client: client, parking: parkingOf(client)}
+	s := server{client: client}
 	switch client := client.(type) {
 	case interface{ Options() *redis.Options }:
 		o := client.Options()
+		s.parking = newParking(o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout)
 		s.oneNode, s.keepsDeadlines, s.needsDeadline = true, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
 	case interface{ Options() *redis.ClusterOptions }:
 		o := client.Options()
+		s.parking = newParking(o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout)
 		s.readReplicas, s.keepsDeadlines, s.needsDeadline = o.ReadOnly, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
 	case interface{ Options() *redis.RingOptions }:
 		o := client.Options()
+		s.parking = newParking(o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout)
 		s.ring, s.keepsDeadlines, s.needsDeadline = true, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout < 0
 	default: // A wrapper hides the options.
-		s.readReplicas, s.keepsDeadlines = true, true
+		s.parking, s.readReplicas, s.keepsDeadlines = newParking(nil, 0, 0, 0), true, true
 	}
 	return s
 }

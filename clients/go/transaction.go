@@ -92,8 +92,8 @@ type transaction struct {
 	mu       sync.Mutex // It is held while OPEN is sent, so that none can follow its CLOSE.
 	id       string
 	parts    map[*engine]*part
-	keys     map[string]bool // Those that it has invalidated or put, in any cache.
-	tagged   bool            // It has invalidated a tag, which any key may carry.
+	keys     map[string]*engine // Those that it has invalidated or put, with the last cache to do so.
+	tagged   bool               // It has invalidated a tag, which any key may carry.
 	deferred int
 	silent   bool // An OPEN has found Redis unavailable.
 	prolong  *time.Timer
@@ -118,7 +118,7 @@ type deferredFill struct {
 
 func (t *transaction) partIn(e *engine) *part {
 	if t.parts == nil {
-		t.parts, t.keys = map[*engine]*part{}, map[string]bool{}
+		t.parts, t.keys = map[*engine]*part{}, map[string]*engine{}
 	}
 	if t.parts[e] == nil {
 		t.parts[e] = &part{map[target][]change{}, map[string]deferredFill{}}
@@ -133,7 +133,7 @@ func (s *scope) changed(key string) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.tagged || s.keys[key]
+	return s.tagged || s.keys[key] != nil
 }
 
 // open opens a change for each write, and keeps the writes for the transaction's end. It reports
@@ -160,7 +160,7 @@ func (s *scope) open(e *engine, writes ...write) bool {
 		if changes[w.target] = append(earlier, change{w, s}); w.tag {
 			s.tagged = true
 		} else {
-			s.keys[w.name] = true
+			s.keys[w.name] = e
 		}
 	}
 	s.sendOpens(e, opens)
@@ -217,36 +217,59 @@ func (t *transaction) end() {
 		t.prolong.Stop()
 	}
 	t.mu.Unlock()
-	closed := true
-	for e, part := range t.parts {
+	var unclosed atomic.Bool
+	t.inEachCache(func(e *engine, part *part) {
 		var writes []write
-		for _, changes := range part.changes {
-			writes = append(writes, closing(changes, t.id))
+		for target, changes := range part.changes {
+			w := closing(changes, t.id)
+			if t.keys[target.name] != e {
+				w.put = nil
+			}
+			writes = append(writes, w)
 		}
 		if name, err := e.outbox.send(t.ctx, writes, true); err != nil {
-			closed = false
+			unclosed.Store(true)
 			e.policy.warn(t.ctx, "could not close a change", name, err)
 		}
-	}
-	for e, part := range t.parts {
-		if closed && e.enter() {
+	})
+	t.inEachCache(func(e *engine, part *part) {
+		if !unclosed.Load() && e.enter() {
+			defer e.tasks.Done()
 			t.fill(e, part.fills)
-			e.tasks.Done()
 		}
+	})
+}
+
+// inEachCache runs the tasks side by side, so that an outage costs one timeout in all.
+func (t *transaction) inEachCache(task func(*engine, *part)) {
+	var others sync.WaitGroup
+	defer others.Wait()
+	left := len(t.parts)
+	for e, p := range t.parts {
+		if left--; left == 0 {
+			task(e, p)
+			return
+		}
+		others.Add(1)
+		go func(e *engine, p *part) {
+			defer others.Done()
+			task(e, p)
+		}(e, p)
 	}
 }
 
-// closing returns the write that ends the changes of one key or tag. The last of them decides. One
-// that was rolled back still invalidates, but its value and its version were never the row's.
+// closing returns the write that ends the changes of one key or tag: the last if that is a put, and
+// else an invalidation that does what all do. The value and version of one that was rolled back
+// were never the row's.
 func closing(changes []change, id string) write {
-	last := changes[len(changes)-1]
-	w := write{target: last.target, id: id, invalidation: invalidation{stale: last.stale, version: noVersion}}
+	w := write{target: changes[0].target, id: id, invalidation: invalidation{stale: maxDuration, version: noVersion}}
 	for _, c := range changes {
-		if w.put = nil; !c.scope.undone() {
-			w.put, w.invalidation = c.put, c.invalidation
+		if c.scope.undone() {
+			c.put, c.invalidation = nil, invalidation{stale: c.stale, version: noVersion}
 		}
+		w = w.and(c.write)
+		w.put = c.put
 	}
-	w.stale = last.stale
 	return w
 }
 
@@ -258,7 +281,7 @@ func (t *transaction) fill(e *engine, fills map[string]deferredFill) {
 		batch = randomID()
 	}
 	for key, f := range fills {
-		if !f.scope.undone() && !t.keys[key] && !isUnsent(e.parking.pool, key) && !e.isDown(t.ctx, f.policy, key) {
+		if !f.scope.undone() && t.keys[key] == nil && !isUnsent(e.parking.pool, key) && !e.isDown(t.ctx, f.policy, key) {
 			questions = append(questions, question{key: key, batch: batch})
 		}
 	}

@@ -63,6 +63,7 @@ func TestMissAndHitGiveTheSameValueOfEachType(t *testing.T) {
 	client := closing(t, standalone(redis.UniversalOptions{}))
 	roundTrip(t, client, "\xff\x00", "\xff\x00", "\xff\x00")
 	roundTrip(t, client, []byte{1}, []byte{1}, "\x01")
+	roundTrip(t, client, []byte{}, []byte{}, "")
 	roundTrip(t, client, "é", "é", `"é"`, cacheguard.WithCodec(cacheguard.JSON))
 	roundTrip[int64](t, client, math.MaxInt64, math.MaxInt64, "9223372036854775807")
 	roundTrip(t, client, &row{Name: "Lamp"}, &row{Name: "Lamp"}, `{"name":"Lamp"}`)
@@ -201,6 +202,57 @@ func TestTransactionCoversEveryCacheAndEndsWithAPanic(t *testing.T) {
 	wantError(t, client.Do(ctx, "cache.inspect", key).Err(), redis.Nil)
 	must(t, cache.Put(kept, key, "later")) // Its transaction has ended, so this acts at once.
 	wantValue(t, cache, key, noQuery, "later")
+}
+
+func TestTransactionStoresNoPutThatAnotherCacheHasOverwritten(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if slices.Contains(cmd.Args(), "overwritten") {
+			t.Errorf("sent %v", cmd.Args())
+		}
+		return send()
+	}))
+	cache, other, key := open[string](t, client), open[[]byte](t, client), newKey()
+	must(t, cacheguard.Transaction(ctx, func(ctx context.Context) error {
+		return errors.Join(cache.Put(ctx, key, "overwritten"), other.Invalidate(ctx, key))
+	}))
+	wantValue(t, cache, key, giving("new", nil), "new")
+}
+
+func TestLaterInvalidationInATransactionKeepsTheFloorOfAnEarlierOne(t *testing.T) {
+	cache, key := open[string](t, closing(t, standalone(redis.UniversalOptions{}))), newKey()
+	must(t, cacheguard.Transaction(ctx, func(ctx context.Context) error {
+		return errors.Join(cache.Invalidate(ctx, key, cacheguard.AtVersion(7), cacheguard.HoldFloor(time.Hour)), cache.Invalidate(ctx, key))
+	}))
+	must(t, cache.Put(ctx, key, "old", cacheguard.WithVersion(6)))
+	wantValue(t, cache, key, giving("new", nil), "new")
+}
+
+func TestTransactionWaitsForTheTimeoutsOfItsCachesSideBySide(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	var closes atomic.Int32
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if slices.Contains(cmd.Args(), "close") {
+			closes.Add(1)
+			until(t, "the other cache's command", func() bool { return closes.Load() > 1 })
+		}
+		return send()
+	}))
+	must(t, cacheguard.Transaction(ctx, func(ctx context.Context) error {
+		return errors.Join(open[string](t, client).Invalidate(ctx, newKey()), open[int](t, client).Invalidate(ctx, newKey()))
+	}))
+}
+
+func TestResultBuiltFromAnUncachedErrorIsNotStored(t *testing.T) {
+	cache, page := open[string](t, closing(t, standalone(redis.UniversalOptions{}))), newKey()
+	wantValue(t, cache, page, func(ctx context.Context) (string, error) {
+		_, err := cache.FetchWith(ctx, newKey(), func(_ context.Context, load *cacheguard.Load) (string, error) {
+			load.SkipCache()
+			return "", errors.New("not for this user")
+		})
+		return err.Error(), nil
+	}, "not for this user")
+	wantValue(t, cache, page, giving("the whole page", nil), "the whole page")
 }
 
 func TestUnsentTagIsNotServedByAnotherCacheOfTheClient(t *testing.T) {

@@ -42,10 +42,7 @@ func ClaimCount(count int) WorkOption {
 // ClaimTime sets how long a flush may take before its context ends and its writes are delivered
 // again. The default is 30 seconds.
 func ClaimTime(limit time.Duration) WorkOption {
-	return func(c *claiming) error {
-		c.time = limit
-		return checkDuration("a claim's time", limit, 1, maxShort)
-	}
+	return func(c *claiming) error { return setDuration(&c.time, "a claim's time", limit, 1, maxShort) }
 }
 
 // Work claims writes, calls flush with them, and acknowledges them if it returns nil. Their keys
