@@ -48,7 +48,7 @@ def open_shop(port):
         caches = []
         for n in range(1, 5):
             client = stack.enter_context(redis.Redis(HOST, port, client_name=f"shop-{n}"))
-            caches.append(Cache(client, ttl=600, max_wait=2))
+            caches.append(Cache(client, ttl=600, max_wait=2, shed_at_max_wait=True))
             stack.callback(caches[-1].close)
         shop = Shop(caches, stack.enter_context(ThreadPoolExecutor(32)))
         stack.callback(shop.closing.set)
