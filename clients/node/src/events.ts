@@ -42,7 +42,12 @@ export class Reporter {
   }
 
   log(message: string, key: Key, cause: unknown): void {
-    this.#logger.warn(new Error(`cacheguard: ${message} (${show(key)})`, { cause }));
+    const warning = new Error(`cacheguard: ${message} (${show(key)})`, { cause });
+    try {
+      this.#logger.warn(warning);
+    } catch {
+      process.emitWarning(warning); // A throw would fail a commit, or end the process from a timer.
+    }
   }
 
   /** For an error that is handled here: logs it, and emits it. */

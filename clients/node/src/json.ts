@@ -1,23 +1,26 @@
 // A value that JSON holds exactly is stored as plain JSON, which every language reads. Any other is
-// stored as Node's structured clone, in base64 after a prefix that no JSON parser accepts.
+// stored as JSON that names each part's type, after a prefix that no JSON parser accepts.
 //
-// A clone loses an object's class, but keeps its identity. So the value is cloned together with a
-// list of its instances, which are given their classes back when it is read.
+// The audit compares bytes, so they must depend on the value alone. Those of `v8.serialize` also
+// depend on how the engine happens to hold a number, a string or an array.
 
 import { types } from "node:util";
-import { deserialize, serialize } from "node:v8";
 import { textCodec, type Codec } from "./codec.js";
 import { refuse } from "./key.js";
 
 export type Class = abstract new (...args: never[]) => unknown;
 
-type Instance = [instance: object, className: string];
 type Prototypes = ReadonlyMap<string, object | null>;
+type Packed = string | number | boolean | null | Typed;
+/** `contents` is what a built-in type holds apart from its fields. */
+type Typed = [type: string, contents: Packed[], fields?: [string, Packed][], className?: string];
 
-const CLONE = "v8:";
-/** Anything deeper is cloned, since it may be a cycle. */
+const TYPED = "js:";
+/** Anything deeper may be a cycle. */
 const PLAIN_DEPTH = 200;
-const HIDES_STATE = /\bthis\.#|\{ \[native code\] \}$/;
+/** For an older target, compilers turn a #private field into calls of a helper. */
+const HIDES_STATE = /\bthis\.#|_(class_?)?private_?(field|add)|\{ \[native code\] \}$/i;
+const FIELD = { writable: true, enumerable: true, configurable: true };
 const BUILT_IN = /^(Object|Array|Date|RegExp|Map|Set|Buffer|(Big)?(Int|Uint|Float)\d+\w*Array)$/;
 
 /** The `json` codec, for values that also hold instances of these classes, such as entities. */
@@ -36,8 +39,12 @@ export function jsonWith(...classes: Class[]): Codec<unknown> {
     prototypes.set(type.name, type.prototype);
   }
   return textCodec(
-    (value) => (isPlain(value, 0) ? JSON.stringify(value) : clone(value, prototypes)),
-    (stored) => (stored.startsWith(CLONE) ? revive(stored, prototypes) : JSON.parse(stored)),
+    (value) =>
+      isPlain(value, 0) ? JSON.stringify(value) : TYPED + JSON.stringify(pack(value, prototypes)),
+    (stored) =>
+      stored.startsWith(TYPED)
+        ? unpack(JSON.parse(stored.slice(TYPED.length)), prototypes, [])
+        : JSON.parse(stored),
   );
 }
 
@@ -67,33 +74,43 @@ function builtInName(value: object): string | undefined {
   return type === Buffer || `${type}`.endsWith("{ [native code] }") ? type.name : undefined;
 }
 
-function clone(root: unknown, prototypes: Prototypes): string {
-  const instances: Instance[] = [];
-  const seen = new Set<object>();
-  const check = (value: unknown, path: string): void => {
+function pack(root: unknown, prototypes: Prototypes): Packed {
+  const seen = new Map<object, number>();
+  const visit = (value: unknown, path: string): Packed => {
     if (typeof value === "function" || typeof value === "symbol") lose(path, `a ${typeof value}`);
-    if (typeof value !== "object" || value === null || seen.has(value)) return;
-    seen.add(value);
-    if (!builtInName(value)) instances.push([value, className(value, path, prototypes)]);
-    if (types.isTypedArray(value)) return;
-    if (types.isMap(value) || types.isSet(value)) check([...value], `[...${path}]`);
-    const hasFields = Array.isArray(value) || !isOpaque(value);
-    for (const key of Reflect.ownKeys(value)) {
-      if (key === (Array.isArray(value) ? "length" : types.isRegExp(value) && "lastIndex"))
-        continue;
-      const field = `${path}.${String(key)}`;
-      const isKept = hasFields && Object.prototype.propertyIsEnumerable.call(value, key);
-      if (!isKept || typeof key === "symbol") lose(field, "a hidden property");
-      check(Reflect.get(value, key), field);
+    if (value === undefined) return ["undefined", []];
+    if (typeof value === "bigint") return ["bigint", [`${value}`]];
+    if (typeof value !== "object" || value === null) {
+      if (isPlain(value, 0)) return value as Packed;
+      return ["number", [Object.is(value, -0) ? "-0" : `${value}`]];
     }
+    if (seen.has(value)) return ["seen", [seen.get(value) as number]];
+    seen.set(value, seen.size);
+    const [type, held] = contentsOf(value);
+    const name = builtInName(value) === type ? undefined : className(value, path, prototypes);
+    const contents = held.map((each, index) => visit(each, `${path}[${index}]`));
+    const keys = types.isTypedArray(value) ? [] : Reflect.ownKeys(value);
+    const fields = keys.map((key): [string, Packed] => {
+      const field = `${path}.${String(key)}`;
+      const isBuiltIn = key === (type === "Array" ? "length" : type === "RegExp" && "lastIndex");
+      const isShown = isBuiltIn || Object.prototype.propertyIsEnumerable.call(value, key);
+      if (!isShown || typeof key === "symbol") lose(field, "a hidden property");
+      return [key, visit(Reflect.get(value, key), field)];
+    });
+    return name === undefined ? [type, contents, fields] : [type, contents, fields, name];
   };
-  check(root, "value");
-  return CLONE + serialize([root, instances]).toString("base64");
+  return visit(root, "value");
 }
 
-/** Whether a clone takes only its contents, and no property. */
-function isOpaque(value: object): boolean {
-  return types.isDate(value) || types.isRegExp(value) || types.isMap(value) || types.isSet(value);
+function contentsOf(value: object): [type: string, contents: unknown[]] {
+  if (types.isDate(value)) return ["Date", [Date.prototype.getTime.call(value)]];
+  if (types.isRegExp(value)) return ["RegExp", [value.source, value.flags]];
+  if (types.isMap(value)) return ["Map", [...Map.prototype.entries.call(value)].flat()];
+  if (types.isSet(value)) return ["Set", [...Set.prototype.values.call(value)]];
+  if (!types.isTypedArray(value)) return [Array.isArray(value) ? "Array" : "Object", []];
+  const bytes = Buffer.from(value.buffer, value.byteOffset, value.byteLength);
+  const type = Buffer.isBuffer(value) ? "Buffer" : value[Symbol.toStringTag];
+  return [type, [bytes.toString("base64")]];
 }
 
 function className(value: object, path: string, prototypes: Prototypes): string {
@@ -107,25 +124,37 @@ function lose(path: string, what: string): never {
   throw new TypeError(`the json codec cannot store ${path}, which is ${what}`);
 }
 
-function revive(stored: string, prototypes: Prototypes): unknown {
-  const cloned = Buffer.from(stored.slice(CLONE.length), "base64");
-  const pair = deserialize(cloned) as [unknown, Instance[]];
-  if (!(pair instanceof Array)) adopt(pair, new Set());
-  const [value, instances] = pair;
-  for (const [instance, name] of instances) {
-    const prototype = prototypes.get(name);
-    if (prototype === undefined) throw new TypeError(`the codec was not given the class ${name}`);
-    Object.setPrototypeOf(instance, prototype);
+function unpack(packed: Packed, prototypes: Prototypes, seen: unknown[]): unknown {
+  if (!Array.isArray(packed)) return packed;
+  const [type, contents, fields = [], name] = packed;
+  if (type === "undefined") return undefined;
+  if (type === "bigint") return BigInt(`${contents[0]}`);
+  if (type === "number") return Number(contents[0]);
+  if (type === "seen") return seen[Number(contents[0])];
+  const visit = (each: Packed): unknown => unpack(each, prototypes, seen);
+  const value = create(type, contents);
+  seen.push(value); // Before its parts, which may refer to it.
+  if (value instanceof Set) for (const each of contents) value.add(visit(each));
+  for (let at = 0; value instanceof Map && at < contents.length; at += 2) {
+    value.set(visit(contents[at] as Packed), visit(contents[at + 1] as Packed));
   }
-  return value;
+  for (const [key, field] of fields) {
+    // With no field of that name, the assignment would call an inherited setter.
+    if (key in value && !Object.hasOwn(value, key)) Object.defineProperty(value, key, FIELD);
+    (value as Record<string, unknown>)[key] = visit(field);
+  }
+  if (name === undefined) return value;
+  const prototype = prototypes.get(name);
+  if (prototype === undefined) throw new TypeError(`the codec was not given the class ${name}`);
+  return Object.setPrototypeOf(value, prototype);
 }
 
-/** Under Jest, gives a clone the application's built-in classes, so that `instanceof` holds. */
-function adopt(value: unknown, seen: Set<unknown>): void {
-  if (typeof value !== "object" || value === null || types.isTypedArray(value)) return;
-  if (seen.has(value)) return;
-  seen.add(value);
-  Object.setPrototypeOf(value, Reflect.get(globalThis, `${builtInName(value)}`).prototype);
-  const contents = types.isMap(value) || types.isSet(value) ? [...value] : Object.values(value);
-  for (const each of contents) adopt(each, seen);
+function create(type: string, [first, second]: Packed[]): object {
+  if (!BUILT_IN.test(type)) throw new TypeError("the stored value has an unknown type");
+  if (type === "Date") return new Date(typeof first === "number" ? first : NaN);
+  if (type === "RegExp") return new RegExp(`${first}`, `${second}`);
+  const Type = Reflect.get(globalThis, type);
+  if (first === undefined || type === "Map" || type === "Set") return new Type();
+  const bytes = Buffer.from(`${first}`, "base64");
+  return type === "Buffer" ? bytes : new Type(new Uint8Array(bytes).buffer);
 }

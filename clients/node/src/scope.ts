@@ -51,7 +51,8 @@ export async function transaction<T>(
   if (typeof readOnly !== "boolean") refuse("readOnly", "true or false", readOnly);
   const { savepoint: parent, frames } = currentScope();
   const transaction = parent?.transaction ?? new Transaction();
-  const savepoint = { transaction, parent, hasFailed: false };
+  const savepoint = { transaction, parent, hasFailed: false, hasEnded: false };
+  transaction.calls++;
   transaction.hasWritten ||= !readOnly;
   try {
     return await enter({ savepoint, frames }, async () => body());
@@ -60,7 +61,9 @@ export async function transaction<T>(
     throw error;
   } finally {
     leave();
-    if (!parent) await transaction.end();
+    savepoint.hasEnded = true;
+    // A nested call that was not awaited has yet to commit or roll back, so the last one out ends it.
+    if (--transaction.calls === 0) await transaction.end();
   }
 }
 
@@ -80,9 +83,13 @@ export function currentScope(): Scope {
   const scope = running > 0 && storage.getStore();
   if (!scope) return OUTSIDE;
   return {
-    savepoint: scope.savepoint?.transaction.hasEnded ? undefined : scope.savepoint,
+    savepoint: isRunning(scope.savepoint) ? scope.savepoint : undefined,
     frames: scope.frames.filter((frame) => !frame.hasEnded),
   };
+}
+
+function isRunning(savepoint: Savepoint | undefined): boolean {
+  return savepoint !== undefined && (!savepoint.hasEnded || isRunning(savepoint.parent));
 }
 
 /** Throws if the caller is inside the key's own loader, which would wait for itself. */

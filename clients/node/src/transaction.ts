@@ -18,6 +18,7 @@ export interface Savepoint {
   readonly transaction: Transaction;
   readonly parent: Savepoint | undefined;
   hasFailed: boolean;
+  hasEnded: boolean;
 }
 
 /** What a transaction has asked for one key or tag. */
@@ -38,7 +39,8 @@ export class Transaction {
   /** When its view of the database began, at the earliest. */
   readonly began = performance.now();
   hasWritten = false;
-  hasEnded = false;
+  /** How many calls of `transaction` are running in it. */
+  calls = 0;
   #id = "";
   readonly #steps = new Map<Server, Map<string, Step[]>>();
   readonly #deferred: Deferred[] = [];
@@ -70,7 +72,7 @@ export class Transaction {
 
   /** Keeps a fill for after the commit. Returns false if it will not be made. */
   defer(savepoint: Savepoint, name: Key, fill: Deferred["fill"]): boolean {
-    if (this.hasEnded || this.hasChanged(name) || this.#deferred.length >= MAX_DEFERRED)
+    if (this.calls === 0 || this.hasChanged(name) || this.#deferred.length >= MAX_DEFERRED)
       return false;
     this.#deferred.push({ savepoint, name, fill });
     return true;
@@ -78,7 +80,6 @@ export class Transaction {
 
   /** Closes the changes, and then makes the fills that were committed. */
   async end(): Promise<void> {
-    this.hasEnded = true;
     clearInterval(this.#prolongs);
     await Promise.all(this.#opening); // On a pool of connections, a CLOSE could overtake its OPEN.
     const closed = await Promise.all(this.#forEachTarget((...target) => this.#close(...target)));

@@ -13,6 +13,7 @@ import { bytes, Cache, ClosedError, entry, json, jsonWith, ShedError } from "cac
 import httpError from "http-errors";
 import { Redis } from "ioredis";
 import { createClient } from "redis";
+import ts from "typescript";
 import { noQuery, plainClient, slowQuery, STANDALONE, strictLogger, until } from "./support.mjs";
 
 async function setUp(t, options, clientOptions) {
@@ -81,13 +82,15 @@ class Brand {
 
 it("gives a miss and a hit what the loader gave, and stores plain JSON where it can", async (t) => {
   const { cache, client } = await setUp(t, { codec: jsonWith(Brand) });
-  const plain = [0, false, "", "v8:", "\ud800", [[], {}], JSON.parse('{"__proto__":{"a":null}}')];
+  const plain = [0, false, "", "js:", "\ud800", [[], {}], JSON.parse('{"__proto__":{"a":null}}')];
   const cycle = { brand: new Brand() };
   cycle.brand.lamp = cycle;
   const others = [
     ...[new Date(0), NaN, -Infinity, -0, 2n ** 70n, /lamp/i, Buffer.from([255]), new Int16Array(2)],
     ...[{ gone: undefined }, [undefined], new Array(2), Object.assign([1], { more: 2 })],
     ...[new Map([[new Brand(), new Set([new Brand()])]]), Object.create(null), cycle],
+    ...[Object.assign(new Date(), { zone: "UTC" }), new Float64Array([1, 2, 3]).subarray(1)],
+    ...[new Map([[[1], [[2]]]]), { ["__proto__"]: { at: 1n }, toString: "\ud800" }],
   ];
   for (const value of [...plain, ...others].flatMap((each) => [each, { rows: [each] }])) {
     const key = randomUUID();
@@ -100,6 +103,22 @@ it("gives a miss and a hit what the loader gave, and stores plain JSON where it 
   }
 });
 
+it("encodes equal values to equal bytes, however the engine holds them", () => {
+  const row = (sizes, name) => ({ at: new Date(0), sizes, name });
+  const name = "a lamp with a long name";
+  const [doubles, holey] = [[0.5, 2].fill(1, 0, 1), new Array(2).fill(2).fill(1, 0, 1)];
+  const expected = json.encode(row([1, 2], name));
+  assert.equal(json.encode(row(doubles, name)), expected);
+  assert.equal(json.encode(row(holey, name)), expected);
+  assert.equal(json.encode(row([1, 2], `${name}€`.slice(0, -1))), expected);
+});
+
+it("refuses a class whose private fields a compiler has moved out of it", () => {
+  const source = "class Money { #cents = 1; cents() { return this.#cents; } }; Money";
+  const Money = runInNewContext(ts.transpile(source, { target: ts.ScriptTarget.ES2021 }));
+  assert.throws(() => jsonWith(Money), /private/);
+});
+
 it("names the field that a hit would lack, on the first miss", async (t) => {
   const { cache, client, key } = await setUp(t, { codec: json });
   for (const [value, message] of [
@@ -110,7 +129,6 @@ it("names the field that a hit would lack, on the first miss", async (t) => {
     [{ kind: Symbol() }, /value\.kind.*symbol/],
     [{ [Symbol("id")]: 1 }, /Symbol\(id\).*hidden/],
     [Object.defineProperty({}, "secret", { value: 1 }), /value\.secret.*hidden/],
-    [Object.assign(new Date(), { zone: "UTC" }), /value\.zone/],
     [Object.create({ inherited: 1 }), /cannot store value/],
   ]) {
     await assert.rejects(

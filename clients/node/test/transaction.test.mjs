@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { after, before, describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Cache, jsonWith, transaction } from "cacheguard";
@@ -191,6 +192,36 @@ it("closes a change that its body did not await, and lets go of a task that outl
   assert.equal(await cache.fetch(key, noQuery), "row");
   elsewhere.finish();
   await running;
+});
+
+it("keeps a nested transaction's changes open when it outlives the outer one", async () => {
+  const [id, other, pause] = [await insert(), await insert(), slowQuery()];
+  const { begin, find, restock } = DRIVERS.pg;
+  const stock = async (db, key) => (await cache.fetch(key, () => find(db, key))).stock;
+  const undone = async (db) => {
+    await restock(db, id);
+    await cache.put(id, await find(db, id));
+    await pause.run();
+    await restock(db, other);
+    assert.equal(await stock(db, other), 1);
+    throw new Error("undone");
+  };
+  let task;
+  await transaction(async () => {
+    task = transaction(() => begin(undone));
+    await until(() => pause.calls === 1);
+  });
+  pause.finish();
+  await assert.rejects(task, /undone/);
+  assert.deepEqual([await stock(pool, id), await stock(pool, other)], [0, 0]);
+});
+
+it("commits though Redis has failed and the logger throws", async () => {
+  const logger = { warn: () => assert.fail("a broken logger") };
+  const down = new Cache(createClient({ url: STANDALONE }), { logger });
+  const warned = once(process, "warning");
+  assert.equal(await transaction(() => down.invalidate("key").then(() => "done")), "done");
+  assert.match((await warned)[0].message, /could not open a change/);
 });
 
 it("refuses a body that is already running", async () => {
