@@ -58,13 +58,11 @@ class Field:
                 f"identifies it, such as {{{self._name}.id}}, or {{{self._name}!s}} for its text"
             ) from None
         if is_for_a_read and (shape := _SHAPE.fullmatch(text)):
-            first = self._types.setdefault(shape.lastgroup, kind)
-            if first is not kind:
-                raise TypeError(
-                    f"{{{self._name}}} is given both as {first.__name__} and as {kind.__name__}, "
-                    f"so {value!r} would share another argument's key. Pass one type, or write "
-                    f"{{{self._name}!s}} if both mean the same"
-                )
+            is_fraction = kind in (float, Decimal)
+            self._claim(shape.lastgroup, float if is_fraction else kind, value)
+            # 0.5 is the same number as a float and as a Decimal, but 0.1 is not.
+            if is_fraction and "e" not in text and Decimal(text) != Decimal.from_float(float(text)):
+                self._claim("rounded", kind, value)
             if kind in (int, UUID) and not self._separator:
                 self._printed = kind
         return self._separated(text)
@@ -72,6 +70,15 @@ class Field:
     def verbatim(self, text: str) -> str:
         """For a field whose conversion or format says that its text is its identity."""
         return self._separated(_escaped(text))
+
+    def _claim(self, shape: str | None, kind: type, value: object) -> None:
+        first = self._types.setdefault(shape, kind)
+        if first is not kind:
+            raise TypeError(
+                f"{{{self._name}}} is given both as {first.__name__} and as {kind.__name__}, "
+                f"so {value!r} would share another argument's key. Pass one type, or write "
+                f"{{{self._name}!s}} if both mean the same"
+            )
 
     def _separated(self, text: str) -> str:
         return text.replace(self._separator, "%%") if self._separator else text

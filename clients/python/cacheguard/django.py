@@ -13,6 +13,7 @@ from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.core.cache.backends.redis import RedisCache, RedisCacheClient
 from django.db import connections, transaction
+from django.db.models import Model, QuerySet
 from redis import ResponseError
 
 from ._decorator import Recipe
@@ -29,6 +30,8 @@ from .threads import Cache, _Decorator
 T = TypeVar("T")
 
 _ENTRY = b"cache-ent"
+# A QuerySet runs its query only when it is stored, and a row may yet be rolled back.
+_FENCED = (Loaded, Uncached, QuerySet, Model)
 
 # SET NX, INCR and EXPIRE take an entry for a key of a foreign type. This leaves what Django should
 # see there: a string, or nothing. A tagged value goes, since a string would escape its tags.
@@ -103,7 +106,7 @@ class CacheguardCache(RedisCache):
         **options: Any,
     ) -> Any:
         """One caller computes `default`, and the others wait. `options` are those of a fetch."""
-        if not (options or callable(default) or isinstance(default, Loaded | Uncached)):
+        if not (options or callable(default) or isinstance(default, _FENCED)):
             # It is too late to fence a finished value, which may be a counter's start or a lock.
             return super().get_or_set(key, default, timeout, version)
         ttl = self.get_backend_timeout(timeout)
@@ -336,6 +339,8 @@ async def _awaited(result: Awaitable[Any]) -> Any:
 def _load(default: Any) -> Any:
     try:
         result = _result_of(default)
+        if isinstance(rows := _bare(result), QuerySet):
+            len(rows)  # Or its query would run in the codec, and its error be the codec's.
     finally:
         if current_load().in_background:
             connections.close_all()  # No request ends in this thread, so Django would not.

@@ -1,10 +1,22 @@
 """Tells the caches about a transaction that no framework tells them about."""
 
+import threading
 from contextvars import ContextVar
 
 from ._rules.transactions import Transaction, add_source
 
-_current: ContextVar[tuple[Transaction, ...]] = ContextVar("cacheguard.transaction", default=())
+
+class _Shared(Transaction):
+    """It ends with its last block. One in another task may outlive the first, and then fail."""
+
+    opens_at_once = True
+    blocks = 0
+    has_committed: bool | None = None
+    """None until the first block has ended."""
+
+
+_mutex = threading.Lock()
+_current: ContextVar[tuple[_Shared, ...]] = ContextVar("cacheguard.transaction", default=())
 add_source(_current.get)
 
 
@@ -18,31 +30,36 @@ class transaction:
 
     def __init__(self, *, read_only: bool = False) -> None:
         self._read_only = read_only
-        self._savepoint: int | None = None
 
     def __enter__(self) -> None:
-        outer = [it for it in _current.get() if not it.is_ended]
-        self._transaction = it = outer[0] if outer else Transaction()
+        self._outer = _current.get()
+        with _mutex:
+            outer = [it for it in self._outer if it.has_committed is None]
+            self._transaction = it = outer[0] if outer else _Shared()
+            it.blocks += 1
         self._savepoint = it.savepoint() if outer else None
-        it.opens_at_once = True
         it.has_written |= not self._read_only
         _current.set((it,))
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._leave(error):
-            self._transaction.end(committed=error is None)
+            self._transaction.end(bool(self._transaction.has_committed))
 
     async def __aenter__(self) -> None:
         self.__enter__()
 
     async def __aexit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._leave(error):
-            await self._transaction.end_from_a_task(committed=error is None)
+            await self._transaction.end_from_a_task(bool(self._transaction.has_committed))
 
     def _leave(self, error: type[BaseException] | None) -> bool:
         """Returns whether the whole transaction ends here."""
-        if self._savepoint is None:
-            _current.set(())
-        elif error:
-            self._transaction.roll_back_to(self._savepoint)
-        return self._savepoint is None
+        it = self._transaction
+        _current.set(self._outer)
+        if error and self._savepoint is not None:
+            it.roll_back_to(self._savepoint)
+        with _mutex:
+            if self._savepoint is None:
+                it.has_committed = error is None
+            it.blocks -= 1
+            return not it.blocks

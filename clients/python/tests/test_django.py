@@ -9,7 +9,7 @@ import django
 import pytest
 from django.conf import settings
 from django.core.cache import caches
-from django.db import DatabaseError, OperationalError, connections, transaction
+from django.db import DatabaseError, OperationalError, connections, models, transaction
 from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.test import Client, RequestFactory, TestCase
 from django.urls import path
@@ -37,6 +37,7 @@ def project(port, rows_server):
     settings.configure(
         ALLOWED_HOSTS=["*"],
         ROOT_URLCONF=__name__,
+        INSTALLED_APPS=[__name__],
         DATABASES={
             "default": database | {"ATOMIC_REQUESTS": True},
             "snapshot": database | {"OPTIONS": snapshot},
@@ -418,6 +419,26 @@ def test_a_row_that_was_never_committed_is_not_cached(cache, key, row, undo):
     seen = []
     undo(lambda: [rename(key, "unborn"), seen.append(name_of(key))])
     assert (seen, row(), name_of(key), cache.get(key)) == (["unborn"], "old", "old", "old")
+
+
+def test_a_query_set_is_a_load(monkeypatch, cache, key, row):
+    class Product(models.Model):
+        __qualname__ = "Product"
+        id = models.TextField(primary_key=True)
+        name = models.TextField()
+
+        class Meta:
+            db_table = "product"
+
+    monkeypatch.setitem(globals(), "Product", Product)  # For pickle.
+    with transaction.atomic():
+        rename(key, "unborn")
+        names = Product.objects.filter(id=key).values_list("name", flat=True)
+        assert list(cache.get_or_set(key, names)) == ["unborn"]
+        transaction.set_rollback(True)
+    assert key not in cache
+    with pytest.raises(DatabaseError):
+        cache.get_or_set(key, lambda: Product.objects.annotate(error=models.Value(1) / 0))
 
 
 def test_a_load_after_a_write_is_stored_at_the_commit_before_its_hooks(cache, key, row):

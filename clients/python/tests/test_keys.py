@@ -101,6 +101,14 @@ def assert_keys_follow_equality(key, calls):
         assert [it for it, other in by_key.items() if other == call] == [made]
 
 
+def test_a_field_takes_any_decimal_but_not_a_float_that_only_prints_alike():
+    key = key_maker()
+    assert [key(Decimal(it), 1) for it in ("9.99", "9.50")] == ["x:9.99:1", "x:9.5:1"]
+    for other in (9.99, "9.5"):
+        with pytest.raises(TypeError, match="is given both as"):
+            key(other, 1)
+
+
 @examples
 @given(st.lists(arguments, min_size=8, max_size=8))
 def test_arguments_share_a_key_only_if_they_are_equal(values):

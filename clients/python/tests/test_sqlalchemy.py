@@ -1,7 +1,8 @@
-"""Sessions on PostgreSQL, which nothing tells the cache about."""
+"""Sessions and connections on PostgreSQL, which nothing tells the cache about."""
 
 import asyncio
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -234,6 +235,126 @@ def test_ten_invalidations_take_two_round_trips(session, server, cache, key, rou
     assert (len(sent), server.exists(*keys)) == (2, 0)
 
 
+@pytest.mark.parametrize("owner", ["session", "connection"])
+@pytest.mark.parametrize(("change", "end"), [("invalidate", "commit"), ("put", "rollback")])
+def test_a_change_just_before_the_first_write_ends_with_its_transaction(
+    engine, cache, key, row, stored, owner, change, end
+):
+    with Session(engine) if owner == "session" else engine.connect() as it:
+        if owner == "connection":
+            it.execute(text("SELECT 1"))
+        if change == "put":
+            cache.put(key, "unborn")
+        else:
+            cache.invalidate(key)
+            elsewhere(lambda: cache.fetch(key, row))
+        assert stored()
+        it.execute(renaming(key, "new"))
+        getattr(it, end)()
+        assert stored() is None
+
+
+def test_a_put_after_a_commit_outlives_the_next_transaction(session, cache, key, stored):
+    session.execute(renaming(key, "new"))
+    session.commit()
+    cache.put(key, "new")
+    session.execute(renaming("another", "new"))
+    session.commit()
+    assert stored() == "new"
+
+
+def test_both_of_two_sessions_are_found_after_their_use_in_a_thread(
+    engine, cache, key, row, stored
+):
+    with Session(engine) as primary, Session(engine):
+        elsewhere(lambda: primary.execute(renaming(key, "unborn")))
+        cache.put(key, "unborn")
+    assert stored() is None
+
+
+def test_a_session_that_is_dropped_closes_its_changes(engine, cache, key, row, stored):
+    session = Session(engine)
+    session.execute(text("SELECT 1"))
+    cache.invalidate(key)
+    del session
+    gc.collect()
+    until(lambda: elsewhere(lambda: cache.fetch(key, row)) and stored())
+
+
+@pytest.mark.parametrize(("end", "left"), [("commit", "mine"), ("rollback", None), ("close", None)])
+@pytest.mark.parametrize("store", ["put", "fetch"])
+def test_a_connections_row_is_stored_only_by_its_commit(
+    engine, cache, key, row, stored, store, end, left
+):
+    with engine.connect() as connection:
+        connection.execute(renaming(key, "mine"))
+        cache.put(key, "mine") if store == "put" else cache.fetch(key, lambda: "mine")
+        assert stored() is None
+        getattr(connection, end)()
+        assert stored() == left
+
+
+def test_a_connections_savepoint_is_honoured(engine, cache, key, row, stored):
+    with engine.begin() as connection:
+        with contextlib.suppress(LookupError), connection.begin_nested():
+            connection.execute(renaming(key, "unborn"))
+            cache.put(key, "unborn")
+            raise LookupError
+        with connection.begin_nested():
+            cache.put(f"{key}+", "kept")
+    assert (stored(), cache.fetch(f"{key}+", str)) == (None, "kept")
+
+
+def test_a_connections_old_snapshot_is_not_cached(
+    engine, cache, key, row, rename_elsewhere, stored
+):
+    with engine.execution_options(**SNAPSHOT).connect() as connection:
+        query = text("SELECT name FROM product WHERE id = :id").bindparams(id=key)
+        connection.execute(query)
+        rename_elsewhere()
+        assert (cache.fetch(key, lambda: connection.scalar(query)), stored()) == ("old", None)
+
+
+@pytest.mark.parametrize("mode", ["rollback_only", "create_savepoint"])
+def test_the_commit_of_a_session_that_has_joined_a_connection_stores_nothing(
+    engine, key, row, name_in, stored, mode
+):
+    with engine.connect() as connection, connection.begin() as outer:
+        with Session(connection, join_transaction_mode=mode) as session:
+            session.get(Product, key).name = "unborn"
+            assert name_in(session) == "unborn"
+            session.commit()
+            assert (name_in(session), stored()) == ("unborn", None)
+        outer.rollback()
+    assert (row(), stored()) == ("old", None)
+
+
+@pytest.mark.parametrize("autocommits", [False, True])
+def test_a_connection_with_nothing_to_commit_holds_no_change_back(
+    engine, cache, key, row, stored, autocommits
+):
+    options = {"isolation_level": "AUTOCOMMIT"} if autocommits else {}
+    with engine.execution_options(**options).connect() as connection:
+        connection.execute(renaming(key, "new") if autocommits else text("SELECT 1"))
+        cache.put(key, "put")
+        assert stored() == "put"
+
+
+def test_an_async_connection_is_followed(in_asyncio, key, stored):
+    async def test(database, cache):
+        async with database.begin() as connection:
+            await cache.put(key, "mine")
+            await connection.execute(renaming(key, "mine"))
+            assert stored() is None
+        assert stored() == "mine"
+        async with AsyncSession(database) as session:
+            await cache.put(key, "unborn")
+            await session.execute(renaming(key, "unborn"))
+        assert stored() is None
+
+    in_asyncio(test)
+
+
 def test_waiters_that_hold_the_whole_pool_do_not_starve_the_loader(
     engine, cache, key, row, name_in
 ):
@@ -400,7 +521,8 @@ def test_a_framework_is_followed_if_it_is_imported_later_and_is_never_imported_f
         "import django.db.backends.sqlite3.base, sqlalchemy.orm\n"
         "with sqlalchemy.orm.Session() as session, session.begin():\n"
         "    assert len(current()) == 1\n"
-        "assert not current() and 'cacheguard._frameworks.django_orm' in sys.modules"
+        "assert not current()[0].is_open\n"
+        "assert 'cacheguard._frameworks.django_orm' in sys.modules"
     )
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)

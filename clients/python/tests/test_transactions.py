@@ -80,6 +80,28 @@ def test_a_savepoint_that_rolls_back_leaves_only_the_earlier_version(cache, serv
     assert server.execute_command("CACHE.INSPECT", key)[b"floor"] == b"7"
 
 
+def test_a_tasks_block_that_outlives_its_parents_can_still_roll_back(cache, server, key):
+    async def job(has_loaded, parent_has_ended):
+        with contextlib.suppress(LookupError), transaction():
+            cache.fetch(key, lambda: b"never was")
+            has_loaded.set()
+            await parent_has_ended.wait()
+            cache.put(f"{key}+", b"never was")
+            raise LookupError
+
+    async def main():
+        has_loaded, has_ended = asyncio.Event(), asyncio.Event()
+        with transaction():
+            task = asyncio.create_task(job(has_loaded, has_ended))
+            await has_loaded.wait()
+        has_ended.set()
+        await task
+
+    server.execute_command("CACHE.INVALIDATE", "starts the history", "OPEN", "id", "1ms")
+    asyncio.run(main())
+    assert [server.execute_command("CACHE.VALUE", it) for it in (key, f"{key}+")] == [None, None]
+
+
 def test_the_changes_of_a_transaction_that_is_dropped_are_sent(cache, server, key):
     server.set(key, "old")
     with inside(Transaction()):

@@ -114,8 +114,8 @@ def _run(cursor: Any, statement: object, call: Hook, *args: Any, **kwargs: Any) 
     try:
         return call(cursor, *args, **kwargs)
     except Exception:
-        # PostgreSQL now answers a COMMIT by rolling back, with no error.
-        watch.has_failed = connection.vendor == "postgresql"
+        # A COMMIT may now store nothing, with no error: on PostgreSQL, or after a deadlock.
+        watch.has_failed = True
         raise
 
 

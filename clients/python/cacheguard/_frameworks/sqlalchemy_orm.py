@@ -1,6 +1,6 @@
-"""Follows each SQLAlchemy session's transaction and view. Importing this module starts that.
+"""Follows SQLAlchemy's sessions and transactions. Importing this module starts that.
 
-A session belongs to each context that has made or used it, and to the copies of that context.
+Each belongs to every context that has made or used it, and to the copies of that context.
 """
 
 import math
@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, Engine, NestedTransaction, RootTransaction, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 from sqlalchemy.util import await_only
@@ -21,70 +21,123 @@ from .._rules.transactions import Transaction, add_source
 from .patching import Hook, around, once_imported
 from .statements import is_read_committed, may_set_isolation, may_write
 
+_MOST_IDLE = 8
+
 
 class _Watch:
-    """What is known of one session."""
+    """What is known of a session, or of a transaction that a connection has begun."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = ref(session)
-        self.since = -math.inf
-        """When the oldest row that the session may remember was read."""
-        self.follows_a_write = False
-        self.reset(None)
-
-    def reset(self, root: SessionTransaction | None) -> None:
+    def __init__(self, owner: Session | RootTransaction) -> None:
+        self.owner = ref(owner, self._abandon)
         self.transaction: Transaction | None = None
-        self.is_open = root is not None
-        self.is_implicit = bool(root and root.origin is SessionTransactionOrigin.AUTOBEGIN)
-        self.marks: list[int] = []
-        self.has_written = self.has_failed = self.has_committed = False
-        self.keeps_snapshot = self.commits_each_statement = False
+        self.since = -math.inf
+        """When the snapshot was taken, or the oldest row that a session may remember was read."""
+        self.follows_a_write = False
+        self.reset(is_open=False)
+
+    def reset(self, is_open: bool, is_implicit: bool = True) -> None:
+        self.is_open, self.is_implicit = is_open, is_implicit
+        self.marks: dict[object, int] = {}
+        self.has_written = self.may_be_undone = self.has_committed = False
+        self.keeps_snapshot = self.commits_each_statement = self.is_guest = False
+
+    def note_level(self, connection: Connection) -> None:
+        level = connection.get_execution_options().get("isolation_level")
+        level = level or getattr(connection.dialect, "_on_connect_isolation_level", None)
+        level = level or connection.default_isolation_level
+        self.keeps_snapshot |= not is_read_committed(level) or "cacheguard" in connection.info
+        by_driver = getattr(connection.connection.dbapi_connection, "autocommit", None) is True
+        self.commits_each_statement |= level == "AUTOCOMMIT" or by_driver
 
     def is_in_use(self) -> bool:
-        session = self.session()
-        return session is not None and (self.is_open or _remembers_rows(session))
+        owner = self.owner()
+        return owner is not None and (self.is_open or _remembers_rows(owner))
 
     def current(self) -> Transaction | None:
-        session = self.session()
-        if session is None:
-            return None
-        has_old_view = self.keeps_snapshot or _remembers_rows(session)
-        if not (self.is_open or has_old_view):
+        owner = self.owner()
+        if owner is None or not (self.is_open or isinstance(owner, Session)):
             return None
         if self.transaction is None:
-            asyncio = sys.modules.get("sqlalchemy.ext.asyncio")
-            is_async = asyncio and asyncio.async_session(session)
-            self.transaction = Transaction(wait=await_only if is_async else None)
-        # A loader would flush a changed object, or read it from the identity map.
-        if session.new or session.deleted or session.identity_map.check_modified():
-            self.has_written = True
+            self.transaction = Transaction(wait=await_only if _is_async(owner) else None)
         transaction = self.transaction
-        transaction.began = self.since if has_old_view else None
+        if isinstance(owner, Session):
+            # A loader would flush a changed object, or read it from the identity map.
+            if self.is_open and (owner.new or owner.deleted or owner.identity_map.check_modified()):
+                self.has_written = True
+            # Reading a row after `commit()` begins a transaction, which may outlast the response.
+            only_reads = self.is_implicit and not self.has_written
+            transaction.opens_at_once = only_reads or self.commits_each_statement
+            transaction.is_tentative = not self.is_open
+        else:
+            # Outside a `with`, a connection may be kept for the life of the process.
+            transaction.opens_at_once = self.is_implicit
+            transaction.is_tentative = self.is_implicit and not self.has_written
+        transaction.began = self.since if self.keeps_snapshot or _remembers_rows(owner) else None
         transaction.is_open = self.is_open
         transaction.has_written |= self.has_written
-        # Reading a row after `commit()` begins a transaction, which may outlast the response.
-        only_reads = self.is_implicit and not self.has_written
-        transaction.opens_at_once = only_reads or self.commits_each_statement
+        transaction.follows_a_write = self.follows_a_write
         return transaction
 
+    def begin_savepoint(self, savepoint: object) -> None:
+        self.marks[savepoint] = self.transaction.savepoint() if self.transaction else 0
 
-_sessions: WeakKeyDictionary[Session, _Watch] = WeakKeyDictionary()
-_connections: WeakKeyDictionary[Connection, _Watch] = WeakKeyDictionary()
+    def end_savepoint(self, savepoint: object, committed: bool) -> None:
+        if (mark := self.marks.pop(savepoint, None)) is not None and not committed:
+            self.may_be_undone = False
+            if self.transaction:
+                self.transaction.roll_back_to(mark)
+
+    def end(self, committed: bool) -> None:
+        transaction, self.transaction = self.transaction, None
+        committed = committed and not self.may_be_undone
+        # A put after `commit()` and `refresh()` is about that commit, however this one ends.
+        is_true = committed or (self.follows_a_write and not self.has_written)
+        is_true &= not self.is_guest
+        self.follows_a_write = committed and self.has_written and not self.is_guest
+        self.reset(is_open=False)
+        if transaction:
+            try:
+                if is_true:
+                    transaction.before_commit()  # For what `after_commit` listeners have put.
+            finally:
+                transaction.end(is_true)
+
+    def _abandon(self, _: object) -> None:
+        """A context may keep this for ever, and the changes stay open while it has them."""
+        self.transaction = None
+
+
+_watches: WeakKeyDictionary[Session | RootTransaction, _Watch] = WeakKeyDictionary()
+_connections: WeakKeyDictionary[Connection, list[_Watch]] = WeakKeyDictionary()
 _ours: ContextVar[tuple[_Watch, ...]] = ContextVar("cacheguard.sessions", default=())
 
 
-def _remembers_rows(session: Session) -> bool:
-    return any(not row.expired for row in session.identity_map.all_states())
+def _remembers_rows(owner: object) -> bool:
+    rows = owner.identity_map.all_states() if isinstance(owner, Session) else ()
+    return any(not row.expired for row in rows)
+
+
+def _is_async(owner: Session | RootTransaction) -> bool:
+    if isinstance(owner, RootTransaction):
+        return owner.connection.dialect.is_async
+    asyncio = sys.modules.get("sqlalchemy.ext.asyncio")
+    return bool(asyncio and asyncio.async_session(owner))
 
 
 def _adopt(watch: _Watch) -> None:
+    """An idle session may be used again, or closed. Nothing tells which, so the newest stay."""
     ours = _ours.get()
     if watch not in ours:
-        _ours.set((*(it for it in ours if it.is_in_use()), watch))
+        sessions = [it for it in ours if isinstance(it.owner(), Session)][-_MOST_IDLE:]
+        _ours.set((*(it for it in ours if it in sessions or it.is_in_use()), watch))
 
 
-def _watch(session: Session) -> _Watch:
-    return _sessions.get(session) or _sessions.setdefault(session, _Watch(session))
+def _watch(owner: Session | RootTransaction) -> _Watch:
+    return _watches.get(owner) or _watches.setdefault(owner, _Watch(owner))
+
+
+def _watching(connection: Connection | None) -> list[_Watch]:
+    return [it for it in _connections.get(connection, ()) if it.is_open] if connection else []
 
 
 def _current() -> list[Transaction]:
@@ -102,49 +155,28 @@ def _make(make: Hook, session: Session, *args: Any, **kwargs: Any) -> None:
 def _begin(session: Session, transaction: SessionTransaction) -> None:
     watch = _watch(session)
     if transaction.parent is None:
-        watch.reset(transaction)
+        watch.reset(True, transaction.origin is SessionTransactionOrigin.AUTOBEGIN)
         if not _remembers_rows(session):
             watch.since = time.monotonic()
     elif transaction.nested:
-        watch.marks.append(watch.transaction.savepoint() if watch.transaction else 0)
+        watch.begin_savepoint(transaction)
     _adopt(watch)
 
 
 @event.listens_for(Session, "after_begin")
-def _connect(session: Session, _: SessionTransaction, connection: Connection) -> None:
-    watch = _connections[connection] = _watch(session)
-    level = connection.get_execution_options().get("isolation_level")
-    level = level or getattr(connection.dialect, "_on_connect_isolation_level", None)
-    level = level or connection.default_isolation_level
-    watch.keeps_snapshot |= not is_read_committed(level) or "cacheguard" in connection.info
-    watch.commits_each_statement |= level == "AUTOCOMMIT"
-
-
-@event.listens_for(Engine, "before_cursor_execute")
-def _execute(connection: Connection, _: object, statement: str, *rest: object) -> None:
-    sets_isolation = may_set_isolation(statement)
-    if sets_isolation:
-        connection.info["cacheguard"] = "may keep a snapshot"
-    if watch := _connections.get(connection):
-        watch.keeps_snapshot |= sets_isolation
-        watch.has_written = watch.has_written or may_write(statement)
-        _adopt(watch)
-
-
-@event.listens_for(Engine, "handle_error")
-def _fail(context: ExceptionContext) -> None:
-    """PostgreSQL now answers a COMMIT by rolling back, with no error."""
-    watch = context.connection and _connections.get(context.connection)
-    if watch and context.dialect.name == "postgresql" and not watch.commits_each_statement:
-        watch.has_failed = True
-
-
-@event.listens_for(Engine, "commit")
-@event.listens_for(Engine, "commit_twophase")
-def _before_commit(connection: Connection, *_: object) -> None:
-    """The session's own event comes before its last flush, whose listeners may invalidate."""
-    if (watch := _connections.get(connection)) and watch.transaction:
-        watch.transaction.before_commit()
+def _connect(session: Session, transaction: SessionTransaction, connection: Connection) -> None:
+    """A session takes the place of the connection's transaction, unless it has only joined that."""
+    if transaction.parent is None:
+        watch, root = _watch(session), connection.get_transaction()
+        watch.note_level(connection)
+        _, its_own, commits_it, *_ = transaction._connections[connection]
+        if not (its_own is root and commits_it):
+            watch.is_guest = True
+        elif (host := _watches.get(its_own)) and not (host.transaction or host.marks):
+            watch.has_written |= host.has_written
+            watch.since = min(watch.since, host.since)
+            host.reset(is_open=False)
+        _connections[connection] = [*(it for it in _watching(connection) if it is not watch), watch]
 
 
 @event.listens_for(Session, "after_commit")
@@ -155,24 +187,82 @@ def _commit(session: Session) -> None:
 @event.listens_for(Session, "after_transaction_end")
 def _end(session: Session, ended: SessionTransaction) -> None:
     watch = _watch(session)
-    transaction = watch.transaction
     if ended.parent is None:
-        committed = watch.has_committed and not watch.has_failed
-        # A put after `commit()` and `refresh()` is about that commit, however this one ends.
-        is_true = committed or (watch.follows_a_write and not watch.has_written)
-        watch.follows_a_write = committed and watch.has_written
-        watch.reset(None)
-        if transaction:
-            try:
-                if is_true:
-                    transaction.before_commit()  # For what `after_commit` listeners have put.
-            finally:
-                transaction.end(is_true)
+        watch.end(watch.has_committed)
     elif ended.nested:
-        mark = watch.marks.pop() if watch.marks else 0
-        if transaction and not watch.has_committed:
-            transaction.roll_back_to(mark)
-        watch.has_committed = watch.has_failed = False
+        watch.end_savepoint(ended, watch.has_committed)
+        watch.has_committed = False
+
+
+@event.listens_for(Engine, "before_cursor_execute")
+def _execute(connection: Connection, _: object, statement: str, *rest: object) -> None:
+    sets_isolation = may_set_isolation(statement)
+    if sets_isolation:
+        connection.info["cacheguard"] = "may keep a snapshot"
+    for watch in _watching(connection):
+        watch.keeps_snapshot |= sets_isolation
+        watch.has_written = watch.has_written or may_write(statement)
+        if watch.has_written and watch.transaction:
+            watch.transaction.take_over_earlier_changes()
+        _adopt(watch)
+
+
+@event.listens_for(Engine, "handle_error")
+def _fail(context: ExceptionContext) -> None:
+    """A COMMIT may now store nothing, with no error: on PostgreSQL, or after a deadlock."""
+    for watch in _watching(context.connection):
+        watch.may_be_undone = not watch.commits_each_statement
+
+
+@event.listens_for(Engine, "commit")
+@event.listens_for(Engine, "commit_twophase")
+def _before_commit(connection: Connection, *_: object) -> None:
+    """The session's own event comes before its last flush, whose listeners may invalidate."""
+    for watch in _watching(connection):
+        if watch.transaction:
+            watch.transaction.before_commit()
+
+
+# A connection has no event after its commit, so its transactions' own methods are wrapped.
+@around(RootTransaction, "__init__")
+def _begin_root(begin: Hook, root: RootTransaction, *args: Any, **kwargs: Any) -> None:
+    since = time.monotonic()
+    begin(root, *args, **kwargs)
+    watch = _watch(root)
+    watch.note_level(root.connection)
+    watch.since, watch.is_open = since, not watch.commits_each_statement
+    _connections[root.connection] = [watch]
+    _adopt(watch)
+
+
+@around(RootTransaction, "__enter__")
+def _enter_root(enter: Hook, root: RootTransaction) -> Any:
+    _watch(root).is_implicit = False
+    return enter(root)
+
+
+@around(NestedTransaction, "__init__")
+def _begin_nested(begin: Hook, nested: NestedTransaction, *args: Any, **kwargs: Any) -> None:
+    begin(nested, *args, **kwargs)
+    for watch in _watching(nested.connection):
+        watch.begin_savepoint(nested)
+
+
+@around(RootTransaction, "commit", "rollback", "close")
+def _end_root(end: Hook, root: RootTransaction) -> None:
+    committed = False
+    try:
+        end(root)
+        committed = end.__name__ == "commit"
+    finally:
+        _watch(root).end(committed)
+
+
+@around(NestedTransaction, "commit", "rollback", "close")
+def _end_nested(end: Hook, nested: NestedTransaction) -> None:
+    end(nested)
+    for watch in _watching(nested.connection):
+        watch.end_savepoint(nested, committed=end.__name__ == "commit")
 
 
 def _follow_into_threads(to_thread: ModuleType) -> None:

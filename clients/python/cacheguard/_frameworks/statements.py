@@ -16,7 +16,7 @@ _SECOND_STATEMENT = re.compile(r";\s*\S")
 # A function that is all of the query, or its table, may write, unless it is the database's own.
 _CALL = re.compile(
     rf"""(?:\A{_START}select(?!.*\bfrom\b)|\bfrom)\s+
-    (?!pg_|current_|generate_|json|(?:set_config|now|version|sleep|unnest|cast|lateral)\b)
+    (?!pg_|current_|generate_|json|(?:set_config|get_lock|now|version|sleep|unnest|cast|lateral)\b)
     [\w."]+\s*\(""",
     _FLAGS | re.VERBOSE,
 )

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ _OPEN_FOR = 30.0
 _KEEP_OPEN_FOR = 300.0
 _PROLONG_WITH = 20.0  # The time left.
 _MOST_FILLS = 1000
+_MOST_NOTED = 1000
 
 clock = itertools.count(1)
 """Orders savepoints, changes and deferred fills."""
@@ -50,6 +52,7 @@ class Changes:
         self._changes: dict[Subject, _Change] = {}
         self._prolong_at: dict[Subject, float] = {}
         self._fills: dict[bytes, Fill] = {}
+        self._noted: deque[Invalidation] | None = None
         self._has_tag = False
         self._has_failed = False
         self._is_ended = False
@@ -73,6 +76,18 @@ class Changes:
         changing.add(self)
         self.engine.outbox.add_chore(self._tend)
         return added
+
+    def note(self, invalidations: Sequence[Invalidation]) -> None:
+        self._noted = self._noted or deque(maxlen=_MOST_NOTED)
+        self._noted += invalidations
+
+    def take_noted(self) -> Sequence[Invalidation]:
+        noted, self._noted = self._noted, None
+        return list(noted or ())
+
+    async def take_over(self, earlier: Sequence[Invalidation]) -> None:
+        """A coroutine, so that it runs in an asyncio cache's own thread."""
+        self.add([Write(it.rolled_back()) for it in earlier if it.subject not in self._changes])
 
     def defer(self, target: Target, row: Row, policy: Policy, view: float) -> None:
         if len(self._fills) < _MOST_FILLS:

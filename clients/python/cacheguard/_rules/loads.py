@@ -1,6 +1,7 @@
 """Runs a loader, and gives back each token that its call holds."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -105,7 +106,8 @@ class Loading:
     async def refresh_in_background(self, targets: Sequence[Target], locks: Sequence[Lock]) -> bool:
         """Returns False if the caller is to refresh. Skips it if too many are running."""
         engine = self.engine
-        if not engine.settings.background_refresh or self.view is not NO_VIEW:
+        has_view = self.view.holds_connection or self.view.began < math.inf
+        if not engine.settings.background_refresh or has_view:
             return False
 
         async def refresh() -> None:

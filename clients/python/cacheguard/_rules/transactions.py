@@ -34,6 +34,10 @@ class Transaction:
     """False for a view with no connection, such as a session between its transactions."""
     opens_at_once: bool = False
     """Whether a change is opened as it is made, and not by `before_commit`."""
+    is_tentative: bool = False
+    """It may never write, or end. Changes act as outside one, and are noted in case it writes."""
+    follows_a_write: bool = False
+    """So a put made while it is tentative is about that write, and is not noted."""
     is_ended: bool = False
 
     def __init__(self, wait: Wait | None = None) -> None:
@@ -47,6 +51,17 @@ class Transaction:
     def roll_back_to(self, savepoint: int) -> None:
         for changes, _ in list(self._parts.values()):
             changes.roll_back_to(savepoint)
+
+    def note(self, engine: Engine, writes: Sequence[Write]) -> None:
+        noted = [it for it, put in writes if not (it.keep or (put and self.follows_a_write))]
+        if noted:
+            self.changes_in(engine).note(noted)
+
+    def take_over_earlier_changes(self) -> None:
+        """Call it at a write. What was changed while this was tentative is invalidated again."""
+        for changes, run in list(self._parts.values()):
+            if earlier := changes.take_noted():
+                run(changes.take_over(earlier))
 
     def before_commit(self) -> None:
         for changes, run in list(self._parts.values()):

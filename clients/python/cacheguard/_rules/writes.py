@@ -89,7 +89,12 @@ async def _invalidate(engine: Engine, invalidations: list[Invalidation]) -> list
 async def _join_transactions(engine: Engine, writes: list[Write]) -> list[Any] | None:
     """Returns None if the caller is in none, and else the replies to any OPENs."""
     engine.check_open()
-    transactions = [it for it in current() if it.is_open] if writes else []
+    transactions = []
+    for transaction in current() if writes else ():
+        if transaction.is_tentative:
+            transaction.note(engine, writes)
+        elif transaction.is_open:
+            transactions.append(transaction)
     if transactions[1:]:  # Nothing tells whose commit makes a value real.
         writes = [Write(it.invalidation) for it in writes]
     replies = [await it.change(engine, writes) for it in transactions]
