@@ -19,7 +19,7 @@ const TYPED = "js:";
 /** Anything deeper may be a cycle. */
 const PLAIN_DEPTH = 200;
 /** For an older target, compilers turn a #private field into calls of a helper. */
-const HIDES_STATE = /\bthis\.#|_(class_?)?private_?(field|add)|\{ \[native code\] \}$/i;
+const HIDES_STATE = /\bthis\.#|_class_?private_?field|__privateAdd\(|\{ \[native code\] \}$/i;
 const FIELD = { writable: true, enumerable: true, configurable: true };
 const BUILT_IN = /^(Object|Array|Date|RegExp|Map|Set|Buffer|(Big)?(Int|Uint|Float)\d+\w*Array)$/;
 

@@ -117,6 +117,11 @@ it("refuses a class whose private fields a compiler has moved out of it", () => 
   const source = "class Money { #cents = 1; cents() { return this.#cents; } }; Money";
   const Money = runInNewContext(ts.transpile(source, { target: ts.ScriptTarget.ES2021 }));
   assert.throws(() => jsonWith(Money), /private/);
+  jsonWith(
+    class Open {
+      _privateField = 1;
+    },
+  );
 });
 
 it("names the field that a hit would lack, on the first miss", async (t) => {
