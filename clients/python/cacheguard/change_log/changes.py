@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 # Values are text, and None is NULL. A column whose value the log does not tell is left out.
 Row = dict[str, str | None]
+MOST_UNTOLD = 100  # Messages that a log reads without giving anything.
 
 
 class SetupError(Exception):
@@ -43,13 +44,19 @@ class Log(Protocol):
     start: Position
 
     def read(self) -> Iterator[Change | Position | None]:
-        """Never ends. None says to send what has been read, and comes often while idle."""
+        """Never ends. None says to send what has been read, and comes often while idle.
+
+        Amid changes that it passes over it repeats its position, or the heartbeat would stop.
+        """
 
     def end(self) -> int:
         """The point that the database has written up to."""
 
     def visible(self) -> Callable[[int], bool]:
         """Tells which of the commits read so far a query would see. They are logged before that."""
+
+    def passed_over(self) -> set[int]:
+        """Commits that may not show yet, and may have changed a table that was not yet known."""
 
     def confirm(self, position: Position) -> None:
         """Lets the database discard what comes before."""

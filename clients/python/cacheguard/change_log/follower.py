@@ -2,9 +2,11 @@
 
 import contextlib
 import hashlib
+import json
 import logging
 import time
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from redis import ConnectionError, RedisError
@@ -87,19 +89,27 @@ class Follower:
 
     def _stand_by(self, record: Record, server: str) -> None:
         announced, differs_since = None, time.monotonic()
-        while not record.claim(server):
+        tables = {_digest(table): table for table in self._config.tables}
+        while not record.claim(server, list(tables)):
             if record.holder and record.holder != announced:
                 announced = record.holder
                 log.info("standing by for %s", announced)
             if record.server != server:  # As may be, for a moment, after the database's failover.
                 self._database.close()
                 server = self._database.connect()
-            if record.server == server:
+            unfollowed = [table for digest, table in tables.items() if digest not in record.tables]
+            if record.server == server and not unfollowed:
                 differs_since = time.monotonic()
             elif time.monotonic() - differs_since > 2 * LEASE:
+                if record.server != server:
+                    raise SetupError(
+                        f"name: {announced} follows another database under the name {self._name}."
+                        " Give each database's file a name of its own"
+                    )
                 raise SetupError(
-                    f"name: {announced} follows another database under the name {self._name}."
-                    " Give each database's file a name of its own"
+                    f"{unfollowed[0].place}: {announced} follows as {self._name}, and its file"
+                    " lacks this section or has another. Restart it with this file, or give this"
+                    " file a slot or server_id, and a name, of its own"
                 )
             time.sleep(_BEAT)
 
@@ -170,19 +180,29 @@ class _Session:
     def _prove(self, now: float) -> None:
         relay = self._relay
         shapes = {
-            name: hashlib.sha256(repr((self._tables[name], shape)).encode()).hexdigest()[:16]
+            name: f"{_digest((self._tables[name], shape))} {json.dumps(self._tables[name].forms)}"
             for name, shape in self._database.prove().items()
         }
+        commits = {0, *self._log.passed_over()}
         for name, shape in shapes.items():
             if shape != relay.shapes.get(name):
+                table, everything = self._tables[name], Change(name, {}, {})
                 cause = "its set-up has changed" if name in relay.shapes else "it has no position"
-                log.warning("%s: invalidating everything, as %s", self._tables[name].place, cause)
-                relay.add(Change(name, {}, {}))
+                log.warning("%s: invalidating everything, as %s", table.place, cause)
+                for commit in commits:
+                    relay.add(replace(everything, commit=commit))
+                # Keys were cached while the columns had their earlier types, too.
+                earlier = json.loads(relay.shapes.get(name, "").partition(" ")[2] or "{}")
+                replace(table, forms=table.forms | earlier).invalidate(everything, relay.pending)
         relay.shapes = shapes
         end = self._log.end()
         if end < relay.position.point:
             raise PositionLostError("the log now ends before the follower's position")
         relay.probe(end, now)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _option(keyword: str, seconds: float) -> Command:

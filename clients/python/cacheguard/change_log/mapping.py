@@ -12,6 +12,12 @@ from .changes import Change, Row, SetupError
 
 _HIGHEST_VERSION = 2**63 - 1
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)(?:\.(\d{1,6}))?(?:\+00)?")
+# What a column can look like in a key. Python's decorator writes a separator as %%.
+_FORMS = {
+    "integer": r"(?:-|%%)?[0-9]+",
+    "uuid": r"(?:[-0-9a-fA-F]|%%){36}",
+    "any": ".*",
+}
 
 
 class Spelling(Enum):
@@ -37,6 +43,7 @@ class Column:
     type: str
     spelling: Spelling
     can_be_version: bool
+    form: str  # One of _FORMS.
 
 
 def _style(text: str) -> Callable[[str], str]:
@@ -112,10 +119,11 @@ class Template:
                 pattern += _escape(literal + spell(value))
         return pattern
 
-    def expression(self) -> str:
-        """A regular expression for every name."""
+    def expression(self, forms: dict[str, str]) -> str:
+        """A regular expression for every name, given the forms of the columns."""
         return "".join(
-            re.escape(text) + (".*" if column else "") for text, column, _ in self._parts
+            re.escape(text) + (_FORMS[forms.get(column, "any")] if column else "")
+            for text, column, _ in self._parts
         )
 
 
@@ -128,10 +136,13 @@ class Sweep:
     """Keys that have to be searched for, because the log does not name them."""
 
     patterns: dict[str, str] = field(default_factory=dict)  # By the widest of their kind.
-    tags: set[str] = field(default_factory=set)  # Regular expressions.
+    # Regular expressions. A key that a pattern finds is somebody else's unless it fits one.
+    names: set[str] = field(default_factory=set)
+    tags: set[str] = field(default_factory=set)
+    whole: set[str] = field(default_factory=set)  # Patterns that the file gives, as they are.
 
     def __bool__(self) -> bool:
-        return bool(self.patterns or self.tags)
+        return bool(self.patterns or self.tags or self.whole)
 
     def add(self, widest: str, pattern: str) -> None:
         """Each pattern costs a pass over all keys, so two of one kind become the widest."""
@@ -139,7 +150,9 @@ class Sweep:
             self.patterns[widest] = widest
 
     def update(self, other: "Sweep") -> None:
+        self.names |= other.names
         self.tags |= other.tags
+        self.whole |= other.whole
         for widest, pattern in other.patterns.items():
             self.add(widest, pattern)
 
@@ -179,6 +192,7 @@ class Table:
     version: str | None
     sweep: list[str]
     guard: Guard | None
+    forms: dict[str, str] = field(default_factory=dict, repr=False)  # Set by `check_columns`.
 
     @property
     def templates(self) -> list[Template]:
@@ -210,6 +224,7 @@ class Table:
                 )
             if "/" in style and column.spelling is not Spelling.BOOLEAN:
                 raise SetupError(f"{subject} is no boolean, so it cannot be spelled {style}")
+        self.forms = {name: columns[name].form for key in self.keys for name, _ in key.styles}
 
     def invalidate(self, change: Change, pending: Invalidations) -> None:
         kept: Iterable[str] = ()
@@ -234,6 +249,7 @@ class Table:
                 names = template.keys(row)
             except KeyError:
                 pending.sweep.add(template.pattern({}), template.pattern(row))
+                pending.sweep.names.add(template.expression(self.forms))
                 continue
             for key in names:
                 if key not in done:
@@ -247,10 +263,9 @@ class Table:
             except KeyError:
                 needs_sweep = True
                 if not self.sweep:
-                    pending.sweep.tags.add(template.expression())
+                    pending.sweep.tags.add(template.expression({}))
         if needs_sweep:
-            for pattern in self.sweep:
-                pending.sweep.add(pattern, pattern)
+            pending.sweep.whole.update(self.sweep)
         return keys
 
     def _version(self, row: Row, step: int = 0) -> int | None:

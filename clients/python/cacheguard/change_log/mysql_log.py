@@ -7,7 +7,7 @@ from typing import Any
 import pymysql
 from pymysql.constants.COMMAND import COM_BINLOG_DUMP
 
-from .changes import Change, Position, PositionLostError
+from .changes import MOST_UNTOLD, Change, Position, PositionLostError
 from .mysql_events import Events
 
 _HEARTBEAT_NS = 20_000_000  # After this much quiet the server says so, and a batch is sent.
@@ -93,8 +93,10 @@ class MysqlLog:
         self._end = -4 if format[-5] else None  # Whether its events end in a checksum.
 
     def read(self) -> Iterator[Change | Position | None]:
-        events = self._events
-        for packet in self._packets:
+        events, reached = self._events, self.start
+        for count, packet in enumerate(self._packets, 1):
+            if count % MOST_UNTOLD == 0:
+                yield reached
             _, kind, offset = _HEADER.unpack_from(packet)
             body = packet[_HEADER.size : self._end]
             if kind == _ROTATE:
@@ -104,7 +106,7 @@ class MysqlLog:
                 self._open_file(packet)
                 self._point = _point(self._file, 4)
             elif kind in _BEGINNINGS:
-                yield Position(self._point, self._origin)
+                yield (reached := Position(self._point, self._origin))
             # MariaDB 11.4 gives no offset to the events inside a transaction.
             if kind != _HEARTBEAT or body == self._file.encode():
                 self._point = max(self._point, self._point >> _OFFSET_BITS << _OFFSET_BITS | offset)
@@ -112,7 +114,7 @@ class MysqlLog:
                 self._transactions += 1
                 events.begin(self._point if self._is_mariadb else self._transactions)
             elif kind in (_COMMIT, _HEARTBEAT):
-                yield Position(self._point, self._origin)
+                yield (reached := Position(self._point, self._origin))
                 if kind == _HEARTBEAT:
                     yield None
             else:
@@ -130,6 +132,9 @@ class MysqlLog:
             [(with_gtid,)] = query(self._control, "SELECT @@global.gtid_owned")
             last = self._transactions - int(anonymous) - with_gtid.count("#")
         return lambda commit: commit <= last
+
+    def passed_over(self) -> set[int]:
+        return {self._events.commit}  # The earlier ones show before it does.
 
     def _last_commit(self) -> tuple[str, str]:
         (_, file), (_, offset) = sorted(self._status(r"Binlog\_snapshot\_%"))

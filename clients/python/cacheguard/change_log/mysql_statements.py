@@ -8,7 +8,8 @@ _NAME = r"""(`(?:[^`]|``)+`|"(?:[^"]|"")+"|[\w$]+)"""
 _FLAGS = re.IGNORECASE | re.DOTALL
 _LEADING = re.compile(rf"{_GAP}*(?:SET STATEMENT [\w\s=,.]+? FOR\s{_GAP}*)?", _FLAGS)
 _HARMLESS = re.compile(
-    r"""(?:begin|commit|rollback|savepoint|release|xa|grant|revoke|flush|analyze|optimize
+    r"""(?:begin|commit|rollback|savepoint|release|xa|grant|revoke|flush|optimize
+    |analyze\s+tables?  # MariaDB's ANALYZE UPDATE runs the update.
     |set\s+(?:password|default\s+role)
     |(?:create|alter|drop|rename)\s+(?:or\s+replace\s+)?(?:(?:unique|fulltext|spatial)\s+)?
       (?:index|user|role|view|trigger|procedure|function|event|algorithm|definer|temporary)
@@ -20,8 +21,12 @@ _DEFINITION = re.compile(r"(?:create|alter|drop|rename|truncate|repair)\b", _FLA
 _OF_A_SCHEMA = re.compile(
     rf"(?:drop|create{_GAP}+or{_GAP}+replace){_GAP}+(?:database|schema)\b", _FLAGS
 )
-_QUALIFIER = re.compile(rf"{_NAME}\s*\.\s*[`\"]?\Z")
-_ONLY_READ = re.compile(r"\b(?:references|like)\s+(?:\S+\.)?[`\"]?\Z", _FLAGS)
+_FROM_A_QUERY = re.compile(
+    r"create\s+(?:or\s+replace\s+)?(?:temporary\s+)?table\b.*\bselect\b", _FLAGS
+)
+# These two stay within a line, since the one before may end in a comment.
+_QUALIFIER = re.compile(rf"{_NAME} *\. *[`\"]?\Z")
+_ONLY_READ = re.compile(r"\b(?:references|like) +(?:[\w$`\"]+\.)?[`\"]?\Z", _FLAGS)
 
 
 class Statement:
@@ -32,6 +37,8 @@ class Statement:
 
     def may_change(self, schema: str, table: str) -> bool:
         text, schema = self._text, schema.lower()
+        if _FROM_A_QUERY.match(text):
+            return True  # The query can call a function that writes.
         if _HARMLESS.match(text):
             return False
         if not _DEFINITION.match(text):

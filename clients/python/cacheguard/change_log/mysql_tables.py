@@ -137,4 +137,6 @@ def _column(kind: str, full_type: str, charset: str | None, collation: str | Non
         spelling = Spelling.BOOLEAN
     else:
         spelling = Spelling.OTHER if kind == "decimal" and ",0)" not in full_type else Spelling.SURE
-    return Column(full_type, spelling, kind in _INTEGERS or kind in ("datetime", "timestamp"))
+    is_version = kind in _INTEGERS or kind in ("datetime", "timestamp")
+    form = "integer" if kind in _INTEGERS and spelling is not Spelling.BOOLEAN else "any"
+    return Column(full_type, spelling, is_version, form)

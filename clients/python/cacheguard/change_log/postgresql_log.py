@@ -4,6 +4,7 @@ psycopg2 speaks that protocol, but confirms positions of its own accord. psycopg
 """
 
 import contextlib
+import itertools
 import select
 import struct
 import threading
@@ -15,7 +16,7 @@ import psycopg
 from psycopg import pq, sql
 from psycopg.conninfo import conninfo_to_dict
 
-from .changes import Change, Position, PositionLostError, SetupError
+from .changes import MOST_UNTOLD, Change, Position, PositionLostError, SetupError
 from .pgoutput import Decoder
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -101,7 +102,9 @@ class PostgresqlLog:
 
     def read(self) -> Iterator[Change | Position | None]:
         server, (reached, origin) = self._connection.pgconn, self.start
-        while True:
+        for count in itertools.count(1):
+            if count % MOST_UNTOLD == 0:
+                yield Position(reached, origin)
             with self._lock:
                 size, data = server.get_copy_data(1)
                 if size == 0:
@@ -141,6 +144,12 @@ class PostgresqlLog:
         running = {int(id) % 2**32 for id in others.split(",") if id}
         limit = int(first_unfinished)
         return lambda id: not id or ((id - limit) % 2**32 >= 2**31 and id not in running)
+
+    def passed_over(self) -> set[int]:
+        decoder = self._decoder
+        if decoder.passed_over:
+            decoder.passed_over = set(itertools.filterfalse(self.visible(), decoder.passed_over))
+        return decoder.passed_over
 
     def confirm(self, position: Position) -> None:
         self._confirmed = position.point

@@ -46,6 +46,8 @@ WITH RECURSIVE below(oid) AS (
 SELECT oid, oid::regclass::text AS name, oid IN (SELECT oid FROM below) AS is_below,
     relnamespace AS schema, relkind AS kind, relpersistence = 'p' AS is_logged,
     relreplident = 'f' AS is_full,
+    EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate)
+        AS has_key,
     (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND relispartition) AS parent,
     ARRAY(SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
         WHERE indrelid = c.oid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1])
@@ -129,7 +131,8 @@ def _column(column: Any) -> Column:
     else:
         spelling = Spelling.BOOLEAN if column.type == "bool" else Spelling.OTHER
     is_version = column.type in _INTEGERS or column.type in ("timestamp", "timestamptz")
-    return Column(column.full_type, spelling, is_version)
+    form = "integer" if column.type in _INTEGERS else "uuid" if column.type == "uuid" else "any"
+    return Column(column.full_type, spelling, is_version, form)
 
 
 def _prove_readable(table: Table, found: Any, columns: list[Any]) -> None:
@@ -221,8 +224,9 @@ class _Proof:
         )
 
     def _refuse_unpublished(self, leaves: list[Any], leaf: Any) -> None:
-        # A partitioned table is added as a whole, which also covers its later partitions.
-        top = [it for it in self._lineage(leaf) if it.is_below][-1]
+        # A partitioned table is added as a whole, which also covers its later partitions. But
+        # those inherit no identity except a primary key, and with none their updates would fail.
+        top = [leaf, *(it for it in self._lineage(leaf) if it.is_below and it.has_key)][-1]
         problem = f"{top.name} is not published"
         for it in leaves:
             if it.generated and (it.is_full or set(it.generated) & set(it.identity)):

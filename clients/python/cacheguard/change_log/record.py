@@ -49,6 +49,11 @@ class Record:
         return self._fields.get("server")
 
     @property
+    def tables(self) -> list[str]:
+        """A digest of each section that the owner follows."""
+        return self._fields.get("tables") or []
+
+    @property
     def progress(self) -> Progress | None:
         position = self._fields.get("position")
         return Progress(Position(*position), self._fields["shapes"]) if position else None
@@ -58,9 +63,9 @@ class Record:
             if not self._client.eval(_MAY_RUN, 1, KEY, *command):
                 raise SetupError(f"redis.url: the user may not run {' '.join(command[:2])}")
 
-    def claim(self, server: str | None = None) -> bool:
+    def claim(self, server: str | None = None, tables: list[str] | None = None) -> bool:
         self._swap()
-        return not self.holder and self._write(owner=_OWNER, server=server)
+        return not self.holder and self._write(owner=_OWNER, server=server, tables=tables)
 
     def keep_alive(self) -> None:
         if time.monotonic() - self._swapped_at > LEASE / 10:

@@ -16,7 +16,7 @@ _MOST_WAITING = 200  # Batches.
 @dataclass(frozen=True)
 class Progress:
     position: Position
-    shapes: dict[str, str]  # For each table, a digest of what can change its rows unlogged.
+    shapes: dict[str, str]  # For each table, what can change its rows unlogged.
 
 
 @dataclass
@@ -50,6 +50,11 @@ class Relay:
         self._probes: deque[tuple[int, float]] = deque()
         self._waiting: deque[_Batch] = deque()
         self._repeats: deque[tuple[float, Sweep, Progress]] = deque()
+
+    @property
+    def pending(self) -> Invalidations:
+        """What goes with the changes that have been added since the last batch."""
+        return self._batch.pending
 
     def add(self, change: Change) -> None:
         self._invalidate(change, self._batch.pending)

@@ -82,9 +82,11 @@ class Sender:
         self.sweep(pending.sweep)
 
     def sweep(self, sweep: Sweep) -> None:
-        keys = [self._scan(match=encode(pattern)) for pattern in sweep.patterns.values()]
+        fits = _any_of(sweep.names).fullmatch
+        keys = [self._scan(match=encode(pattern)) for pattern in sweep.whole]
+        keys += [filter(fits, self._scan(match=encode(it))) for it in sweep.patterns.values()]
         if sweep.tags:
-            keys.append(self._tagged(re.compile(encode("|".join(sweep.tags)), re.DOTALL)))
+            keys.append(self._tagged(_any_of(sweep.tags)))
         self._invalidate(
             ("CACHE.INVALIDATE", key, *self._options) for key in itertools.chain(*keys)
         )
@@ -191,6 +193,10 @@ class Sender:
             except BaseException:
                 single.connection.disconnect()  # It may have replies left.
                 raise
+
+
+def _any_of(expressions: set[str]) -> re.Pattern[bytes]:
+    return re.compile(encode("|".join(expressions)), re.DOTALL)
 
 
 def _packed(commands: list[Command]) -> bytes:

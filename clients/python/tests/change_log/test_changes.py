@@ -1,5 +1,8 @@
 """What each change invalidates, through the command."""
 
+import re
+from uuid import UUID
+
 import pytest
 import redis
 from keys import cache, in_a_session, left
@@ -104,10 +107,33 @@ def test_a_truncate_sweeps_the_keys_of_its_table(database, command, server):
     with command.following():
         server.mset({f"product:{number}": "cached" for number in range(2500)})
         cache(server, "{shop}slug:lamp", "page:1", "user:1")
-        server.rpush("product:list", "item")
+        server.rpush("product:9999", "item")
         database.sql("/* nightly */ TRUNCATE TABLE products")
         until(lambda: server.dbsize() == 3 and "WRONGTYPE" in command.log())
-        assert server.exists("user:1", "product:list") == 2
+        assert server.exists("user:1", "product:9999") == 2
+
+
+def test_a_sweep_spares_keys_that_no_row_can_have(database, command, server):
+    database.create("products", COLUMNS)
+    command.configure(database, PRODUCTS)
+    others = {"product:next-id", "product:1:views", "product:"}
+    cache(server, "product:1", "product:-2", *others)
+    with command.following():
+        assert left(server) == others
+
+
+def test_a_sweep_finds_the_keys_of_a_columns_earlier_type(postgresql, command, server):
+    postgresql.create("products", "id text PRIMARY KEY")
+    command.configure(postgresql, '[tables.products]\nkeys = "product:{id}"')
+    id = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+    with command.following():
+        cache(server, "product:lamp")
+        postgresql.sql("ALTER TABLE products ALTER id TYPE uuid USING md5(id)::uuid")
+        until(lambda: not left(server))
+        command.catch_up()
+        cache(server, "product:add", f"product:{id}")
+        postgresql.sql("TRUNCATE products")
+        until(lambda: left(server) == {"product:add"})
 
 
 def test_a_full_server_does_not_hold_the_log_up(postgresql, command, server):
@@ -227,3 +253,10 @@ def test_a_child_by_inheritance(postgresql, command, server):
 def test_it_also_spells_a_key_as_the_decorator_does(server, key, text):
     page = Cache(server).cached(key, 60)(lambda a, b: b"")
     assert page.key(text, text) in Template(key).keys({"a": text, "b": text})
+
+
+@pytest.mark.parametrize(("form", "value"), [("integer", -7), ("uuid", UUID(int=2**127 - 1))])
+def test_a_sweep_knows_the_decorators_key(server, form, value):
+    key = "page:{a}-{b}"
+    page = Cache(server).cached(key, 60)(lambda a, b: b"")
+    assert re.fullmatch(Template(key).expression({"a": form, "b": form}), page.key(value, value))

@@ -9,6 +9,9 @@ import redis
 from keys import cache, left
 
 import servers
+from cacheguard.change_log import config, follower
+from cacheguard.change_log.changes import Change, SetupError
+from cacheguard.change_log.command import database_of
 from servers import HOST, PATIENCE, until
 
 RECORDS = "cacheguard:followers"
@@ -201,6 +204,35 @@ def test_a_second_copy_takes_over_from_one_that_hangs(postgresql, command, serve
         insert(postgresql, 3)
         await_gone(server, 3)
     assert left(server) == {"product:2"}
+
+
+def test_it_does_not_stand_by_for_a_copy_that_lacks_its_tables(postgresql, command, monkeypatch):
+    postgresql.create("products", "id int PRIMARY KEY")
+    postgresql.create("notes", "id int PRIMARY KEY")
+    command.configure(postgresql, PRODUCTS)
+    with command.following():
+        command.configure(postgresql, '[tables.notes]\nkeys = ["note:{id}"]')
+        settings = config.read(command.file)
+        monkeypatch.setattr(follower, "LEASE", 0)  # Saves waiting for the other to be replaced.
+        with pytest.raises(SetupError, match=r"tables\.notes: .* lacks this section"):
+            follower.Follower(settings, database_of(settings)).run()
+
+
+def test_a_long_transaction_on_another_table_leaves_time_for_heartbeats(products, command):
+    products.create("notes", "note text")
+    command.configure(products, PRODUCTS)
+    with contextlib.closing(database_of(config.read(command.file))) as database:
+        database.connect()
+        database.prove()
+        with contextlib.closing(database.open(None)) as log:
+            products.sql("INSERT INTO notes VALUES " + ", ".join(["(repeat('a', 9000))"] * 500))
+            insert(products, 1)
+            positions = []
+            for event in log.read():
+                if isinstance(event, Change):
+                    break
+                positions += [event] if event else []
+    assert max(map(positions.count, positions)) >= 4
 
 
 def test_a_table_id_of_the_binary_log_is_reused_after_a_restart(mysql, command, server):

@@ -136,6 +136,18 @@ def test_following_its_advice_never_stops_the_writes(postgresql, command, statem
     assert problem in command.problem() if problem else command.problem() is None
 
 
+def test_its_advice_does_not_stop_the_writes_of_a_later_partition(postgresql, command):
+    postgresql.sql("CREATE TABLE products (id int) PARTITION BY LIST (id)")
+    postgresql.sql("CREATE TABLE first PARTITION OF products FOR VALUES IN (1)")
+    command.configure(postgresql, PRODUCTS)
+    for _ in ("the identity", "the publication"):
+        postgresql.sql(command.problem().partition("Run: ")[2])
+    assert command.problem() is None
+    postgresql.sql("CREATE TABLE second PARTITION OF products FOR VALUES IN (2)")
+    postgresql.sql("INSERT INTO products VALUES (2); DELETE FROM products")
+    assert "ALTER TABLE second REPLICA IDENTITY FULL" in command.problem()
+
+
 def test_a_user_who_may_not_read_the_log_is_told_what_to_grant(database, command):
     database.create("products", "id int PRIMARY KEY")
     command.configure(database, PRODUCTS + 'guard = { filter = "products", item = "{id}" }')

@@ -7,6 +7,8 @@ import pytest
 from keys import cache, in_a_session, left
 
 import databases
+from cacheguard.change_log import config
+from cacheguard.change_log.command import database_of
 from servers import PATIENCE, until
 
 PRODUCTS = '[tables.products]\nkeys = ["product:{id}"]\n'
@@ -59,6 +61,24 @@ def test_a_row_that_is_cached_before_the_commit_shows_is_invalidated(database, c
                 commit.result()
         commit.result()
         until(lambda: left(server) == {"product:2"})
+
+
+def test_a_commit_on_a_table_that_is_not_yet_known_is_kept_until_it_shows(postgresql, command):
+    """The sweep that follows the next proof has to wait for it."""
+    postgresql.create("products", "id int PRIMARY KEY")
+    command.configure(postgresql, PRODUCTS)
+    with contextlib.closing(database_of(config.read(command.file))) as database:
+        database.connect()
+        database.prove()
+        postgresql.sql("DROP TABLE products")
+        postgresql.create("products", "id int PRIMARY KEY")
+        with contextlib.closing(database.open(None)) as log, ThreadPoolExecutor() as threads:
+            with standbys(postgresql, "absent"):
+                commit = threads.submit(in_a_session, postgresql, "INSERT INTO products VALUES (1)")
+                events = log.read()
+                until(lambda: (next(events), log.passed_over())[1])
+            commit.result()
+            assert not log.passed_over()
 
 
 @pytest.mark.parametrize("names", ["*", 'ANY 1 (other, "Cacheguard-Follow")'])
