@@ -4,7 +4,7 @@
 
   <groupId>cacheguard</groupId>
   <artifactId>cacheguard-spring</artifactId>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>A Java client and a Spring Boot CacheManager for Redis with the Cacheguard module</description>
   <licenses>
     <license>

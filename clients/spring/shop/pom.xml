@@ -4,7 +4,7 @@
 
   <groupId>cacheguard</groupId>
   <artifactId>shop</artifactId>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>A small shop that shows each of Cacheguard's defences</description>
 
   <properties>
@@ -29,7 +29,7 @@
     <dependency>
       <groupId>cacheguard</groupId>
       <artifactId>cacheguard-spring</artifactId>
-      <version>0.2.0</version>
+      <version>0.3.0</version>
     </dependency>
     <dependency>
       <groupId>com.github.ben-manes.caffeine</groupId>

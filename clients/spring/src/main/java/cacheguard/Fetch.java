@@ -268,7 +268,9 @@ final class Fetch<K, V, R> {
       next.run();
       return;
     }
-    var terms = new Caller.Terms(view, deadline, options.shedsAtMaxWait, options.maxLoad, batch);
+    Thread blocked = thread == null ? null : Thread.currentThread();
+    var terms =
+        new Caller.Terms(view, deadline, options.shedsAtMaxWait, options.maxLoad, batch, blocked);
     List<Caller> callers = new ArrayList<>(group.size());
     for (Want<K, V> want : group) {
       Read read = way == Way.DIRECT ? Read.plain(want.name) : want.read;

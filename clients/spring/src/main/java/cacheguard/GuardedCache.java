@@ -132,23 +132,38 @@ public final class GuardedCache<K, V> {
    */
   public Lookup<V> peek(K key) {
     CallerThread thread = new CallerThread();
-    return thread.await(peek(key, thread));
+    return thread.await(peek(key, false, thread));
   }
 
   public CompletableFuture<Lookup<V>> peekAsync(K key) {
-    return peek(key, Runnable::run);
+    return peek(key, false, Runnable::run);
   }
 
-  private CompletableFuture<Lookup<V>> peek(K key, Executor decoder) {
+  /**
+   * A peek for a caller that will load on a miss. It finds no distrusted value, and may overlook
+   * that there is no such row.
+   */
+  public Lookup<V> probe(K key) {
+    CallerThread thread = new CallerThread();
+    return thread.await(peek(key, true, thread));
+  }
+
+  public CompletableFuture<Lookup<V>> probeAsync(K key) {
+    return peek(key, true, Runnable::run);
+  }
+
+  private CompletableFuture<Lookup<V>> peek(K key, boolean isProbe, Executor decoder) {
     Transaction transaction = engine.transaction();
     Object copy = store.local(key, transaction);
     Bytes name = store.key(key);
     if (copy != Store.NOTHING || store.isOutdated(name, transaction)) {
       return completedFuture(peeked(copy));
     }
-    return reported(engine.commands.peek(name))
+    return reported(isProbe ? store.readFresh(key, name, null, false) : engine.commands.peek(name))
         .thenApplyAsync(
-            answer -> peeked(answer.isFresh() ? store.serve(answer) : Store.NOTHING), decoder);
+            answer ->
+                peeked(answer != null && answer.isFresh() ? store.serve(answer) : Store.NOTHING),
+            decoder);
   }
 
   private Lookup<V> peeked(Object value) {

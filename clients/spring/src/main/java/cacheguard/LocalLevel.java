@@ -6,10 +6,13 @@ import cacheguard.base.Bytes;
 import cacheguard.base.Threads;
 import cacheguard.commands.Answer;
 import cacheguard.commands.Commands;
+import cacheguard.redis.Request;
 import cacheguard.redis.Tracking;
+import cacheguard.redis.Verb;
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
@@ -87,7 +90,7 @@ final class LocalLevel {
    * Reads under tracking, and keeps what stays fresh for longer than {@code margin}. Gives that,
    * else a miss, or null if it could not read.
    */
-  CompletableFuture<Answer> read(Object key, Bytes name, Duration margin) {
+  CompletableFuture<Answer> read(Object key, Bytes name, Duration margin, Commands commands) {
     Copy copy = new Copy(comparable(key), name);
     Copy old = index.get(copy.name);
     if (old != null && old.arrived) {
@@ -97,11 +100,9 @@ final class LocalLevel {
       return completedFuture(null); // Another caller is making the copy.
     }
     long sent = System.nanoTime();
-    return tracking
-        .read(Commands.peeking(name.array()))
+    return readTrusted(name, commands)
         .handle(
-            (reply, error) -> {
-              Answer answer = reply == null ? null : Answer.parse(reply, false);
+            (answer, error) -> {
               long fresh = answer == null ? 0 : freshness(answer, margin);
               if (fresh <= 0) {
                 discard(copy);
@@ -110,6 +111,25 @@ final class LocalLevel {
               // A logical expiry changes nothing in the key, so no message announces it.
               keep(copy, answer.value(), sent + Math.min(maxAge, fresh));
               return answer.copyWithoutToken();
+            });
+  }
+
+  /** CACHE.GET tells the ttl, but only FRESH withholds a value that is distrusted or audited. */
+  private CompletableFuture<Answer> readTrusted(Bytes name, Commands commands) {
+    CompletableFuture<Object> fresh = tracking.read(new Request(Verb.FRESH, name.array()));
+    return tracking
+        .read(Commands.peeking(name.array()))
+        .thenCompose(
+            reply -> {
+              Answer answer = reply == null ? null : Answer.parse(reply, false);
+              if (answer == null || !answer.isFresh()) {
+                return completedFuture(answer);
+              }
+              CompletableFuture<Boolean> isTrusted =
+                  answer.value() == null
+                      ? commands.isTrusted(name)
+                      : fresh.thenApply(value -> Arrays.equals((byte[]) value, answer.value()));
+              return isTrusted.thenApply(trusted -> trusted ? answer : Answer.MISS);
             });
   }
 

@@ -121,7 +121,7 @@ final class Store<K, V> {
       return engine.commands.fresh(name.array(), early, blocks);
     }
     return local
-        .read(key, name, early)
+        .read(key, name, early, engine.commands)
         .thenCompose(
             answer ->
                 answer == null

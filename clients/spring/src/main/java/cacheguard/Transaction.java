@@ -235,7 +235,8 @@ public final class Transaction {
   }
 
   boolean hasWritten() {
-    if (!written && writtenIf.getAsBoolean()) {
+    // Asked even if that is known, since a framework may date the view only now.
+    if (writtenIf.getAsBoolean()) {
       written = true;
     }
     return written;

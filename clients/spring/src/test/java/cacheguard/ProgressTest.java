@@ -34,6 +34,29 @@ class ProgressTest extends Servers {
   }
 
   @Test
+  void aCallerThatHoldsTheMonitorWhichTheLoaderNeedsLoadsForItself() {
+    GuardedCache<String, String> patient = cache.with(o -> o.maxLoad(Duration.ofHours(1)));
+    Object monitor = new Object();
+    CompletableFuture<Void> started = new CompletableFuture<>();
+    Loader<String, String> blocked =
+        key -> {
+          started.complete(null);
+          synchronized (monitor) {
+            return "theirs";
+          }
+        };
+    CompletableFuture<String> other;
+    synchronized (monitor) {
+      other =
+          CompletableFuture.supplyAsync(
+              () -> patient.get("a", blocked), task -> new Thread(task).start());
+      started.join();
+      assertThat(patient.get("a", key -> "mine")).isEqualTo("mine");
+    }
+    assertThat(other.join()).isEqualTo("theirs");
+  }
+
+  @Test
   void aDirectLoadLendsItsPlaceToTheLoadsInsideIt() throws IOException {
     ServerSocket silent = closing(new ServerSocket(0, 50, InetAddress.getByName(HOST)));
     RedisURI uri = new RedisURI(HOST, silent.getLocalPort(), Duration.ofMillis(100));

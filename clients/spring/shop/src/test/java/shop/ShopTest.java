@@ -3,10 +3,16 @@ package shop;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.zaxxer.hikari.HikariDataSource;
+import io.lettuce.core.RedisClient;
+import io.lettuce.core.api.sync.RedisCommands;
+import io.lettuce.core.codec.StringCodec;
+import io.lettuce.core.output.NestedMultiOutput;
+import io.lettuce.core.protocol.ProtocolKeyword;
 import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
 import java.util.Properties;
@@ -53,6 +59,9 @@ class ShopTest {
 
   @Value("${local.server.port}")
   int port;
+
+  @Value("${spring.data.redis.port}")
+  int redisPort;
 
   @Autowired HeldQueries queries;
   @Autowired Catalogue catalogue;
@@ -242,6 +251,53 @@ class ShopTest {
     assertThat(call("GET", "/actuator/metrics/cacheguard.loads")).contains("products");
     assertThat(call("GET", "/actuator/metrics/cache.gets")).contains("\"counts\"");
     assertThat(call("GET", "/actuator/metrics/jdbc.connections.idle")).contains("dataSource");
+  }
+
+  @Test
+  void auditNamesAProductThatWasChangedWithNoEviction() {
+    try (RedisClient client = RedisClient.create("redis://127.0.0.1:" + redisPort)) {
+      RedisCommands<String, String> admin = client.connect().sync();
+      Callable<String> doctor = () -> command(admin, "CACHE.DOCTOR");
+      admin.configSet("cache.audit", "products::* rate=1000");
+      try {
+        call("GET", "/products/31");
+        call("PUT", "/products/31?price=31");
+        call("GET", "/products/31");
+        until(() -> call("GET", "/products/31").contains("\"price\":31") && queried() > 2);
+
+        call("GET", "/products/32");
+        Product forgotten = products.findById(32L).orElseThrow();
+        forgotten.price = 32;
+        products.save(forgotten);
+        until(() -> call("GET", "/products/32").contains("\"price\":32"));
+        until(() -> doctor.call().contains("In the family 'products', 1 of"));
+        assertThat(command(admin, "CACHE.AUDIT"))
+            .contains("products::32")
+            .doesNotContain("products::31");
+      } finally {
+        admin.configSet("cache.audit", "");
+      }
+    }
+  }
+
+  private static String command(RedisCommands<String, String> admin, String name) {
+    ProtocolKeyword keyword =
+        new ProtocolKeyword() {
+          @Override
+          public byte[] getBytes() {
+            return name.getBytes(StandardCharsets.US_ASCII);
+          }
+
+          public String name() {
+            return name;
+          }
+
+          @Override
+          public String toString() {
+            return name;
+          }
+        };
+    return admin.dispatch(keyword, new NestedMultiOutput<>(StringCodec.UTF8)).toString();
   }
 
   private String inRequest(Supplier<Object> script) {

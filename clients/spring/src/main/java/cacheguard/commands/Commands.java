@@ -102,6 +102,20 @@ public final class Commands {
     return server.send(peeking(key.array())).thenApply(reply -> Answer.parse(reply, false));
   }
 
+  /** For a caller that has a loader, to whom a value from before a crash is a miss. */
+  private CompletableFuture<Answer> peekTrusted(Bytes key) {
+    return isTrusted(key)
+        .thenCompose(trusted -> trusted ? peek(key) : completedFuture(Answer.MISS));
+  }
+
+  /** False also for a missing key, or if the server does not say. */
+  public CompletableFuture<Boolean> isTrusted(Bytes key) {
+    return inspect(key.array())
+        .handle(
+            (fields, error) ->
+                error == null && !fields.isEmpty() && !fields.containsKey("distrusted"));
+  }
+
   /** Reads, and takes the lock if it is free. */
   public CompletableFuture<Answer> lock(Read read, String batch, long lag) {
     if (read.filter() == null) {
@@ -126,7 +140,7 @@ public final class Commands {
             passed ->
                 passed.equals(List.of(1L))
                     ? lock(read, read.request(false, batch, lag))
-                    : peek(read.key())
+                    : peekTrusted(read.key())
                         .thenApply(
                             held -> canServe(read, held) ? held : Answer.of(Status.ABSENT, null)));
   }
@@ -150,7 +164,7 @@ public final class Commands {
   /** While writes are refused, stale values and null markers can still be read. */
   private CompletableFuture<Answer> peekAfter(Read read, Throwable error) {
     return faults.isWriteRefused(error)
-        ? peek(read.key())
+        ? peekTrusted(read.key())
             .thenCompose(held -> canServe(read, held) ? completedFuture(held) : failedFuture(error))
         : failedFuture(error);
   }

@@ -17,8 +17,10 @@ public final class Caller extends CompletableFuture<Caller.Result> {
    * @param deadline when max-wait has passed
    * @param sheds whether it gives up then, instead of loading
    * @param batch the id of its query at a gate, or null for a single key
+   * @param thread that of a blocked caller, or null
    */
-  public record Terms(View view, long deadline, boolean sheds, Duration maxLoad, String batch) {}
+  public record Terms(
+      View view, long deadline, boolean sheds, Duration maxLoad, String batch, Thread thread) {}
 
   public enum Way {
     /** Shares a read, and waits while the key is busy. */

@@ -339,6 +339,7 @@ final class Line {
             ? locks.hold(read, answer, new View(0, false, 0, true), Duration.ZERO)
             : locks.hold(read, answer, leader.view(), leader.terms.maxLoad());
     if (leader != null && leader.complete(new Caller.Result(answer, lock, null))) {
+      lock.loader = leader.terms.thread();
       return lock;
     }
     lock.cancel();
@@ -392,7 +393,8 @@ final class Line {
   }
 
   private void checkWithin(Caller caller, long time) {
-    long delay = caller.view().holdsConnection() ? Math.min(time, CHECK) : time;
+    boolean mayHinder = caller.view().holdsConnection() || caller.terms.thread() != null;
+    long delay = mayHinder ? Math.min(time, CHECK) : time;
     caller.timer = locks.threads.after(delay, () -> run(() -> check(caller)));
   }
 
@@ -407,6 +409,8 @@ final class Line {
       caller.answer(busy != null ? busy : Answer.refusal(Status.BUSY, Duration.ofSeconds(1)));
     } else if (mayStarveLoader(caller) && Locks.mayBeStarved()) {
       load(callers.stream().filter(this::mayStarveLoader).toList(), Answer.MISS);
+    } else if (blocksLoader(caller)) {
+      load(List.of(caller), Answer.MISS);
     } else if (isOverdue && isHeldElsewhere() && now - quietFrom >= 0 && !isInspecting) {
       isInspecting = true;
       when(locks.commands.inspect(read.key().array()), this::inspected);
@@ -419,6 +423,10 @@ final class Line {
   private boolean mayStarveLoader(Caller caller) {
     return caller.view().holdsConnection()
         && (caller.shares == null ? busy != null : !caller.shares.holdsConnection);
+  }
+
+  private boolean blocksLoader(Caller caller) {
+    return loads.stream().anyMatch(load -> Monitors.waitsFor(load.loader, caller.terms.thread()));
   }
 
   private boolean isHeldElsewhere() {

@@ -39,6 +39,10 @@ public final class Lock {
 
   final boolean holdsConnection;
   final long view;
+
+  /** The thread that loads, if others may wait for it and it is known. Its line's to use. */
+  Thread loader;
+
   private final Server server;
   private final BiConsumer<String, Throwable> log;
   private final Read read;

@@ -108,7 +108,7 @@ final class BatchAdvisor extends DefaultPointcutAdvisor {
     void fetch(Entries entries) {
       Map<String, Entry> wanted = new LinkedHashMap<>();
       inputs.values().stream()
-          .map(entries::entry)
+          .map(entries::toLoad)
           .filter(entry -> !entries.core.isLoading(entry.name()))
           .forEach(entry -> wanted.putIfAbsent(entry.name(), entry));
       Set<String> loaded = ConcurrentHashMap.newKeySet();

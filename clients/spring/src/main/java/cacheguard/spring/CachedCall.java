@@ -186,9 +186,23 @@ final class CachedCall implements CacheOperationInvoker {
     if (opener != null) {
       Transactions.forget(opener);
     }
-    if (around != null) {
-      around.end(false);
+    closeChanges(false);
+  }
+
+  /** Gives a fault of Redis, or null. */
+  private Throwable closeChanges(boolean returned) {
+    Followed changes = around;
+    around = null; // A result that proves to be asynchronous has its writes still to come.
+    if (changes == null) {
+      return null;
     }
+    // A transaction beneath the data source shows only once the method has run a statement.
+    Followed open = Transactions.current();
+    if (open == null) {
+      return changes.end(returned);
+    }
+    open.adopt(changes);
+    return null;
   }
 
   /** Works on any thread, and after the call has returned: advice finds its join point here. */
@@ -223,7 +237,7 @@ final class CachedCall implements CacheOperationInvoker {
                   ? null
                   : new Target(
                       ours.entries,
-                      ours.entries.entry(input(key)),
+                      ours.entries.toLoad(input(key)),
                       row -> !leftToSpring && operation.accepts(row));
           places.add(new Place(cache, key, target));
         }
@@ -451,8 +465,7 @@ final class CachedCall implements CacheOperationInvoker {
 
   /** Spring's result, made to end only when this call's writes have. */
   Object finish(Object result) {
-    Throwable fault = around == null ? null : around.end(true);
-    around = null; // A result that proves to be asynchronous has its writes still to come.
+    Throwable fault = closeChanges(true);
     if (fault != null) {
       onFault.accept(Outcomes.translate(Outcomes.unchecked(fault)));
     }

@@ -98,7 +98,8 @@ final class CacheguardCache extends RedisCache {
   }
 
   private ReadThrough read(Object key) {
-    return new ReadThrough(List.of(new Target(entries, entry(key), value -> true)), true);
+    Entry entry = entries.toLoad(new Input(null, key));
+    return new ReadThrough(List.of(new Target(entries, entry, value -> true)), true);
   }
 
   @Override

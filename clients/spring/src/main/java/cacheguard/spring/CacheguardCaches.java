@@ -77,7 +77,7 @@ public final class CacheguardCaches {
     M proxy =
         Internals.subclassProxy(
             manager,
-            "getCache",
+            method -> method.getName().equals("getCache"),
             (self, call) ->
                 call.arguments().length == 1 && call.argument() instanceof String name
                     ? guard((Cache) call.proceed(), name)

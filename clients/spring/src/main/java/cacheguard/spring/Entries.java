@@ -11,6 +11,7 @@ import cacheguard.Lookup;
 import cacheguard.Options;
 import cacheguard.Transaction;
 import cacheguard.spring.Formula.Input;
+import cacheguard.spring.database.Transactions;
 import cacheguard.spring.reflect.Internals;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -128,19 +129,29 @@ final class Entries {
     return new Entry(Internals.name(spring, input.key()), cacheTag(), input);
   }
 
+  /** Any code may clear a cache, so a load whose view may be older is always fenced. */
+  Entry toLoad(Input input) {
+    boolean isFenced = usage.isCleared || policy.lag != null || Transactions.mayHaveOlderView();
+    return new Entry(Internals.name(spring, input.key()), cacheTag(isFenced), input);
+  }
+
   /** Null if the cache's keys have none. */
   String prefix() {
     return configuration.usePrefix() ? Internals.name(spring, "") : null;
   }
 
-  /** A scan cannot find a key that an older view is about to fill, but a tag refuses that fill. */
   String cacheTag() {
+    return cacheTag(usage.isCleared);
+  }
+
+  /** A scan cannot find a key that an older view is about to fill, but a tag refuses that fill. */
+  private String cacheTag(boolean isFenced) {
     if (policy.clearsByTag) {
       return configuration.usePrefix() ? prefix() : name;
     }
-    boolean isFenced =
-        usage.isCleared && configuration.usePrefix() && !configuration.isTimeToIdleEnabled();
-    return isFenced ? new String(bytes(prefix()), UTF_8) : null;
+    return isFenced && configuration.usePrefix() && !configuration.isTimeToIdleEnabled()
+        ? new String(bytes(prefix()), UTF_8)
+        : null;
   }
 
   /** The same keys and values, for the typed API. */
@@ -155,14 +166,16 @@ final class Entries {
   }
 
   /** Takes no lock. A miss that a locking read will follow is left for that read to count. */
-  ValueWrapper peek(Entry entry, boolean countsMiss) {
-    return peeked(
-        entry, Outcomes.translating(() -> looking(() -> core.peek(entry.name()))), countsMiss);
+  ValueWrapper peek(Entry entry, boolean isFinal) {
+    Supplier<Lookup<Object>> peek =
+        () -> isFinal ? core.peek(entry.name()) : core.probe(entry.name());
+    return peeked(entry, Outcomes.translating(() -> looking(peek)), isFinal);
   }
 
-  CompletableFuture<ValueWrapper> peekAsync(Entry entry, boolean countsMiss) {
-    return offEventLoop(looking(() -> core.peekAsync(entry.name())))
-        .thenApply(found -> peeked(entry, found, countsMiss));
+  CompletableFuture<ValueWrapper> peekAsync(Entry entry, boolean isFinal) {
+    String key = entry.name();
+    return offEventLoop(looking(() -> isFinal ? core.peekAsync(key) : core.probeAsync(key)))
+        .thenApply(found -> peeked(entry, found, isFinal));
   }
 
   /** A transaction's changes hide no value that nothing could load instead. */

@@ -41,7 +41,7 @@ final class Policy {
   private final Duration lockTtl;
   private final Duration maxWait;
   private final Duration maxLoad;
-  private final Duration lag;
+  final Duration lag;
   private final Duration backoff;
   final List<Class<? extends Throwable>> ignoredExceptions;
   final List<Class<? extends Throwable>> failureExceptions;

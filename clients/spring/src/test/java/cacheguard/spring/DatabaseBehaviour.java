@@ -16,6 +16,7 @@ import com.zaxxer.hikari.HikariDataSource;
 import jakarta.persistence.EntityManager;
 import jakarta.persistence.EntityManagerFactory;
 import java.sql.Connection;
+import java.sql.SQLException;
 import java.sql.Statement;
 import java.util.ArrayList;
 import java.util.List;
@@ -24,6 +25,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
+import javax.sql.DataSource;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -35,7 +37,11 @@ import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.dao.DuplicateKeyException;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.datasource.ConnectionProxy;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
+import org.springframework.jdbc.datasource.DelegatingDataSource;
+import org.springframework.jdbc.datasource.DriverManagerDataSource;
+import org.springframework.jdbc.datasource.LazyConnectionDataSourceProxy;
 import org.springframework.orm.jpa.EntityManagerHolder;
 import org.springframework.orm.jpa.JpaTransactionManager;
 import org.springframework.orm.jpa.SharedEntityManagerCreator;
@@ -253,8 +259,11 @@ abstract class DatabaseBehaviour extends TwoInstances {
     assertThat(cached(Access.JDBC)).isEqualTo(2);
   }
 
-  @Test
-  void clearingFencesAnOlderViewOfAKeyThatWasNotCached() {
+  /** No annotation clears the second cache. */
+  @ParameterizedTest
+  @ValueSource(strings = {"products", "copies"})
+  void clearingFencesAnOlderViewOfAKeyThatWasNotCached(String name) throws Exception {
+    Callable<Object> read = () -> one.read(name, id, () -> price(Access.JDBC));
     run(
         transaction(Access.JDBC, ISOLATION_REPEATABLE_READ),
         true,
@@ -263,10 +272,49 @@ abstract class DatabaseBehaviour extends TwoInstances {
           Executable change =
               () -> {
                 setPrice(Access.JDBC, 2);
-                one.changeAll();
+                cache(name).clear();
               };
           threads.submit(() -> commit(change)).get();
+          assertThat(read.call()).isEqualTo(1);
+        });
+    assertThat(read.call()).isEqualTo(2);
+  }
+
+  @Test
+  void olderViewIsFencedInATransactionThatHasAlreadyEvicted() {
+    run(
+        transaction(Access.JDBC, ISOLATION_REPEATABLE_READ),
+        true,
+        () -> {
+          one.change(id + "other");
+          price(Access.JDBC);
+          updateElsewhere(2);
           assertThat(cached(Access.JDBC)).isEqualTo(1);
+        });
+    assertThat(stored()).isNull();
+  }
+
+  /** As Druid's, its method promises more than the interface's. */
+  static class OwnPool extends DelegatingDataSource {
+    @Override
+    public ConnectionProxy getConnection() throws SQLException {
+      return (ConnectionProxy)
+          new LazyConnectionDataSourceProxy(obtainTargetDataSource()).getConnection();
+    }
+  }
+
+  @Test
+  void poolWithItsOwnTypeOfConnectionIsWatched() {
+    OwnPool own = new OwnPool();
+    own.setTargetDataSource(new DriverManagerDataSource(url));
+    var source = (DataSource) first.getBeanFactory().initializeBean(own, "own");
+    run(
+        new TransactionTemplate(new DataSourceTransactionManager(source)),
+        false,
+        () -> {
+          Items items = Database.mapper(source);
+          items.setPrice(id, 2);
+          assertThat(one.unsynchronized(id, () -> items.price(id))).isEqualTo(2);
         });
     assertThat(stored()).isNull();
   }
@@ -418,6 +466,27 @@ abstract class DatabaseBehaviour extends TwoInstances {
     until(() -> openChanges("products::" + id) == 0);
     assertThat(one.unsynchronized(id, () -> routed.price(id))).isEqualTo(2);
     assertThat(stored()).isEqualTo(2);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"evict", "evict first", "put"})
+  void changeStaysOpenIfItsMethodRunsTheFirstStatementOfAHiddenTransaction(String change)
+      throws Exception {
+    Items routed = Database.mapper(first.getBean(DynamicRoutingDataSource.class));
+    Runnable write = () -> routed.setPrice(id, 2);
+    String transaction = LocalTxUtil.startTransaction();
+    try {
+      switch (change) {
+        case "evict" -> one.changeBy(id, write);
+        case "put" -> one.saveBy(id, "uncommitted", write);
+        default -> one.changeAfterEvicting(id, write);
+      }
+      assertThat(threads.submit(() -> cached(Access.JDBC)).get()).isEqualTo(1);
+    } finally {
+      LocalTxUtil.commit(transaction);
+    }
+    until(() -> openChanges("products::" + id) == 0);
+    assertThat(cached(Access.JDBC)).isEqualTo(2);
   }
 
   @Test

@@ -65,6 +65,32 @@ class OperationsTest {
   }
 
   @Test
+  void rowFromASnapshotThatACrashHasOutdatedIsNeverServed() throws Exception {
+    try (Server server = new Server(true);
+        RedisClient client = RedisClient.create("redis://127.0.0.1:" + server.port);
+        var app = App.on(false, server.port, "cacheguard.caches.near.local-size=10").run()) {
+      var redis = client.connect().sync();
+      Shop shop = App.shop(app);
+      shop.inBoth("1", () -> "old");
+      shop.read("near", "1", () -> "old");
+      shop.read("near", "2", () -> null);
+      shop.product("2", () -> "old");
+      redis.save();
+      server.crash();
+      server.start();
+      TwoInstances.until(() -> "new".equals(shop.read("near", "3", () -> "new")));
+      assertThat(redis.exists("products::1", "copies::1", "near::1", "products::2")).isEqualTo(4);
+
+      assertThat(shop.inBoth("1", () -> "new")).isEqualTo("new");
+      assertThat(shop.read("near", "1", () -> "new")).isEqualTo("new");
+      assertThat(shop.read("near", "2", () -> "new")).isEqualTo("new");
+      redis.configSet("min-replicas-to-write", "1");
+      assertThatThrownBy(() -> shop.product("2", TwoInstances.NO_QUERY))
+          .hasStackTraceContaining("NOREPLICAS");
+    }
+  }
+
+  @Test
   void evictionThatRedisRefusesIsThrownAndMadeUpFor() throws Exception {
     try (Server server = new Server(true);
         RedisClient client = RedisClient.create("redis://127.0.0.1:" + server.port);

@@ -62,9 +62,13 @@ final class Server implements AutoCloseable {
     process.onExit().join();
   }
 
+  void crash() {
+    process.destroyForcibly().onExit().join();
+  }
+
   @Override
   public void close() {
-    process.destroyForcibly().onExit().join();
+    crash();
     FileSystemUtils.deleteRecursively(directory.toFile());
   }
 }

@@ -127,6 +127,17 @@ public final class Followed {
   public void change(Supplier<CompletableFuture<?>> change) {
     note(change);
     changes.add(change);
+    watchForEnd();
+  }
+
+  /** Keeps the changes around a method open until this transaction, which it began, has ended. */
+  public void adopt(Followed around) {
+    after(true, () -> around.end(!doubtful));
+    after(false, () -> around.end(false));
+    watchForEnd();
+  }
+
+  private void watchForEnd() {
     if (isOver != null && !polling) {
       polling = true;
       poll();

@@ -64,7 +64,7 @@ final class Sessions {
   }
 
   /** When the oldest row that a session may remember was read, or null if there is none. */
-  private static Long since() {
+  static Long since() {
     Long oldest = null;
     for (Object resource : bound()) {
       if (isSession(resource)) {

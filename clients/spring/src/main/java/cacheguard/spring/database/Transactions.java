@@ -50,6 +50,11 @@ public final class Transactions {
     return open != null ? open.forCall() : Sessions.view();
   }
 
+  /** Whether this caller may read rows as they were before its call. */
+  public static boolean mayHaveOlderView() {
+    return current() != null || Sessions.since() != null;
+  }
+
   /** Null outside a transaction. */
   public static Followed current() {
     Followed managed = managed(false);

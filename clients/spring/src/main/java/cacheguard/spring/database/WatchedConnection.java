@@ -41,7 +41,10 @@ public final class WatchedConnection {
     DataSource proxy =
         Internals.subclassProxy(
             source,
-            "getConnection",
+            // Druid's own method promises a class, so only that of the interface can give a proxy.
+            method ->
+                method.getName().equals("getConnection")
+                    && method.getReturnType() == Connection.class,
             (self, call) -> {
               Object given = call.proceed();
               if (!started.getAndSet(true)) {
@@ -49,7 +52,6 @@ public final class WatchedConnection {
                 Internals.copyFields(source, self);
               }
               return given instanceof Connection connection
-                      && call.method().getReturnType() == Connection.class
                   ? Internals.interfaceProxy(
                       connection, new WatchedConnection(connection, isolations)::onConnection)
                   : given;

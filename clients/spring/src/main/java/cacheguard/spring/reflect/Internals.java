@@ -14,6 +14,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.aopalliance.intercept.MethodInterceptor;
@@ -21,7 +22,7 @@ import org.springframework.aop.ProxyMethodInvocation;
 import org.springframework.aop.RawTargetAccess;
 import org.springframework.aop.framework.AopConfigException;
 import org.springframework.aop.framework.ProxyFactory;
-import org.springframework.aop.support.NameMatchMethodPointcutAdvisor;
+import org.springframework.aop.support.StaticMethodMatcherPointcutAdvisor;
 import org.springframework.cache.Cache;
 import org.springframework.core.InfrastructureProxy;
 import org.springframework.data.redis.cache.RedisCache;
@@ -221,12 +222,12 @@ public final class Internals {
 
   /**
    * A proxy of the target's own class, so that it fits wherever the target did, with the advice
-   * around the public methods of that name. As an {@link InfrastructureProxy} it is the same
-   * resource as its target to Spring's transactions. Null if the class is final, or has a final
-   * method, which would run on the proxy's empty fields.
+   * around the chosen methods. As an {@link InfrastructureProxy} it is the same resource as its
+   * target to Spring's transactions. Null if the class is final, or has a final method, which would
+   * run on the proxy's empty fields.
    */
   @SuppressWarnings("unchecked")
-  public static <T> T subclassProxy(T target, String methodName, Around advice) {
+  public static <T> T subclassProxy(T target, Predicate<Method> chosen, Around advice) {
     boolean hasFinalMethod =
         Arrays.stream(ClassUtils.getUserClass(target).getMethods())
             .filter(method -> method.getDeclaringClass() != Object.class)
@@ -244,8 +245,14 @@ public final class Internals {
           Object proxy = ((ProxyMethodInvocation) call).getProxy();
           return advice.call(proxy, new Invoked(target, method, call.getArguments()));
         };
-    var advisor = new NameMatchMethodPointcutAdvisor(around);
-    advisor.setMappedNames(methodName, "getWrappedObject");
+    // Only a pointcut is told of a bridge method: the advice is given the one behind it.
+    var advisor =
+        new StaticMethodMatcherPointcutAdvisor(around) {
+          @Override
+          public boolean matches(Method method, Class<?> type) {
+            return chosen.test(method) || method.getName().equals("getWrappedObject");
+          }
+        };
     ProxyFactory factory = new ProxyFactory(target);
     factory.setProxyTargetClass(true);
     factory.addInterface(StandIn.class);
