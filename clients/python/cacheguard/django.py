@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import cached_property, partial, wraps
 from typing import Any, TypeVar, cast
 
-from asgiref.sync import async_to_sync, sync_to_async
+from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.core import exceptions
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.core.cache.backends.redis import RedisCache, RedisCacheClient
 from django.db import connections, transaction
 from django.db.models import Model, QuerySet
+from django.views.decorators import cache as view_decorators
 from redis import ResponseError
 
 from ._decorator import Recipe
@@ -33,18 +34,28 @@ _ENTRY = b"cache-ent"
 # A QuerySet runs its query only when it is stored, and a row may yet be rolled back.
 _FENCED = (Loaded, Uncached, QuerySet, Model)
 
-# SET NX, INCR and EXPIRE take an entry for a key of a foreign type. This leaves what Django should
-# see there: a string, or nothing. A tagged value goes, since a string would escape its tags.
-_FLATTEN = """
-if redis.call('TYPE', KEYS[1]).ok ~= 'cache-ent' then return end
-local answer = redis.call('CACHE.GET', KEYS[1], 'WITHTTL')
-local fields = redis.call('CACHE.INSPECT', KEYS[1]) or {}
-for index = 1, #fields, 2 do
-  if fields[index] == 'tags' then answer[1] = 'miss' end
+# SET NX, INCR and EXPIRE take an entry for a key of a foreign type. This makes it what Django
+# should see there, a string or nothing, runs the command in ARGV, if any, and puts the tags back.
+# It gives INCRBY's sum as text, since Lua's numbers are too short.
+_AS_A_STRING = """
+local key, fields = KEYS[1], {}
+if redis.call('TYPE', key).ok == 'cache-ent' then
+  local answer = redis.call('CACHE.GET', key, 'WITHTTL')
+  local listed = redis.call('CACHE.INSPECT', key) or {}
+  for index = 1, #listed, 2 do fields[listed[index]] = listed[index + 1] end
+  if answer[1] ~= 'hit' or fields.distrusted then redis.call('DEL', key)
+  elseif answer[4] < 0 then redis.call('SET', key, answer[2])
+  else redis.call('SET', key, answer[2], 'PX', string.format('%d', math.max(answer[4], 1))) end
 end
-if answer[1] ~= 'hit' then return redis.call('DEL', KEYS[1]) end
-if answer[4] < 0 then return redis.call('SET', KEYS[1], answer[2]) end
-return redis.call('SET', KEYS[1], answer[2], 'PX', string.format('%d', math.max(answer[4], 1)))
+if redis.call('EXISTS', key) == 0 then return false end
+local reply = ARGV[1] and redis.pcall(ARGV[1], key, unpack(ARGV, 2))
+local value, ms = redis.call('GET', key), redis.call('PTTL', key)
+if value and fields.tags then
+  local ttl = ms < 0 and 'never' or string.format('%dms', math.max(ms, 1))
+  redis.call('DEL', key) -- If the write fails, no string is left to escape the tags.
+  redis.call('CACHE.SETJITTER', key, value, ttl, 0, 'TAGS', #fields.tags, unpack(fields.tags))
+end
+return ARGV[1] == 'INCRBY' and type(reply) == 'number' and value or reply
 """
 
 
@@ -168,7 +179,7 @@ class CacheguardCache(RedisCache):
         name = self.make_and_validate_key(key, version=version)
         if self._call("TYPE", name) != _ENTRY or self._has_value(name):
             return False
-        self._flatten(name)
+        self._as_a_string(name)
         return self._queued(super().add, key, value, timeout, version)
 
     def set(
@@ -185,13 +196,22 @@ class CacheguardCache(RedisCache):
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
         name = self.make_and_validate_key(key, version=version)
-        return self._holds_string(name) and self._queued(super().touch, key, timeout, version)
+        if (kind := self._call("TYPE", name)) != _ENTRY:
+            return kind != b"none" and self._queued(super().touch, key, timeout, version)
+        ttl = self.get_backend_timeout(timeout)
+        command: tuple[str | int, ...] = ("PERSIST",) if ttl is None else ("EXPIRE", int(ttl))
+        return self._has_value(name) and bool(self._as_a_string(name, *command))
 
     def incr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
         name = self.make_and_validate_key(key, version=version)
-        if not self._holds_string(name):
+        kind, total = self._call("TYPE", name), None
+        if kind not in (b"none", _ENTRY):
+            total = self._queued(self._cache.get_client(name, write=True).incr, name, delta)
+        elif kind == _ENTRY and self._has_value(name):
+            total = self._as_a_string(name, "INCRBY", delta)
+        if total is None:
             raise ValueError(f"Key '{name}' not found.")
-        return cast("int", self._queued(self._cache.get_client(name, write=True).incr, name, delta))
+        return int(total)
 
     def delete(self, key: Any, version: int | None = None) -> bool:
         name = self.make_and_validate_key(key, version=version)
@@ -230,18 +250,11 @@ class CacheguardCache(RedisCache):
                 raise
         return int(self._call("DEL", *names))  # A list or a set, made with the client itself.
 
-    def _holds_string(self, name: str) -> bool:
-        kind = self._call("TYPE", name)
-        if kind == _ENTRY and self._has_value(name):
-            self._flatten(name)
-            kind = self._call("TYPE", name)
-        return kind not in (b"none", _ENTRY)
-
     def _has_value(self, name: str) -> bool:
         return self._call("CACHE.VALUE", name) is not None
 
-    def _flatten(self, name: str) -> None:
-        self._call("EVAL", _FLATTEN, 1, name)
+    def _as_a_string(self, name: str, *command: str | int) -> Any:
+        return self._call("EVAL", _AS_A_STRING, 1, name, *command)
 
     def _link(self) -> Link:
         return self._shared.cache._engine().link
@@ -308,6 +321,33 @@ def cached(
         return awaited if inspect.iscoroutinefunction(function) else plain
 
     return cast("_Decorator", decorate)
+
+
+def cache_page(
+    timeout: float | None, *, cache: str | None = None, key_prefix: str | None = None
+) -> Callable[[T], T]:
+    """Django's `cache_page`, but a request for an async view can wait for another's render.
+
+    Django's own reads the cache in the event loop. This one does so in the request's thread.
+    """
+    stock = view_decorators.cache_page(cast("Any", timeout), cache=cache, key_prefix=key_prefix)
+
+    def decorate(view: Any) -> Any:
+        if not iscoroutinefunction(view):
+            return stock(view)
+
+        def render(*args: Any, **kwargs: Any) -> Any:
+            return async_to_sync(view)(*args, **kwargs)
+
+        respond = sync_to_async(stock(render))
+
+        @wraps(view)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await respond(*args, **kwargs)
+
+        return awaited
+
+    return decorate
 
 
 def _is_a_page(key: object) -> bool:

@@ -7,15 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import django
 import pytest
+from asgiref.testing import ApplicationCommunicator
 from django.conf import settings
 from django.core.cache import caches
+from django.core.handlers.asgi import ASGIHandler
 from django.db import DatabaseError, OperationalError, connections, models, transaction
 from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.test import Client, RequestFactory, TestCase
 from django.urls import path
 from django.utils.cache import get_cache_key
 from django.views.decorators.cache import cache_page
+from redis import ResponseError
 
+import cacheguard.django
 from cacheguard import Guard, Loaded
 from cacheguard.django import cached
 from servers import HOST, PATIENCE, until
@@ -245,11 +249,30 @@ def test_a_row_read_between_an_invalidation_and_its_commit_does_not_stay(cache, 
     assert key not in cache
 
 
-def test_touching_a_tagged_key_does_not_free_it_from_its_tag(cache, key):
-    cache.get_or_set(key, "old", tags=[key])
-    cache.touch(key)
+def test_touching_a_tagged_key_does_not_free_it_from_its_tag(cache, key, ttl):
+    cache.get_or_set(key, "old", 10, tags=[key])
+    assert cache.touch(key, 5000)
+    assert (cache.get(key), 4000 < ttl() <= 5000) == ("old", True)
+    assert cache.touch(key, None)
+    assert (cache.get(key), ttl()) == ("old", -1)
+    with pytest.raises(ResponseError, match="not an integer"):
+        cache.incr(key)
+    assert cache.get(key) == "old"
     cache.invalidate_tag(key)
+    assert not cache.touch(key)
     assert key not in cache
+    cache.get_or_set(key, "new", tags=[key])
+    assert cache.touch(key, 0)
+    assert key not in cache
+
+
+def test_a_tagged_counter_keeps_its_tag_and_its_timeout(cache, key, ttl):
+    cache.get_or_set(key, 2**62, 100, tags=[key])
+    assert [cache.incr(key, 3), cache.decr(key), cache.get(key)] == [2**62 + n for n in (3, 2, 2)]
+    assert 0 < ttl() <= 100
+    cache.invalidate_tag(key)
+    with pytest.raises(ValueError, match="not found"):
+        cache.incr(key)
 
 
 def test_a_404_is_never_answered_with_a_stale_value(key):
@@ -527,6 +550,36 @@ def test_a_cold_page_is_rendered_once(key):
     with ThreadPoolExecutor(100) as threads:
         pages = list(threads.map(lambda _: get().content, range(100)))
     assert (pages, renders) == ([b"page"] * 100, [1])
+
+
+def test_a_cold_page_of_an_async_view_is_rendered_once(key):
+    arrived, renders = [], []
+
+    @cacheguard.django.cache_page(60)
+    async def page(request):
+        renders.append(asyncio.get_running_loop())
+        await asyncio.to_thread(until, lambda: len(arrived) == 10)
+        return HttpResponse("page")
+
+    async def view(request):
+        arrived.append(1)
+        return await page(request)
+
+    async def get():
+        scope = {"type": "http", "method": "GET", "path": f"/{key}", "headers": []}
+        request = ApplicationCommunicator(ASGIHandler(), scope)
+        await request.send_input({"type": "http.request"})
+        await request.receive_output(PATIENCE)
+        body = (await request.receive_output(PATIENCE))["body"]
+        await request.wait(PATIENCE)
+        return body
+
+    async def main():
+        assert await asyncio.gather(*(get() for _ in range(10))) == [b"page"] * 10
+        assert renders == [asyncio.get_running_loop()]
+
+    serve(key, transaction.non_atomic_requests(view))
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize(

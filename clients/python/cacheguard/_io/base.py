@@ -158,6 +158,14 @@ class Client(ABC):
         except RedisClusterException:
             return ""
 
+    def server(self, key: bytes) -> object:
+        """Is equal for any two clients that reach the key's primary by one address."""
+        if self.is_cluster:
+            return self.address(key) or self
+        pool = self._client.connection_pool
+        address = tuple(map(pool.connection_kwargs.get, ("host", "port", "path")))
+        return address if any(address) else pool
+
     def share_slot(self, one: bytes, other: bytes) -> bool:
         return not self.is_cluster or self._client.keyslot(one) == self._client.keyslot(other)
 

@@ -99,7 +99,7 @@ class Batch(Call):
     def _may_read(self, key: Key, name: bytes) -> bool:
         engine = self.engine
         nesting.refuse_own_key(engine, key, name)
-        if not any(it.covers(engine, name) for it in self.view.transactions):
+        if not any(it.covers(name) for it in self.view.transactions):
             if not (engine.outbox.blocks(name) or engine.outages.should_skip(name)):
                 return True
             self._needs_slot = True
@@ -188,6 +188,7 @@ class Batch(Call):
 
     def _take_loaded(self, targets: Sequence[Target], ending: Results | Raised) -> None:
         if isinstance(ending, Raised):
+            nesting.taint()
             raise ending.error
         for target, outcome in zip(targets, ending, strict=True):
             self._values[target.key] = self.value_of(target.key, outcome)

@@ -123,13 +123,13 @@ class Call(Loading):
         return Answer(b"error", error=reply) if isinstance(reply, Exception) else None
 
     async def shed(self, key: Key, shed: Shed) -> Any:
+        nesting.taint()
         if self.is_late():
             raise TimeoutError(f"the timeout passed while waiting for {key!r}")
         error = ShedError(shed.retry_after)
         self.engine.reporter.emit("shed", key, error=error)
         if self.policy.fallback is None:
             raise error
-        nesting.taint()
         return await self.engine.runtime.call(self.policy.fallback, key, error)
 
     def survive(self, key: Key, name: bytes, error: Exception, since: float) -> None:
@@ -137,6 +137,7 @@ class Call(Loading):
         engine = self.engine
         engine.reporter.emit("error", key, error=error)
         if self.is_seed or not (engine.settings.direct_loads and is_outage(error)):
+            nesting.taint()
             raise error
         # A server that only refuses writes answers at once, and still has hits to give.
         if is_unreachable(error) and engine.outages.note_down(name, time.monotonic() - since):

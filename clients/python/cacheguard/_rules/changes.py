@@ -6,12 +6,15 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from redis import ResponseError
 
 from ..errors import ClosedError
 from ..options import HOUR, Policy
 from .engine import Engine
-from .faults import is_outage
+from .faults import is_outage, is_unreachable
 from .invalidations import Invalidation, Subject, Write
 from .locks import unlocking
 from .reads import Reader, Target
@@ -44,9 +47,19 @@ class Fill(NamedTuple):
     at: int
 
 
+@dataclass(slots=True)
+class Failures:
+    """What one transaction's caches have met, so that they do not each pay a timeout."""
+
+    has_met_outage: bool = False
+    silent_servers: set[object] = field(default_factory=set)
+    """Those that have not answered since the transaction ended."""
+
+
 class Changes:
-    def __init__(self, engine: Engine, is_orphaned: Callable[[], bool]) -> None:
+    def __init__(self, engine: Engine, failures: Failures, is_orphaned: Callable[[], bool]) -> None:
         self.engine = engine
+        self._failures = failures
         self._is_orphaned = is_orphaned
         self._id = secrets.token_hex(16)
         self._changes: dict[Subject, _Change] = {}
@@ -54,28 +67,37 @@ class Changes:
         self._fills: dict[bytes, Fill] = {}
         self._noted: deque[Invalidation] | None = None
         self._has_tag = False
-        self._has_failed = False
         self._is_ended = False
 
     def covers(self, name: bytes) -> bool:
         """Tags may come from loaders, so after one is invalidated no key can be trusted."""
-        return self._has_tag or (name, False) in self._changes
+        return self._has_tag or self.has_changed(name)
+
+    def has_changed(self, name: bytes) -> bool:
+        return (name, False) in self._changes
 
     def add(self, writes: Sequence[Write]) -> list[Invalidation]:
-        """The last write of a key wins. Returns the changes, to be opened."""
+        """Returns the changes, to be opened. A key's last put wins, and invalidations add up."""
         added = []
         for it, put in writes:
+            it = it._replace(change=self._id)
             earlier = self._changes.get(it.subject)
             before = earlier.write.invalidation if earlier else it
-            if it.keep or before.keep or it.stale != before.stale:
+            if it.keep or before.keep or it.stale < before.stale:
                 self._prolong_at.pop(it.subject, None)
-            it = it._replace(change=self._id, keep=it.keep and before.keep)
+            it = it.merged(before) if earlier else it
             self._changes[it.subject] = _Change(Write(it, put), next(clock), earlier)
             self._has_tag |= it.is_tag
             added.append(it)
         changing.add(self)
         self.engine.outbox.add_chore(self._tend)
         return added
+
+    def give_way_to(self, later: Sequence[Write]) -> None:
+        """Another cache has changed these keys, so a put of one is out of date."""
+        for it, _ in later:
+            if change := self._changes.get(it.subject):
+                self._changes[it.subject] = change._replace(write=Write(change.write.invalidation))
 
     def note(self, invalidations: Sequence[Invalidation]) -> None:
         self._noted = self._noted or deque(maxlen=_MOST_NOTED)
@@ -110,16 +132,24 @@ class Changes:
             these = [change.write.invalidation for change in list(self._changes.values())]
         due = [it for it in these if it.subject not in self._prolong_at]
         # Each attempt could cost a timeout. With KEEP, the caller is told of the failure instead.
-        return await self._open([it for it in due if it.keep or not self._has_failed])
+        return await self._open([it for it in due if it.keep or not self._failures.has_met_outage])
 
     async def end(self, committed: bool) -> None:
         writes = self._finish(committed)
         await self.engine.runtime.shield(self._close(writes, committed))
 
     async def _close(self, writes: list[Write], committed: bool) -> None:
-        replies = await self.engine.outbox.send(writes, resend=False)
-        self._report("the change of %r was not closed", [it.invalidation for it in writes], replies)
-        if committed and self._fills and not self._has_failed:
+        outbox, server_of = self.engine.outbox, self.engine.client.server
+        if silent := self._failures.silent_servers.copy():
+            later = [it for it, _ in writes if server_of(it.name) in silent]
+            writes = [it for it in writes if server_of(it.invalidation.name) not in silent]
+            outbox.retry(later)
+            outbox.forget_copies(later)
+        sent, replies = [it.invalidation for it in writes], await outbox.send(writes, resend=False)
+        self._report("the change of %r was not closed", sent, replies)
+        for it, reply in zip(sent, replies, strict=True):
+            self._note_silence(it.name, reply)
+        if committed and self._fills and not self._failures.has_met_outage:
             with contextlib.suppress(ClosedError):
                 await self._fill()
 
@@ -158,22 +188,29 @@ class Changes:
     async def _fill(self) -> None:
         """Stores the rows under new tokens, with a LAG back to the view in which they were read."""
         engine = self.engine
-        fills = [it for name, it in self._fills.items() if (name, False) not in self._changes]
+        fills = [it for name, it in self._fills.items() if not self.has_changed(name)]
         reader = Reader(engine, Policy())
         reader.batch = self._id
         answers = await reader.read([it.target for it in fills])
         endings = []
         for fill, answer in zip(fills, answers, strict=True):
+            self._note_silence(fill.target.name, answer.error)
             if lock := answer.lock:
                 lag = lock.lag(fill.view, fill.policy)
                 store = storing(lock.name, fill.row, fill.policy, lock.token, lag)
                 endings.append((lock, store if lag <= HOUR else unlocking(lock)))
         await engine.locks.give_back(endings)
 
+    def _note_silence(self, name: bytes, reply: object) -> None:
+        if isinstance(reply, Exception) and is_unreachable(reply):
+            self._failures.has_met_outage = True
+            if not isinstance(reply, ResponseError):
+                self._failures.silent_servers.add(self.engine.client.server(name))
+
     def _report(self, message: str, sent: Sequence[Invalidation], replies: list[Any]) -> None:
         for it, reply in zip(sent, replies, strict=True):
             if isinstance(reply, Exception):
                 self.engine.reporter.fault(message, it.key, reply)
                 if is_outage(reply):
-                    self._has_failed = True
+                    self._failures.has_met_outage = True
                     return

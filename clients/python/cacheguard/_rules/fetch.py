@@ -55,7 +55,7 @@ async def fetch(
     if reply is NOT_SENT:
         if running.get():
             nesting.refuse_own_key(engine, key, name)
-        if changing and is_changed(engine, name):
+        if changing and is_changed(name):
             return await Fetch(engine, key, name, policy, loader, deadline).alone()
         if (engine.outbox.unsent and engine.outbox.blocks(name)) or (
             engine.outages.down and engine.outages.should_skip(name)
@@ -286,6 +286,7 @@ class Fetch(Call):
 
     def _deliver(self, outcome: Served | Private | Raised) -> Any:
         if isinstance(outcome, Raised):
+            nesting.taint()
             raise outcome.rewound()
         value = self.value_of(self._key, outcome)
         if not self._has_missed and value is not UNREADABLE:

@@ -15,7 +15,7 @@ from . import filters
 from .answers import is_answer
 from .engine import REFRESH, Engine
 from .locks import Lock, unlocking
-from .nesting import Frame, frames
+from .nesting import Frame, frames, taint
 from .outcomes import LoadFailed, Private, Raised, Served
 from .reads import Target
 from .rows import row_of, storing
@@ -99,6 +99,7 @@ class Loading:
             return outcomes
         if isinstance(raised, LoadFailed) and not in_background and self.is_late():
             await engine.locks.unlock(locks, _OUTLASTED_CALLER)
+            taint()
             raise raised.error
         await engine.locks.unlock(locks, how)
         return raised

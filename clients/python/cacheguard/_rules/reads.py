@@ -166,7 +166,16 @@ class Reader:
         return dict.fromkeys(rejected, Answer(b"absent")) | await self._read_without_lock(rejected)
 
     async def _read_without_lock(self, targets: Sequence[Target]) -> dict[Target, Answer]:
-        """A server that refuses writes still has its null markers and stale values."""
+        """A server that refuses writes still has its null markers and stale values.
+
+        CACHE.GET also gives a distrusted value, which may be an old row from before a crash.
+        """
+        states = await self._engine.link.send([("CACHE.INSPECT", it.name) for it in targets])
+        targets = [
+            target
+            for target, fields in zip(targets, map(_fields_of, states), strict=True)
+            if fields and b"distrusted" not in fields
+        ]
         replies = await self._engine.link.send([("CACHE.GET", it.name) for it in targets])
         usable = (b"hit", b"absent", b"stale") if self._policy.stale else (b"hit", b"absent")
         return {
@@ -189,6 +198,10 @@ def locks_of(answers: Sequence[Answer]) -> list[Lock]:
 async def inspect(engine: Engine, name: bytes) -> dict[bytes, Any] | None:
     """Gives no fields for a missing key, and None if Redis does not tell."""
     [reply] = await engine.link.send([("CACHE.INSPECT", name)])
+    return _fields_of(reply)
+
+
+def _fields_of(reply: Any) -> dict[bytes, Any] | None:
     if isinstance(reply, Exception):
         return None
     return (

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._io.base import Wait, Work
 from ..options import HOUR, Policy
-from .changes import Changes, clock
+from .changes import Changes, Failures, clock
 from .engine import Engine
 from .invalidations import Write
 from .reads import Target
@@ -43,6 +43,7 @@ class Transaction:
     def __init__(self, wait: Wait | None = None) -> None:
         self.began = time.monotonic()
         self._wait = wait
+        self._failures = Failures()
         self._parts: dict[Engine, tuple[Changes, Callable[[Work[Any]], object]]] = {}
 
     def savepoint(self) -> int:
@@ -80,8 +81,12 @@ class Transaction:
                     changes.engine.runtime.from_a_task, changes.end(committed)
                 )
 
-    def covers(self, engine: Engine, name: bytes) -> bool:
-        return engine in self._parts and self._parts[engine][0].covers(name)
+    def covers(self, name: bytes) -> bool:
+        """In any cache, since two may share their keys."""
+        return any(changes.covers(name) for changes, _ in list(self._parts.values()))
+
+    def has_changed(self, name: bytes) -> bool:
+        return any(changes.has_changed(name) for changes, _ in list(self._parts.values()))
 
     async def change(self, engine: Engine, writes: Sequence[Write]) -> list[Any]:
         """Returns the replies to the OPENs, if it has sent any."""
@@ -89,6 +94,9 @@ class Transaction:
         at_once = keeps or self.opens_at_once or not self._can_wait_for(engine)
         changes = self.changes_in(engine)
         added = changes.add(writes)
+        for other, _ in list(self._parts.values()):
+            if other is not changes:
+                other.give_way_to(writes)
         if not keeps:
             self.has_written = True
         return await changes.open(added) if at_once else []
@@ -96,8 +104,8 @@ class Transaction:
     def changes_in(self, engine: Engine) -> Changes:
         if engine not in self._parts:
             this = weakref.ref(self)
-            part = Changes(engine, lambda: this() is None), engine.runtime.runner(self._wait)
-            self._parts.setdefault(engine, part)
+            changes = Changes(engine, self._failures, lambda: this() is None)
+            self._parts.setdefault(engine, (changes, engine.runtime.runner(self._wait)))
         return self._parts[engine][0]
 
     def _can_wait_for(self, engine: Engine) -> bool:
@@ -121,9 +129,9 @@ def current() -> list[Transaction]:
     return found and [it for it in found if not it.is_ended]
 
 
-def is_changed(engine: Engine, name: bytes) -> bool:
+def is_changed(name: bytes) -> bool:
     """Whether one of the caller's transactions has invalidated or put the key."""
-    return any(it.covers(engine, name) for it in current())
+    return any(it.covers(name) for it in current())
 
 
 class View:

@@ -16,7 +16,7 @@ from .fetch import Fetch
 from .pacing import pauses
 from .parking import Parking
 from .rows import encode
-from .transactions import NO_VIEW
+from .transactions import NO_VIEW, current
 
 _CLAIM_WAIT = 0.25  # A wait is never cut short, which could lose a claim, so this bounds a stop.
 
@@ -51,6 +51,11 @@ class Queue:
         give_up_at = float("inf")
         backoff = pauses(0.001, 0.1)
         while (total := await self._write("CACHE.WBINCRBY", key, by)) is None:
+            if any(it.has_changed(name) for it in current()):
+                raise RuntimeError(
+                    f"this transaction has changed {key!r}, so its seed may yet be rolled back: "
+                    "increment it after the commit"
+                )
             if time.monotonic() > give_up_at:
                 raise ShedError(next(backoff))
             seeding = Fetch(engine, key, name, policy, engine.runtime.as_callback(load), None)
