@@ -95,6 +95,16 @@ fn a_writer_has_a_second_to_invalidate() {
 }
 
 #[test]
+fn a_caller_whose_view_is_older_than_the_cached_row_is_not_audited() {
+    let server = Server::with(OFTEN);
+    let mut c = server.client();
+    c.all(["CACHE.SETJITTER product:1 new 1h"]);
+    c.eventually("CACHE.FRESH product:1", "nil");
+    c.expect("CACHE.GETLOCK product:1 LAG 1h", "[hit new nil]");
+    c.eventually("CACHE.GETLOCK product:1 LAG 1ms", "[miss nil <token>]");
+}
+
+#[test]
 fn it_keeps_to_its_rate_and_a_batch_is_audited_too() {
     let server = Server::with("cache.audit \"product:* rate=2\"");
     let mut c = server.client();

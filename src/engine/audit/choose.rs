@@ -1,10 +1,12 @@
 //! Which reads get a token in place of their hit.
 
+use crate::cache::Entry;
 use crate::engine::cache::store;
 use crate::engine::change::fence;
 use crate::engine::state::Engine;
 use crate::engine::timer::{WriteAccess, refuses_writes};
 use crate::host::{Context, Key, KeyName};
+use crate::key::TAGS;
 use crate::load::key_hash;
 use crate::time::{Millis, NEVER, SECOND};
 
@@ -48,11 +50,12 @@ fn reserve(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
 }
 
 /// Whether a locking read that has something to serve is to load it all the same.
-pub fn audits(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
+pub fn audits(engine: &Engine, name: KeyName, key: &impl Key, lag: Millis) -> bool {
     if !engine.audit.is_on() {
         return false;
     }
-    let (mut sampler, is_fit) = (engine.audit.sampler.borrow_mut(), || is_fit(engine, name, key));
+    let mut sampler = engine.audit.sampler.borrow_mut();
+    let is_fit = || is_fit(engine, name, key) && (lag == 0 || !is_newer(engine, name, key, lag));
     if sampler.claim(|| key_hash(name.db, name.bytes())) {
         return is_fit();
     }
@@ -67,6 +70,14 @@ fn is_fit(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
             && WriteAccess::of(&*engine.host) == WriteAccess::Allowed
             && !engine.loads.with(|loads| loads.is_full())
     })
+}
+
+/// Whether the cached row may be newer than a view of that age, whose loader could not judge it.
+fn is_newer(engine: &Engine, name: KeyName, key: &impl Key, lag: Millis) -> bool {
+    let view = engine.moment().earlier_by(lag);
+    let tags = key.native::<Entry>().and_then(|entry| entry.tags());
+    let tags = tags.into_iter().flat_map(|tags| tags.names()).map(|tag| KeyName::new(TAGS, tag));
+    tags.chain([name]).any(|name| fence::changed_since(engine, name, view).is_some())
 }
 
 /// The database is behind a dirty key, which looks like any other with no expiry. While a slot

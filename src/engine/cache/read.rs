@@ -87,7 +87,7 @@ pub fn arrive<'k>(
     options: &ReadOptions,
 ) -> Result<(Lookup<'k>, Role)> {
     Ok(match look(engine, name, key, options, engine.host.now())? {
-        Lookup::Answered(answer, _) if choose::audits(engine, name, key) => {
+        Lookup::Answered(answer, _) if choose::audits(engine, name, key, options.lag) => {
             (Lookup::WantsLoad(Reading::Lockable { served: Some(answer) }), Caller::Auditor)
         }
         lookup => (lookup, Caller::Client),
