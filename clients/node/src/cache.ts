@@ -14,7 +14,7 @@ import { requireTtl, version } from "./options.js";
 import type { CacheOptions, FetchOptions, InvalidateOptions } from "./options.js";
 import type { InvalidateTagOptions, Policy, PutOptions } from "./options.js";
 import { Queue, type QueueOptions } from "./queue.js";
-import { currentScope } from "./scope.js";
+import { currentScope, taintOnError } from "./scope.js";
 import type { Change } from "./server/change.js";
 import { replyDeadline, retryDeadline } from "./server/retry.js";
 import { Server } from "./server/server.js";
@@ -86,14 +86,12 @@ export class Cache<T = string> {
     options?: FetchOptions<C>,
   ): Promise<Value<C, V> | null>;
   fetch(key: Key, second: unknown, third?: unknown, fourth?: unknown): Promise<unknown> {
-    // Not an async function: that would wrap each hit in another promise.
-    try {
+    return taintOnError((scope) => {
       checkKey(key);
       const { ttl, loader, options } = readArguments<Loader<unknown>>(second, third, fourth);
-      return fetchOne(this.#context, this.#begin(options, ttl), key, loader, options?.signal);
-    } catch (error) {
-      return Promise.reject(error);
-    }
+      const policy = this.#begin(options, ttl);
+      return fetchOne(this.#context, policy, key, loader, options?.signal, scope);
+    });
   }
 
   /**
@@ -112,20 +110,23 @@ export class Cache<T = string> {
     loader: ManyLoader<V>,
     options?: FetchOptions<C>,
   ): Promise<Map<string, Value<C, V> | null>>;
-  async fetchMany(
+  fetchMany(
     keys: Iterable<string>,
     second: unknown,
     third?: unknown,
     fourth?: unknown,
   ): Promise<Map<Key, unknown>> {
-    if (typeof keys !== "object") refuse("keys", "an array of strings", keys);
-    const distinct = new Set(keys);
-    for (const key of distinct) {
-      if (typeof key !== "string") refuse("a key", "a string", key);
-      checkKey(key);
-    }
-    const { ttl, loader, options } = readArguments<ManyLoader<unknown>>(second, third, fourth);
-    return fetchMany(this.#context, this.#begin(options, ttl), distinct, loader, options?.signal);
+    return taintOnError((scope) => {
+      if (typeof keys !== "object") refuse("keys", "an array of strings", keys);
+      const distinct = new Set(keys);
+      for (const key of distinct) {
+        if (typeof key !== "string") refuse("a key", "a string", key);
+        checkKey(key);
+      }
+      const { ttl, loader, options } = readArguments<ManyLoader<unknown>>(second, third, fourth);
+      const policy = this.#begin(options, ttl);
+      return fetchMany(this.#context, policy, distinct, loader, options?.signal, scope);
+    });
   }
 
   /**

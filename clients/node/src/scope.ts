@@ -92,6 +92,22 @@ function isRunning(savepoint: Savepoint | undefined): boolean {
   return savepoint !== undefined && (!savepoint.hasEnded || isRunning(savepoint.parent));
 }
 
+/** Makes a fetch. A loader may catch its error, and what it then returns must not be stored. */
+export function taintOnError<T>(fetch: (scope: Scope) => Promise<T>): Promise<T> {
+  const scope = currentScope();
+  const outer = scope.frames.at(-1);
+  const fail = (error: unknown): Promise<never> => {
+    if (outer) outer.isTainted = true;
+    return Promise.reject(error);
+  };
+  try {
+    // Outside a loader, a hit is spared another promise.
+    return outer ? fetch(scope).catch(fail) : fetch(scope);
+  } catch (error) {
+    return fail(error);
+  }
+}
+
 /** Throws if the caller is inside the key's own loader, which would wait for itself. */
 export function refuseOwnKey({ frames }: Scope, { server }: Context, key: Key): void {
   for (const frame of frames) {

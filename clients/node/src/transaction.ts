@@ -43,6 +43,8 @@ export class Transaction {
   calls = 0;
   #id = "";
   readonly #steps = new Map<Server, Map<string, Step[]>>();
+  /** The last step for each key and tag, on any client: two may share their keys. */
+  readonly #latest = new Map<string, Step>();
   readonly #deferred: Deferred[] = [];
   readonly #opening = new Set<Promise<unknown>>();
   #hasChangedTag = false;
@@ -51,9 +53,7 @@ export class Transaction {
 
   /** Whether the cache may hold an older row for this key than the transaction sees. */
   hasChanged(name: Key): boolean {
-    if (this.#hasChangedTag) return true;
-    for (const steps of this.#steps.values()) if (steps.has(targetOf(name))) return true;
-    return false;
+    return this.#hasChangedTag || this.#latest.has(targetOf(name));
   }
 
   /** Opens a change, to be closed at the end. Gives the reply, or undefined if Redis has failed. */
@@ -65,7 +65,9 @@ export class Transaction {
     const byTarget = this.#steps.get(server) ?? new Map<string, Step[]>();
     const target = targetOf(change.name, change.isTag);
     const steps = byTarget.get(target) ?? [];
-    steps.push({ savepoint, change, put });
+    const step = { savepoint, change, put };
+    steps.push(step);
+    this.#latest.set(target, step);
     this.#steps.set(server, byTarget.set(target, steps));
     return this.#open(server, steps);
   }
@@ -130,8 +132,8 @@ export class Transaction {
       server.outbox.keep(change);
       return false;
     }
-    const last = steps.at(-1);
-    const put = last && isCommitted(last.savepoint) ? last.put : undefined;
+    const last = this.#latest.get(targetOf(change.name, change.isTag));
+    const put = last && last === steps.at(-1) && isCommitted(last.savepoint) ? last.put : undefined;
     try {
       const deadline = performance.now() + PATIENCE_MS;
       await server.outbox.send(change, deadline, put && [...put, "CLOSE", this.#id]);

@@ -53,6 +53,35 @@ it("does not let a stale value hide that mistake", async (t) => {
   );
 });
 
+const failing = (error) => () => Promise.reject(error);
+const INNER_ERRORS = {
+  failure: (cache, key) => cache.fetch(key, failing(new Error("down"))),
+  answer: (cache, key) => cache.fetch(key, failing(new Error("no")), { passError: () => true }),
+  "batch's failure": (cache, key) => cache.fetchMany([key], failing(new Error("down"))),
+  shed: (cache, key, client) =>
+    client.sendCommand(["CACHE.GETLOCK", key]).then(() => cache.fetch(key, noQuery)),
+  "Redis error": (cache, key, client) =>
+    client.lPush(key, "x").then(() => cache.fetch(key, noQuery)),
+  abort(cache, key) {
+    const controller = new AbortController();
+    const fetched = cache.fetch(key, noQuery, { signal: controller.signal });
+    controller.abort();
+    return fetched;
+  },
+  "passed deadline": (cache, key) => cache.fetch(key, noQuery, { signal: AbortSignal.abort() }),
+  "batch's passed deadline": (cache, key) =>
+    cache.fetchMany([key], noQuery, { signal: AbortSignal.abort() }),
+};
+
+for (const [name, inner] of Object.entries(INNER_ERRORS)) {
+  it(`does not store a result that was built from an inner ${name}`, async (t) => {
+    const { cache, client, key } = await setUp(t);
+    const page = () => inner(cache, randomUUID(), client).catch(() => "degraded");
+    assert.equal(await cache.fetch(key, page), "degraded");
+    assert.equal(await cache.fetch(key, () => "whole"), "whole");
+  });
+}
+
 it("ends two loaders that wait for each other", async (t) => {
   const { cache } = await setUp(t, { maxWait: "50ms", shedAtMaxWait: false });
   const [a, b, both] = [randomUUID(), randomUUID(), slowQuery()];

@@ -9,7 +9,7 @@ import { Cache, jsonWith, transaction } from "cacheguard";
 import pg from "pg";
 import { createClient } from "redis";
 import { DataSource, EntityNotFoundError, EntitySchema } from "typeorm";
-import { HOST, noQuery, slowQuery, STANDALONE, until } from "./support.mjs";
+import { HOST, noQuery, plainClient, slowQuery, STANDALONE, until } from "./support.mjs";
 
 const DATABASE = `postgres://test@${HOST}:${process.env.POSTGRESQL_PORT}/postgres`;
 const POOL_SIZE = 4;
@@ -214,6 +214,46 @@ it("keeps a nested transaction's changes open when it outlives the outer one", a
   pause.finish();
   await assert.rejects(task, /undone/);
   assert.deepEqual([await stock(pool, id), await stock(pool, other)], [0, 0]);
+});
+
+it("closes a key that it invalidated twice with the stricter of each option", async (t) => {
+  const key = randomUUID();
+  const lines = await (await plainClient()).watch(t, key);
+  await transaction(async () => {
+    await cache.invalidate(key, { again: "9s", version: 7, hold: "8s" });
+    await cache.invalidate(key, { again: "1s", version: 6, hold: "1s" });
+    await cache.invalidate(key);
+  });
+  await until(() => lines.some((line) => line.includes("CLOSE")));
+  assert.match(lines.join().replaceAll('"', ""), /AGAIN 9000ms VERSION 7 HOLD 8000ms CLOSE/);
+});
+
+it("neither serves nor puts a row that a cache on another client has changed since", async (t) => {
+  const [key, hit] = [randomUUID(), randomUUID()];
+  const other = new Cache((await plainClient()).client, { ttl: "1h" });
+  t.after(() => other.close());
+  const lines = await (await plainClient()).watch(t, key);
+  await transaction(async () => {
+    await other.invalidate(hit);
+    await client.set(hit, '"old"', { EX: 60 });
+    assert.equal(await cache.fetch(hit, () => "new"), "new");
+    await cache.put(key, "old");
+    await other.invalidate(key);
+  });
+  await until(() => lines.filter((line) => line.includes("CLOSE")).length === 2);
+  assert.doesNotMatch(lines.join(), /old/);
+});
+
+it("drops a put whose tag it invalidates afterwards, and no other", async () => {
+  const [tagged, untagged, tag] = Array.from({ length: 3 }, () => randomUUID());
+  await transaction(async () => {
+    await cache.invalidateTag(tag);
+    await cache.put(tagged, "old", { tags: [tag] });
+    await cache.put(untagged, "kept");
+    await cache.invalidateTag(tag);
+  });
+  const rows = [tagged, untagged].map((key) => cache.fetch(key, () => "new"));
+  assert.deepEqual(await Promise.all(rows), ["new", "kept"]);
 });
 
 it("commits though Redis has failed and the logger throws", async () => {

@@ -2,7 +2,7 @@ import type { Context } from "../context.js";
 import type { Key } from "../key.js";
 import type { Loader, ManyLoader } from "../loader.js";
 import type { Policy } from "../options.js";
-import { currentScope, refuseOwnKey, type Scope } from "../scope.js";
+import { refuseOwnKey, type Scope } from "../scope.js";
 import { abortable } from "../signals.js";
 import { Fetch, SKIPPED } from "./fetch.js";
 import { Failure, fresh, freshEach, knownOutage, useFresh } from "./fresh.js";
@@ -15,7 +15,7 @@ export function fetchOne(
   key: Key,
   loader: Loader<unknown>,
   callersSignal: AbortSignal | undefined,
-  scope = currentScope(),
+  scope: Scope,
 ): Promise<unknown> {
   const { server, lifetime, missRate } = context;
   const name = server.name(key);
@@ -49,8 +49,8 @@ export async function fetchMany(
   keys: ReadonlySet<string>,
   loader: ManyLoader<unknown>,
   callersSignal: AbortSignal | undefined,
+  scope: Scope,
 ): Promise<Map<Key, unknown>> {
-  const scope = currentScope();
   const began = performance.now();
   const results = new Map<Key, unknown>();
   const unserved: [key: Key, failure?: unknown][] = [];

@@ -46,9 +46,13 @@ export function merge(earlier: Change | undefined, later: Change): Change {
   return {
     ...later,
     stale: Math.min(earlier.stale ?? 0, later.stale ?? 0),
-    again: later.again ?? earlier.again,
+    again: longer(earlier.again, later.again),
     version: isNewer ? later.version : earlier.version,
-    hold: later.hold ?? earlier.hold,
+    hold: longer(earlier.hold, later.hold),
     close: later.close ?? earlier.close,
   };
+}
+
+function longer(one: number | undefined, other: number | undefined): number | undefined {
+  return one === undefined ? other : Math.max(one, other ?? one);
 }
