@@ -63,7 +63,7 @@ class ApiTest extends Servers {
     GuardedCache<Object, String> any = guard.<Object, String>cache(name, Codec.text()).build();
     Stream.of(List.of("a, b"), List.of("a", "b"), new Product(7, null), new Product(7, "null"))
         .forEach(key -> any.put(key, "Lamp"));
-    assertThat(redis.keys(stored("*")))
+    assertThat(storedKeys())
         .hasSize(4)
         .contains(stored("[a, b]"), stored("Product[id=7, name=null]"));
   }

@@ -69,8 +69,7 @@ class FrameworkTest extends Servers {
     assertThat(inside.peek("list:old").hasValue()).isFalse();
     cache.evict("other");
     commit();
-    assertThat(redis.keys(stored("*")))
-        .containsExactlyInAnyOrder(stored("book"), stored("list:after"));
+    assertThat(storedKeys()).containsExactlyInAnyOrder(stored("book"), stored("list:after"));
   }
 
   @Test

@@ -2,6 +2,8 @@ package cacheguard;
 
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
+import io.lettuce.core.ScanArgs;
+import io.lettuce.core.ScanIterator;
 import io.lettuce.core.api.sync.RedisCommands;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.codec.StringCodec;
@@ -13,8 +15,10 @@ import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Objects;
+import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.Callable;
+import java.util.stream.Collectors;
 import org.awaitility.Awaitility;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Timeout;
@@ -60,6 +64,12 @@ public abstract class Servers {
 
   protected String stored(String key) {
     return name + "::" + key;
+  }
+
+  /** By SCAN, as the signature of Lettuce's keys differs between Boot's versions. */
+  protected Set<String> storedKeys() {
+    return ScanIterator.scan(redis, ScanArgs.Builder.matches(stored("*")).limit(1000)).stream()
+        .collect(Collectors.toSet());
   }
 
   protected void awaitWaiter() {
