@@ -40,7 +40,7 @@ fn the_cache_and_bloom_categories_exist_where_a_module_can_add_one() {
     let mut c = server.client();
     let mut all = commands(&mut c);
     all.retain(|name| !INTERNAL.contains(&name.as_str()));
-    for name in ["stats", "loads", "top", "doctor"] {
+    for name in ["stats", "loads", "top", "audit", "doctor"] {
         all.remove(&format!("cache.{name}"));
     }
     // Before Redis 8, `ACL CAT` leaves out every module's commands.
