@@ -17,20 +17,26 @@ pub fn configure(engine: &Engine) {
     let mut sampler = engine.audit.sampler.borrow_mut();
     engine.settings.audit.with(|rules| sampler.configure(rules));
     engine.audit.is_on.update(|is_on| is_on && !sampler.is_empty());
+    engine.audit.next_look.set(Millis::MIN);
     if !sampler.is_empty() {
         fence::keep_history(engine);
     }
 }
 
 /// The timer's job. Returns when it is next needed.
-pub fn keep_up(engine: &Engine, ctx: &mut impl Context, now: Millis) -> Millis {
+pub fn keep_up(engine: &Engine, ctx: &mut impl Context, wall_clock: Millis) -> Millis {
     if engine.audit.sampler.borrow().is_empty() {
         return NEVER;
     }
-    engine.audit.sampler.borrow_mut().drop_unclaimed(engine.host.monotonic());
-    let is_on = !engine.host.is_replica() && refuses_writes(&*engine.host, ctx).is_none();
-    engine.audit.is_on.set(is_on);
-    now + LOOK_EVERY
+    // The timer also runs for each waiter that wakes, and asking the server is slow.
+    let now = engine.host.monotonic();
+    if engine.audit.next_look.get() <= now {
+        engine.audit.next_look.set(now + LOOK_EVERY);
+        engine.audit.sampler.borrow_mut().drop_unclaimed(now);
+        let is_on = !engine.host.is_replica() && refuses_writes(&*engine.host, ctx).is_none();
+        engine.audit.is_on.set(is_on);
+    }
+    wall_clock + engine.audit.next_look.get() - now
 }
 
 /// Whether `FRESH` is to give nil for this hit, so that the locking read that follows audits it.

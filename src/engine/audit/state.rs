@@ -3,11 +3,14 @@
 use std::cell::{Cell, RefCell};
 
 use crate::audit::{Findings, Sampler};
+use crate::time::Millis;
 
 #[derive(Default)]
 pub struct Audit {
     /// There are rules, and the server would take a locking read. This is all that a hit looks at.
     pub(super) is_on: Cell<bool>,
+    /// When the server is next asked about that, on the monotonic clock.
+    pub(super) next_look: Cell<Millis>,
     pub(super) sampler: RefCell<Sampler>,
     pub findings: RefCell<Findings>,
 }
