@@ -53,6 +53,16 @@ def test_a_row_that_was_rolled_back_is_not_cached(cache, server):
     assert not server.sent(*LOCKING_READS, "CACHE.SETJITTER")
 
 
+def test_a_put_after_a_savepoint_takes_no_version_that_was_rolled_back(cache, server):
+    writer = cache.transaction()
+    undone = writer.transaction()
+    undone.invalidate(KEY, version="7")
+    undone.roll_back()
+    writer.put(KEY, "new")
+    writer.commit()
+    assert server.value(KEY) == "new" and "floor" not in server.inspect(KEY)
+
+
 def test_a_row_that_changed_before_the_commit_is_not_cached(cache, server):
     def story(key):
         writer = cache.transaction()
@@ -165,6 +175,14 @@ def test_a_commit_keeps_the_options_of_an_invalidation(cache, server):
     writer.commit()
     entry = server.inspect(KEY)
     assert (entry["state"], entry["floor"]) == ("stale", "7")
+
+
+def test_a_put_keeps_the_version_of_an_earlier_invalidation(cache, server):
+    writer = cache.transaction()
+    writer.invalidate(KEY, version="7")
+    writer.put(KEY, "new")
+    writer.commit()
+    assert (server.value(KEY), server.inspect(KEY)["floor"]) == ("new", "7")
 
 
 def test_two_puts_cannot_land_out_of_order(cache, server):
