@@ -92,7 +92,8 @@ pub fn audit(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> R
         ])
     };
     let count = count(argv)?;
-    let latest = engine.audit.findings.borrow().mismatches().take(count).map(describe).collect();
+    let latest =
+        engine.audit.findings.with(|it| it.mismatches().take(count).map(describe).collect());
     Value::Array(latest).send(&call.reply());
     Ok(())
 }

@@ -19,6 +19,7 @@ mod background;
 mod commands_seen;
 mod databases;
 mod load;
+mod part;
 mod settings;
 mod state;
 mod stats;

@@ -1,6 +1,6 @@
 //! All of the module's state outside the keyspace.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::sync::Arc;
 
 use rand::rngs::StdRng;
@@ -13,6 +13,7 @@ use super::change::Changes;
 use super::databases::Databases;
 use super::mark::Marks;
 use super::observe::Observations;
+use super::part::Part;
 use super::queue::Backlog;
 use super::recovery::Recovery;
 use super::settings::Settings;
@@ -117,24 +118,5 @@ impl Engine {
 
     pub(super) fn random(&self) -> u64 {
         self.random.with(|random| random.random())
-    }
-}
-
-/// A part of the engine that is lent for a moment at a time. The server may call back into the module
-/// whenever a key is opened or changed, so the engine as a whole is only ever shared.
-#[derive(Default)]
-pub struct Part<T>(RefCell<T>);
-
-impl<T> From<T> for Part<T> {
-    fn from(value: T) -> Self {
-        Self(value.into())
-    }
-}
-
-impl<T> Part<T> {
-    /// `body` must not use a context.
-    #[inline(always)]
-    pub fn with<R>(&self, body: impl FnOnce(&mut T) -> R) -> R {
-        body(&mut self.0.borrow_mut())
     }
 }

@@ -14,25 +14,27 @@ use crate::time::{Millis, NEVER, SECOND};
 const LOOK_EVERY: Millis = 100;
 
 pub fn configure(engine: &Engine) {
-    let mut sampler = engine.audit.sampler.borrow_mut();
-    engine.settings.audit.with(|rules| sampler.configure(rules));
-    engine.audit.is_on.update(|is_on| is_on && !sampler.is_empty());
+    let has_rules = engine.audit.sampler.with(|sampler| {
+        engine.settings.audit.with(|rules| sampler.configure(rules));
+        !sampler.is_empty()
+    });
+    engine.audit.is_on.update(|is_on| is_on && has_rules);
     engine.audit.next_look.set(Millis::MIN);
-    if !sampler.is_empty() {
+    if has_rules {
         fence::keep_history(engine);
     }
 }
 
 /// The timer's job. Returns when it is next needed.
 pub fn keep_up(engine: &Engine, ctx: &mut impl Context, wall_clock: Millis) -> Millis {
-    if engine.audit.sampler.borrow().is_empty() {
+    if engine.audit.sampler.with(|sampler| sampler.is_empty()) {
         return NEVER;
     }
     // The timer also runs for each waiter that wakes, and asking the server is slow.
     let now = engine.host.monotonic();
     if engine.audit.next_look.get() <= now {
         engine.audit.next_look.set(now + LOOK_EVERY);
-        engine.audit.sampler.borrow_mut().drop_unclaimed(now);
+        engine.audit.sampler.with(|sampler| sampler.drop_unclaimed(now));
         let is_on = !engine.host.is_replica() && refuses_writes(&*engine.host, ctx).is_none();
         engine.audit.is_on.set(is_on);
     }
@@ -47,12 +49,14 @@ pub fn withholds(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
 
 #[inline(never)]
 fn reserve(engine: &Engine, name: KeyName, key: &impl Key) -> bool {
-    let (mut sampler, now) = (engine.audit.sampler.borrow_mut(), engine.host.monotonic());
-    let is_drawn = sampler.draw(name.bytes(), now, || is_fit(engine, name, key));
-    if is_drawn {
-        sampler.reserve(key_hash(name.db, name.bytes()), now);
-    }
-    is_drawn
+    let now = engine.host.monotonic();
+    engine.audit.sampler.with(|sampler| {
+        let is_drawn = sampler.draw(name.bytes(), now, || is_fit(engine, name, key));
+        if is_drawn {
+            sampler.reserve(key_hash(name.db, name.bytes()), now);
+        }
+        is_drawn
+    })
 }
 
 /// Whether a locking read that has something to serve is to load it all the same.
@@ -60,12 +64,13 @@ pub fn audits(engine: &Engine, name: KeyName, key: &impl Key, lag: Millis) -> bo
     if !engine.audit.is_on() {
         return false;
     }
-    let mut sampler = engine.audit.sampler.borrow_mut();
     let is_fit = || is_fit(engine, name, key) && (lag == 0 || !is_newer(engine, name, key, lag));
-    if sampler.claim(|| key_hash(name.db, name.bytes())) {
-        return is_fit();
-    }
-    sampler.draw(name.bytes(), engine.host.monotonic(), is_fit)
+    engine.audit.sampler.with(|sampler| {
+        if sampler.claim(|| key_hash(name.db, name.bytes())) {
+            return is_fit();
+        }
+        sampler.draw(name.bytes(), engine.host.monotonic(), is_fit)
+    })
 }
 
 fn is_fit(engine: &Engine, name: KeyName, key: &impl Key) -> bool {

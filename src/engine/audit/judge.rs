@@ -38,12 +38,13 @@ pub fn compare<'a>(
         let old_tags = key.native::<Entry>().and_then(|entry| entry.tags());
         let tags = tags.chain(old_tags.into_iter().flat_map(|tags| tags.names()));
         let tags = tags.map(|tag| fence::hash(engine, KeyName::new(TAGS, tag)));
-        engine.audit.findings.borrow_mut().suspect(Suspect {
+        let suspect = Suspect {
             key: name.owned(),
             hashes: tags.chain([fence::hash(engine, name)]).collect(),
             since: load.began,
             found: engine.host.monotonic(),
-        });
+        };
+        engine.audit.findings.with(|findings| findings.suspect(suspect));
         engine.host.run_timer_by(engine.host.now() + LOOK_EVERY);
     }
     Some(())
@@ -51,16 +52,16 @@ pub fn compare<'a>(
 
 /// The timer's job. Returns when it is next needed.
 pub fn conclude(engine: &Engine, wall_clock: Millis) -> Millis {
-    let mut findings = engine.audit.findings.borrow_mut();
+    let findings = &engine.audit.findings;
     while let Some(Suspect { key, hashes, since, found }) =
-        findings.next_due(engine.host.monotonic())
+        findings.with(|it| it.next_due(engine.host.monotonic()))
     {
         let has_changed = |&hash| engine.changes.with(|it| it.history.since(hash, since).is_some());
         if !hashes.iter().any(has_changed) {
             engine.stats.add(Stat::Mismatched, 1);
             families::count(engine, (&key).into(), |counts| counts[Count::Mismatched] += 1);
-            findings.add(Mismatch { db: key.db, key: shortened(&key.name), found });
+            findings.with(|it| it.add(Mismatch { db: key.db, key: shortened(&key.name), found }));
         }
     }
-    if findings.has_suspects() { wall_clock + LOOK_EVERY } else { NEVER }
+    if findings.with(|it| it.has_suspects()) { wall_clock + LOOK_EVERY } else { NEVER }
 }

@@ -1,8 +1,9 @@
 //! What the audit keeps between commands.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use crate::audit::{Findings, Sampler};
+use crate::engine::part::Part;
 use crate::time::Millis;
 
 #[derive(Default)]
@@ -11,8 +12,8 @@ pub struct Audit {
     pub(super) is_on: Cell<bool>,
     /// When the server is next asked about that, on the monotonic clock.
     pub(super) next_look: Cell<Millis>,
-    pub(super) sampler: RefCell<Sampler>,
-    pub findings: RefCell<Findings>,
+    pub(super) sampler: Part<Sampler>,
+    pub findings: Part<Findings>,
 }
 
 impl Audit {

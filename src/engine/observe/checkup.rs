@@ -71,10 +71,7 @@ pub fn facts(engine: &Engine, ctx: &mut impl Context) -> Facts {
         latest_mismatch: engine
             .audit
             .findings
-            .borrow()
-            .mismatches()
-            .next()
-            .map(|it| it.key.clone()),
+            .with(|findings| findings.mismatches().next().map(|it| it.key.clone())),
         evicted_writes: engine.stats.get(Stat::WbEvicted),
         distrusted: engine.recovery.distrusted(),
         is_out_of_memory: memory::is_full(ctx),

@@ -11,7 +11,7 @@ use crate::time::Millis;
 /// Forgets all that has been counted.
 pub fn reset(engine: &Engine) {
     engine.families.with(Families::reset);
-    engine.audit.findings.borrow_mut().forget_mismatches();
+    engine.audit.findings.with(|findings| findings.forget_mismatches());
     let mut new = Observations::new(engine.random(), engine.host.monotonic(), &engine.stats);
     engine.observations.with(|old| {
         new.watched[Watched::Queues as usize].append(&mut old.watched[Watched::Queues as usize]);

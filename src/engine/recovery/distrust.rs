@@ -25,15 +25,16 @@ pub const EFFECT: &[u8] = b"distrust.1";
 pub fn applies_to(engine: &Engine, name: KeyName) -> bool {
     #[cold]
     fn contains(engine: &Engine, db: i32, name: &[u8]) -> bool {
-        engine.recovery.distrusted.borrow().contains(db, xxh3_64(name))
+        engine.recovery.distrusted.with(|names| names.contains(db, xxh3_64(name)))
     }
     engine.recovery.distrusts.get() && contains(engine, name.db, name.bytes())
 }
 
 pub fn update(engine: &Engine, change: impl FnOnce(&mut Names)) {
-    let mut names = engine.recovery.distrusted.borrow_mut();
-    change(&mut names);
-    engine.recovery.distrusts.set(!names.is_empty());
+    engine.recovery.distrusted.with(|names| {
+        change(names);
+        engine.recovery.distrusts.set(!names.is_empty());
+    });
 }
 
 /// After its databases have changed, which upsets the order in which it is being sent.
@@ -66,7 +67,7 @@ pub fn on_key_event(engine: &Engine, ctx: &mut impl Context, event: &[u8], name:
         b"set" | b"cache.set" | b"restore" | b"del" | b"expired" | b"evicted" => false,
         _ => return,
     };
-    let parts = || recovery.distrusted.borrow().part_count();
+    let parts = || recovery.distrusted.with(|names| names.part_count());
     let before = parts();
     update(engine, |names| match is_distrusted {
         true => names.insert_once(name.db, hash),
@@ -79,7 +80,7 @@ pub fn on_key_event(engine: &Engine, ctx: &mut impl Context, event: &[u8], name:
 
 /// A value may be about to get another name, in its own database or in `db`.
 pub fn spread(engine: &Engine, from: &[u8], to: &[u8], db: Option<i32>) {
-    let holders = engine.recovery.distrusted.borrow().holders(xxh3_64(from));
+    let holders = engine.recovery.distrusted.with(|names| names.holders(xxh3_64(from)));
     for db in
         holders.into_iter().map(|own| db.unwrap_or(own)).filter(|&db| engine.host.has_database(db))
     {
@@ -100,7 +101,7 @@ fn add(engine: &Engine, db: i32, hashes: &[u8]) -> Result {
             hashes.iter().for_each(|&it| names.insert_once(db, u64::from_le_bytes(it)))
         };
         match engine.recovery.source.get() {
-            Some(Source::Primary) => insert(&mut engine.recovery.incoming.borrow_mut()),
+            Some(Source::Primary) => engine.recovery.incoming.with(insert),
             _ => update(engine, insert),
         }
     }
@@ -117,9 +118,10 @@ pub fn restate(engine: &Engine, ctx: &mut impl Context, name: KeyName) {
 
 /// A part's database and hashes.
 fn part(engine: &Engine, index: usize) -> Option<(i32, Vec<u8>)> {
-    let names = engine.recovery.distrusted.borrow();
-    let (db, hashes) = names.parts().nth(index)?;
-    Some((db, hashes.iter().flat_map(|hash| hash.to_le_bytes()).collect()))
+    engine.recovery.distrusted.with(|names| {
+        let (db, hashes) = names.parts().nth(index)?;
+        Some((db, hashes.iter().flat_map(|hash| hash.to_le_bytes()).collect()))
+    })
 }
 
 pub fn send_again(engine: &Engine) {
@@ -147,7 +149,7 @@ pub fn resend(engine: &Engine, ctx: &mut impl Context, access: WriteAccess, now:
 
 /// The number of parts, then each one's database and hashes.
 pub fn save(engine: &Engine, to: &mut impl Saver) {
-    to.number(engine.recovery.distrusted.borrow().part_count() as u64);
+    to.number(engine.recovery.distrusted.with(|names| names.part_count()) as u64);
     for (db, hashes) in (0..).map_while(|index| part(engine, index)) {
         to.number(db as u64);
         to.bytes(&hashes);

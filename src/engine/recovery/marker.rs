@@ -30,7 +30,7 @@ pub fn saved(engine: &Engine) {
 /// The server runs its timers only between commands, and only once it has loaded its files.
 pub fn timer_ran(engine: &Engine) {
     engine.recovery.has_just_saved.set(false);
-    engine.recovery.start.take();
+    engine.recovery.start.with(Option::take);
     if engine.recovery.has_read_snapshot.take() {
         mark::started(engine);
     }
@@ -72,7 +72,7 @@ pub fn consume(engine: &Engine, ctx: &mut impl Context) {
     // A replica that starts as a primary lacks what its own primary wrote meanwhile. In a cluster, the
     // role is not known yet, and only a failover changes it.
     let is_promoted = was_replica == 1 && !ctx.flags().replica() && !ctx.flags().cluster();
-    engine.recovery.start.replace(Some(Start {
+    let start = Start {
         marker,
         snapshot_is_final: !is_promoted
             && fingerprint != 0
@@ -81,13 +81,15 @@ pub fn consume(engine: &Engine, ctx: &mut impl Context) {
         syncs_always: !is_promoted
             && header.is_none()
             && ctx.setting("appendfsync").is_some_and(|policy| policy == "always"),
-    }));
+    };
+    engine.recovery.start.with(|it| *it = Some(start));
 }
 
 pub fn load_started(engine: &Engine, source: Source) {
     let recovery = &engine.recovery;
     recovery.source.set(Some(source));
-    let is_old = recovery.start.borrow().as_ref().is_some_and(|start| !start.snapshot_is_final);
+    let is_old =
+        recovery.start.with(|it| it.as_ref().is_some_and(|start| !start.snapshot_is_final));
     if is_old && source == Source::Snapshot && !engine.settings.trust_snapshots.get() {
         recovery.loads_old_snapshot.set(true);
         engine.host.watch_keys(KeyEvents::Writes);
@@ -103,8 +105,8 @@ pub fn load_ended(engine: &Engine, succeeded: bool) {
             recovery.distrusted()
         ));
     }
-    let incoming = recovery.incoming.take();
-    match (recovery.source.take(), recovery.start.take()) {
+    let incoming = recovery.incoming.with(std::mem::take);
+    match (recovery.source.take(), recovery.start.with(Option::take)) {
         (Some(Source::Primary), _) if succeeded => distrust::update(engine, |it| *it = incoming),
         (Some(source @ (Source::Snapshot | Source::Aof)), Some(start)) => {
             let is_aof = source == Source::Aof;

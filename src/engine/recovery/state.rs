@@ -1,7 +1,8 @@
 //! What the engine keeps about how it started.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
+use crate::engine::part::Part;
 use crate::host::Source;
 use crate::names::Names;
 
@@ -9,9 +10,9 @@ use crate::names::Names;
 pub struct Recovery {
     /// Whether `distrusted` may have any name, which is all that a hit reads.
     pub(super) distrusts: Cell<bool>,
-    pub(super) distrusted: RefCell<Names>,
+    pub(super) distrusted: Part<Names>,
     /// Those of a primary that is being copied, while the old keys may still be served.
-    pub(super) incoming: RefCell<Names>,
+    pub(super) incoming: Part<Names>,
     /// The keys that are now being loaded come from a snapshot that is older than a crash.
     pub(super) loads_old_snapshot: Cell<bool>,
     /// Whether the key that `RENAME` or `MOVE` has just taken away was distrusted.
@@ -19,7 +20,7 @@ pub struct Recovery {
     /// While `distrusted` is being sent again: how many of its parts have been.
     pub(super) resent: Cell<Option<usize>>,
     /// Until the timer's first run, before which the server loads its files.
-    pub(super) start: RefCell<Option<Start>>,
+    pub(super) start: Part<Option<Start>>,
     /// From the end of that load until then.
     pub(super) has_read_snapshot: Cell<bool>,
     pub(super) source: Cell<Option<Source>>,
@@ -40,7 +41,7 @@ pub(super) struct Start {
 
 impl Recovery {
     pub fn distrusted(&self) -> usize {
-        self.distrusted.borrow().len()
+        self.distrusted.with(|names| names.len())
     }
 
     pub fn loads_old_snapshot(&self) -> bool {
