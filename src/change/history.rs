@@ -1,9 +1,16 @@
 //! When each key or tag last changed, in one megabyte. A collision only costs a load: with 1,000
 //! changes since a view began, one fill in a thousand is refused needlessly.
 
+use std::collections::VecDeque;
+
 use crate::cells::Cells;
 use crate::stamp::Stamp;
 use crate::time::{HOUR, Millis};
+
+/// Past this many prefixes, the history begins after the oldest.
+const MOST_PREFIXES: usize = 1024;
+/// A longer prefix is cut, and so covers more names.
+const LONGEST_PREFIX: usize = 256;
 
 #[derive(Clone, Copy, Default)]
 struct Changed {
@@ -17,6 +24,8 @@ struct Changed {
 #[derive(Default)]
 pub struct History {
     cells: Cells<Changed, 65_536>,
+    /// When all the names with a prefix last changed together, oldest first.
+    prefixes: VecDeque<(Box<[u8]>, Stamp)>,
     /// Nothing is known of the time before. `None` while nobody has asked for the history.
     begins: Option<Stamp>,
 }
@@ -30,6 +39,22 @@ impl History {
     /// Begins it, or begins it anew: everything counts as changed at this moment.
     pub fn begin(&mut self, now: Stamp) {
         self.begins = Some(now);
+        self.prefixes.clear();
+    }
+
+    pub fn note_prefix(&mut self, prefix: &[u8], now: Stamp) {
+        let prefix = &prefix[..prefix.len().min(LONGEST_PREFIX)];
+        self.prefixes.retain(|(other, _)| !other.starts_with(prefix));
+        if self.prefixes.len() == MOST_PREFIXES {
+            self.begins = self.prefixes.pop_front().map(|(_, changed)| changed);
+        }
+        self.prefixes.push_back((prefix.into(), now));
+    }
+
+    /// Whether a prefix of `name` has changed after `view`.
+    pub fn prefix_since(&self, name: &[u8], view: Stamp) -> bool {
+        let mut later = self.prefixes.iter().rev().take_while(|&&(_, changed)| changed > view);
+        later.any(|(prefix, _)| name.starts_with(prefix))
     }
 
     /// A `window` of zero deletes.
@@ -82,6 +107,20 @@ mod tests {
         }
         let verdicts = [199, 210, 399, 401].map(|view| history.since(7, at(view)));
         assert_eq!(verdicts, [Some(0), Some(50), Some(50), None]);
+    }
+
+    #[test]
+    fn a_prefix_that_is_cut_or_forgotten_still_counts_as_changed() {
+        let (mut history, at) = (History::default(), Stamp::before);
+        history.begin(at(100));
+        history.note_prefix(&[b'a'; 1000], at(200));
+        assert!(history.prefix_since(&[b'a'; 1000], at(199)));
+        for n in 0..MOST_PREFIXES {
+            assert_eq!(history.since(7, at(199)), None);
+            history.note_prefix(format!("{n}:").as_bytes(), at(300));
+        }
+        assert_eq!(history.prefixes.len(), MOST_PREFIXES);
+        assert_eq!([199, 201].map(|view| history.since(7, at(view))), [Some(0), None]);
     }
 
     #[test]

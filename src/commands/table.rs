@@ -158,6 +158,10 @@ pub static TABLE: &[Command<Engine>] = &[
 .fast(c"O(log N) where N is the number of tags, however many keys carry this one")
 .varies()
 .takes(&[KeySpec::write(1)], &[Arg::key(c"tag"), STALE, AGAIN, STEP, WITHMARK]),
+    Command::new(c"cache.fence", c"0.3.0", Write, handler!(invalidate::fence))
+.summary(c"Keeps older views from filling any key or tag with a prefix, on this node.")
+.slow(c"O(N) where N is the number of prefixes remembered, at most 1,024")
+.takes(&[], &[Arg::text(c"prefix")]),
     Command::new(c"cache.confirm", c"0.3.0", Read, handler!(mark::confirm))
 .summary(c"Tells whether a failover or a crash can still lose the writes up to a mark.")
 .fast(c"O(N) where N is the number of replicas")

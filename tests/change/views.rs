@@ -46,9 +46,11 @@ fn a_change_since_the_view_began_refuses_the_fill_even_of_a_key_that_did_not_exi
         (&["CACHE.WBSET q k new", "PEXPIRE k 1"], Reply::Nil),
         (&["FLUSHALL"], Reply::Nil),
         (&["CACHE.INVALIDATETAG t"], Reply::Nil),
+        (&["CACHE.FENCE k"], Reply::Nil),
+        (&["CACHE.FENCE t", "CACHE.FENCE other"], Reply::Nil),
         (&["CACHE.INVALIDATE k STALE 1h"], Reply::Int(0)),
         (&["CACHE.INVALIDATETAG t STALE 1h"], Reply::Int(0)),
-        (&["CACHE.INVALIDATE t", "CACHE.INVALIDATETAG k", "DEL other"], STORED),
+        (&["CACHE.INVALIDATE t", "CACHE.INVALIDATETAG k", "DEL other", "CACHE.FENCE k:"], STORED),
     ] {
         let view = View::begin(&mut c);
         c.pipeline(change.iter().map(|line| line.to_string()));
@@ -57,7 +59,18 @@ fn a_change_since_the_view_began_refuses_the_fill_even_of_a_key_that_did_not_exi
         c.expect("CACHE.FRESH k", if reply == STORED { "row" } else { "nil" });
         c.call("DEL k");
     }
-    assert_eq!(c.stat("cache_fills_lagging"), 12);
+    assert_eq!(c.stat("cache_fills_lagging"), 14);
+}
+
+#[test]
+fn a_fence_stops_only_the_views_before_it_and_removes_nothing() {
+    let (_server, mut c) = start();
+    c.expect("SET product:1 row", "OK");
+    let view = View::begin(&mut c);
+    c.expect("CACHE.FENCE product:", "OK");
+    c.expect("CACHE.FRESH product:1", "row");
+    assert_eq!(view.fill(&mut c, "product:2", ""), Reply::Nil);
+    assert_eq!(View::begin(&mut c).fill(&mut c, "product:3", ""), STORED);
 }
 
 #[test]

@@ -36,6 +36,7 @@ const VALID: &str = "\
     CACHE.INVALIDATE logical CLOSE tx KEEP
     CACHE.INVALIDATETAG page OPEN tx 5s WITHMARK
     CACHE.INVALIDATETAG other CLOSE tx
+    CACHE.FENCE str
     CACHE.CONFIRM string 00000000000000ab:1
     CACHE.WBACK queue never b 2
     CACHE.BFGUARD rebuilding

@@ -74,7 +74,8 @@ fn every_command_has_docs_and_keys_at_fixed_positions() {
         let info = &c.call(&format!("COMMAND INFO {name}"))[0];
         assert!(!info[2].matches("*movablekeys*"), "{info}");
         let is_admin = info[2].matches("*admin*");
-        assert_eq!(info[3].int(), i64::from(name.text() != "cache.gates" && !is_admin), "{info}");
+        let has_no_key = is_admin || ["cache.gates", "cache.fence"].contains(&&*name.text());
+        assert_eq!(info[3].int(), i64::from(!has_no_key), "{info}");
         assert!(c.call(&format!("COMMAND DOCS {name}"))[1].field("summary").text().ends_with('.'));
         assert_eq!(
             info[6].matches("*@read*")

@@ -1,10 +1,10 @@
-//! `CACHE.INVALIDATE` and `CACHE.INVALIDATETAG`.
+//! `CACHE.INVALIDATE`, `CACHE.INVALIDATETAG` and `CACHE.FENCE`.
 
 use crate::commands::mark;
 use crate::engine::cache::{self, repeat};
-use crate::engine::{Engine, tag};
+use crate::engine::{Engine, change, tag};
 use crate::error::Result;
-use crate::host::{Argument, Call, Deferred};
+use crate::host::{Argument, Call, Deferred, Reply};
 use crate::syntax::{Invalidation, check_tag};
 
 pub fn invalidate(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
@@ -23,5 +23,11 @@ pub fn invalidatetag(engine: &Engine, call: &mut impl Call, argv: &[impl Argumen
     let options = Invalidation::parse_for_tag(&argv[2..])?;
     let reply = tag::cluster::invalidate_everywhere(engine, call, argv[1].text(), options)?;
     reply.inspect(|reply| reply.send(&call.reply()));
+    Ok(())
+}
+
+pub fn fence(engine: &Engine, call: &mut impl Call, argv: &[impl Argument]) -> Result {
+    change::fence::note_prefix(engine, argv[1].bytes());
+    call.reply().simple(c"OK");
     Ok(())
 }

@@ -33,6 +33,15 @@ pub fn note(engine: &Engine, name: KeyName, window: Millis) {
     });
 }
 
+/// Every key and tag whose name begins with `prefix` has changed.
+pub fn note_prefix(engine: &Engine, prefix: &[u8]) {
+    engine.changes.with(|changes| {
+        if changes.history.is_kept() {
+            changes.history.note_prefix(prefix, engine.moment());
+        }
+    });
+}
+
 /// Anything may have changed, for all that this node knows.
 pub fn note_all(engine: &Engine) {
     engine.changes.with(|changes| {
@@ -44,7 +53,10 @@ pub fn note_all(engine: &Engine) {
 
 /// The shortest `STALE` window of the changes after `view`, or zero for a deletion.
 pub fn changed_since(engine: &Engine, name: KeyName, view: Stamp) -> Option<Millis> {
-    engine.changes.with(|changes| changes.history.since(hash(engine, name), view))
+    engine.changes.with(|changes| match changes.history.prefix_since(name.bytes(), view) {
+        true => Some(0),
+        false => changes.history.since(hash(engine, name), view),
+    })
 }
 
 /// The same for the changes that are open, and the coarse ones that were after `view`.
