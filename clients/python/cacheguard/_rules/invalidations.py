@@ -73,9 +73,14 @@ class Write(NamedTuple):
 
     invalidation: Invalidation
     put: Command | None = None
+    """It has no VERSION. The invalidation's is the highest that the key has been given."""
 
     def command(self) -> Command:
         if self.put is None:
             return self.invalidation.command()
-        change = self.invalidation.change
-        return [*self.put, *(("CLOSE", change) if change else ()), "WITHMARK"]
+        words, it = list(self.put), self.invalidation
+        if it.version is not None:
+            words += ["VERSION", it.version]
+        if it.change:
+            words += ["CLOSE", it.change]
+        return [*words, "WITHMARK"]

@@ -1,6 +1,7 @@
 """Write-through and invalidation."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ async def put_many(engine: Engine, values: Mapping[Any, Any], policy: Policy) ->
     for key, value in values.items():
         name, row = engine.link.name(key), row_of(engine.link, policy, value)
         stand_in = Invalidation(key, name, version=row.version)
-        writes.append(Write(stand_in, storing(name, row, policy)))
+        writes.append(Write(stand_in, storing(name, replace(row, version=None), policy)))
     if await _join_transactions(engine, writes) is not None:
         return len(writes)
     try:
