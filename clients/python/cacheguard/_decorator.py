@@ -9,8 +9,11 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from ._keys import Field
+from ._keys import Field, TakenKeyError
+from ._rules.nesting import taint
+from ._signatures import declared_classes, signature_of
 from .events import Key
+from .loaders import Loaded, Uncached
 from .options import Duration, Policy, Settings
 
 Arguments = Mapping[str, Any]
@@ -32,7 +35,7 @@ class Recipe:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{function.__qualname__} is a generator: return a list instead")
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         parameters = self._signature.parameters
         self._names = list(parameters)
         self._defaults = {
@@ -46,7 +49,8 @@ class Recipe:
         self._usual_size = -1
         """How many positional arguments make a call whose key needs no names."""
         if isinstance(self._key, _Template):
-            self._key.check_as_key({ignore} if isinstance(ignore, str) else set(ignore))
+            declared = {name: declared_classes(function, it) for name, it in parameters.items()}
+            self._key.check_as_key({ignore} if isinstance(ignore, str) else set(ignore), declared)
             if self._key.by_position and not self._is_variadic:
                 self._usual_size = len(self._names)
         tags = policy.tags if "tags" in options else ()
@@ -54,22 +58,36 @@ class Recipe:
         item = policy.guard.item if policy.guard and "guard" in options else None
         self._item = _Template(item, self._names) if isinstance(item, str) else None
 
-    def key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
+    def key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key | None:
+        """Gives None if the key belongs to other arguments, so that the call must not be cached."""
         template = self._key
         if not isinstance(template, _Template):
-            return template(*args, **kwargs)
-        if kwargs or len(args) != self._usual_size:
-            return template.key(self._bind(args, kwargs, self._signature.bind))
-        key = template.start
-        for position, field, after in template.by_position:
-            key += field.text(args[position]) + after
+            if (made := template(*args, **kwargs)) is None:
+                raise TypeError("a key function must return str or bytes, not None")
+            return made
+        try:
+            if kwargs or len(args) != self._usual_size:
+                return template.key(self._bind(args, kwargs, self._signature.bind))
+            key = template.start
+            for position, field, after in template.by_position:
+                key += field.text(args[position]) + after
+        except TakenKeyError:
+            return None
         return key
 
     def key(self, /, *args: Any, **kwargs: Any) -> Key:
-        return self._named_key(args, kwargs, is_for_a_read=True)
-
-    def key_to_invalidate(self, /, *args: Any, **kwargs: Any) -> Key:
-        return self._named_key(args, kwargs, is_for_a_read=False)
+        """The caller may leave out the arguments that the key ignores."""
+        # `shop.page.invalidate(2)` passes no object, so 2 would stand in for it.
+        is_method = self._names[:1] in (["self"], ["cls"])
+        if is_method and args and type(args[0]) in (str, bytes, int, float, bool, UUID):
+            raise TypeError(f"this is a method: give its object first, before {args[0]!r}")
+        if not isinstance(self._key, _Template):
+            return self._key(*args, **kwargs)
+        values = self._bind(args, kwargs, self._signature.bind_partial)
+        # Likewise `page.invalidate(2)` for `page(session, number=1)`.
+        if missing := [it for it in self._names if it not in values and (args or it in self._key)]:
+            raise TypeError(f"missing a required argument: {missing[0]!r}")
+        return self._key.key(values, is_for_a_read=False)
 
     def for_a_miss(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -88,20 +106,6 @@ class Recipe:
                 item = self._item.printed(values)
                 policy = policy.changed({"guard": replace(policy.guard, item=item)})
         return policy, partial(self._function, *args, **kwargs)
-
-    def _named_key(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_for_a_read: bool) -> Key:
-        """The caller may leave out the arguments that the key ignores."""
-        # `shop.page.invalidate(2)` passes no object, so 2 would stand in for it.
-        is_method = self._names[:1] in (["self"], ["cls"])
-        if is_method and args and type(args[0]) in (str, bytes, int, float, bool, UUID):
-            raise TypeError(f"this is a method: give its object first, before {args[0]!r}")
-        if not isinstance(self._key, _Template):
-            return self._key(*args, **kwargs)
-        values = self._bind(args, kwargs, self._signature.bind_partial)
-        # Likewise `page.invalidate(2)` for `page(session, number=1)`.
-        if missing := [it for it in self._names if it not in values and (args or it in self._key)]:
-            raise TypeError(f"missing a required argument: {missing[0]!r}")
-        return self._key.key(values, is_for_a_read)
 
     def _bind(
         self,
@@ -150,7 +154,7 @@ class _Template:
     def __contains__(self, parameter: str) -> bool:
         return parameter in self._named
 
-    def check_as_key(self, ignored: set[str]) -> None:
+    def check_as_key(self, ignored: set[str], declared: Mapping[str, list[type]]) -> None:
         for name in ignored.difference(self._parameters):
             raise ValueError(f"ignore names {name!r}, which is not a parameter of the function")
         if left_out := [it for it in self._parameters if it not in self._named | ignored]:
@@ -162,7 +166,8 @@ class _Template:
         for slot, after in zip(self._slots, self._literals[1:], strict=True):
             is_last = len(self._fields) == len(self._slots) - 1
             separator = "" if is_last else self._separator(slot[0], after)
-            self._fields.append((*slot, Field(slot[0], separator), after))
+            field = Field(slot[0], separator, declared.get(slot[0], ()))
+            self._fields.append((*slot, field, after))
         names = self._parameters
         if all(
             path in names and not (conversion or form) for path, conversion, form in self._slots
@@ -195,6 +200,13 @@ class _Template:
         raise ValueError(
             f"{self._text!r} does not show where {{{path}}} ends: put a colon after it"
         )
+
+
+def bare(result: Any) -> Any:
+    """What its caller gets of a loader's result, where no cache has come between them."""
+    if isinstance(result, Uncached):
+        taint()
+    return result.value if isinstance(result, Loaded | Uncached) else result
 
 
 def _refuse_an_address(path: str, value: object) -> None:

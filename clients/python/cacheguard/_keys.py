@@ -3,14 +3,18 @@
 Numbers, UUIDs, dates and most text are written as they print, since other services build such
 keys too. `%` begins everything else: `%3A` is an escaped character, `%=` a spelled-out value, and
 `%%` the character that separates this field from the next.
+
+So `7` and `"7"` print alike. Their key belongs to the type that the parameter is annotated with,
+which is the same in every process. A call with the other type is not cached.
 """
 
 import dataclasses
 import ipaddress
+import logging
 import numbers
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal, Inexact
 from enum import Enum
@@ -21,12 +25,21 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+log = logging.getLogger("cacheguard")
+
 _RESERVED = re.compile("[%:{}\ud800-\udfff]")
-# The text that values of more than one type print as. A field may hold one type of each shape.
+# The text that values of more than one type print as.
 _SHAPE = re.compile(
     r"(?P<integer>-?[0-9]+)|(?P<fraction>-?[0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)"
     r"|(?P<date>[0-9]{4}-[0-9]{2}-[0-9]{2})|(?P<uuid>[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 )
+# The types that print in each shape. Unless the annotation names another, the first has the key.
+_PRINTED_BY: Mapping[str | None, tuple[type, ...]] = {
+    "integer": (int, str),
+    "fraction": (float, Decimal, str),
+    "date": (date, str),
+    "uuid": (UUID, str),
+}
 _MOST_DIGITS = 4000
 
 
@@ -34,17 +47,22 @@ class NoIdentityError(Exception):
     """Nothing tells this value from others. The argument is what kind of value it is."""
 
 
-class Field:
-    """One `{field}` of a key's template."""
+class TakenKeyError(Exception):
+    """The argument's key belongs to a value of another type, so the call must not be cached."""
 
-    def __init__(self, name: str, separator: str) -> None:
+
+class Field:
+    """One `{field}` of a key's template. `declared` are the classes in its annotation."""
+
+    def __init__(self, name: str, separator: str, declared: Collection[type] = ()) -> None:
         self._name = name
         self._separator = separator
-        self._types: dict[str | None, type] = {}
+        self._owners = {shape: _owner(kinds, declared) for shape, kinds in _PRINTED_BY.items()}
         self._printed: type | None = None
+        self._has_warned = False
 
     def text(self, value: Any, is_for_a_read: bool = True) -> str:
-        """Invalidating another argument's key does no harm, so only a read claims a type."""
+        """Invalidating another argument's key does no harm, so only a read checks the type."""
         if type(value) is self._printed:
             return str(value)
         if type(value) is str and value.isalpha():
@@ -58,11 +76,7 @@ class Field:
                 f"identifies it, such as {{{self._name}.id}}, or {{{self._name}!s}} for its text"
             ) from None
         if is_for_a_read and (shape := _SHAPE.fullmatch(text)):
-            is_fraction = kind in (float, Decimal)
-            self._claim(shape.lastgroup, float if is_fraction else kind, value)
-            # 0.5 is the same number as a float and as a Decimal, but 0.1 is not.
-            if is_fraction and "e" not in text and Decimal(text) != Decimal.from_float(float(text)):
-                self._claim("rounded", kind, value)
+            self._check_type(self._owners[shape.lastgroup], kind, value, text)
             if kind in (int, UUID) and not self._separator:
                 self._printed = kind
         return self._separated(text)
@@ -71,17 +85,25 @@ class Field:
         """For a field whose conversion or format says that its text is its identity."""
         return self._separated(_escaped(text))
 
-    def _claim(self, shape: str | None, kind: type, value: object) -> None:
-        first = self._types.setdefault(shape, kind)
-        if first is not kind:
-            raise TypeError(
-                f"{{{self._name}}} is given both as {first.__name__} and as {kind.__name__}, "
-                f"so {value!r} would share another argument's key. Pass one type, or write "
-                f"{{{self._name}!s}} if both mean the same"
+    def _check_type(self, owner: type, kind: type, value: object, text: str) -> None:
+        # 0.5 is the same number as a float and as a Decimal, but 0.1 is not.
+        if kind is owner or (owner is Decimal and kind is float and Decimal(text) == value):
+            return
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"a call is not cached: {{{self._name}}} is given as {kind.__name__}, and would "
+                f"share its key with the {owner.__name__} that prints alike. Annotate the "
+                f"parameter with its type, or write {{{self._name}!s}} if both mean the same"
             )
+        raise TakenKeyError
 
     def _separated(self, text: str) -> str:
         return text.replace(self._separator, "%%") if self._separator else text
+
+
+def _owner(kinds: tuple[type, ...], declared: Collection[type]) -> type:
+    return next((kind for kind in kinds for it in declared if issubclass(it, kind)), kinds[0])
 
 
 def _escaped(text: str) -> str:

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
-from ._decorator import Recipe
+from ._decorator import Recipe, bare
 from ._front import Front
 from ._io.base import Work
 from ._io.tasks import TaskClient, Tasks
@@ -141,12 +141,12 @@ class AsyncCache(Front):
 
             @functools.wraps(function)
             async def cached(*args: Any, **kwargs: Any) -> Any:
-                return await self._fetch(
-                    key_of(args, kwargs), policy, recipe.for_a_miss, (args, kwargs)
-                )
+                if (name := key_of(args, kwargs)) is None:
+                    return bare(await function(*args, **kwargs))
+                return await self._fetch(name, policy, recipe.for_a_miss, (args, kwargs))
 
             async def invalidate(*args: Any, **kwargs: Any) -> bool:
-                return await self.invalidate(recipe.key_to_invalidate(*args, **kwargs))
+                return await self.invalidate(recipe.key(*args, **kwargs))
 
             vars(cached).update(key=recipe.key, invalidate=invalidate)
             return cached

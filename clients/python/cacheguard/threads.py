@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
-from ._decorator import Recipe
+from ._decorator import Recipe, bare
 from ._front import Front
 from ._io.threads import ThreadClient, Threads, finish
 from ._rules import filters, write_behind, writes
@@ -145,10 +145,12 @@ class Cache(Front):
 
             @functools.wraps(function)
             def cached(*args: Any, **kwargs: Any) -> Any:
-                return self._fetch(key_of(args, kwargs), policy, recipe.for_a_miss, (args, kwargs))
+                if (name := key_of(args, kwargs)) is None:
+                    return bare(function(*args, **kwargs))
+                return self._fetch(name, policy, recipe.for_a_miss, (args, kwargs))
 
             def invalidate(*args: Any, **kwargs: Any) -> bool:
-                return self.invalidate(recipe.key_to_invalidate(*args, **kwargs))
+                return self.invalidate(recipe.key(*args, **kwargs))
 
             vars(cached).update(key=recipe.key, invalidate=invalidate)
             return cached

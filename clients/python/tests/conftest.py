@@ -26,6 +26,10 @@ def rows_server():
     """The PostgreSQL of the frameworks' tests."""
     with databases.running(databases.Postgresql) as server:
         server.sql("CREATE TABLE product (id text PRIMARY KEY, name text)")
+        server.sql(
+            "CREATE FUNCTION renamed(text, text) RETURNS text LANGUAGE sql "
+            "AS 'UPDATE product SET name = $2 WHERE id = $1 RETURNING name'"
+        )
         yield server
 
 

@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal, NewType
 from uuid import UUID
 
 import pydantic
@@ -19,7 +20,7 @@ import redis
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cacheguard import JSON, Cache, Guard
+from cacheguard import JSON, Cache, Guard, Loaded
 from cacheguard._decorator import Recipe
 from cacheguard.options import Settings
 
@@ -44,12 +45,18 @@ class Alike:
         return "alike"
 
 
-def key_maker(template="x:{a}:{b}"):
-    recipe = Recipe(lambda a, b: None, template, 60, (), {}, Settings({}))
+def key_maker(template="x:{a}:{b}", annotation=None):
+    """Each is as if in a process of its own. It gives None for a call that is not cached."""
+
+    def function(a, b): ...
+
+    function.__annotations__ = dict.fromkeys("ab", annotation) if annotation else {}
+    recipe = Recipe(function, template, 60, (), {}, Settings({}))
 
     def key(a, b):
         made = recipe.key_of((a, b), {})
-        assert made == recipe.key(b=b, a=a)
+        assert made == recipe.key_of((), {"b": b, "a": a})
+        assert made in (None, recipe.key(b=b, a=a))
         return made
 
     return key
@@ -85,35 +92,38 @@ arguments = st.recursive(
     ),
     max_leaves=3,
 )
+printed_plainly = st.one_of(st.integers(), st.floats(-9, 9), st.uuids(), st.dates())
+annotations = st.sampled_from([None, str, int, float, Decimal, UUID, int | str, Decimal | str])
 examples = settings(max_examples=50, deadline=None, database=None, derandomize=True)
 
 
 def assert_keys_follow_equality(key, calls):
+    keys = [(key(*call), call) for call in calls]
     by_key = {}
-    for call in calls:
-        try:
-            made = key(*call)
-        except TypeError as error:
-            assert "is given both as" in str(error)
-            continue
-        assert made.encode()
-        assert by_key.setdefault(made, call) == call
-        assert [it for it, other in by_key.items() if other == call] == [made]
-
-
-def test_a_field_takes_any_decimal_but_not_a_float_that_only_prints_alike():
-    key = key_maker()
-    assert [key(Decimal(it), 1) for it in ("9.99", "9.50")] == ["x:9.99:1", "x:9.5:1"]
-    for other in (9.99, "9.5"):
-        with pytest.raises(TypeError, match="is given both as"):
-            key(other, 1)
+    for made, call in keys:
+        assert {it for it, other in keys if other == call} == {made}
+        assert made is None or (made.encode() and by_key.setdefault(made, call) == call)
 
 
 @examples
-@given(st.lists(arguments, min_size=8, max_size=8))
-def test_arguments_share_a_key_only_if_they_are_equal(values):
+@given(st.lists(arguments, min_size=8, max_size=8), annotations)
+def test_arguments_share_a_key_only_if_they_are_equal(values, annotation):
     calls = [(a, b) for a in values for b in copy.deepcopy(values)]
-    assert_keys_follow_equality(key_maker(), calls)
+    assert_keys_follow_equality(key_maker(annotation=annotation), calls)
+
+
+@examples
+@given(printed_plainly, annotations)
+def test_processes_that_each_meet_one_type_share_no_key_between_types(value, annotation):
+    alike = [value, str(value), *([Decimal(str(value))] if isinstance(value, float) else [])]
+    calls = [(it, "word") for it in alike]
+    assert_keys_follow_equality(lambda a, b: key_maker(annotation=annotation)(a, b), calls)
+
+
+@examples
+@given(printed_plainly | printed_plainly.map(str) | st.decimals(-9, 9, places=2))
+def test_an_argument_of_the_annotated_type_is_always_cached(value):
+    assert key_maker(annotation=type(value))(value, value)
 
 
 @examples
@@ -122,7 +132,7 @@ def test_text_cannot_move_from_one_field_to_the_next(separator, first, second, t
     between = separator.format()
     calls = [(first + between + second, third), (first, second + between + third)]
     calls += [(first + "%%" + second, third), ((first, second), third)]
-    assert_keys_follow_equality(key_maker(f"{{a}}{separator}{{b}}"), calls)
+    assert_keys_follow_equality(key_maker(f"{{a}}{separator}{{b}}", str), calls)
 
 
 @pytest.mark.parametrize(
@@ -141,8 +151,9 @@ def test_text_cannot_move_from_one_field_to_the_next(separator, first, second, t
     ids=repr,
 )
 def test_equal_arguments_of_other_types_share_a_key(equal):
-    key = key_maker()
-    assert len({key(it, [it]) for it in equal}) == 1
+    key = key_maker(annotation=type(equal[0]))
+    [made] = {key(it, [it]) for it in equal}
+    assert made
 
 
 def test_a_key_is_the_same_in_every_process():
@@ -163,20 +174,43 @@ def test_a_key_is_the_same_in_every_process():
     ids=repr,
 )
 def test_plain_numbers_and_words_are_written_as_they_print(plain):
-    assert key_maker()(plain, plain) == f"x:{plain}:{plain}"
+    assert key_maker(annotation=type(plain))(plain, plain) == f"x:{plain}:{plain}"
 
 
 def test_one_template_cannot_reach_the_keys_of_another():
     assert key_maker("user:{a}:{b}")(1, "2:posts") != key_maker("user:{a}:{b}:posts")(1, 2)
 
 
-@pytest.mark.parametrize(("first", "second"), [(1, "1"), ("1", 1), (0.1, Decimal("0.1"))])
-def test_a_field_refuses_a_second_type_that_prints_alike(first, second):
-    key, declared = key_maker(), key_maker("x:{a!s}:{b}")
-    key(first, 0)
-    with pytest.raises(TypeError, match=r"\{a\} is given both.*\{a!s\}"):
-        key(second, 0)
-    assert declared(first, 0) == declared(second, 0) == key(first, 0)
+@pytest.mark.parametrize(
+    "annotation",
+    [str, "str | None", Annotated[str, "note"], NewType("Id", str), Literal["7"], Word],
+    ids=str,
+)
+def test_an_annotation_gives_the_key_to_text(annotation):
+    key = key_maker(annotation=annotation)
+    assert (key("7", "a"), key(7, "a")) == ("x:7:a", None)
+
+
+def test_a_default_declares_a_type_and_an_unknown_annotation_spoils_no_other():
+    def search(session: "OnlyForTheTypeChecker", words: "str", page=""): ...  # noqa: F821
+
+    recipe = Recipe(search, "{words}:{page}", 60, ["session"], {}, Settings({}))
+    assert recipe.key_of((None, "7", "8"), {}) == "7:8"
+
+
+def test_text_that_is_declared_to_mean_the_number_shares_its_key():
+    key = key_maker("x:{a!s}:{b}")
+    assert key(7, 0) == key("7", 0) == "x:7:0"
+
+
+def test_a_call_whose_key_is_another_types_runs_its_function(server, key, caplog):
+    cache, loads = Cache(server, codec=JSON, ttl=60, prefix=key), []
+    echo = cache.cached("{id}")(lambda id: loads.append(id) or Loaded(id))
+    assert [echo("7"), echo(7), echo("7"), echo(7)] == ["7", 7, "7", 7]
+    assert loads == ["7", 7, "7"]
+    [warning] = caplog.messages
+    assert "{id!s}" in warning
+    assert echo.invalidate("7")
 
 
 @pytest.mark.parametrize(
@@ -204,7 +238,7 @@ def test_what_the_application_names_by_hand_is_not_escaped(server, key):
     cache, loads = Cache(server, codec=JSON, ttl=60, prefix=key), []
 
     @cache.cached("offer:{name}", ignore=["session"], tags=["tag:{name}"], guard=Guard("names"))
-    def offer(session, name):
+    def offer(session, name: str):
         loads.append(name)
         return len(loads)
 

@@ -181,6 +181,14 @@ def test_a_decorated_coroutine(port, key):
     asyncio.run(main())
 
 
+def test_a_coroutine_whose_key_is_another_types_is_awaited():
+    @AsyncCache(redis.asyncio.Redis()).cached("{id}", 60)
+    async def echo(id: int):
+        return Loaded(id)
+
+    assert asyncio.run(echo("7")) == "7"
+
+
 def test_a_rebuild_refuses_rows_that_were_read_before_it(cache):
     with pytest.raises(TypeError, match="function that starts the query"):
         cache.rebuild_filter("ids", [1, 2], capacity=10)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,12 +16,13 @@ import httpx
 import pytest
 import redis.asyncio
 from fastapi import Depends, FastAPI, HTTPException
-from sqlalchemy import create_engine, event, exc, text, update
+from sqlalchemy import create_engine, event, exc, func, select, text, update
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlmodel import Field, Session, SQLModel
 
+import databases
 from cacheguard import PICKLE, TEXT, AsyncCache, Cache
-from cacheguard._frameworks.statements import may_write
+from cacheguard._frameworks.statements import understood
 from servers import HOST, PATIENCE, until
 
 SNAPSHOT = {"isolation_level": "REPEATABLE READ"}
@@ -98,6 +100,10 @@ def renaming(key, name):
     return update(Product).where(Product.id == key).values(name=name)
 
 
+def renaming_in_a_query(key, name):
+    return select(func.renamed(Product.id, name)).where(Product.id == key)
+
+
 def take_a_snapshot(session, key):
     session.connection(execution_options=SNAPSHOT).execute(text("SELECT 1"))
 
@@ -144,8 +150,9 @@ def test_a_row_from_an_old_view_is_not_cached(
     [
         lambda session, key: session.execute(text("SELECT 1")),
         lambda session, key: (session.get(Product, key), session.commit()),
+        lambda session, key: session.execute(select(func.count(func.lower(Product.id)))),
     ],
-    ids=["read committed", "expired"],
+    ids=["read committed", "expired", "functions that only read"],
 )
 def test_a_session_that_remembers_nothing_fills(
     session, key, name_in, rename_elsewhere, stored, begin
@@ -163,8 +170,9 @@ def test_a_session_that_remembers_nothing_fills(
         lambda session, key: session.connection().exec_driver_sql(
             f"WITH it AS (UPDATE product SET name = 'mine' WHERE id = '{key}') SELECT 1"
         ),
+        lambda session, key: session.execute(renaming_in_a_query(key, "mine")),
     ],
-    ids=["unflushed", "statement", "driver"],
+    ids=["unflushed", "statement", "driver", "function"],
 )
 @pytest.mark.parametrize(("end", "left"), [("commit", "mine"), ("rollback", None), ("close", None)])
 def test_a_writers_load_is_stored_only_by_its_commit(
@@ -186,6 +194,45 @@ def test_savepoints_are_honoured(session, cache, key, name_in, stored, store, en
     assert stored() is None
     session.commit()
     assert stored() == left
+
+
+def test_a_stored_function_of_mysql_is_a_write(cache, key, stored):
+    with databases.running(databases.MYSQL) as mysql:
+        mysql.sql("CREATE TABLE product (name text) SELECT 'old' AS name")
+        mysql.sql(
+            "CREATE FUNCTION Renamed(it text) RETURNS int DETERMINISTIC "
+            "BEGIN UPDATE product SET name = it; RETURN 1; END"
+        )
+        engine = create_engine(f"mysql+pymysql://root@{HOST}:{mysql.port}/test")
+        for query, left in [("renamed('unborn')", None), ("lower('A')", "old")]:
+            with engine.connect() as connection:
+                connection.execute(text(f"SELECT {query} FROM (SELECT 1) AS one"))
+                cache.fetch(key, lambda: connection.scalar(text("SELECT name FROM product")))
+            assert stored() == left
+        engine.dispose()
+
+
+def test_an_async_session_asks_which_functions_write(in_asyncio, key, stored):
+    async def test(database, cache):
+        for query, left in [(renaming_in_a_query(key, "unborn"), None), (select(func.pi()), "old")]:
+            async with AsyncSession(database) as session:
+                await session.execute(query.add_columns(func.abs(1)))
+                name = select(Product.name).where(Product.id == key)
+                await cache.fetch(key, partial(session.scalar, name))
+            assert stored() == left
+
+    in_asyncio(test)
+
+
+def test_a_user_who_may_not_read_the_catalog_keeps_its_transaction(
+    rows_server, engine, key, row, name_in, stored
+):
+    rows_server.sql("CREATE ROLE clerk; GRANT ALL ON product TO clerk")
+    rows_server.sql("REVOKE SELECT ON pg_proc FROM PUBLIC")
+    with Session(engine) as session:
+        session.execute(text("SET LOCAL ROLE clerk"))
+        session.execute(select(func.initcap("a")))
+        assert (name_in(session), stored()) == ("old", None)
 
 
 def test_a_commit_that_postgresql_turns_into_a_rollback_stores_nothing(
@@ -503,14 +550,12 @@ def test_twenty_requests_for_a_missing_row_all_get_the_404(in_asyncio, cache, ke
         ("SELECT pg_sleep(1)", False),
         ("SET LOCAL search_path = shop", False),
         ("SELECT * FROM a FOR UPDATE", True),
-        ("SELECT rename_product(1)", True),
-        ("SELECT * FROM shop.rename_product(1)", True),
         ("SELECT 1; TRUNCATE a", True),
         ("-- select\nCALL rename_product(1)", True),
     ],
 )
 def test_a_statement_that_may_write_counts_as_a_write(statement, writes):
-    assert may_write(statement) == writes
+    assert understood(statement).writes == writes
 
 
 def test_a_framework_is_followed_if_it_is_imported_later_and_is_never_imported_for_that():

@@ -1,11 +1,12 @@
 """Follows the transaction of each Django connection. Importing this module starts that.
 
-Django has no signal for a transaction's start, nor one before its commit, so the connection's own
-methods are wrapped.
+Django has no signal for a transaction's start, nor one before its commit, and `execute_wrapper`
+cannot reach the connections that other threads already have. So their own methods are wrapped.
 """
 
 import math
 import time
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -15,21 +16,20 @@ from django.db.backends.utils import CursorWrapper
 from django.db.transaction import Atomic, get_connection
 
 from .._rules.transactions import Transaction, add_source
+from .functions import any_writes
 from .patching import Hook, around
-from .statements import is_read_committed, may_set_isolation, may_write
+from .statements import is_read_committed, understood
+from .watch import Watch
 
 _POSTGRESQL_IDLE = 0
 
 
-class _Watch:
+class _Watch(Watch):
     """What is known of one connection."""
 
     def __init__(self, connection: Any) -> None:
-        self.transaction: Transaction | None = None
-        self.marks: dict[str, int] = {}
+        super().__init__()
         self.first_statement: float | None = None
-        self.has_written = False
-        self.has_failed = False
         self.keeps_snapshot: bool | None = None
         # The library may be imported in mid-transaction, as on a worker's first request.
         status = getattr(getattr(connection.connection, "info", None), "transaction_status", None)
@@ -43,8 +43,8 @@ class _Watch:
 
     def end(self, committed: bool) -> None:
         transaction, committed = self.transaction, committed and not self.has_failed
-        self.transaction, self.marks, self.first_statement = None, {}, None
-        self.has_written = self.has_failed = False
+        self.transaction = self.first_statement = None
+        self.forget_statements()
         if transaction:
             transaction.end(committed)
 
@@ -101,20 +101,20 @@ def _keeps_snapshot(connection: Any) -> bool:
         return True
 
 
-def _run(cursor: Any, statement: object, call: Hook, *args: Any, **kwargs: Any) -> Any:
+def _run(cursor: Any, sql: object, call: Hook, *args: Any, **kwargs: Any) -> Any:
     connection = cursor.db
-    watch = _watch(connection)
-    if may_set_isolation(statement):
+    watch, statement = _watch(connection), understood(sql)
+    if statement.sets_isolation:
         watch.keeps_snapshot = True
     if not is_in_transaction(connection):
         return call(cursor, *args, **kwargs)
     if watch.first_statement is None:
         watch.first_statement = time.monotonic()
-    watch.has_written = watch.has_written or may_write(statement)
+    database = connection.alias, connection.settings_dict["NAME"]
+    watch.note(statement, partial(any_writes, database, connection.vendor, connection.connection))
     try:
         return call(cursor, *args, **kwargs)
     except Exception:
-        # A COMMIT may now store nothing, with no error: on PostgreSQL, or after a deadlock.
         watch.has_failed = True
         raise
 
@@ -171,24 +171,6 @@ def _abandon(abandon: Hook, connection: Any) -> None:
     finally:
         if not connection.in_atomic_block:
             _watch(connection).end(committed=False)
-
-
-@around(BaseDatabaseWrapper, "savepoint")
-def _savepoint(savepoint: Hook, connection: Any) -> Any:
-    name = savepoint(connection)
-    watch = _watch(connection)
-    if watch.transaction:
-        watch.marks[name] = watch.transaction.savepoint()
-    return name
-
-
-@around(BaseDatabaseWrapper, "savepoint_rollback")
-def _roll_back_to(roll_back: Hook, connection: Any, sid: str) -> None:
-    watch = _watch(connection)
-    if watch.transaction:
-        watch.transaction.roll_back_to(watch.marks.get(sid, 0))
-    roll_back(connection, sid)
-    watch.has_failed = False
 
 
 @around(Atomic, "__exit__")

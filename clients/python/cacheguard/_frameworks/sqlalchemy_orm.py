@@ -12,24 +12,26 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-from sqlalchemy import Connection, Engine, NestedTransaction, RootTransaction, event
+from sqlalchemy import Connection, Engine, RootTransaction, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 from sqlalchemy.util import await_only
 
 from .._rules.transactions import Transaction, add_source
+from .functions import any_writes
 from .patching import Hook, around, once_imported
-from .statements import is_read_committed, may_set_isolation, may_write
+from .statements import is_read_committed, understood
+from .watch import Watch
 
 _MOST_IDLE = 8
 
 
-class _Watch:
+class _Watch(Watch):
     """What is known of a session, or of a transaction that a connection has begun."""
 
     def __init__(self, owner: Session | RootTransaction) -> None:
+        super().__init__()
         self.owner = ref(owner, self._abandon)
-        self.transaction: Transaction | None = None
         self.since = -math.inf
         """When the snapshot was taken, or the oldest row that a session may remember was read."""
         self.follows_a_write = False
@@ -37,8 +39,8 @@ class _Watch:
 
     def reset(self, is_open: bool, is_implicit: bool = True) -> None:
         self.is_open, self.is_implicit = is_open, is_implicit
-        self.marks: dict[object, int] = {}
-        self.has_written = self.may_be_undone = self.has_committed = False
+        self.forget_statements()
+        self.has_committed = False
         self.keeps_snapshot = self.commits_each_statement = self.is_guest = False
 
     def note_level(self, connection: Connection) -> None:
@@ -78,18 +80,9 @@ class _Watch:
         transaction.follows_a_write = self.follows_a_write
         return transaction
 
-    def begin_savepoint(self, savepoint: object) -> None:
-        self.marks[savepoint] = self.transaction.savepoint() if self.transaction else 0
-
-    def end_savepoint(self, savepoint: object, committed: bool) -> None:
-        if (mark := self.marks.pop(savepoint, None)) is not None and not committed:
-            self.may_be_undone = False
-            if self.transaction:
-                self.transaction.roll_back_to(mark)
-
     def end(self, committed: bool) -> None:
         transaction, self.transaction = self.transaction, None
-        committed = committed and not self.may_be_undone
+        committed = committed and not self.has_failed
         # A put after `commit()` and `refresh()` is about that commit, however this one ends.
         is_true = committed or (self.follows_a_write and not self.has_written)
         is_true &= not self.is_guest
@@ -159,7 +152,7 @@ def _begin(session: Session, transaction: SessionTransaction) -> None:
         if not _remembers_rows(session):
             watch.since = time.monotonic()
     elif transaction.nested:
-        watch.begin_savepoint(transaction)
+        watch.begin_savepoint(transaction)  # Its SAVEPOINT is sent only before its first query.
     _adopt(watch)
 
 
@@ -172,7 +165,7 @@ def _connect(session: Session, transaction: SessionTransaction, connection: Conn
         _, its_own, commits_it, *_ = transaction._connections[connection]
         if not (its_own is root and commits_it):
             watch.is_guest = True
-        elif (host := _watches.get(its_own)) and not (host.transaction or host.marks):
+        elif (host := _watches.get(its_own)) and not (host.transaction or host.savepoints):
             watch.has_written |= host.has_written
             watch.since = min(watch.since, host.since)
             host.reset(is_open=False)
@@ -190,18 +183,28 @@ def _end(session: Session, ended: SessionTransaction) -> None:
     if ended.parent is None:
         watch.end(watch.has_committed)
     elif ended.nested:
-        watch.end_savepoint(ended, watch.has_committed)
+        if not watch.has_committed:
+            watch.roll_back_to(ended)
+        watch.savepoints.pop(ended, None)
         watch.has_committed = False
 
 
 @event.listens_for(Engine, "before_cursor_execute")
-def _execute(connection: Connection, _: object, statement: str, *rest: object) -> None:
-    sets_isolation = may_set_isolation(statement)
-    if sets_isolation:
+def _execute(connection: Connection, _: object, sql: str, *rest: object) -> None:
+    def calls_a_writer(names: frozenset[str]) -> bool:
+        url = connection.engine.url
+        database = url.host, url.port, url.database
+        return any_writes(database, connection.dialect.name, connection.connection, names)
+
+    statement = understood(sql)
+    if statement.sets_isolation:
         connection.info["cacheguard"] = "may keep a snapshot"
     for watch in _watching(connection):
-        watch.keeps_snapshot |= sets_isolation
-        watch.has_written = watch.has_written or may_write(statement)
+        watch.keeps_snapshot |= statement.sets_isolation
+        if watch.commits_each_statement:
+            watch.has_written |= statement.writes
+        else:
+            watch.note(statement, calls_a_writer)
         if watch.has_written and watch.transaction:
             watch.transaction.take_over_earlier_changes()
         _adopt(watch)
@@ -209,9 +212,8 @@ def _execute(connection: Connection, _: object, statement: str, *rest: object) -
 
 @event.listens_for(Engine, "handle_error")
 def _fail(context: ExceptionContext) -> None:
-    """A COMMIT may now store nothing, with no error: on PostgreSQL, or after a deadlock."""
     for watch in _watching(context.connection):
-        watch.may_be_undone = not watch.commits_each_statement
+        watch.has_failed = not watch.commits_each_statement
 
 
 @event.listens_for(Engine, "commit")
@@ -223,7 +225,7 @@ def _before_commit(connection: Connection, *_: object) -> None:
             watch.transaction.before_commit()
 
 
-# A connection has no event after its commit, so its transactions' own methods are wrapped.
+# A connection has no event after its commit, and `begin` comes before there is a transaction.
 @around(RootTransaction, "__init__")
 def _begin_root(begin: Hook, root: RootTransaction, *args: Any, **kwargs: Any) -> None:
     since = time.monotonic()
@@ -241,13 +243,6 @@ def _enter_root(enter: Hook, root: RootTransaction) -> Any:
     return enter(root)
 
 
-@around(NestedTransaction, "__init__")
-def _begin_nested(begin: Hook, nested: NestedTransaction, *args: Any, **kwargs: Any) -> None:
-    begin(nested, *args, **kwargs)
-    for watch in _watching(nested.connection):
-        watch.begin_savepoint(nested)
-
-
 @around(RootTransaction, "commit", "rollback", "close")
 def _end_root(end: Hook, root: RootTransaction) -> None:
     committed = False
@@ -256,13 +251,6 @@ def _end_root(end: Hook, root: RootTransaction) -> None:
         committed = end.__name__ == "commit"
     finally:
         _watch(root).end(committed)
-
-
-@around(NestedTransaction, "commit", "rollback", "close")
-def _end_nested(end: Hook, nested: NestedTransaction) -> None:
-    end(nested)
-    for watch in _watching(nested.connection):
-        watch.end_savepoint(nested, committed=end.__name__ == "commit")
 
 
 def _follow_into_threads(to_thread: ModuleType) -> None:

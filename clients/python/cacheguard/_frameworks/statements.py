@@ -1,7 +1,8 @@
-"""Tells from its text what a statement may do. A doubt costs only the sharing of a load."""
+"""Tells from its text what a statement may do. In doubt, it writes."""
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
 _START = r"(?:[\s(]|/\*(?:[^*]|\*(?!/))*\*/|--[^\n]*\n)*"
 _FLAGS = re.IGNORECASE | re.DOTALL
@@ -13,35 +14,49 @@ _WRITING = re.compile(
     r"""(?<![\w"`'.])(?:insert|update|delete|merge|into|share)(?![\w"`'])""", _FLAGS
 )
 _SECOND_STATEMENT = re.compile(r";\s*\S")
-# A function that is all of the query, or its table, may write, unless it is the database's own.
-_CALL = re.compile(
-    rf"""(?:\A{_START}select(?!.*\bfrom\b)|\bfrom)\s+
-    (?!pg_|current_|generate_|json|(?:set_config|get_lock|now|version|sleep|unnest|cast|lateral)\b)
-    [\w."]+\s*\(""",
-    _FLAGS | re.VERBOSE,
-)
+_CALL = re.compile(r"""\b(\w+)["`]?\s*\(""")
+_LAST_WORD = re.compile(r"\b(\w+)\W*\Z")
 _ISOLATION = re.compile(_START + r"(?:set|begin|start)\b.*isolation", _FLAGS)
 _LONGEST_REMEMBERED = 10_000
 
 
-def may_write(statement: object) -> bool:
+class Statement(NamedTuple):
+    writes: bool = True
+    calls: frozenset[str] = frozenset()
+    """Each word before a bracket, which may name a function that writes."""
+    sets_isolation: bool = False
+    begins: str | None = None
+    """The savepoint that it sets."""
+    undoes: str | None = None
+    """The savepoint that it rolls back to. A plain ROLLBACK gives a name that none has."""
+
+
+def understood(statement: object) -> Statement:
     if not isinstance(statement, str):
-        return True
+        return Statement(sets_isolation=True)
     is_short = len(statement) <= _LONGEST_REMEMBERED
-    return (_may_write if is_short else _may_write.__wrapped__)(statement)
+    return (_understood if is_short else _understood.__wrapped__)(statement)
 
 
 @lru_cache(maxsize=512)
-def _may_write(statement: str) -> bool:
-    start = _VERB.match(statement)
+def _understood(text: str) -> Statement:
+    start = _VERB.match(text)
     verb = start[1].lower() if start else ""
-    if verb in _QUERIES and (_WRITING.search(statement) or _CALL.search(statement)):
-        return True
-    return verb not in _QUERIES | _HARMLESS or bool(_SECOND_STATEMENT.search(statement))
+    writes = bool(_WRITING.search(text)) if verb in _QUERIES else verb not in _HARMLESS
+    writes = writes or bool(_SECOND_STATEMENT.search(text))
+    return Statement(
+        writes,
+        frozenset() if writes else frozenset(map(str.lower, _CALL.findall(text))),
+        sets_isolation=bool(_ISOLATION.match(text)),
+        begins=last_word(text) if verb in ("savepoint", "save") else None,
+        undoes=last_word(text) if verb == "rollback" else None,
+    )
 
 
-def may_set_isolation(statement: object) -> bool:
-    return not isinstance(statement, str) or bool(_ISOLATION.match(statement))
+def last_word(text: str) -> str:
+    """A name as `calls` has it, with no schema, quotes or capitals."""
+    found = _LAST_WORD.search(text)
+    return found[1].lower() if found else ""
 
 
 def is_read_committed(level: object) -> bool:

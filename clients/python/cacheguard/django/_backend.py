@@ -2,37 +2,34 @@
 
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import replace
-from functools import cached_property, partial, wraps
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
-from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
+from asgiref.sync import sync_to_async
 from django.core import exceptions
-from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.core.cache.backends.redis import RedisCache, RedisCacheClient
 from django.db import connections, transaction
-from django.db.models import Model, QuerySet
-from django.views.decorators import cache as view_decorators
 from redis import ResponseError
 
-from ._decorator import Recipe
-from ._frameworks import django_orm, django_pages
-from ._io.base import REDIS_ERRORS
-from ._io.threads import finish
-from ._rules import writes
-from ._rules.link import Link
-from .codecs import Codec
-from .loaders import Loaded, Uncached, current_load
-from .options import NEVER, TEN_YEARS, Duration, Settings
-from .threads import Cache, _Decorator
+from .._decorator import bare
+from .._frameworks import django_orm
+from .._io.base import REDIS_ERRORS
+from .._io.threads import finish
+from .._rules import writes
+from .._rules.link import Link
+from ..codecs import Codec
+from ..options import NEVER, TEN_YEARS, Duration
+from ..threads import Cache
+from . import _pages
+from ._defaults import is_a_load, load_boxed, result_of, run, unboxed
 
 T = TypeVar("T")
 
 _ENTRY = b"cache-ent"
-# A QuerySet runs its query only when it is stored, and a row may yet be rolled back.
-_FENCED = (Loaded, Uncached, QuerySet, Model)
+# Django renders these again on a miss, so one from before a crash need not be served.
+_RENDERED = (_pages.PREFIX, "template.cache.")
 
 # SET NX, INCR and EXPIRE take an entry for a key of a foreign type. This makes it what Django
 # should see there, a string or nothing, runs the command in ARGV, if any, and puts the tags back.
@@ -73,7 +70,6 @@ class _Shared:
         if unusable := ours.keys() & {"codec", "prefix", "ttl", "local_size"}:
             raise exceptions.ImproperlyConfigured(f"CACHEGUARD cannot set {', '.join(unusable)}")
         encode: Callable[[Any], bytes] = self.client.get_encoder().encode
-        # Django caches None like any value, so values are boxed on their way through the Cache.
         codec = Codec(
             lambda box: encode(self.serializer.dumps(box[0])),
             lambda data: (self.serializer.loads(data),),
@@ -117,19 +113,19 @@ class CacheguardCache(RedisCache):
         **options: Any,
     ) -> Any:
         """One caller computes `default`, and the others wait. `options` are those of a fetch."""
-        if not (options or callable(default) or isinstance(default, _FENCED)):
+        if not (options or is_a_load(default)):
             # It is too late to fence a finished value, which may be a counter's start or a lock.
             return super().get_or_set(key, default, timeout, version)
         ttl = self.get_backend_timeout(timeout)
         if ttl == 0:
             found = self.get(key, self, version)
-            return _bare(_result_of(default)) if found is self else found
+            return bare(result_of(default)) if found is self else found
         name = self.make_and_validate_key(key, version=version)
         if fallback := options.pop("fallback", self._shared.fallback):
             options["fallback"] = lambda _, error: (fallback(key, error),)
-        load = partial(_load, default)
+        load = partial(load_boxed, default)
         ttl = ttl if ttl and ttl <= TEN_YEARS else NEVER
-        return _unboxed(self._shared.cache.fetch(name, ttl, load, **options))
+        return unboxed(self._shared.cache.fetch(name, ttl, load, **options))
 
     async def aget_or_set(
         self,
@@ -140,16 +136,18 @@ class CacheguardCache(RedisCache):
         **options: Any,
     ) -> Any:
         lazy = (
-            partial(_run, default) if callable(default) or inspect.isawaitable(default) else default
+            partial(run, default) if callable(default) or inspect.isawaitable(default) else default
         )
         return await sync_to_async(self.get_or_set)(key, lazy, timeout, version, **options)
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
-        data = self._call("CACHE.VALUE", self.make_and_validate_key(key, version=version))
-        if data is None and _is_a_page(key):
+        is_rendered = isinstance(key, str) and key.startswith(_RENDERED)
+        name = self.make_and_validate_key(key, version=version)
+        data = self._call("CACHE.FRESH" if is_rendered else "CACHE.VALUE", name)
+        if data is None and is_rendered and key.startswith(_pages.PREFIX):
             name_of = partial(self.make_key, version=version)
             max_wait = self._shared.cache._settings.policy.max_wait
-            data = django_pages.wait_or_render(key, name_of, self._call, max_wait)
+            data = _pages.wait_or_render(_pages.Miss(key, name_of, self._call, max_wait))
         return default if data is None else self._shared.serializer.loads(data)
 
     def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
@@ -186,8 +184,6 @@ class CacheguardCache(RedisCache):
         self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> None:
         self._queued(super().set, key, value, timeout, version)
-        if _is_a_page(key):
-            django_pages.note_stored(key)
 
     def set_many(
         self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
@@ -275,115 +271,3 @@ class CacheguardCache(RedisCache):
         except REDIS_ERRORS as error:
             failure = error
         return cast("T", finish(self._link().recover(failure, send, (call.__name__,))))
-
-
-def cached(
-    key: str | Callable[..., str],
-    timeout: Any = DEFAULT_TIMEOUT,
-    *,
-    cache: str = DEFAULT_CACHE_ALIAS,
-    ignore: Iterable[str] = (),
-    **options: Any,
-) -> _Decorator:
-    """`Cache.cached`, through the `get_or_set` of one of `CACHES`.
-
-    The backend is looked up at each call, so a project's tests may use another kind.
-    """
-    version = options.pop("version", None)
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        recipe = Recipe(function, key, NEVER, ignore, options, Settings({}))
-        templated = options.keys() & {"tags", "guard"}
-
-        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            backend, name = caches[cache], recipe.key_of(args, kwargs)
-            policy, load = recipe.for_a_miss(args, kwargs)
-            if isinstance(backend, CacheguardCache):
-                filled = options | {it: getattr(policy, it) for it in templated}
-                return backend.get_or_set(name, partial(_run, load), timeout, version, **filled)
-            return backend.get_or_set(name, lambda: _bare(_run(load)), timeout, version)
-
-        def invalidate(*args: Any, **kwargs: Any) -> bool:
-            backend, name = caches[cache], recipe.key_to_invalidate(*args, **kwargs)
-            remove = backend.invalidate if isinstance(backend, CacheguardCache) else backend.delete
-            return remove(name, version)
-
-        @wraps(function)
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            return call(args, kwargs)
-
-        @wraps(function)
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await sync_to_async(call)(args, kwargs)
-
-        vars(plain).update(key=recipe.key, invalidate=invalidate)
-        vars(awaited).update(key=recipe.key, invalidate=sync_to_async(invalidate))
-        return awaited if inspect.iscoroutinefunction(function) else plain
-
-    return cast("_Decorator", decorate)
-
-
-def cache_page(
-    timeout: float | None, *, cache: str | None = None, key_prefix: str | None = None
-) -> Callable[[T], T]:
-    """Django's `cache_page`, but a request for an async view can wait for another's render.
-
-    Django's own reads the cache in the event loop. This one does so in the request's thread.
-    """
-    stock = view_decorators.cache_page(cast("Any", timeout), cache=cache, key_prefix=key_prefix)
-
-    def decorate(view: Any) -> Any:
-        if not iscoroutinefunction(view):
-            return stock(view)
-
-        def render(*args: Any, **kwargs: Any) -> Any:
-            return async_to_sync(view)(*args, **kwargs)
-
-        respond = sync_to_async(stock(render))
-
-        @wraps(view)
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await respond(*args, **kwargs)
-
-        return awaited
-
-    return decorate
-
-
-def _is_a_page(key: object) -> bool:
-    return isinstance(key, str) and key.startswith(django_pages.PREFIX)
-
-
-def _unboxed(box: tuple[Any] | None) -> Any:
-    """There is no box if a guard says that the row does not exist."""
-    return box and box[0]
-
-
-def _bare(result: Any) -> Any:
-    return result.value if isinstance(result, Loaded | Uncached) else result
-
-
-def _run(default: Any) -> Any:
-    result = _result_of(default)
-    return async_to_sync(_awaited)(result) if inspect.isawaitable(result) else result
-
-
-def _result_of(default: Any) -> Any:
-    return default() if callable(default) else default
-
-
-async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result
-
-
-def _load(default: Any) -> Any:
-    try:
-        result = _result_of(default)
-        if isinstance(rows := _bare(result), QuerySet):
-            len(rows)  # Or its query would run in the codec, and its error be the codec's.
-    finally:
-        if current_load().in_background:
-            connections.close_all()  # No request ends in this thread, so Django would not.
-    if isinstance(result, Loaded | Uncached):
-        return replace(result, value=(result.value,))
-    return (result,)

@@ -1,0 +1,64 @@
+"""Caches a function in one of Django's `CACHES`."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from typing import Any, cast
+
+from asgiref.sync import sync_to_async
+from django.core.cache import DEFAULT_CACHE_ALIAS, caches
+from django.core.cache.backends.base import DEFAULT_TIMEOUT
+
+from .._decorator import Recipe, bare
+from ..options import NEVER, Settings
+from ..threads import _Decorator
+from ._backend import CacheguardCache
+from ._defaults import run
+
+
+def cached(
+    key: str | Callable[..., str],
+    timeout: Any = DEFAULT_TIMEOUT,
+    *,
+    cache: str = DEFAULT_CACHE_ALIAS,
+    ignore: Iterable[str] = (),
+    **options: Any,
+) -> _Decorator:
+    """`Cache.cached`, through the `get_or_set` of one of `CACHES`.
+
+    The backend is looked up at each call, so a project's tests may use another kind.
+    """
+    version = options.pop("version", None)
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        recipe = Recipe(function, key, NEVER, ignore, options, Settings({}))
+        templated = options.keys() & {"tags", "guard"}
+
+        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            backend, name = caches[cache], recipe.key_of(args, kwargs)
+            policy, load = recipe.for_a_miss(args, kwargs)
+            if name is None:
+                return bare(run(load))
+            if isinstance(backend, CacheguardCache):
+                filled = options | {it: getattr(policy, it) for it in templated}
+                return backend.get_or_set(name, partial(run, load), timeout, version, **filled)
+            return backend.get_or_set(name, lambda: bare(run(load)), timeout, version)
+
+        def invalidate(*args: Any, **kwargs: Any) -> bool:
+            backend, name = caches[cache], recipe.key(*args, **kwargs)
+            remove = backend.invalidate if isinstance(backend, CacheguardCache) else backend.delete
+            return remove(name, version)
+
+        @wraps(function)
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            return call(args, kwargs)
+
+        @wraps(function)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await sync_to_async(call)(args, kwargs)
+
+        vars(plain).update(key=recipe.key, invalidate=invalidate)
+        vars(awaited).update(key=recipe.key, invalidate=sync_to_async(invalidate))
+        return awaited if inspect.iscoroutinefunction(function) else plain
+
+    return cast("_Decorator", decorate)
