@@ -16,6 +16,17 @@ public final class Scope {
     return new Scope();
   }
 
+  public boolean isInLoader() {
+    return nesting != null;
+  }
+
+  /** {@link LoadContext#doNotCache} for all the keys of the loader, if there is one. */
+  public void doNotCache() {
+    if (nesting != null) {
+      nesting.isTainted = true;
+    }
+  }
+
   /** Makes these calls, on this thread, as if they were made where the scope was taken. */
   public <T> T call(Supplier<T> calls) {
     return Transaction.within(transaction, () -> Nesting.within(nesting, calls::get));
