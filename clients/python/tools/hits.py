@@ -1,6 +1,7 @@
 """Hits and misses beside redis-py's own GET and SETEX, on the server at STANDALONE_PORT.
 
-The contenders take turns, so that all meet the same machine.
+The contenders take turns, so that all meet the same machine. The floor is the two commands of a
+miss, sent by redis-py with no library.
 """
 
 import asyncio
@@ -18,8 +19,11 @@ from typing import Any
 
 import redis
 import redis.asyncio
+from django.conf import settings
+from django.core.cache.backends.redis import RedisCache
 
 from cacheguard import JSON, AsyncCache, Cache
+from cacheguard.django import CacheguardCache
 
 HOST = "127.0.0.1"
 PORT = int(os.environ["STANDALONE_PORT"])
@@ -30,6 +34,7 @@ PAGE = [f"product:{number}" for number in range(1000)]
 KEY = PAGE[42]
 COLD_KEYS = map("cold:{}".format, itertools.count())
 ROW = json.dumps({"id": 42, "name": "Blue lamp", "description": "x" * 150}).encode()
+DETAILS = ("WITHTTL", "WITHVERSION")
 
 Contenders = dict[str, Callable[[], Any]]
 Read = Callable[[str], Any]
@@ -82,12 +87,12 @@ async def measure(
     client: Any,
     new_cache: Callable[..., Any],
     decoding: Contenders,
-    reading: tuple[Read, Callable[[], Any]],
+    reading: tuple[Read, Read, Callable[[], Any]],
     run: Callable[[Read, list[list[str]]], Awaitable[Any]],
 ) -> None:
-    """`reading` is cache-aside by hand, and a loader."""
+    """`reading` is cache-aside by hand, the floor, and a loader."""
     cache, local, page = new_cache(), new_cache(local_size=100), PAGE[:50]
-    by_hand, query = reading
+    by_hand, floor, query = reading
     hits = {
         "GET": lambda: client.get(KEY),
         "a hit": lambda: cache.fetch(KEY, 300, no_query),
@@ -100,12 +105,14 @@ async def measure(
     copies = {"GET": hits["GET"], "a local copy": lambda: local.fetch(KEY, 300, no_query)}
     misses = {
         "GET and SETEX": lambda: by_hand(next(COLD_KEYS)),
+        "the floor": lambda: floor(next(COLD_KEYS)),
         "a miss and its fill": lambda: cache.fetch(next(COLD_KEYS), 60, query),
     }
     for contenders in (hits, decoding, batches, copies, misses):
         await latency(style, contenders)
     mixed = {
         "GET and SETEX": by_hand,
+        "the floor": floor,
         f"50% hits, {CALLERS} callers": lambda key: cache.fetch(key, 60, query),
     }
     await throughput(style, mixed, run)
@@ -127,13 +134,17 @@ async def with_threads() -> None:
     def by_hand(key: str) -> Any:
         return client.get(key) or client.set(key, ROW, ex=60)
 
+    def floor(key: str) -> Any:
+        _, value, token, *_ = client.execute_command("CACHE.GETLOCK", key, *DETAILS)
+        return value or client.execute_command("CACHE.SETJITTER", key, ROW, 60, "TOKEN", token)
+
     async def run(read: Read, shares: list[list[str]]) -> None:
         list(threads.map(lambda keys: [read(key) for key in keys], shares))
 
     decoding = {"GET and json.loads": lambda: decoded(42), "the decorator": lambda: product(42)}
     with client, ThreadPoolExecutor(CALLERS) as threads:
         new_cache = partial(Cache, client)
-        await measure("threads", client, new_cache, decoding, (by_hand, lambda: ROW), run)
+        await measure("threads", client, new_cache, decoding, (by_hand, floor, lambda: ROW), run)
 
 
 async def with_asyncio() -> None:
@@ -152,6 +163,11 @@ async def with_asyncio() -> None:
     async def by_hand(key: str) -> Any:
         return await client.get(key) or await client.set(key, await query(), ex=60)
 
+    async def floor(key: str) -> Any:
+        send = client.execute_command
+        _, value, token, *_ = await send("CACHE.GETLOCK", key, *DETAILS)
+        return value or await send("CACHE.SETJITTER", key, await query(), 60, "TOKEN", token)
+
     async def run(read: Read, shares: list[list[str]]) -> None:
         async def caller(keys: list[str]) -> None:
             for key in keys:
@@ -162,10 +178,26 @@ async def with_asyncio() -> None:
     decoding = {"GET and json.loads": lambda: decoded(42), "the decorator": lambda: product(42)}
     async with client:
         new_cache = partial(AsyncCache, client)
-        await measure("asyncio", client, new_cache, decoding, (by_hand, query), run)
+        await measure("asyncio", client, new_cache, decoding, (by_hand, floor, query), run)
+
+
+async def with_django() -> None:
+    settings.configure()
+    url = f"redis://{HOST}:{PORT}"
+    stock, ours, row = RedisCache(url, {}), CacheguardCache(url, {}), json.loads(ROW)
+    stock.set(KEY, row)
+    hits = {"RedisCache.get": lambda: stock.get(KEY), "get": lambda: ours.get(KEY)}
+    hits["get_or_set, a hit"] = lambda: ours.get_or_set(KEY, no_query)
+    await latency("Django", hits)
+    misses = {
+        "RedisCache.get_or_set": lambda: stock.get_or_set(next(COLD_KEYS), lambda: row),
+        "get_or_set, a miss": lambda: ours.get_or_set(next(COLD_KEYS), lambda: row),
+    }
+    await latency("Django", misses)
 
 
 if __name__ == "__main__":
     print(f"  redis-py {redis.__version__}, {len(ROW)} bytes, the median of {CALLS} calls each")
     asyncio.run(with_threads())
     asyncio.run(with_asyncio())
+    asyncio.run(with_django())
