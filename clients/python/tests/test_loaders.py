@@ -181,8 +181,8 @@ def test_a_decorated_coroutine(port, key):
     asyncio.run(main())
 
 
-def test_a_coroutine_whose_key_is_another_types_is_awaited():
-    @AsyncCache(redis.asyncio.Redis()).cached("{id}", 60)
+def test_a_coroutine_whose_key_is_another_types_is_awaited(port):
+    @AsyncCache(redis.asyncio.Redis(host=HOST, port=port)).cached("{id}", 60)
     async def echo(id: int):
         return Loaded(id)
 

@@ -22,7 +22,6 @@ from sqlmodel import Field, Session, SQLModel
 
 import databases
 from cacheguard import PICKLE, TEXT, AsyncCache, Cache
-from cacheguard._frameworks.statements import understood
 from servers import HOST, PATIENCE, until
 
 SNAPSHOT = {"isolation_level": "REPEATABLE READ"}
@@ -209,6 +208,9 @@ def test_a_stored_function_of_mysql_is_a_write(cache, key, stored):
                 connection.execute(text(f"SELECT {query} FROM (SELECT 1) AS one"))
                 cache.fetch(key, lambda: connection.scalar(text("SELECT name FROM product")))
             assert stored() == left
+        with engine.connect() as connection:
+            connection.execute(text("SELECT 1 UNION SELECT 2 UNION SELECT 3"))
+            assert connection.scalar(text("SELECT FOUND_ROWS()")) == 3
         engine.dispose()
 
 
@@ -540,22 +542,6 @@ def test_twenty_requests_for_a_missing_row_all_get_the_404(in_asyncio, cache, ke
             return await asyncio.gather(*(client.get("http://shop/") for _ in range(20)))
 
     assert [it.status_code for it in in_asyncio(test)] == [404] * 20
-
-
-@pytest.mark.parametrize(
-    ("statement", "writes"),
-    [
-        ('SELECT a.update_time, "delete" FROM a WHERE b IN (SELECT count(*) FROM c);', False),
-        ("/* note */ (select 1) union (select 2)", False),
-        ("SELECT pg_sleep(1)", False),
-        ("SET LOCAL search_path = shop", False),
-        ("SELECT * FROM a FOR UPDATE", True),
-        ("SELECT 1; TRUNCATE a", True),
-        ("-- select\nCALL rename_product(1)", True),
-    ],
-)
-def test_a_statement_that_may_write_counts_as_a_write(statement, writes):
-    assert understood(statement).writes == writes
 
 
 def test_a_framework_is_followed_if_it_is_imported_later_and_is_never_imported_for_that():

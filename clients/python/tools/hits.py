@@ -19,11 +19,8 @@ from typing import Any
 
 import redis
 import redis.asyncio
-from django.conf import settings
-from django.core.cache.backends.redis import RedisCache
 
 from cacheguard import JSON, AsyncCache, Cache
-from cacheguard.django import CacheguardCache
 
 HOST = "127.0.0.1"
 PORT = int(os.environ["STANDALONE_PORT"])
@@ -182,7 +179,13 @@ async def with_asyncio() -> None:
 
 
 async def with_django() -> None:
-    settings.configure()
+    """It comes last: once Django is imported, every miss looks for its transactions."""
+    from django.conf import settings
+    from django.core.cache.backends.redis import RedisCache
+
+    from cacheguard.django import CacheguardCache
+
+    settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3"}})
     url = f"redis://{HOST}:{PORT}"
     stock, ours, row = RedisCache(url, {}), CacheguardCache(url, {}), json.loads(ROW)
     stock.set(KEY, row)

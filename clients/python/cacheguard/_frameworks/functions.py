@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Hashable
 from typing import Any
 
-from .statements import last_word
+from .statements import names_called
 
 _POSTGRESQL = """
 SELECT proname::text FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace
@@ -17,6 +17,7 @@ WHERE provolatile = 'v' AND (nspname <> 'pg_catalog' OR proname ~ '^lo_?(put|wri
 # Nothing enforces a stored function's READS SQL DATA.
 _MYSQL = "SELECT routine_name FROM information_schema.routines WHERE routine_type = 'FUNCTION'"
 _WRITERS = {"postgresql": _POSTGRESQL, "mysql": _MYSQL, "mariadb": _MYSQL}
+_ABOUT_THE_LAST_QUERY = frozenset(("found_rows", "row_count"))
 _MOST_NAMES = 10_000
 
 _writes: dict[tuple[Hashable, str], bool] = {}
@@ -29,6 +30,8 @@ def any_writes(database: Hashable, vendor: str, connection: Any, names: frozense
     known = [_writes.get((database, name)) for name in names]
     if None not in known:
         return any(known)
+    if names & _ABOUT_THE_LAST_QUERY:  # Asking would change its result.
+        return bool(names - _ABOUT_THE_LAST_QUERY)
     try:
         writers = _ask(connection, vendor)
     except Exception:
@@ -39,11 +42,11 @@ def any_writes(database: Hashable, vendor: str, connection: Any, names: frozense
     return not writers.isdisjoint(names)
 
 
-def _ask(connection: Any, vendor: str) -> set[str]:
+def _ask(connection: Any, vendor: str) -> frozenset[str]:
     with contextlib.closing(connection.cursor()) as cursor, contextlib.ExitStack() as ending:
         if vendor == "postgresql":  # A refusal would otherwise abort the transaction.
             cursor.execute("SAVEPOINT cacheguard")
             ending.callback(cursor.execute, "RELEASE cacheguard")
             ending.callback(cursor.execute, "ROLLBACK TO cacheguard")
         cursor.execute(_WRITERS[vendor])
-        return {last_word(row[0]) for row in cursor.fetchall()}
+        return names_called("".join(f"{row[0]}()" for row in cursor.fetchall()))

@@ -15,7 +15,9 @@ _WRITING = re.compile(
 )
 _SECOND_STATEMENT = re.compile(r";\s*\S")
 _CALL = re.compile(r"""\b(\w+)["`]?\s*\(""")
-_LAST_WORD = re.compile(r"\b(\w+)\W*\Z")
+_SAVEPOINT = re.compile(
+    r"(?:\s+(?:work|tran|transaction|to|savepoint)\b)*\s*([^\s;/]*)", re.IGNORECASE
+)
 _ISOLATION = re.compile(_START + r"(?:set|begin|start)\b.*isolation", _FLAGS)
 _LONGEST_REMEMBERED = 10_000
 
@@ -41,22 +43,23 @@ def understood(statement: object) -> Statement:
 @lru_cache(maxsize=512)
 def _understood(text: str) -> Statement:
     start = _VERB.match(text)
-    verb = start[1].lower() if start else ""
-    writes = bool(_WRITING.search(text)) if verb in _QUERIES else verb not in _HARMLESS
+    verb, rest = (start[1].lower(), text[start.end() :]) if start else ("", text)
+    is_query = verb in _QUERIES or (verb == "set" and rest.lstrip().startswith("@"))
+    writes = bool(_WRITING.search(text)) if is_query else verb not in _HARMLESS
     writes = writes or bool(_SECOND_STATEMENT.search(text))
+    savepoint = named[1].lower() if (named := _SAVEPOINT.match(rest)) else ""
     return Statement(
         writes,
-        frozenset() if writes else frozenset(map(str.lower, _CALL.findall(text))),
+        names_called(text) if is_query and not writes else frozenset(),
         sets_isolation=bool(_ISOLATION.match(text)),
-        begins=last_word(text) if verb in ("savepoint", "save") else None,
-        undoes=last_word(text) if verb == "rollback" else None,
+        begins=savepoint if verb in ("savepoint", "save") else None,
+        undoes=savepoint if verb == "rollback" else None,
     )
 
 
-def last_word(text: str) -> str:
-    """A name as `calls` has it, with no schema, quotes or capitals."""
-    found = _LAST_WORD.search(text)
-    return found[1].lower() if found else ""
+def names_called(text: str) -> frozenset[str]:
+    """With no schema, quotes or capitals."""
+    return frozenset(map(str.lower, _CALL.findall(text)))
 
 
 def is_read_committed(level: object) -> bool:

@@ -173,10 +173,8 @@ class Client(ABC):
         """Takes half the time of redis-py's, which looks for much that these commands lack."""
         parts = [b"*%d\r\n" % len(command)]
         for word in command:
-            if isinstance(word, str) and word.isascii():
-                word = word.encode()
-            elif not isinstance(word, bytes):
-                word = self.encode(word)
+            if type(word) is not bytes:
+                word = word.encode() if type(word) is str and word.isascii() else self.encode(word)
             parts.append(b"$%d\r\n%b\r\n" % (len(word), word))
         return b"".join(parts)
 

@@ -16,17 +16,13 @@ class Row:
     version: int | None
 
 
-def encode(policy: Policy, value: Any) -> bytes:
-    return policy.codec.dump(value)
-
-
 def row_of(link: Link, policy: Policy, result: Any) -> Row:
     tags, version = policy.tags, policy.version
     if isinstance(result, Loaded):
         tags += tag_names("tags", result.tags)
         version = version if result.version is None else count("version", result.version)
         result = result.value
-    data = None if result is None else encode(policy, result)
+    data = None if result is None else policy.codec.dump(result)
     return Row(data, check_tags(map(link.name, tags)) if tags else [], version)
 
 

@@ -15,7 +15,6 @@ from .faults import is_outage
 from .fetch import Fetch
 from .pacing import pauses
 from .parking import Parking
-from .rows import encode
 from .transactions import NO_VIEW, current
 
 _CLAIM_WAIT = 0.25  # A wait is never cut short, which could lose a claim, so this bounds a stop.
@@ -32,7 +31,7 @@ class Queue:
     async def set(self, key: Key, value: Any) -> None:
         if value is None:
             raise TypeError("None is not a value: call delete() to remove the row")
-        await self._write("CACHE.WBSET", key, encode(self.policy, value))
+        await self._write("CACHE.WBSET", key, self.policy.codec.dump(value))
 
     async def delete(self, key: Key) -> None:
         await self._write("CACHE.WBDEL", key)
