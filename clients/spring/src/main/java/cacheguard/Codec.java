@@ -30,7 +30,7 @@ public interface Codec<V> {
   }
 
   static Codec<byte[]> bytes() {
-    return of(value -> value, bytes -> bytes);
+    return of(byte[]::clone, bytes -> bytes);
   }
 
   /** UTF-8. */

@@ -91,14 +91,17 @@ final class Engine implements Outbox.Reports {
     return bound != null ? bound : transactions.get();
   }
 
-  /** Makes a change now, or else with the caller's transaction, and then gives null. */
+  /**
+   * Makes a change now, or else with the caller's transaction, and then gives null. A put must not
+   * be retried.
+   */
   CompletableFuture<Object> change(Change change, Duration retryFor, Events report) {
     Transaction transaction = transaction();
     CompletableFuture<?> noted = transaction == null ? null : transaction.add(outbox, change);
     if (noted != null) {
       return noted.thenApply(opened -> null);
     }
-    return (change.put() == null ? outbox.send(change, retryFor) : outbox.send(change))
+    return Server.retry(() -> outbox.send(change), retryFor, server.faults::isRedisFailure)
         .handle(
             (reply, error) -> {
               if (error != null) {

@@ -151,6 +151,10 @@ final class Fetch<K, V, R> {
               .formatted(store.name, Bytes.text(want.name.array())));
     }
     want.read = plan.read(key, want.name);
+    Answer own = transaction == null ? null : transaction.recall(engine.outbox, want.name);
+    if (own != null) {
+      serve(want, own.copyWithoutToken());
+    }
     if (store.isOutdated(want.name, transaction) || store.isDown(want.name)) {
       want.state = State.DIRECT;
     }
@@ -195,7 +199,7 @@ final class Fetch<K, V, R> {
     List<Want<K, V>> unread = all(State.UNREAD);
     List<CompletableFuture<Answer>> answers = new ArrayList<>(unread.size());
     if (isBatch && store.local == null) {
-      List<byte[]> names = unread.stream().map(want -> want.name.array()).toList();
+      List<Bytes> names = unread.stream().map(want -> want.name).toList();
       answers.addAll(engine.commands.freshEach(names, options.early));
     } else {
       for (Want<K, V> want : unread) {

@@ -10,7 +10,6 @@ import cacheguard.commands.Payload;
 import cacheguard.loads.Lock;
 import cacheguard.loads.View;
 import cacheguard.redis.Request;
-import cacheguard.redis.Verb;
 import java.math.BigDecimal;
 import java.time.Duration;
 import java.time.Instant;
@@ -117,7 +116,7 @@ public final class Filter {
           () ->
               ifDue(
                   () -> {
-                    Map<String, Object> state = Futures.await(engine.commands.inspect(key.array()));
+                    Map<String, Object> state = Futures.await(engine.commands.inspect(key));
                     // A filter that is not renewed belongs to a change log's follower.
                     return !guards(state)
                         && !has(state, "rebuild", "open")
@@ -145,11 +144,11 @@ public final class Filter {
           ifDue(
               () ->
                   !job.await(engine.commands.peek(rebuilt)).isFresh()
-                      || !guards(job.await(engine.commands.inspect(key.array()))),
+                      || !guards(job.await(engine.commands.inspect(key))),
               () -> {
                 rebuild(recipe, job::isStopping);
                 Payload now = lasting.payload(Instant.now().toString().getBytes(UTF_8), List.of());
-                job.await(send(now.request(rebuilt.array())));
+                job.await(send(now.request(rebuilt)));
               });
           job.pause(check);
         },
@@ -200,7 +199,7 @@ public final class Filter {
   }
 
   private Request rebuilding(String step, Object argument) {
-    return new Request(Verb.BFREBUILD, key.array()).add(step, argument);
+    return new Request("CACHE.BFREBUILD", key).add(step, argument);
   }
 
   private void rebuild(Recipe recipe, BooleanSupplier stop) {
@@ -222,7 +221,7 @@ public final class Filter {
   }
 
   private Request adding(Iterator<?> items) {
-    Request request = new Request(Verb.BFMADD, key.array());
+    Request request = new Request("CACHE.BFMADD", key);
     for (int count = 0; count < CHUNK && items.hasNext(); count++) {
       request.add(bytes(items.next()));
     }

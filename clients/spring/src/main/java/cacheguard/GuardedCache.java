@@ -9,7 +9,6 @@ import cacheguard.base.Futures;
 import cacheguard.changes.Change;
 import cacheguard.commands.Payload;
 import cacheguard.redis.Request;
-import cacheguard.redis.Verb;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
@@ -238,7 +237,7 @@ public final class GuardedCache<K, V> {
     Transaction transaction = options.hasPlainPuts ? engine.transaction() : null;
     if (options.hasPlainPuts
         && (transaction == null || !transaction.hasChanged(engine.outbox, name))) {
-      return write(name, payload.request(name.array()));
+      return write(name, payload.request(name));
     }
     return engine
         .change(Change.put(name, payload), Duration.ZERO, store.events)
@@ -252,7 +251,7 @@ public final class GuardedCache<K, V> {
 
   public CompletableFuture<Boolean> putIfAbsentAsync(K key, V value) {
     Bytes name = store.key(key);
-    return write(name, store.payload(value, options).request(name.array()).add("NX"));
+    return write(name, store.payload(value, options).request(name).add("NX"));
   }
 
   private CompletableFuture<Boolean> write(Bytes name, Request request) {
@@ -314,7 +313,7 @@ public final class GuardedCache<K, V> {
   /** Sets the time that a plain value has left. A value with a stale window is not prolonged. */
   public CompletableFuture<Boolean> expireAsync(K key, Duration ttl) {
     long millis = Options.check("ttl", ttl, Options.SHORTEST, Options.LONGEST).toMillis();
-    Request request = new Request(Verb.PEXPIRE, store.key(key).array()).add(Math.max(1, millis));
+    Request request = new Request("PEXPIRE", store.key(key)).add(Math.max(1, millis));
     return reported(engine.server.send(request)).thenApply(set -> set.equals(1L));
   }
 

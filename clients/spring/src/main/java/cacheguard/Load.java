@@ -137,7 +137,9 @@ public final class Load<V> implements LoadContext {
       return send(lock, payload);
     }
     // A load around this one is in the same transaction, or goes on only once that has ended.
-    isFresh = transaction.defer(store.engine.outbox, key, () -> fillAfterCommit(payload));
+    isFresh =
+        transaction.defer(
+            store.engine.outbox, key, payload.value(), () -> fillAfterCommit(payload));
     return lock.release(Retry.APART, "PASS");
   }
 
@@ -171,7 +173,7 @@ public final class Load<V> implements LoadContext {
   }
 
   private Void notStored(Throwable error) {
-    store.engine.outages.note(key.array(), error);
+    store.engine.outages.note(key, error);
     store.events.error("could not store a value", error);
     return null;
   }

@@ -8,7 +8,6 @@ import cacheguard.commands.Answer;
 import cacheguard.commands.Commands;
 import cacheguard.redis.Request;
 import cacheguard.redis.Tracking;
-import cacheguard.redis.Verb;
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
 import java.time.Duration;
@@ -116,9 +115,9 @@ final class LocalLevel {
 
   /** CACHE.GET tells the ttl, but only FRESH withholds a value that is distrusted or audited. */
   private CompletableFuture<Answer> readTrusted(Bytes name, Commands commands) {
-    CompletableFuture<Object> fresh = tracking.read(new Request(Verb.FRESH, name.array()));
+    CompletableFuture<Object> fresh = tracking.read(new Request("CACHE.FRESH", name));
     return tracking
-        .read(Commands.peeking(name.array()))
+        .read(Commands.peeking(name))
         .thenCompose(
             reply -> {
               Answer answer = reply == null ? null : Answer.parse(reply, false);

@@ -118,14 +118,14 @@ final class Store<K, V> {
   /** The first read of a call. Gives something fresh, or null if a locking read has to follow. */
   CompletableFuture<Answer> readFresh(K key, Bytes name, Duration early, boolean blocks) {
     if (local == null) {
-      return engine.commands.fresh(name.array(), early, blocks);
+      return engine.commands.fresh(name, early, blocks);
     }
     return local
         .read(key, name, early, engine.commands)
         .thenCompose(
             answer ->
                 answer == null
-                    ? engine.commands.fresh(name.array(), early, false)
+                    ? engine.commands.fresh(name, early, false)
                     : completedFuture(answer.isFresh() ? answer : null));
   }
 
@@ -168,7 +168,7 @@ final class Store<K, V> {
 
   /** Whether the key is to be loaded directly, without waiting for the client's timeout. */
   boolean isDown(Bytes key) {
-    return directLoads != null && engine.outages.isDown(key.array());
+    return directLoads != null && engine.outages.isDown(key);
   }
 
   /** Reports an error of a read, and says whether its caller may load directly instead. */
@@ -177,7 +177,7 @@ final class Store<K, V> {
       events.error(error);
       return false;
     }
-    engine.outages.note(key.array(), error);
+    engine.outages.note(key, error);
     events.error("loads directly, as Redis has failed", error);
     return true;
   }

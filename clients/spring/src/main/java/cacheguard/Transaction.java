@@ -9,6 +9,7 @@ import cacheguard.base.Futures;
 import cacheguard.changes.Change;
 import cacheguard.changes.Changes;
 import cacheguard.changes.Outbox;
+import cacheguard.commands.Answer;
 import cacheguard.loads.View;
 import java.util.List;
 import java.util.Map;
@@ -49,6 +50,7 @@ public final class Transaction {
   private volatile boolean holdsConnection;
   private volatile Long viewSince;
   private volatile boolean written;
+  private volatile boolean repeatsReads;
   private volatile BooleanSupplier writtenIf = () -> false;
   private volatile Throwable failure;
   private boolean opensAtOnce;
@@ -158,6 +160,15 @@ public final class Transaction {
     return this;
   }
 
+  /**
+   * Whether others' commits are hidden from it, as at {@code REPEATABLE READ}. A row that it loads
+   * after a write is then as good as a hit to it, until it changes that key.
+   */
+  public Transaction repeatsReads(boolean repeats) {
+    repeatsReads = repeats;
+    return this;
+  }
+
   public Transaction markWritten() {
     written = true;
     return this;
@@ -185,30 +196,20 @@ public final class Transaction {
 
   /** Opens the changes, in one round trip, and from now on each at once. It never throws. */
   public void beforeCommit() {
-    beforeCommitAsync().join();
-  }
-
-  public synchronized CompletableFuture<Void> beforeCommitAsync() {
-    opensAtOnce = true;
-    return Futures.settled(changes.values().stream().map(Changes::open).toList());
+    synchronized (this) {
+      opensAtOnce = true;
+    }
+    Futures.settled(changes.values().stream().map(Changes::open).toList()).join();
   }
 
   /** Follows the database's commit. It never throws, and leaves a session with the same view. */
   public void commit() {
-    commitAsync().join();
-  }
-
-  public CompletableFuture<Void> commitAsync() {
-    return end(true);
+    end(true).join();
   }
 
   /** The same after a rollback, or an unknown outcome. */
   public void rollback() {
-    rollbackAsync().join();
-  }
-
-  public CompletableFuture<Void> rollbackAsync() {
-    return end(false);
+    end(false).join();
   }
 
   private synchronized CompletableFuture<Void> end(boolean committed) {
@@ -253,6 +254,12 @@ public final class Transaction {
     return own != null && own.include(key);
   }
 
+  /** A row that it has loaded, and need not load again, or null. */
+  Answer recall(Outbox outbox, Bytes key) {
+    Changes own = repeatsReads ? changes.get(outbox) : null;
+    return own == null ? null : own.deferred(key);
+  }
+
   /** Gives null if there is no commit to wait for. */
   synchronized CompletableFuture<?> add(Outbox outbox, Change change) {
     if (!active) {
@@ -265,9 +272,10 @@ public final class Transaction {
   }
 
   /** Says whether there is a commit for the fill to follow. */
-  synchronized boolean defer(Outbox outbox, Bytes key, Supplier<CompletableFuture<?>> fill) {
+  synchronized boolean defer(
+      Outbox outbox, Bytes key, byte[] value, Supplier<CompletableFuture<?>> fill) {
     if (active) {
-      changes.computeIfAbsent(outbox, Changes::new).defer(++steps, key, fill);
+      changes.computeIfAbsent(outbox, Changes::new).defer(++steps, key, value, fill);
     }
     return active;
   }

@@ -11,7 +11,6 @@ import cacheguard.base.Futures;
 import cacheguard.redis.Connection;
 import cacheguard.redis.Request;
 import cacheguard.redis.Server;
-import cacheguard.redis.Verb;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -48,7 +47,7 @@ public final class WriteBehind<K, V> {
   private final Store<K, V> store;
   private final Options options;
   private final Engine engine;
-  private final byte[] queue;
+  private final Bytes queue;
 
   /** The same keys as plain counters. An old value or a direct load would be no safe start. */
   private final Plan<Bytes, Long> seeds;
@@ -57,7 +56,7 @@ public final class WriteBehind<K, V> {
     this.store = store;
     this.options = options;
     this.engine = store.engine;
-    this.queue = engine.name(queue).array();
+    this.queue = engine.name(queue);
     this.seeds =
         new Plan<>(
             new Store<Bytes, Long>(
@@ -79,7 +78,7 @@ public final class WriteBehind<K, V> {
 
   public CompletableFuture<Void> setAsync(K key, V value) {
     byte[] bytes = store.encode(requireNonNull(value, "A row is removed with delete"));
-    return send(Verb.WBSET, store.key(key), bytes).thenApply(reply -> null);
+    return send("CACHE.WBSET", store.key(key), bytes).thenApply(reply -> null);
   }
 
   public void delete(K key) {
@@ -87,7 +86,7 @@ public final class WriteBehind<K, V> {
   }
 
   public CompletableFuture<Void> deleteAsync(K key) {
-    return send(Verb.WBDEL, store.key(key), null).thenApply(reply -> null);
+    return send("CACHE.WBDEL", store.key(key), null).thenApply(reply -> null);
   }
 
   /**
@@ -100,7 +99,7 @@ public final class WriteBehind<K, V> {
     Query.Source<Bytes, Long> orZero =
         Query.blocking((same, context) -> requireNonNullElse(seed.load(key), 0L));
     for (int attempt = 0; attempt < MOST_SEEDS; attempt++) {
-      if (Futures.await(send(Verb.WBINCRBY, name, by)) instanceof Long sum) {
+      if (Futures.await(send("CACHE.WBINCRBY", name, by)) instanceof Long sum) {
         return sum;
       }
       Futures.await(removeIfMarker(name, Fetch.one(seeds, null, name, orZero).await()));
@@ -120,7 +119,7 @@ public final class WriteBehind<K, V> {
     if (attempts == 0) {
       return failedFuture(neverSeeded());
     }
-    return send(Verb.WBINCRBY, name, by)
+    return send("CACHE.WBINCRBY", name, by)
         .thenCompose(
             reply ->
                 reply instanceof Long sum
@@ -135,7 +134,7 @@ public final class WriteBehind<K, V> {
   private CompletableFuture<Object> removeIfMarker(Bytes name, Long seeded) {
     return seeded != null
         ? completedFuture(null)
-        : engine.server.send(new Request(Verb.INVALIDATE, name.array()));
+        : engine.server.send(new Request("CACHE.INVALIDATE", name));
   }
 
   private IllegalStateException neverSeeded() {
@@ -163,11 +162,11 @@ public final class WriteBehind<K, V> {
           try {
             // An ordinary command follows a queue that has moved, and explains any other error.
             CompletableFuture<Object> claiming =
-                own.park(new Request(Verb.WBCLAIM, queue).add(count).add(claim), WAIT)
+                own.park(new Request("CACHE.WBCLAIM", queue).add(count).add(claim), WAIT)
                     .exceptionallyCompose(
                         error ->
                             engine.server.send(
-                                new Request(Verb.WBCLAIM, queue).add(count).add(claim)));
+                                new Request("CACHE.WBCLAIM", queue).add(count).add(claim)));
             flush(job, (List<?>) job.await(claiming), flusher);
           } catch (Exception | Error e) {
             store.events.error("could not flush its queue, and will try again", e);
@@ -179,7 +178,7 @@ public final class WriteBehind<K, V> {
 
   private void flush(Job job, List<?> claimed, Flusher<V> flusher) throws Exception {
     List<Write<V>> writes = new ArrayList<>();
-    Request ack = new Request(Verb.WBACK, queue);
+    Request ack = new Request("CACHE.WBACK", queue);
     ack.add(Options.NEVER.equals(options.ttl) ? "never" : options.ttl);
     for (Object each : claimed) {
       List<?> fields = (List<?>) each;
@@ -200,12 +199,12 @@ public final class WriteBehind<K, V> {
     }
   }
 
-  private CompletableFuture<Object> send(Verb verb, Bytes name, Object argument) {
+  private CompletableFuture<Object> send(String verb, Bytes name, Object argument) {
     Server server = engine.server;
     Options.require(
-        server.canCombine(queue, name.array()),
+        server.canCombine(queue, name),
         "In a cluster a queue and its keys must share a slot: give them the same hash tag");
-    Request request = new Request(verb, queue).add(name.array()).add(argument).once();
+    Request request = new Request(verb, queue).add(name).add(argument).once();
     // While their slot moves, the server refuses a command whose two keys are on different nodes.
     return Server.retry(
             () -> server.send(request), options.retryFor, e -> server.faults.isReply(e, "TRYAGAIN"))

@@ -49,6 +49,35 @@ class FrameworkTest extends Servers {
   }
 
   @Test
+  void aWriterThatRepeatsReadsLoadsAColdKeyOnceUntilItIsUndoneOrChanged() {
+    transaction.markWritten().repeatsReads(true);
+    Savepoint start = transaction.savepoint();
+    inside.get("a", key -> "undone");
+    transaction.rollbackTo(start);
+    assertThat(inside.get("a", key -> "first")).isEqualTo("first");
+    assertThat(inside.get("a", NEVER)).isEqualTo("first");
+    assertThat(value("a")).isNull();
+    inside.evict("a");
+    assertThat(inside.get("a", key -> "second")).isEqualTo("second");
+  }
+
+  @Test
+  void aWriterThatSeesOthersCommitsLoadsAColdKeyAgain() {
+    transaction.markWritten().viewSince(System.nanoTime());
+    inside.get("a", key -> "old");
+    cache.evict("a");
+    assertThat(inside.get("a", key -> "new")).isEqualTo("new");
+  }
+
+  @Test
+  void aPutBelowTheVersionOfAnEarlierEvictionIsNotStored() {
+    inside.evict("a", Eviction.plain().version(7));
+    inside.with(options -> options.version(6)).put("a", "old");
+    commit();
+    assertThat(cache.acquire("a").load().floor()).hasValue(7);
+  }
+
+  @Test
   void aSessionFencesItsLoadsAndEvictsAtOnce() {
     current.set(Transaction.session().viewSince(System.nanoTime()));
     cache.put("a", "old");

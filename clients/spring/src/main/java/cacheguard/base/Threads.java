@@ -2,6 +2,7 @@ package cacheguard.base;
 
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
+import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
@@ -79,6 +80,23 @@ public final class Threads implements AutoCloseable {
     } catch (RejectedExecutionException closed) {
       return new CompletableFuture<>();
     }
+  }
+
+  /**
+   * Gives the means to have a task run after this delay, unless that is already about to happen.
+   */
+  public Runnable alarm(Duration delay, Runnable task) {
+    AtomicBoolean isSet = new AtomicBoolean();
+    Runnable ring =
+        () -> {
+          isSet.set(false);
+          task.run();
+        };
+    return () -> {
+      if (!isSet.get() && isSet.compareAndSet(false, true)) {
+        after(delay.toNanos(), ring);
+      }
+    };
   }
 
   /** Ends after a random pause, which doubles with each attempt. It ends even once closed. */

@@ -3,7 +3,6 @@ package cacheguard.changes;
 import cacheguard.base.Bytes;
 import cacheguard.commands.Payload;
 import cacheguard.redis.Request;
-import cacheguard.redis.Verb;
 import java.time.Duration;
 
 /**
@@ -67,6 +66,15 @@ public record Change(
         later.id == null ? id : later.id);
   }
 
+  /** What a transaction closes with, if it makes this change and then a later one. */
+  Change followedBy(Change later) {
+    Long highest = greater(version, later.version);
+    boolean isBelow = later.version != null && later.version < highest;
+    return later.put == null || isBelow
+        ? and(later)
+        : new Change(subject, later.put, null, null, highest, null);
+  }
+
   private static <T extends Comparable<T>> T greater(T one, T other) {
     return one == null || other != null && other.compareTo(one) > 0 ? other : one;
   }
@@ -79,13 +87,13 @@ public record Change(
     Request request =
         put == null
             ? invalidation().add("AGAIN", again).add("VERSION", version)
-            : put.request(subject.name.array());
+            : put.withVersion(version).request(subject.name);
     request.add("CLOSE", id).add("WITHMARK");
     return put != null && id == null ? request.once() : request;
   }
 
   private Request invalidation() {
-    Verb verb = subject.kind == Kind.KEY ? Verb.INVALIDATE : Verb.INVALIDATETAG;
-    return new Request(verb, subject.name.array()).add("STALE", stale);
+    String verb = subject.kind == Kind.KEY ? "CACHE.INVALIDATE" : "CACHE.INVALIDATETAG";
+    return new Request(verb, subject.name).add("STALE", stale);
   }
 }

@@ -6,8 +6,10 @@ import cacheguard.base.Bytes;
 import cacheguard.base.Futures;
 import cacheguard.changes.Change.Kind;
 import cacheguard.changes.Change.Subject;
+import cacheguard.commands.Answer;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
@@ -30,11 +32,15 @@ public final class Changes {
   private static final long BETWEEN_OPENS = Duration.ofSeconds(10).toNanos();
   private static final int MOST_FILLS = 1000;
 
-  private record Step<T>(long number, T action) {}
+  private record Step(long number, Change change) {}
+
+  /** A row that was loaded after a write, and the means to store it. */
+  private record Fill(long number, byte[] value, Supplier<CompletableFuture<?>> send) {}
 
   private final Outbox outbox;
-  private final Map<Subject, Step<Change>> changes = new LinkedHashMap<>();
-  private final Map<Bytes, Step<Supplier<CompletableFuture<?>>>> fills = new HashMap<>();
+  private final List<Step> steps = new ArrayList<>();
+  private final Map<Bytes, Fill> fills = new HashMap<>();
+  private final Set<Bytes> keys = new HashSet<>();
   private final Set<Subject> groups = new HashSet<>();
   private final Set<Subject> opened = new HashSet<>();
   private final List<CompletableFuture<?>> opening = new ArrayList<>();
@@ -48,37 +54,53 @@ public final class Changes {
   }
 
   public synchronized void add(long step, Change change) {
-    if (change.subject().kind() != Kind.KEY) {
+    steps.add(new Step(step, change));
+    if (change.subject().kind() == Kind.KEY) {
+      keys.add(change.subject().name());
+    } else {
       groups.add(change.subject());
-      changes.replaceAll(
-          (subject, old) ->
-              change.removes(old.action) ? new Step<>(old.number, old.action.withoutValue()) : old);
     }
-    changes.put(change.subject(), new Step<>(step, change));
   }
 
   /** Whether the transaction may have changed this key. */
   public synchronized boolean include(Bytes key) {
-    return changes.containsKey(new Subject(Kind.KEY, key))
-        || groups.stream().anyMatch(group -> group.mayHave(key));
+    return keys.contains(key) || groups.stream().anyMatch(group -> group.mayHave(key));
   }
 
-  public synchronized void defer(long step, Bytes key, Supplier<CompletableFuture<?>> fill) {
+  public synchronized void defer(
+      long step, Bytes key, byte[] value, Supplier<CompletableFuture<?>> fill) {
     if (fills.size() < MOST_FILLS) {
-      fills.put(key, new Step<>(step, fill));
+      fills.put(key, new Fill(step, value, fill));
     }
+  }
+
+  /** The row that a commit would now store for this key, or null. */
+  public synchronized Answer deferred(Bytes key) {
+    Fill fill = fills.get(key);
+    return fill == null || include(key) ? null : Answer.shared(fill.value, true);
   }
 
   public synchronized void rollbackAfter(long step) {
     fills.values().removeIf(fill -> fill.number > step);
-    changes.replaceAll(
-        (subject, old) ->
-            old.number > step ? new Step<>(old.number, old.action.rolledBack()) : old);
+    steps.replaceAll(
+        old -> old.number > step ? new Step(old.number, old.change.rolledBack()) : old);
+  }
+
+  /** One change for each key or group, which does the work of all its steps. */
+  private Collection<Change> net() {
+    Map<Subject, Change> net = new LinkedHashMap<>();
+    for (Step step : steps) {
+      if (step.change.subject().kind() != Kind.KEY) {
+        net.replaceAll((subject, old) -> step.change.removes(old) ? old.withoutValue() : old);
+      }
+      net.merge(step.change.subject(), step.change, Change::followedBy);
+    }
+    return net.values();
   }
 
   /** Opens each change that is not open yet. Never fails. */
   public synchronized CompletableFuture<Void> open() {
-    changes.values().forEach(step -> open(step.action));
+    net().forEach(this::open);
     return Futures.settled(opening);
   }
 
@@ -123,13 +145,12 @@ public final class Changes {
     if (prolonging != null) {
       prolonging.cancel(false);
     }
-    List<Change> closes = new ArrayList<>();
-    changes.forEach(
-        (subject, step) -> {
-          // With no id, a put would be stored whatever has happened since the commit.
-          Change change = id == null ? step.action.withoutValue() : step.action.closing(id);
-          closes.add(committed ? change : change.rolledBack());
-        });
+    List<Change> closes =
+        net().stream()
+            // With no id, a put would be stored whatever has happened since the commit.
+            .map(change -> id == null ? change.withoutValue() : change.closing(id))
+            .map(change -> committed ? change : change.rolledBack())
+            .toList();
     fills.keySet().removeIf(key -> !committed || include(key));
     // Not every client keeps its commands in order, and a late OPEN would stay open.
     return Futures.settled(opening).thenCompose(answered -> close(closes));
@@ -155,7 +176,7 @@ public final class Changes {
         .thenCompose(swept -> send.apply(isSweep.negate()))
         .thenCompose(
             closed ->
-                Futures.settled(fills.values().stream().map(fill -> fill.action.get()).toList()))
+                Futures.settled(fills.values().stream().map(fill -> fill.send.get()).toList()))
         .whenComplete(
             (done, error) -> {
               if (error != null) {

@@ -1,27 +1,28 @@
 package cacheguard.changes;
 
+import static java.util.Comparator.comparingLong;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
+import static java.util.stream.Collectors.groupingBy;
 
 import cacheguard.base.Bytes;
 import cacheguard.base.Futures;
 import cacheguard.base.Threads;
+import cacheguard.base.Throttle;
 import cacheguard.changes.Change.Kind;
 import cacheguard.changes.Change.Subject;
 import cacheguard.redis.Request;
 import cacheguard.redis.Server;
 import cacheguard.redis.Sweep;
-import cacheguard.redis.Verb;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.Collections;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Supplier;
 
 /**
  * Sends changes, and keeps each until no failover can lose it: as unsent while Redis fails, and
@@ -31,8 +32,6 @@ public final class Outbox {
   /** Of unsent changes, and again of marked ones. */
   private static final int CAPACITY = 100_000;
 
-  private static final long TICK = Duration.ofMillis(250).toNanos();
-  private static final long BETWEEN_CONFIRMS = Duration.ofSeconds(1).toNanos();
   private static final long LONGEST_DRAIN = Duration.ofSeconds(3).toNanos();
 
   /** What the outbox tells its owner. */
@@ -45,57 +44,44 @@ public final class Outbox {
     void dropped(int count, String why);
   }
 
-  private record Marked(Change change, long number) {}
+  /** A change that a node has taken, and that is not yet safe. */
+  private record Marked(Change change, String origin, long number) {
+    Object id() {
+      return List.of(origin, change.subject());
+    }
 
-  /** The writes that one node has taken, and that are not yet safe. */
-  private static final class Origin {
-    final Map<Subject, Marked> writes = new HashMap<>();
-    Marked newest;
-
-    /** Asked about until it is safe: under steady writes the newest never is. */
-    Marked earlier;
-
-    long askedAt = System.nanoTime();
+    Marked and(Marked other) {
+      return new Marked(change.and(other.change), origin, Math.max(number, other.number));
+    }
   }
 
   final Server server;
   final Threads threads;
   final Reports reports;
 
-  // Changed under this object's monitor. Fetches read the first two without it.
   private final Map<Subject, Change> unsent = new ConcurrentHashMap<>();
   private final Set<Subject> unsentGroups = ConcurrentHashMap.newKeySet();
-  private final Map<String, Origin> origins = new HashMap<>();
-  private int marked;
-  private boolean ticking;
+  private final Set<CompletableFuture<?>> unanswered = ConcurrentHashMap.newKeySet();
+  private final Map<Object, Marked> marked = new ConcurrentHashMap<>();
+  private final Throttle confirms = new Throttle(Duration.ofSeconds(1));
+  private final Runnable workSoon;
   private boolean closed;
 
   /** The nodes that are being sent to again, and the origins that are being asked. */
   private final Set<String> busy = ConcurrentHashMap.newKeySet();
 
-  private final Set<CompletableFuture<?>> unanswered = ConcurrentHashMap.newKeySet();
-
   public Outbox(Server server, Threads threads, Reports reports) {
     this.server = server;
     this.threads = threads;
     this.reports = reports;
+    this.workSoon = threads.alarm(Duration.ofMillis(250), () -> work(confirms.allows()));
   }
 
-  /** Whether the server may hold values that should be gone. */
-  private boolean hasUnsent() {
-    return !unsent.isEmpty();
-  }
-
-  /** Whether this key may be one of those. */
+  /** Whether the server may hold a value for this key that should be gone. */
   public boolean hasUnsent(Bytes key) {
-    return hasUnsent()
+    return !unsent.isEmpty()
         && (unsent.containsKey(new Subject(Kind.KEY, key))
             || unsentGroups.stream().anyMatch(group -> group.mayHave(key)));
-  }
-
-  /** Sends an invalidation, again and again for a time while Redis fails. */
-  public CompletableFuture<Object> send(Change change, Duration retryFor) {
-    return Server.retry(() -> send(change), retryFor, server.faults::isRedisFailure);
   }
 
   /** Sends a change once, and gives the reply: for a prefix, the number of keys deleted. */
@@ -117,9 +103,8 @@ public final class Outbox {
 
   private void note(Change change, boolean isRepeat, List<?> reply, Throwable error) {
     reports.changed(change.subject());
-    boolean mayPass = error != null && mayPass(error);
     // A refused put has still to close its change.
-    if (mayPass || error != null && change.put() != null && change.id() != null) {
+    if (error != null && (mayPass(error) || change.put() != null && change.id() != null)) {
       if (!isRepeat) {
         keep(change);
       }
@@ -152,7 +137,7 @@ public final class Outbox {
     if (subject.kind() != Kind.KEY) {
       unsentGroups.add(subject);
     }
-    tickLater();
+    workSoon.run();
   }
 
   /** One that has been merged with another meanwhile stays, as that may be of a later commit. */
@@ -163,121 +148,77 @@ public final class Outbox {
     }
   }
 
-  private synchronized void mark(Change change, String mark) {
+  private void mark(Change change, String mark) {
     int colon = mark.lastIndexOf(':');
-    long number = Long.parseLong(mark.substring(colon + 1));
-    Origin origin = origins.computeIfAbsent(mark.substring(0, colon), name -> new Origin());
-    Marked old = origin.writes.get(change.subject());
-    if (old == null && marked >= CAPACITY) {
-      reports.dropped(1, "its outbox is full");
-      return;
-    }
     Marked write =
-        old == null
-            ? new Marked(change, number)
-            : new Marked(old.change.and(change), Math.max(old.number, number));
-    origin.writes.put(change.subject(), write);
-    marked += old == null ? 1 : 0;
-    if (origin.newest == null || write.number > origin.newest.number) {
-      origin.newest = write;
-    }
-    tickLater();
-  }
-
-  private void tickLater() {
-    if (!ticking) {
-      ticking = true;
-      threads.after(TICK, this::tick);
+        new Marked(change, mark.substring(0, colon), Long.parseLong(mark.substring(colon + 1)));
+    if (marked.size() >= CAPACITY && !marked.containsKey(write.id())) {
+      reports.dropped(1, "its outbox is full");
+    } else {
+      marked.merge(write.id(), write, Marked::and);
+      workSoon.run();
     }
   }
 
-  private void tick() {
-    work(BETWEEN_CONFIRMS);
-    synchronized (this) {
-      ticking = false;
-      if (marked > 0 || hasUnsent()) {
-        tickLater();
-      }
+  private void work(boolean mayConfirm) {
+    unsent.values().stream()
+        .collect(groupingBy(change -> nodeOf(change.subject())))
+        .forEach((node, changes) -> unlessBusy(node, () -> resend(changes)));
+    if (mayConfirm) {
+      marked.values().stream()
+          .collect(groupingBy(Marked::origin))
+          .forEach((origin, writes) -> unlessBusy(origin, () -> confirm(writes)));
+    }
+    if (left() > 0) {
+      workSoon.run();
     }
   }
 
-  private void work(long betweenConfirms) {
-    Map<String, List<Change>> byNode = new HashMap<>();
-    unsent.forEach(
-        (subject, change) -> {
-          String node = subject.kind() + server.connection.nodeOf(subject.name().array());
-          byNode.computeIfAbsent(node, same -> new ArrayList<>()).add(change);
-        });
-    byNode.forEach(this::resend);
-    due(betweenConfirms).forEach(this::confirm);
+  private String nodeOf(Subject subject) {
+    return subject.kind() + server.connection.nodeOf(subject.name().array());
+  }
+
+  private void unlessBusy(String name, Supplier<CompletableFuture<?>> job) {
+    if (busy.add(name)) {
+      job.get().whenComplete((done, error) -> busy.remove(name));
+    }
   }
 
   /** One change finds out whether the node is back, and then the rest follow. */
-  private void resend(String node, List<Change> changes) {
-    if (busy.add(node)) {
-      Collections.shuffle(changes);
-      send(changes.get(0))
-          .thenCompose(back -> Futures.settled(changes.stream().skip(1).map(this::send).toList()))
-          .whenComplete((done, error) -> busy.remove(node));
-    }
+  private CompletableFuture<?> resend(List<Change> changes) {
+    Collections.shuffle(changes);
+    return send(changes.get(0))
+        .thenCompose(back -> Futures.settled(changes.stream().skip(1).map(this::send).toList()));
   }
 
-  private synchronized Map<String, Marked> due(long betweenConfirms) {
-    Map<String, Marked> due = new HashMap<>();
-    origins.values().removeIf(origin -> origin.writes.isEmpty());
-    origins.forEach(
-        (name, origin) -> {
-          if (System.nanoTime() - origin.askedAt >= betweenConfirms && busy.add(name)) {
-            origin.askedAt = System.nanoTime();
-            due.put(name, origin.newest);
-          }
-        });
-    return due;
+  /** Under steady writes the newest is never safe, so the older half is asked about too. */
+  private CompletableFuture<?> confirm(List<Marked> writes) {
+    writes.sort(comparingLong(Marked::number));
+    List<Marked> older = writes.subList(0, writes.size() / 2);
+    return settle(writes)
+        .thenCompose(isDone -> isDone || older.isEmpty() ? completedFuture(true) : settle(older));
   }
 
-  private void confirm(String origin, Marked newest) {
-    ask(origin, newest, newest)
-        .thenCompose(
-            earlier -> earlier == null ? completedFuture(null) : ask(origin, earlier, newest))
-        .whenComplete(
-            (done, error) -> {
-              if (error != null && !mayPass(error)) {
-                reports.error("cannot confirm its invalidations", error);
-                settle(origin, "safe", newest, newest);
-              }
-              busy.remove(origin);
-            });
-  }
-
-  private CompletableFuture<Marked> ask(String origin, Marked write, Marked newest) {
-    Request request = new Request(Verb.CONFIRM, newest.change.subject().name().array());
+  /** Asks about the last of these writes, which stands for them all. False while it is pending. */
+  private CompletableFuture<Boolean> settle(List<Marked> writes) {
+    Marked last = writes.get(writes.size() - 1);
+    Request request = new Request("CACHE.CONFIRM", last.change.subject().name());
     return server
-        .send(request.add(origin + ":" + write.number))
-        .thenApply(verdict -> settle(origin, Bytes.text(verdict), write, newest));
-  }
-
-  /** Gives an earlier write that is worth asking about, or null. */
-  private synchronized Marked settle(String name, String verdict, Marked write, Marked newest) {
-    Origin origin = origins.get(name);
-    if (origin == null) {
-      return null;
-    }
-    if (verdict.equals("pending")) {
-      Marked earlier = origin.earlier;
-      origin.earlier = earlier == null ? write : earlier;
-      return earlier == write ? null : earlier;
-    }
-    marked -= origin.writes.size();
-    if (verdict.equals("safe")) {
-      origin.writes.values().removeIf(each -> each.number <= write.number);
-      origin.earlier = write == newest ? null : newest;
-    } else {
-      origin.writes.values().forEach(lost -> keep(lost.change));
-      origins.remove(name).writes.clear();
-      threads.after(0, () -> work(BETWEEN_CONFIRMS));
-    }
-    marked += origin.writes.size();
-    return null;
+        .send(request.add(last.origin + ":" + last.number))
+        .handle(
+            (verdict, error) -> {
+              if (error == null ? Bytes.text(verdict).equals("pending") : mayPass(error)) {
+                return false;
+              }
+              if (error != null) {
+                reports.error("cannot confirm its invalidations", error);
+              } else if (Bytes.text(verdict).equals("lost")) {
+                writes.forEach(write -> keep(write.change));
+                threads.after(0, () -> work(false));
+              }
+              writes.forEach(write -> marked.remove(write.id(), write));
+              return true;
+            });
   }
 
   /** Blocks until all is sent and safe, or for a few seconds. */
@@ -285,7 +226,7 @@ public final class Outbox {
     long deadline = System.nanoTime() + LONGEST_DRAIN;
     for (int turn = 0; left() > 0 && System.nanoTime() - deadline < 0; turn++) {
       if (turn % 10 == 0) {
-        work(0);
+        work(true);
       }
       LockSupport.parkNanos(MILLISECONDS.toNanos(10));
     }
@@ -294,12 +235,15 @@ public final class Outbox {
   /** Gives up what is left. */
   public synchronized void close() {
     closed = true;
-    if (unsent.size() + marked > 0) {
-      reports.dropped(unsent.size() + marked, "it is closed");
+    if (!unsent.isEmpty()) {
+      reports.dropped(unsent.size(), "it is closed");
+    }
+    if (!marked.isEmpty()) {
+      reports.dropped(marked.size(), "it is closed. Redis has them, but a failover may lose them");
     }
   }
 
-  private synchronized int left() {
-    return unanswered.size() + unsent.size() + marked;
+  private int left() {
+    return unanswered.size() + unsent.size() + marked.size();
   }
 }

@@ -10,7 +10,6 @@ import cacheguard.redis.Connection;
 import cacheguard.redis.Faults;
 import cacheguard.redis.Request;
 import cacheguard.redis.Server;
-import cacheguard.redis.Verb;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -38,19 +37,19 @@ public final class Commands {
   }
 
   /** Gives a hit, or null if a locking read has to follow. */
-  public CompletableFuture<Answer> fresh(byte[] key, Duration margin, boolean blocks) {
-    Request request = new Request(Verb.FRESH, key).add(margin).awaited(blocks);
+  public CompletableFuture<Answer> fresh(Bytes key, Duration margin, boolean blocks) {
+    Request request = new Request("CACHE.FRESH", key).add(margin).awaited(blocks);
     return server.send(request).thenApply(Commands::hit);
   }
 
   /** As {@link #fresh} for each key, but in one command, which costs far less, if that will do. */
-  public List<CompletableFuture<Answer>> freshEach(List<byte[]> keys, Duration margin) {
+  public List<CompletableFuture<Answer>> freshEach(List<Bytes> keys, Duration margin) {
     if (margin != null || server.isCluster() || System.nanoTime() - mfreshRefused < RECHECK) {
       return keys.stream().map(key -> fresh(key, margin, false)).toList();
     }
     List<CompletableFuture<Answer>> answers = new ArrayList<>(keys.size());
     for (int start = 0; start < keys.size(); start += MOST_KEYS) {
-      List<byte[]> part = keys.subList(start, Math.min(keys.size(), start + MOST_KEYS));
+      List<Bytes> part = keys.subList(start, Math.min(keys.size(), start + MOST_KEYS));
       CompletableFuture<List<?>> values = mfresh(part);
       for (int i = 0; i < part.size(); i++) {
         int index = i;
@@ -69,8 +68,8 @@ public final class Commands {
    * Gives null if the user may not run the command, or if a plain client is used with a cluster
    * that has one shard.
    */
-  private CompletableFuture<List<?>> mfresh(List<byte[]> keys) {
-    Request request = new Request(Verb.MFRESH, keys.get(0));
+  private CompletableFuture<List<?>> mfresh(List<Bytes> keys) {
+    Request request = new Request("CACHE.MFRESH", keys.get(0));
     keys.subList(1, keys.size()).forEach(request::add);
     return server
         .send(request)
@@ -93,13 +92,13 @@ public final class Commands {
     return value == null ? null : Answer.of(Status.HIT, (byte[]) value);
   }
 
-  public static Request peeking(byte[] key) {
-    return new Request(Verb.GET, key).add("WITHTTL");
+  public static Request peeking(Bytes key) {
+    return new Request("CACHE.GET", key).add("WITHTTL");
   }
 
   /** Reads without taking a lock. */
   public CompletableFuture<Answer> peek(Bytes key) {
-    return server.send(peeking(key.array())).thenApply(reply -> Answer.parse(reply, false));
+    return server.send(peeking(key)).thenApply(reply -> Answer.parse(reply, false));
   }
 
   /** For a caller that has a loader, to whom a value from before a crash is a miss. */
@@ -110,7 +109,7 @@ public final class Commands {
 
   /** False also for a missing key, or if the server does not say. */
   public CompletableFuture<Boolean> isTrusted(Bytes key) {
-    return inspect(key.array())
+    return inspect(key)
         .handle(
             (fields, error) ->
                 error == null && !fields.isEmpty() && !fields.containsKey("distrusted"));
@@ -121,7 +120,7 @@ public final class Commands {
     if (read.filter() == null) {
       return lock(read, read.request(false, batch, lag));
     }
-    if (!server.canCombine(read.key().array(), read.filter().array())) {
+    if (!server.canCombine(read.key(), read.filter())) {
       return checkThenLock(read, batch, lag);
     }
     // While their slot moves, the key and the filter may be on different nodes.
@@ -135,7 +134,7 @@ public final class Commands {
 
   private CompletableFuture<Answer> checkThenLock(Read read, String batch, long lag) {
     return server
-        .send(new Request(Verb.BFCHECK, read.filter().array()).add(read.item().array()))
+        .send(new Request("CACHE.BFCHECK", read.filter()).add(read.item()))
         .thenCompose(
             passed ->
                 passed.equals(List.of(1L))
@@ -186,9 +185,9 @@ public final class Commands {
   }
 
   /** The fields of {@code CACHE.INSPECT}, or none for a missing key. */
-  public CompletableFuture<Map<String, Object>> inspect(byte[] key) {
+  public CompletableFuture<Map<String, Object>> inspect(Bytes key) {
     return server
-        .send(new Request(Verb.INSPECT, key))
+        .send(new Request("CACHE.INSPECT", key))
         .thenApply(
             reply -> {
               List<?> pairs = reply == null ? List.of() : (List<?>) reply;

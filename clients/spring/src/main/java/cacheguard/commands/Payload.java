@@ -1,7 +1,7 @@
 package cacheguard.commands;
 
+import cacheguard.base.Bytes;
 import cacheguard.redis.Request;
-import cacheguard.redis.Verb;
 import java.time.Duration;
 import java.util.List;
 
@@ -11,9 +11,14 @@ import java.util.List;
  */
 public record Payload(
     byte[] value, Object ttl, Object jitter, Duration stale, Long version, List<byte[]> tags) {
+  public Payload withVersion(Long number) {
+    return new Payload(value, ttl, jitter, stale, number, tags);
+  }
+
   /** The caller may add a condition. */
-  public Request request(byte[] key) {
-    Verb verb = value == null ? Verb.SETNULL : stale == null ? Verb.SETJITTER : Verb.LOGICALSET;
+  public Request request(Bytes key) {
+    String verb =
+        value == null ? "CACHE.SETNULL" : stale == null ? "CACHE.SETJITTER" : "CACHE.LOGICALSET";
     Request request = new Request(verb, key).add(value).add(ttl).add(jitter);
     request.add("STALE", value == null ? null : stale).add("VERSION", version);
     if (!tags.isEmpty()) {

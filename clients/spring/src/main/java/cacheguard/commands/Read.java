@@ -2,7 +2,6 @@ package cacheguard.commands;
 
 import cacheguard.base.Bytes;
 import cacheguard.redis.Request;
-import cacheguard.redis.Verb;
 import java.time.Duration;
 
 /** All that shapes a locking read. Callers whose reads are equal can share one. */
@@ -17,10 +16,10 @@ public record Read(
 
   /** The server must not take a reader for older than it is, so its lag is rounded down. */
   Request request(boolean guarded, String batch, long lagNanos) {
-    Verb verb = guarded ? Verb.BLOOMGET : servesStale ? Verb.LOGICALGET : Verb.GETLOCK;
-    Request request = new Request(verb, key.array());
+    String verb = guarded ? "CACHE.BLOOMGET" : servesStale ? "CACHE.LOGICALGET" : "CACHE.GETLOCK";
+    Request request = new Request(verb, key);
     if (guarded) {
-      request.add(filter.array()).add(item.array());
+      request.add(filter).add(item);
     }
     long lag = Math.min(lagNanos, LONGEST_LAG) / 1_000_000;
     request.add(lockTtl).add("EARLY", early).add("WITHTTL");

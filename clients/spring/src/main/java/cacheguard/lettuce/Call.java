@@ -2,7 +2,6 @@ package cacheguard.lettuce;
 
 import cacheguard.base.Futures;
 import cacheguard.redis.Request;
-import cacheguard.redis.Verb;
 import io.lettuce.core.RedisCommandTimeoutException;
 import io.lettuce.core.RedisException;
 import io.lettuce.core.api.StatefulConnection;
@@ -16,19 +15,17 @@ import io.netty.buffer.ByteBuf;
 import io.netty.util.Timeout;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
-import java.util.List;
 import java.util.concurrent.TimeUnit;
-import java.util.stream.Stream;
 
 /** One sending of a request, and its reply. It completes on Lettuce's event loop. */
 final class Call extends AsyncCommand<byte[], byte[], Object> {
-  private static final List<Keyword> KEYWORDS =
-      Stream.of(Verb.values())
-          .map(verb -> new Keyword(verb.text, verb.text.getBytes(StandardCharsets.US_ASCII)))
-          .toList();
-
   /** Lettuce asks for {@code name()} before 6.5, and for {@code toString()} since. */
-  private record Keyword(String name, byte[] getBytes) implements ProtocolKeyword {
+  private record Keyword(String name) implements ProtocolKeyword {
+    @Override
+    public byte[] getBytes() {
+      return name.getBytes(StandardCharsets.US_ASCII);
+    }
+
     @Override
     public String toString() {
       return name;
@@ -44,7 +41,7 @@ final class Call extends AsyncCommand<byte[], byte[], Object> {
   }
 
   private Call(Request request, Reply reply) {
-    super(new Command<>(KEYWORDS.get(request.verb.ordinal()), reply, arguments(request)));
+    super(new Command<>(new Keyword(request.verb), reply, arguments(request)));
     this.reply = reply;
     this.once = request.isOnce();
   }

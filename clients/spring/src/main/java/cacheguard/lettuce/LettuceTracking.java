@@ -8,7 +8,6 @@ import cacheguard.base.Threads;
 import cacheguard.base.Throttle;
 import cacheguard.redis.Request;
 import cacheguard.redis.Tracking;
-import cacheguard.redis.Verb;
 import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisCommandExecutionException;
 import io.lettuce.core.RedisConnectionStateListener;
@@ -101,8 +100,8 @@ final class LettuceTracking implements Tracking {
       }
       nodes.keySet().removeIf(Link::isClosed);
       // RESP2 would need a second connection for the messages, with no order between the two.
-      send(new Request(Verb.HELLO, null).add(3))
-          .thenCompose(hello -> send(new Request(Verb.CLIENT, null).add("TRACKING", "ON")))
+      send(new Request("HELLO").add(3))
+          .thenCompose(hello -> send(new Request("CLIENT").add("TRACKING", "ON")))
           .whenComplete(
               (reply, error) -> {
                 if (error == null) {
@@ -140,7 +139,7 @@ final class LettuceTracking implements Tracking {
           HEARTBEAT.toNanos(),
           () -> {
             if (spell.get() == of) {
-              send(new Request(Verb.PING, null))
+              send(new Request("PING"))
                   .whenComplete(
                       (reply, error) -> {
                         if (error == null || error instanceof RedisCommandExecutionException) {

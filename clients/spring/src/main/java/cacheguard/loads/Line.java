@@ -12,7 +12,6 @@ import cacheguard.loads.Lock.Outcome;
 import cacheguard.loads.Lock.Retry;
 import cacheguard.redis.Connection;
 import cacheguard.redis.Request;
-import cacheguard.redis.Verb;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -312,7 +311,7 @@ final class Line {
   private void remove(List<Caller> group, Runnable then) {
     group.forEach(caller -> caller.undecodable = null);
     when(
-        locks.commands.server.send(new Request(Verb.INVALIDATE, read.key().array())),
+        locks.commands.server.send(new Request("CACHE.INVALIDATE", read.key())),
         (reply, error) -> {
           if (error != null) {
             fail(group, error);
@@ -413,7 +412,7 @@ final class Line {
       load(List.of(caller), Answer.MISS);
     } else if (isOverdue && isHeldElsewhere() && now - quietFrom >= 0 && !isInspecting) {
       isInspecting = true;
-      when(locks.commands.inspect(read.key().array()), this::inspected);
+      when(locks.commands.inspect(read.key()), this::inspected);
     }
     if (!caller.isDone()) {
       checkWithin(caller, isOverdue ? CHECK : caller.terms.deadline() - now);

@@ -7,7 +7,6 @@ import cacheguard.commands.Payload;
 import cacheguard.commands.Read;
 import cacheguard.redis.Request;
 import cacheguard.redis.Server;
-import cacheguard.redis.Verb;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -87,7 +86,7 @@ public final class Lock {
     } else if (renewEvery > 0 && now - renewed >= renewEvery) {
       renewed = now;
       server
-          .send(new Request(Verb.RENEW, read.key().array()).add(token).add(read.lockTtl()))
+          .send(new Request("CACHE.RENEW", read.key()).add(token).add(read.lockTtl()))
           .whenComplete(
               (reply, error) -> {
                 if (error != null && open.get()) {
@@ -107,7 +106,7 @@ public final class Lock {
     if (token == null || lag > Read.LONGEST_LAG) {
       filled = unlock().thenApply(unlocked -> false);
     } else {
-      Request request = write.request(read.key().array()).add("TOKEN", token);
+      Request request = write.request(read.key()).add("TOKEN", token);
       filled =
           server
               .send(request.add("LAG", lag > 0 ? Duration.ofNanos(lag) : null))
@@ -141,7 +140,7 @@ public final class Lock {
     if (token == null) {
       return completedFuture(null);
     }
-    Request request = new Request(Verb.UNLOCK, read.key().array()).add(token);
+    Request request = new Request("CACHE.UNLOCK", read.key()).add(token);
     for (Object word : words) {
       request.add(word);
     }

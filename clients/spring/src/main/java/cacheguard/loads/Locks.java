@@ -96,7 +96,7 @@ public final class Locks {
       return CompletableFuture.completedFuture(known);
     }
     return commands
-        .inspect(read.key().array())
+        .inspect(read.key())
         .handle(
             (fields, error) ->
                 error == null && fields.get("lock-ms") instanceof Long left && left > 0

@@ -1,5 +1,6 @@
 package cacheguard.redis;
 
+import cacheguard.base.Bytes;
 import cacheguard.base.Throttle;
 import java.time.Duration;
 import java.util.Map;
@@ -19,24 +20,25 @@ public final class Outages {
     this.server = server;
   }
 
-  public void note(byte[] key, Throwable error) {
+  public void note(Bytes key, Throwable error) {
     if (server.faults.isUnanswered(error)) {
-      down.computeIfAbsent(server.connection.nodeOf(key), node -> new Throttle(BETWEEN_PROBES));
+      down.computeIfAbsent(
+          server.connection.nodeOf(key.array()), node -> new Throttle(BETWEEN_PROBES));
     }
   }
 
-  public boolean isDown(byte[] key) {
+  public boolean isDown(Bytes key) {
     if (server.connection.isReconnecting()) {
       return true;
     }
     if (down.isEmpty()) {
       return false;
     }
-    String node = server.connection.nodeOf(key);
+    String node = server.connection.nodeOf(key.array());
     Throttle probes = down.get(node);
     if (probes != null && probes.allows()) {
       server
-          .send(new Request(Verb.GET, key))
+          .send(new Request("CACHE.GET", key))
           .whenComplete(
               (reply, error) -> {
                 if (!server.faults.isUnanswered(error)) {

@@ -2,13 +2,14 @@ package cacheguard.redis;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import cacheguard.base.Bytes;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 
 /** A command and its arguments. */
 public final class Request {
-  public final Verb verb;
+  public final String verb;
 
   /** The first argument, by which a cluster routes it. Null for a command that has no key. */
   public final byte[] key;
@@ -19,15 +20,21 @@ public final class Request {
   private boolean once;
   private boolean awaited;
 
-  public Request(Verb verb, byte[] key) {
+  public Request(String verb) {
+    this(verb, null);
+  }
+
+  public Request(String verb, Bytes key) {
     this.verb = verb;
-    this.key = key;
+    this.key = key == null ? null : key.array();
   }
 
   /** Adds an argument, unless it is null. A time is rounded up. */
   public Request add(Object argument) {
     if (argument instanceof byte[] bytes) {
       arguments.add(bytes);
+    } else if (argument instanceof Bytes bytes) {
+      arguments.add(bytes.array());
     } else if (argument instanceof Duration time) {
       add(time.plusNanos(999_999).toMillis() + "ms");
     } else if (argument != null) {

@@ -2,6 +2,7 @@ package cacheguard.redis;
 
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
+import cacheguard.base.Bytes;
 import cacheguard.base.Futures;
 import cacheguard.base.Threads;
 import java.time.Duration;
@@ -68,8 +69,8 @@ public final class Server {
   }
 
   /** Whether one command may name both keys. */
-  public boolean canCombine(byte[] key, byte[] other) {
-    return !isCluster() || connector.slotOf(key) == connector.slotOf(other);
+  public boolean canCombine(Bytes key, Bytes other) {
+    return !isCluster() || connector.slotOf(key.array()) == connector.slotOf(other.array());
   }
 
   public boolean isCluster() {
@@ -80,15 +81,15 @@ public final class Server {
   public CompletableFuture<Void> checkModule() {
     return onEachPrimary(
             node ->
-                require(node, Verb.GETLOCK, MISSING)
-                    .thenCompose(loaded -> require(node, Verb.CONFIRM, TOO_OLD)))
+                require(node, "CACHE.GETLOCK", MISSING)
+                    .thenCompose(loaded -> require(node, "CACHE.CONFIRM", TOO_OLD)))
         .thenApply(nodes -> null);
   }
 
   /** Redis checks a command's name and arity before its keys, the user's rules or its slot. */
-  private CompletableFuture<Verb> require(
-      Function<Request, CompletableFuture<Object>> node, Verb verb, String otherwise) {
-    return node.apply(new Request(verb, null))
+  private CompletableFuture<String> require(
+      Function<Request, CompletableFuture<Object>> node, String verb, String otherwise) {
+    return node.apply(new Request(verb))
         .handle(
             (reply, error) -> {
               if (faults.isUnknownCommand(error)) {
@@ -106,7 +107,7 @@ public final class Server {
     Throwable error = Futures.unwrap(failure);
     if (faults.isUnknownCommand(error)) {
       return connection
-          .send(new Request(Verb.GETLOCK, null))
+          .send(new Request("CACHE.GETLOCK"))
           .handle(
               (none, probe) -> {
                 throw moduleError.apply(faults.isUnknownCommand(probe) ? MISSING : TOO_OLD, error);

@@ -34,8 +34,7 @@ public final class Sweep {
 
   /** The next page is asked for before this one is deleted, so that the server is never idle. */
   private CompletableFuture<Long> scanFrom(String cursor) {
-    return node.apply(
-            new Request(Verb.SCAN, null).add(cursor).add("MATCH", pattern).add("COUNT", PAGE))
+    return node.apply(new Request("SCAN").add(cursor).add("MATCH", pattern).add("COUNT", PAGE))
         .thenCompose(
             reply -> {
               List<?> page = (List<?>) reply;
@@ -54,7 +53,7 @@ public final class Sweep {
   }
 
   private CompletableFuture<Long> unlinkTogether(List<?> keys) {
-    Request request = new Request(Verb.UNLINK, (byte[]) keys.get(0));
+    Request request = new Request("UNLINK", new Bytes((byte[]) keys.get(0)));
     keys.stream().skip(1).forEach(request::add);
     return server.send(request).thenApply(Long.class::cast);
   }

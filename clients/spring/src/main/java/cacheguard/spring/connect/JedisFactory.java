@@ -163,7 +163,7 @@ final class JedisFactory extends PooledFactory {
   /** An error reply is an exception in its place. */
   private static List<Object> pipeline(Connection connection, List<Request> requests) {
     for (Request request : requests) {
-      connection.sendCommand(() -> request.verb.text.getBytes(US_ASCII), arguments(request));
+      connection.sendCommand(() -> request.verb.getBytes(US_ASCII), arguments(request));
     }
     List<Object> replies = connection.getMany(requests.size());
     for (Object reply : replies) {

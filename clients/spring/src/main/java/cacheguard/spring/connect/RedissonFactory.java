@@ -84,7 +84,7 @@ final class RedissonFactory extends PooledFactory {
   /** With no node it goes by the key. */
   private CompletableFuture<Object> sendTo(MasterSlaveEntry node, Request request) {
     RedisCommand<Object> command =
-        new RedisCommand<>(request.verb.text, LISTS) {
+        new RedisCommand<>(request.verb, LISTS) {
           /** Else Redisson sends it again after a timeout. */
           @Override
           public boolean isNoRetry() {
