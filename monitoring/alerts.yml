@@ -189,8 +189,9 @@ groups:
           summary: "The write-behind backlog on {{ $labels.instance }} is growing, or no worker claims it"
           runbook: docs/runbook.md#the-write-behind-backlog-grows
 
-      # The lag grows by itself while no copy of the follower runs. If Redis loses the follower's
-      # record meanwhile, the series ends, and that counts too. A replica only has a copy of it.
+      # The lag grows while no copy of the follower runs, and while a replica of Redis is stuck. If
+      # Redis loses the follower's record, the series ends, and that counts too. A replica only has
+      # a copy of the record.
       - alert: CacheFollowerBehind
         expr: |
           (

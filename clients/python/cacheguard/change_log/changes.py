@@ -55,9 +55,6 @@ class Log(Protocol):
     def visible(self) -> Callable[[int], bool]:
         """Tells which of the commits read so far a query would see. They are logged before that."""
 
-    def passed_over(self) -> set[int]:
-        """Commits that may not show yet, and may have changed a table that was not yet known."""
-
     def confirm(self, position: Position) -> None:
         """Lets the database discard what comes before."""
 

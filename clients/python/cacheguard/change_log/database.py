@@ -22,8 +22,13 @@ class Database(Protocol):
         and that the log does not show.
         """
 
+    def is_replica(self) -> bool: ...
+
     def open(self, start: Position | None) -> Log:
         """With no `start`, it begins wherever it can."""
+
+    def writers(self, table: Table) -> set[int]:
+        """Transactions that a sweep must wait for, as their changes may have been passed over."""
 
     def close(self) -> None: ...
 

@@ -74,7 +74,7 @@ class Follower:
             check_filter(table, client)
         try:
             server = self._database.connect()
-            self._database.prove()
+            _prove(self._database, config.tables)
             if not only_check:
                 self._has_started = True
                 self._stand_by(record, server)
@@ -127,7 +127,7 @@ class _Session:
         ]
         self._saved: deque[tuple[float, Position]] = deque()
         self._histories = sender.histories()
-        self._beat_at = self._prove_at = 0.0
+        self._beat_at = self._prove_at = self._renewed_as_of = 0.0
 
     def run(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -142,54 +142,60 @@ class _Session:
             )
             self._beat()
             log.info("following %s", ", ".join(self._tables))
-            self._relay.run(self._beat)
+            self._relay.run(self._between_batches)
 
     def _leave(self) -> None:
         for guard in self._guards:
-            guard.close()
+            guard.stop_rebuilding()
         with contextlib.suppress(*_REDIS_ERRORS):
             if not self._record.holder:
+                for guard in self._guards:
+                    guard.stop_guarding()
                 self._record.release()
 
     def _invalidate(self, change: Change, pending: Invalidations) -> None:
         self._tables[change.table].invalidate(change, pending)
 
+    def _between_batches(self) -> None:
+        as_of = self._relay.as_of
+        if as_of and as_of > self._renewed_as_of:
+            self._renewed_as_of = as_of
+            for guard in self._guards:
+                guard.renew(as_of, self._record.server_time(as_of))
+        if time.monotonic() - self._beat_at >= _BEAT:
+            self._beat()
+
     def _beat(self) -> None:
         now, relay = time.monotonic(), self._relay
-        if now - self._beat_at < _BEAT:
-            return
         self._beat_at = now
         if now >= self._prove_at:
             self._prove(now)
+            pause = _BEAT if self._guards else _PROOF  # A guard lasts only as long as its proof.
             # With hundreds of tables, proofs must not keep the database or the follower busy.
-            self._prove_at = now + max(_PROOF, 4 * (time.monotonic() - now))
-        safe = self._sender.marks.release(relay.progress)
+            self._prove_at = now + max(pause, 4 * (time.monotonic() - now))
+        safe, as_of = self._sender.marks.release((relay.progress, relay.as_of)) or (None, None)
         # A server that is alone gives no marks, and can come back from a snapshot.
         if self._sender.histories() != self._histories:
             raise ConnectionError("the server has restarted or failed over")
-        self._record.save(safe, relay.as_of)
+        self._record.save(safe, as_of, sent=relay.as_of)
         # The log is kept for longer, in case Redis goes back to an older record.
         if safe:
             self._saved.append((now, safe.position))
         while self._saved and self._saved[0][0] <= now - self._config.replay:
             self._log.confirm(self._saved.popleft()[1])
-        if relay.as_of:
-            for guard in self._guards:
-                guard.renew(relay.as_of)
 
     def _prove(self, now: float) -> None:
         relay = self._relay
         shapes = {
             name: f"{_digest((self._tables[name], shape))} {json.dumps(self._tables[name].forms)}"
-            for name, shape in self._database.prove().items()
+            for name, shape in _prove(self._database, self._config.tables).items()
         }
-        commits = {0, *self._log.passed_over()}
         for name, shape in shapes.items():
             if shape != relay.shapes.get(name):
                 table, everything = self._tables[name], Change(name, {}, {})
                 cause = "its set-up has changed" if name in relay.shapes else "it has no position"
                 log.warning("%s: invalidating everything, as %s", table.place, cause)
-                for commit in commits:
+                for commit in {0, *self._database.writers(table)}:
                     relay.add(replace(everything, commit=commit))
                 # Keys were cached while the columns had their earlier types, too.
                 earlier = json.loads(relay.shapes.get(name, "").partition(" ")[2] or "{}")
@@ -199,6 +205,16 @@ class _Session:
         if end < relay.position.point:
             raise PositionLostError("the log now ends before the follower's position")
         relay.probe(end, now)
+
+
+def _prove(database: Database, tables: list[Table]) -> dict[str, str]:
+    shapes = database.prove()
+    if (guarded := [it for it in tables if it.guard]) and database.is_replica():
+        raise SetupError(
+            f"{guarded[0].place}.guard: the database is a replica, so the guard would reject the"
+            " rows that have not reached it. Follow the primary"
+        )
+    return shapes
 
 
 def _digest(value: object) -> str:
@@ -213,7 +229,7 @@ def _commands(table: Table) -> list[tuple[str, ...]]:
     """An example of each command that the table can need."""
     row: Any = dict.fromkeys(table.columns, "1")
     keys, tags = ([str(it.name(row)) for it in each] for each in (table.keys, table.tags))
-    commands: list[tuple[str, ...]] = [("SCAN", "0")]
+    commands: list[tuple[str, ...]] = [("SCAN", "0"), ("CACHE.FENCE", "")]
     commands += [("CACHE.INVALIDATE", key) for key in keys]
     commands += [("CACHE.INVALIDATETAG", tag) for tag in tags]
     commands += [("CACHE.CONFIRM", name, "") for name in keys + tags]

@@ -9,13 +9,19 @@ from typing import Any
 from .changes import SetupError
 from .database import Database
 from .mapping import Guard, Table
-from .sender import batches, encode, milliseconds
+from .sender import batches, encode
 
 log = logging.getLogger(__name__)
 
 # A filter stops guarding when it may lack a row that was committed this many seconds ago.
-MOST_BEHIND = 3
+MOST_BEHIND = 1
 _SMALLEST_CAPACITY, _LARGEST_CAPACITY = 10_000, 2**30
+# The lease ends at a time, however late this arrives, but a clock that is behind cannot prolong it.
+_RENEW = """#!lua flags=allow-oom
+local now = redis.call('TIME')
+local left = math.max(0, math.min(ARGV[1], ARGV[2] - now[1] - now[2] / 1e6))
+return redis.call('CACHE.BFGUARD', KEYS[1], 'FOR', math.floor(1000 * left) .. 'ms')
+"""
 _COMMIT = """#!lua flags=allow-oom
 redis.call('CACHE.BFREBUILD', KEYS[1], 'COMMIT', ARGV[1])
 return redis.call('CACHE.BFGUARD', KEYS[1], 'FOR', 0)
@@ -34,17 +40,22 @@ class FedGuard:
         self._closed = threading.Event()
         self._rebuild_after = 0.0
 
-    def renew(self, as_of: float) -> None:
-        """Every row that was committed before `as_of` has been added."""
+    def renew(self, as_of: float, on_server: float) -> None:
+        """Every row that was committed before `as_of` has been added. Redis's clock then read
+        `on_server`."""
         left = as_of + MOST_BEHIND - time.monotonic()
-        span = milliseconds(left) if left > 0 else 0
-        is_complete = self._client.execute_command("CACHE.BFGUARD", self._guard.filter, "FOR", span)
+        is_complete = self._client.eval(
+            _RENEW, 1, self._guard.filter, left, on_server + MOST_BEHIND
+        )
         if not is_complete and left > 0 and time.monotonic() > self._rebuild_after:
             self._rebuild_after = float("inf")
             threading.Thread(target=self._rebuild, name="cacheguard-rebuild", daemon=True).start()
 
-    def close(self) -> None:
+    def stop_rebuilding(self) -> None:
         self._closed.set()
+
+    def stop_guarding(self) -> None:
+        self._client.execute_command("CACHE.BFGUARD", self._guard.filter, "FOR", 0)
 
     def _rebuild(self) -> None:
         began, pause = time.monotonic(), 0

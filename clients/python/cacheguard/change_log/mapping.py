@@ -131,6 +131,11 @@ def _escape(text: str) -> str:
     return re.sub(r"[*?[\]\\]", r"\\\g<0>", text)
 
 
+def _prefix(pattern: str) -> str:
+    """The text before the first wildcard."""
+    return re.sub(r"(?s)\\(.)|[*?[].*", r"\1", pattern)
+
+
 @dataclass
 class Sweep:
     """Keys that have to be searched for, because the log does not name them."""
@@ -138,11 +143,15 @@ class Sweep:
     patterns: dict[str, str] = field(default_factory=dict)  # By the widest of their kind.
     # Regular expressions. A key that a pattern finds is somebody else's unless it fits one.
     names: set[str] = field(default_factory=set)
-    tags: set[str] = field(default_factory=set)
+    tags: dict[str, str] = field(default_factory=dict)  # Patterns, by their regular expressions.
     whole: set[str] = field(default_factory=set)  # Patterns that the file gives, as they are.
 
     def __bool__(self) -> bool:
         return bool(self.patterns or self.tags or self.whole)
+
+    def prefixes(self) -> set[str]:
+        """Each key and tag that it is for begins with one of these."""
+        return set(map(_prefix, (*self.patterns, *self.tags.values(), *self.whole)))
 
     def add(self, widest: str, pattern: str) -> None:
         """Each pattern costs a pass over all keys, so two of one kind become the widest."""
@@ -263,7 +272,7 @@ class Table:
             except KeyError:
                 needs_sweep = True
                 if not self.sweep:
-                    pending.sweep.tags.add(template.expression({}))
+                    pending.sweep.tags[template.expression({})] = template.pattern({})
         if needs_sweep:
             pending.sweep.whole.update(self.sweep)
         return keys

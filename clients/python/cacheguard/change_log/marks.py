@@ -7,6 +7,7 @@ from redis import ConnectionError
 
 # By origin: the newest mark, and the key that routes to its node.
 _Newest = dict[bytes, tuple[bytes, bytes]]
+_MOST_HELD = 100  # Then the last ones are merged, as a replica can be stuck for days.
 
 
 class Marks:
@@ -25,6 +26,8 @@ class Marks:
 
     def release(self, progress: Any) -> Any:
         """Holds `progress` until every mark so far is safe. Gives the latest that is, or None."""
+        if len(self._held) >= _MOST_HELD:
+            self._noted = self._held.pop()[0] | self._noted
         self._held.append((self._noted, progress))
         self._noted = {}
         # An older mark can stay pending for minutes after a failover that has lost a newer one.

@@ -3,7 +3,7 @@
 import logging
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from .changes import Change, Row
@@ -122,6 +122,8 @@ class Events:
         for rows in layout.rows(data, images, kind == _PARTIAL_UPDATE):
             old: Row | None = None if kind in _INSERTS else rows[0]
             new: Row | None = None if kind in _DELETES else rows[-1]
+            if len(rows[0]) < len(source.columns):
+                self._warn(source.tables, "a session's binlog_row_image is not FULL")
             for table in source.tables:
                 yield Change(table, old, new, self.commit)
             if new is None:
@@ -164,11 +166,14 @@ class Events:
         )
 
     def _unknown(self, tables: set[str], cause: str) -> list[Change]:
+        self._warn(tables, cause)
+        return [Change(table, {}, {}, self.commit) for table in tables]
+
+    def _warn(self, tables: Iterable[str], cause: str) -> None:
         for table in tables:
             if time.monotonic() >= self._warned.get((table, cause), 0):
                 self._warned[table, cause] = time.monotonic() + _QUIET
                 log.warning("%s: invalidating everything, as %s", table, cause)
-        return [Change(table, {}, {}, self.commit) for table in tables]
 
 
 def _inflate(data: bytes) -> bytes:

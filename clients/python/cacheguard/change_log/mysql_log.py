@@ -133,9 +133,6 @@ class MysqlLog:
             last = self._transactions - int(anonymous) - with_gtid.count("#")
         return lambda commit: commit <= last
 
-    def passed_over(self) -> set[int]:
-        return {self._events.commit}  # The earlier ones show before it does.
-
     def _last_commit(self) -> tuple[str, str]:
         (_, file), (_, offset) = sorted(self._status(r"Binlog\_snapshot\_%"))
         return file, offset

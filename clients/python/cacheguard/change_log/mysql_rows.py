@@ -28,6 +28,9 @@ _METADATA_SIZES = (
 )
 _DIGIT_BYTES = (0, 1, 1, 2, 2, 3, 3, 4, 4)
 _COLUMN_NAMES, _ENUM_LABELS = 4, 6
+# MySQL's latin1 is cp1252, but also has the five bytes that Python's refuses.
+LATIN1 = "MySQL's latin1"
+_FROM_LATIN1 = {it: bytes([it]).decode("cp1252", "ignore") or chr(it) for it in range(256)}
 
 
 @dataclass(frozen=True)
@@ -171,12 +174,16 @@ def _decoder(kind: int, details: bytes, labels: list[bytes], encoding: Encoding)
     if kind in _INTEGERS:
         return lambda data: str(int.from_bytes(data, "little", signed=is_signed))
     if kind in (_VARCHAR, _STRING, _BLOB):
-        return lambda data: data.decode(codec)
+        return lambda data: _text(data, codec)
     if kind == _ENUM:
-        return lambda data: labels[_little(data)].decode(codec)
+        return lambda data: _text(labels[_little(data)], codec)
     if kind == _DECIMAL:
         return lambda data: _decimal(data, *details)
     return {_DATE: _date, _YEAR: _year, _TIMESTAMP: _timestamp, _DATETIME: _datetime}[kind]
+
+
+def _text(data: bytes, codec: str) -> str:
+    return data.decode("latin1").translate(_FROM_LATIN1) if codec == LATIN1 else data.decode(codec)
 
 
 def _digit_groups(precision: int, scale: int) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Generator
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -28,8 +29,16 @@ _REQUIRED = {
     "binlog_order_commits": "ON",
     "binlog_storage_engine": "",
 }
-_OTHERS = "log_bin log_slave_updates log_replica_updates wsrep_on server_id lower_case_table_names"
-_VARIABLES = f"SHOW GLOBAL VARIABLES WHERE variable_name IN {(*_REQUIRED, *_OTHERS.split())}"
+_OTHERS = (
+    "log_bin",
+    "log_slave_updates",
+    "log_replica_updates",
+    "wsrep_on",
+    "init_connect",
+    "server_id",
+    "lower_case_table_names",
+)
+_VARIABLES = f"SHOW GLOBAL VARIABLES WHERE variable_name IN {(*_REQUIRED, *_OTHERS)}"
 
 
 class Mysql:
@@ -102,11 +111,21 @@ class Mysql:
             self._events.follow(self._catalog.sources)
         return shapes
 
+    def is_replica(self) -> bool:
+        if is_mariadb(self._control):
+            return bool(query(self._control, "SHOW STATUS LIKE 'Slaves_running'")[0][1] != "0")
+        return bool(query(self._control, "SHOW REPLICA STATUS"))
+
     def open(self, start: Position | None) -> MysqlLog:
         self._events = Events(self._catalog.folds_case)
         self._events.follow(self._catalog.sources)
         stream = pymysql.connect(**self._connection)
         return MysqlLog(stream, self._control, self._settings.server_id, self._events, start)
+
+    def writers(self, table: Table) -> set[int]:
+        """The last one that has been read, since the earlier ones show before it does."""
+        assert self._events
+        return {self._events.commit}
 
     def close(self) -> None:
         if self._control and self._control.open:
@@ -146,12 +165,12 @@ class Mysql:
                 "mysql: binlog-do-db or binlog-ignore-db keeps changes out of the log. Start the"
                 " server without them, and filter on its replicas instead"
             )
+        if re.search(r"(?i)sql_log_bin\W*=(?!\W*(1|on|true)\b)", variables["init_connect"]):
+            raise NotLoggedError(
+                "mysql: init_connect sets sql_log_bin, which keeps changes out of the log."
+                " Take that out, and end the sessions that began with it"
+            )
         relays = variables.get("log_replica_updates") or variables["log_slave_updates"]
-        if relays != "ON" and (variables.get("wsrep_on") == "ON" or self._is_replica()):
+        if relays != "ON" and (variables.get("wsrep_on") == "ON" or self.is_replica()):
             raise NotLoggedError("mysql: the server is a replica, so it needs log_slave_updates")
         return bool(variables["lower_case_table_names"] != "0")
-
-    def _is_replica(self) -> bool:
-        if is_mariadb(self._control):
-            return bool(query(self._control, "SHOW STATUS LIKE 'Slaves_running'")[0][1] != "0")
-        return bool(query(self._control, "SHOW REPLICA STATUS"))

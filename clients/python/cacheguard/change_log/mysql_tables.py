@@ -9,7 +9,7 @@ from .changes import SetupError
 from .mapping import Column, Spelling, Table
 from .mysql_events import Source, Sources
 from .mysql_log import query
-from .mysql_rows import Encoding
+from .mysql_rows import LATIN1, Encoding
 from .mysql_statements import unquote
 
 _Name = tuple[str, str]
@@ -22,7 +22,7 @@ _CODECS = {
     **dict.fromkeys(["utf8mb4", "utf8mb3", "utf8", "ascii"], "utf-8"),
     **dict.fromkeys(["utf16", "ucs2"], "utf-16-be"),
     **{name: name for name in ("latin2", "cp1250", "cp1251", "cp1256", "cp1257")},
-    **{"latin1": "cp1252", "utf16le": "utf-16-le", "utf32": "utf-32-be"},
+    **{"latin1": LATIN1, "utf16le": "utf-16-le", "utf32": "utf-32-be"},
 }
 # Others, such as MERGE and FEDERATED, hold rows that are changed under another name.
 _ENGINES = {"innodb", "myisam", "aria", "rocksdb"}
@@ -70,12 +70,13 @@ class Catalog:
 
         source = self._source(name)
         source.tables.append(table.name)
-        used = {column: columns[column] for column in sorted(table.columns)}
-        for column, (_, full_type, charset, _) in used.items():
+        for column in table.columns:
+            _, full_type, charset, _ = columns[column]
             source.columns[column] = Encoding(
                 "unsigned" in full_type, _CODECS.get(charset, "ascii")
             )
-        return repr((used, self._follow_cascades(table, name, {name})))
+        # All columns count, since a schema is often changed with sql_log_bin = 0.
+        return repr((columns, self._follow_cascades(table, name, {name})))
 
     def _source(self, name: _Name) -> Source:
         folded = (name[0].lower(), name[1].lower()) if self.folds_case else name
@@ -112,9 +113,12 @@ class Catalog:
                     f"{table.place}: cascades are not logged, so each delete from {parent[1]}"
                     " invalidates everything that this table feeds"
                 )
-            for column in re.findall(_QUOTED, columns) if "UPDATE" in actions else ():
-                source.on_update.setdefault(unquote(column), set()).add(table.name)
-                source.columns.setdefault(unquote(column), Encoding(False, None))
+            # A key that was made before its parent, as by a dump, may have names in another case.
+            referenced = {unquote(it).lower() for it in re.findall(_QUOTED, columns)}
+            for column, *_ in query(self._control, _COLUMNS, *parent):
+                if "UPDATE" in actions and column.lower() in referenced:
+                    source.on_update.setdefault(column, set()).add(table.name)
+                    source.columns.setdefault(column, Encoding(False, None))
             cascades.append((parent, columns, actions))
             if parent not in seen:
                 seen.add(parent)

@@ -29,7 +29,6 @@ class Decoder:
         self._interest = interest
         self._relations: dict[int, _Relation] = {}
         self._transaction = 0
-        self.passed_over: set[int] = set()  # Transactions. The log takes out those that show.
 
     def ask_again(self) -> None:
         for oid, relation in self._relations.items():
@@ -51,8 +50,6 @@ class Decoder:
                     old = _only(new or {}, relation.identity)
                 for name in names:
                     yield Change(name, old, new, self._transaction)
-            else:
-                self.passed_over.add(self._transaction)
         elif kind == _BEGIN:
             (self._transaction,) = _INT32(message, 17)
         elif kind == _RELATION:

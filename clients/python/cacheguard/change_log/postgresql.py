@@ -46,13 +46,19 @@ def follow(
         named = [table for table, is_named in lineage if is_named]
         return [named[-1] if named else lineage[-1][0]], None
 
+    def await_commit(change: Change) -> None:
+        while not log.visible()(change.commit):
+            time.sleep(_BEAT)
+
     def invalidate(change: Change, pending: Invalidations) -> None:
+        if change.old == {}:  # The function will search, and its keys may have any prefix.
+            await_commit(change)
+            sender.fence([""])
         for row in (change.old, change.new):
             for key in () if row is None else keys(change.table, row or None):
                 pending.add_key(key)
                 if len(pending) >= 100 * BATCH:  # A scan can give any number of keys.
-                    while not log.visible()(change.commit):
-                        time.sleep(_BEAT)
+                    await_commit(change)
                     sender.send(pending)
                     pending.keys.clear()
 

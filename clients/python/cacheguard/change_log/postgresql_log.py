@@ -145,12 +145,6 @@ class PostgresqlLog:
         limit = int(first_unfinished)
         return lambda id: not id or ((id - limit) % 2**32 >= 2**31 and id not in running)
 
-    def passed_over(self) -> set[int]:
-        decoder = self._decoder
-        if decoder.passed_over:
-            decoder.passed_over = set(itertools.filterfalse(self.visible(), decoder.passed_over))
-        return decoder.passed_over
-
     def confirm(self, position: Position) -> None:
         self._confirmed = position.point
         self._report()

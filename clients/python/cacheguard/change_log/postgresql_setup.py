@@ -27,6 +27,14 @@ SELECT current_setting('wal_level'), current_setting('synchronous_standby_names'
     (SELECT to_jsonb(s) FROM pg_replication_slots s
         WHERE slot_name = %(slot)s AND plugin = 'pgoutput' AND database = current_database())
 """
+# A transaction keeps its locks until its commit shows.
+_WRITERS = """
+WITH locks AS (SELECT * FROM pg_locks WHERE granted)
+SELECT own.transactionid::text::bigint FROM locks held JOIN locks own USING (virtualtransaction)
+WHERE held.relation = ANY (%s::oid[]) AND held.mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+    AND held.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND own.locktype = 'transactionid'
+"""
 
 
 class Postgresql:
@@ -75,6 +83,10 @@ class Postgresql:
         self._decoder.ask_again()
         return {name: table.shape for name, table in self._proved.items()}
 
+    def is_replica(self) -> bool:
+        assert self._control
+        return bool(self._control.execute("SELECT pg_is_in_recovery()").fetchall()[0][0])
+
     def open(self, start: Position | None) -> PostgresqlLog:
         assert self._control
         settings, self._decoder = self._settings, Decoder(self._interest)
@@ -82,6 +94,12 @@ class Postgresql:
         setup = f"{_TIMES_AS_ISO_IN_UTC}; SET wal_sender_timeout = '{LEASE}s'"
         names = settings.slot, settings.publication
         return PostgresqlLog(settings.dsn, self._control, *names, self._decoder, start, setup)
+
+    def writers(self, table: Table) -> set[int]:
+        """What they wrote before the table was published is not in the log, even at the commit."""
+        assert self._control
+        relations = list(self._proved[table.name].relations)
+        return {id for (id,) in self._control.execute(_WRITERS, [relations])}
 
     def close(self) -> None:
         if self._control:

@@ -36,7 +36,8 @@ LEFT JOIN pg_collation c ON c.oid = attcollation
 WHERE attrelid = %(oid)s AND typtype <> 'd' ORDER BY attnum
 """
 # The table, all below it, and the partitioned tables above those. In `history`, a rewrite changes
-# the file, a rename the row type's xmin, and attaching a partition or a child that of the link.
+# the file, a column that came and went the count, a rename the row type's xmin, and attaching a
+# partition or a child that of the link.
 _RELATIONS = """
 WITH RECURSIVE below(oid) AS (
     SELECT %(oid)s::oid UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = oid
@@ -56,7 +57,7 @@ SELECT oid, oid::regclass::text AS name, oid IN (SELECT oid FROM below) AS is_be
     ) AS identity,
     ARRAY(SELECT attname::text FROM pg_attribute
         WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped) AS generated,
-    concat_ws(' ', relfilenode, (SELECT xmin FROM pg_type t WHERE t.oid = reltype),
+    concat_ws(' ', relfilenode, relnatts, (SELECT xmin FROM pg_type t WHERE t.oid = reltype),
         ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno)) AS history
 FROM family JOIN pg_class c USING (oid) ORDER BY oid
 """

@@ -71,9 +71,18 @@ class Record:
         if time.monotonic() - self._swapped_at > LEASE / 10:
             self._update()
 
-    def save(self, progress: Progress | None, as_of: float | None) -> None:
-        """Keeps what it had, in place of a None. `as_of` is on the monotonic clock."""
-        fields: dict[str, Any] = {"as_of": round(self._clock + as_of, 3)} if as_of else {}
+    def server_time(self, monotonic: float) -> float:
+        return round(self._clock + monotonic, 3)
+
+    def save(
+        self, progress: Progress | None, as_of: float | None, sent: float | None = None
+    ) -> None:
+        """What was committed before `sent` is invalidated, and before `as_of` safe from a failover.
+
+        Both are on the monotonic clock. It keeps what it had, in place of a None.
+        """
+        times = {"as_of": as_of, "sent": sent}
+        fields: dict[str, Any] = {name: self.server_time(it) for name, it in times.items() if it}
         if progress:
             fields |= {"position": progress.position, "shapes": progress.shapes}
         self._update(**fields)
@@ -92,7 +101,7 @@ class Record:
             raise ConnectionError(taken if self.holder else "the server has lost data")
 
     def _write(self, **fields: Any) -> bool:
-        now = round(self._clock + time.monotonic(), 3)
+        now = self.server_time(time.monotonic())
         text = json.dumps({"as_of": now} | self._fields | fields | {"heartbeat": now}).encode()
         self._swap(self._text, text)
         return bool(self._text == text)

@@ -26,6 +26,7 @@ class _Batch:
     commits: set[int] = field(default_factory=set)  # Emptied when it is sent for the last time.
     as_of: float | None = None
     send_by: float | None = None
+    repeat: Sweep = field(default_factory=Sweep)
 
 
 class Relay:
@@ -66,13 +67,15 @@ class Relay:
 
     def run(self, between_batches: Callable[[], None]) -> None:
         """Runs until something fails."""
-        due, count = 0.0, 0
+        due, due_for_guards, count = 0.0, 0.0, 0
         for event in self._log.read():
             if isinstance(event, Change):
                 self.add(event)
                 count += 1
             elif event:
                 self.position = event
+                if self._batch.pending.items:  # Until they are added, those rows read as absent.
+                    due = min(due, due_for_guards)
             if event is None or time.monotonic() > due or (count >= BATCH and self._is_full()):
                 began = time.monotonic()
                 between_batches()
@@ -84,6 +87,7 @@ class Relay:
                     self._send()
                 ended = time.monotonic()
                 due, count = ended + min(max(_LONGEST_DELAY, ended - began), 1), 0
+                due_for_guards = ended + 4 * (ended - began)
 
     def _is_full(self) -> bool:
         """A sweep is slow, so it takes as much of a backlog along as it can."""
@@ -93,7 +97,7 @@ class Relay:
     def _end_batch(self) -> None:
         batch = self._batch
         batch.progress = Progress(self.position, self.shapes)
-        batch.send_by = time.monotonic() + _LONGEST_DELAY
+        batch.send_by = time.monotonic() + (0 if batch.pending.items else _LONGEST_DELAY)
         while self._probes and self._probes[0][0] <= self.position.point:
             _, batch.as_of = self._probes.popleft()
         self._waiting.append(batch)
@@ -111,12 +115,13 @@ class Relay:
             else:
                 continue
             self._sender.send(batch.pending)
+            if not self._sender.sweep(batch.pending.sweep) or self._again:
+                batch.repeat = batch.pending.sweep
         while self._waiting and not self._waiting[0].commits:
             batch = self._waiting.popleft()
             self.as_of = batch.as_of or self.as_of
-            sweep = batch.pending.sweep if self._again else Sweep()
-            due = time.monotonic() + self._again if sweep else 0
-            self._repeats.append((due, sweep, batch.progress))
+            due = time.monotonic() + self._again if batch.repeat else 0
+            self._repeats.append((due, batch.repeat, batch.progress))
         self._merge_finished()
         self._repeat_sweeps()
 
@@ -125,7 +130,7 @@ class Relay:
         waiting = self._waiting
         while len(waiting) > 1 and not waiting[-1].commits and not waiting[-2].commits:
             last = waiting.pop()
-            waiting[-1].pending.sweep.update(last.pending.sweep)
+            waiting[-1].repeat.update(last.repeat)
             waiting[-1].progress = last.progress
             waiting[-1].as_of = last.as_of or waiting[-1].as_of
 
@@ -135,6 +140,8 @@ class Relay:
         while self._repeats and self._repeats[0][0] <= now:
             _, more, progress = self._repeats.popleft()
             sweep.update(more)
-        if sweep:
-            self._sender.sweep(sweep)
-        self.progress = progress
+        if self._sender.sweep(sweep):
+            self.progress = progress
+        else:  # It takes at most a fifth of the time, since resharding can go on for hours.
+            ended = time.monotonic()
+            self._repeats.appendleft((ended + 4 * (ended - now), sweep, progress))

@@ -76,12 +76,16 @@ class Sender:
         self.marks = Marks(client)
 
     def send(self, pending: Invalidations) -> None:
-        """Returns once Redis has acknowledged everything. After an error, send it all again."""
+        """Returns once Redis has acknowledged all but the sweep. After an error, send it again."""
         self._feed_filters(pending)
         self._invalidate(self._named(pending))
-        self.sweep(pending.sweep)
 
-    def sweep(self, sweep: Sweep) -> None:
+    def sweep(self, sweep: Sweep) -> bool:
+        """False if it has to be repeated, as a key may have moved to a node that it had passed."""
+        if not sweep:
+            return True
+        moves = self._moves()
+        self.fence(sweep.prefixes())
         fits = _any_of(sweep.names).fullmatch
         keys = [self._scan(match=encode(pattern)) for pattern in sweep.whole]
         keys += [filter(fits, self._scan(match=encode(it))) for it in sweep.patterns.values()]
@@ -90,6 +94,12 @@ class Sender:
         self._invalidate(
             ("CACHE.INVALIDATE", key, *self._options) for key in itertools.chain(*keys)
         )
+        return self._moves() == moves
+
+    def fence(self, prefixes: Iterable[str]) -> None:
+        """Comes before a search, which cannot find a key that an old view has yet to fill."""
+        for node, prefix in itertools.product(self._primaries(), prefixes):
+            node.execute_command("CACHE.FENCE", encode(prefix))
 
     def histories(self) -> set[str]:
         """The primaries' replication ids. A restart or a failover changes one."""
@@ -114,6 +124,18 @@ class Sender:
             return [cluster.get_redis_connection(node) for node in cluster.get_primaries()]
         return [self._client]
 
+    def _moves(self) -> object:
+        """Changes when a key moves between a cluster's nodes, by itself or with its whole slot."""
+        if not isinstance(self._client, RedisCluster):
+            return None
+        cluster: Any = self._client
+        cluster.nodes_manager.initialize()  # It may not have heard of a new primary.
+        owners = {slot: nodes[0].name for slot, nodes in cluster.nodes_manager.slots_cache.items()}
+        arrivals = (
+            it.info("commandstats").get("cmdstat_restore-asking") for it in self._primaries()
+        )
+        return owners, sum(it["calls"] for it in arrivals if it)
+
     def _feed_filters(self, pending: Invalidations) -> None:
         """These need no marks: a filter that may have lost a write stops guarding by itself."""
         for name, pairs in itertools.groupby(sorted(pending.items), lambda pair: pair[0]):
@@ -133,8 +155,6 @@ class Sender:
                 yield ("CACHE.INVALIDATETAG", tag, *self._options)
 
     def _scan(self, **which: Any) -> Iterator[bytes]:
-        if isinstance(self._client, RedisCluster):
-            self._client.nodes_manager.initialize()  # It may not have heard of a new primary.
         for node in self._primaries():
             cursor = None
             while cursor != 0:
@@ -195,7 +215,7 @@ class Sender:
                 raise
 
 
-def _any_of(expressions: set[str]) -> re.Pattern[bytes]:
+def _any_of(expressions: Iterable[str]) -> re.Pattern[bytes]:
     return re.compile(encode("|".join(expressions)), re.DOTALL)
 
 

@@ -74,7 +74,7 @@ class Command:
         """Returns once the follower has sent all that has been committed."""
         until(self.record)
         now = time.time()
-        until(lambda: self.record().get("as_of", 0) > now)
+        until(lambda: self.record().get("sent", 0) > now)
 
     def problem(self):
         """What --check says, without the time that a process takes to start."""

@@ -90,6 +90,7 @@ def test_what_it_cannot_read_invalidates_the_table_and_it_goes_on(mysql, command
         ["SET binlog_format = STATEMENT", "INSERT INTO shown VALUES (1, '')"],
         ["ALTER TABLE products PARTITION BY HASH (id) PARTITIONS 2"],
         ["ALTER TABLE products TRUNCATE PARTITION p0"],
+        ["SET sql_log_bin = 0", "ALTER TABLE products MODIFY note mediumtext"],
     ]
     if IS_MYSQL:
         compressed = "INSERT INTO products VALUES (2, repeat('a', 9999))"
@@ -107,7 +108,7 @@ def test_what_it_cannot_read_invalidates_the_table_and_it_goes_on(mysql, command
             cache(server, "product:0", "user:0")
             in_a_session(mysql, *statements)
             until(lambda: left(server) == {"user:0"})
-        command.catch_up()
+            command.catch_up()  # A second sweep must not pass for the next one's.
         cache(server, "product:0", "product:3")
         mysql.sql("INSERT INTO products VALUES (3, '')")
         until(lambda: left(server) == {"user:0", "product:0"})
@@ -136,9 +137,11 @@ def test_compressed_events_and_xa_are_followed_exactly(mysql, command, server):
 
 def test_a_cascade_invalidates_the_tables_below(mysql, command, server):
     mysql.create("shops", "id int PRIMARY KEY, name text")
-    cascade = "FOREIGN KEY (above) REFERENCES {} (id) ON DELETE CASCADE ON UPDATE CASCADE"
+    cascade = "FOREIGN KEY (above) REFERENCES {} (ID) ON DELETE CASCADE ON UPDATE CASCADE"
+    # In a dump's order, in which the key keeps its own spelling of the column.
+    products = f"CREATE TABLE products (id int PRIMARY KEY, above int, {cascade.format('shelves')})"
+    in_a_session(mysql, "SET foreign_key_checks = 0", products)
     mysql.create("shelves", f"id int PRIMARY KEY, above int, {cascade.format('shops')}")
-    mysql.create("products", f"id int PRIMARY KEY, above int, {cascade.format('shelves')}")
     for table in ("shops", "shelves", "products"):
         mysql.sql(f"INSERT INTO {table} VALUES (1, 1)")
     command.configure(mysql, PRODUCTS)

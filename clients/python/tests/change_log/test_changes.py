@@ -1,14 +1,17 @@
 """What each change invalidates, through the command."""
 
 import re
+import secrets
+import time
 from uuid import UUID
 
 import pytest
 import redis
-from keys import cache, in_a_session, left
+from keys import cache, fill, in_a_session, left
 
 from cacheguard import Cache
-from cacheguard.change_log.mapping import Template
+from cacheguard.change_log.mapping import Sweep, Template
+from cacheguard.change_log.sender import Sender
 from servers import HOST, until
 
 PRODUCTS = '[tables.products]\nkeys = ["product:{id}", "{{shop}}slug:{slug:plain}"]\n'
@@ -59,19 +62,19 @@ def test_tags_and_versions(database, command, server):
 
 
 @pytest.mark.parametrize(
-    ("kind", "column", "time"),
+    ("kind", "column", "moment"),
     [
         ("postgresql", "timestamptz", "2001-09-09 03:46:40.25+02"),
         ("postgresql", "timestamp", "2001-09-09 01:46:40.25"),
         ("mysql", "datetime(6)", "2001-09-09 01:46:40.25"),
     ],
 )
-def test_a_timestamp_is_a_version_in_microseconds(request, command, server, kind, column, time):
+def test_a_timestamp_is_a_version_in_microseconds(request, command, server, kind, column, moment):
     database = request.getfixturevalue(kind)
     database.create("products", f"id int PRIMARY KEY, slug text, updated {column}")
     command.configure(database, PRODUCTS + 'version = "updated"')
     with command.following():
-        database.sql("INSERT INTO products VALUES (1, 'lamp', %s)", time)
+        database.sql("INSERT INTO products VALUES (1, 'lamp', %s)", moment)
         until(lambda: server.exists("product:1"))
         assert inspect(server, "product:1")[b"floor"] == b"1000000000250000"
 
@@ -111,6 +114,40 @@ def test_a_truncate_sweeps_the_keys_of_its_table(database, command, server):
         database.sql("/* nightly */ TRUNCATE TABLE products")
         until(lambda: server.dbsize() == 3 and "WRONGTYPE" in command.log())
         assert server.exists("user:1", "product:9999") == 2
+
+
+def test_a_view_from_before_a_sweep_cannot_fill_its_keys(database, command, server):
+    database.create("products", COLUMNS)
+    command.configure(database, PRODUCTS + 'tags = ["category:{category}"]')
+    fill(server, "user:0", "x", time.monotonic())  # The server's history begins with this.
+    with command.following():
+        view = time.monotonic()
+        database.sql("TRUNCATE products")
+        command.catch_up()
+        assert not fill(server, "product:1", "old", view)
+        assert not fill(server, "{shop}slug:lamp", "old", view)
+        assert not fill(server, "page:1", "old", view, "category:1")
+        assert fill(server, "user:1", "x", view, "group:1")
+        until(lambda: fill(server, "product:1", "new", time.monotonic()))
+
+
+def test_ordinary_changes_never_sweep_the_keys_of_a_text_column(database, command, server):
+    is_postgresql = hasattr(database, "dsn")
+    text = "text" if is_postgresql else "text COLLATE latin1_bin"
+    database.create("products", f"id int PRIMARY KEY, slug {text}, price int")
+    command.configure(database, PRODUCTS)
+    slug = "\x81" + secrets.token_hex(2000)  # Not in cp1252, and stored outside PostgreSQL's row.
+    with command.following():
+        server.config_resetstat()
+        for statement in [
+            f"INSERT INTO products VALUES (1, '{slug}', 1)",
+            "UPDATE products SET price = 2",
+            "UPDATE products SET slug = NULL",
+        ]:
+            cache(server, "{shop}slug:" + slug, "{shop}slug:lamp")
+            database.sql(statement)
+            until(lambda: left(server) == {"{shop}slug:lamp"})
+        assert "cmdstat_scan" not in server.info("commandstats")
 
 
 def test_a_sweep_spares_keys_that_no_row_can_have(database, command, server):
@@ -172,6 +209,24 @@ def test_a_cluster(postgresql, command, cluster_port):
             until(lambda all=every: not any(cluster.execute_command("CACHE.VALUE", k) for k in all))
 
 
+def test_a_sweep_says_that_a_key_has_moved_behind_it(cluster_port):
+    sweep = Sweep(whole={"moving:*"})
+    with redis.RedisCluster(HOST, cluster_port) as cluster:
+        assert Sender(cluster, ()).sweep(sweep)
+        first, *_, last = cluster.get_primaries()
+        key = next(it for n in range(99) if cluster.get_node_from_key(it := f"moving:{n}") == last)
+        slot, source, target = cluster.keyslot(key), last.redis_connection, first.redis_connection
+        steps = iter([None, lambda: source.migrate(HOST, first.port, key, 0, 10_000)])
+        cache(cluster, key)
+        target.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source.cluster("MYID"))
+        try:
+            sender = Sender(cluster, (), keep_alive=lambda: (step := next(steps, None)) and step())
+            assert not sender.sweep(sweep)
+        finally:
+            target.flushall()
+            target.execute_command("CLUSTER", "SETSLOT", slot, "STABLE")
+
+
 @pytest.mark.parametrize("via_root", [False, True])
 def test_a_partitioned_table(postgresql, command, server, via_root):
     postgresql.sql("CREATE TABLE orders (id int PRIMARY KEY) PARTITION BY RANGE (id)")
@@ -198,6 +253,7 @@ def test_a_column_that_the_log_leaves_out_is_a_wildcard(mysql, command, server):
         cache(server, "product[1]:lamp", "product[2]:desk", "product1:lamp")
         in_a_session(mysql, "SET binlog_row_image = MINIMAL", "DELETE FROM products")
         until(lambda: left(server) == {"product[2]:desk", "product1:lamp"})
+    assert "binlog_row_image is not FULL" in command.log()
 
 
 def test_only_the_truncate_of_the_mapped_table_counts(mysql, command, server):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
+from keys import fill
 
 from cacheguard import Cache
 from cacheguard.change_log.postgresql import follow
@@ -73,8 +74,11 @@ def test_each_kind_of_change_invalidates_its_keys(following, sql, name, server):
         sql("DELETE FROM products WHERE id = '3'")
         until(lambda: name("3") is None)
         assert server.get("product:2") == b"kept"
+        fill(server, "user:1", "x", time.monotonic())  # The server's history begins with this.
+        view = time.monotonic()
         sql("TRUNCATE products")
         until(lambda: name("2") is None)
+        assert not fill(server, "product:4", "old", view)
 
 
 def test_a_row_read_before_a_commit_is_not_stored(following, sql, name, server):

@@ -3,7 +3,8 @@
 import signal
 import time
 
-from cacheguard.change_log.guards import MOST_BEHIND
+from cacheguard.change_log import config
+from cacheguard.change_log.guards import MOST_BEHIND, FedGuard
 from servers import until
 
 PRODUCTS = '[tables.products]\nguard = { filter = "products", item = "{id}:{name:lower}" }\n'
@@ -40,6 +41,18 @@ def test_it_passes_every_row_and_guards_only_while_the_follower_keeps_up(databas
         process.send_signal(signal.SIGCONT)
         until(lambda: passes(5) == [0])
         assert passes(4) == [1]
+    assert passes(5) == [1]  # A copy that is stopped does not wait for its lease to end.
+
+
+def test_a_renewal_that_arrives_late_does_not_guard(postgresql, command, server):
+    command.configure(postgresql, PRODUCTS)
+    [table] = config.read(command.file).tables
+    guard = FedGuard(table, table.guard, None, server)
+    server.execute_command("CACHE.BFRESERVE", "products", 0.01, 100)
+    server.execute_command("CACHE.BFGUARD", "products")
+    for delay, passes in [(MOST_BEHIND, [1]), (-60, [0])]:
+        guard.renew(time.monotonic() + 60, time.time() - delay)
+        assert server.execute_command("CACHE.BFCHECK", "products", 1) == passes
 
 
 def test_a_key_of_another_type_is_not_taken_for_the_filter(postgresql, command, server):

@@ -10,6 +10,7 @@ import random
 import time
 
 import redis
+from keys import fill
 
 import databases
 import servers
@@ -21,7 +22,7 @@ IDS = 40
 COLUMNS = "id int PRIMARY KEY, shelf int, price int"
 TABLES = """
 [tables.products]
-keys = ["product:{id}"]
+keys = ["product:{id}", "seldom:{id}"]
 tags = ["shelf:{shelf}"]
 guard = { filter = "products", item = "{id}" }
 """
@@ -29,6 +30,7 @@ QUERIES = {f"product:{id}": f"SELECT * FROM products WHERE id = {id}" for id in 
     f"page:{shelf}": f"SELECT * FROM products WHERE shelf = {shelf} ORDER BY id"
     for shelf in range(5)
 }
+SELDOM = {f"seldom:{id}": QUERIES[f"product:{id}"] for id in range(IDS)}
 
 
 class World:
@@ -54,7 +56,7 @@ class World:
         until(lambda: self.copy.info("replication")["master_link_status"] == "up")
 
     def load(self, key):
-        return repr(self.database.sql(QUERIES[key])).encode()
+        return repr(self.database.sql(QUERIES.get(key) or SELDOM[key])).encode()
 
     def read(self, key):
         """As an application does, with a write between its query and its fill now and then."""
@@ -158,10 +160,20 @@ class World:
                 self.redis.hset("cacheguard:followers", name, json.dumps(record))
             self.follower = self.stack.enter_context(self.command.started())
 
+    def begin_a_view(self):
+        """A long transaction reads rows that are not cached, and fills them when it ends."""
+        for key in SELDOM:
+            self.redis.pexpire(key, 0)  # Unlike DEL, this is no change.
+        fill(self.redis, "history", "kept from here", time.monotonic())
+        self.view = time.monotonic(), {key: self.load(key) for key in SELDOM}
+
     def compare(self):
         now = time.time()
-        until(lambda: self.supervise() or self.command.record()["as_of"] > now)
-        cached = {key: self.redis.execute_command("CACHE.VALUE", key) for key in QUERIES}
+        until(lambda: self.supervise() or self.command.record().get("sent", 0) > now)
+        began, rows = self.view
+        for key, row in rows.items():
+            fill(self.redis, key, row, began)
+        cached = {key: self.redis.execute_command("CACHE.VALUE", key) for key in QUERIES | SELDOM}
         cached = {key: value for key, value in cached.items() if value}
         assert cached == {key: self.load(key) for key in cached}
         for (id,) in self.database.sql("SELECT id FROM products"):
@@ -185,6 +197,7 @@ def test_no_cached_row_differs(database, command):
         for round in range(ROUNDS):
             # A schema change invalidates everything, and so would hide what a fault has lost.
             for steps in (faults, changes + faults):
+                world.begin_a_view()
                 world.traffic()
                 for step in world.random.sample(steps, world.random.randint(1, 2) if round else 2):
                     print(step.__name__)

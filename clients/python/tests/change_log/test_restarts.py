@@ -3,6 +3,7 @@
 import contextlib
 import json
 import signal
+import time
 
 import pytest
 import redis
@@ -162,7 +163,7 @@ def test_redis_loses_the_record(products, command, server):
     assert "the server has lost data" in command.log()
 
 
-def test_the_position_waits_for_the_replica_of_redis(postgresql, command):
+def test_the_position_and_the_lag_wait_for_the_replica_of_redis(postgresql, command):
     postgresql.create("products", "id int PRIMARY KEY")
     with (
         servers.standalone() as primary,
@@ -178,8 +179,10 @@ def test_the_position_waits_for_the_replica_of_redis(postgresql, command):
             new.replicaof("NO", "ONE")
             [[before]] = postgresql.sql("SELECT pg_current_wal_lsn() - '0/0'")
             insert(postgresql, 1)
+            committed = time.time()
             command.catch_up()
             assert left(old) == {"product:2"} and command.record()["position"][0] <= before
+            assert command.record()["as_of"] < committed
         command.redis, command.client = f'url = "redis://{HOST}:{replica}"', new
         command.configure(postgresql, PRODUCTS, 'replay = "1h"')
         end_the_lease(command)

@@ -208,6 +208,12 @@ def test_a_column_whose_spelling_is_in_doubt(request, command, kind, column, pro
             "SET GLOBAL binlog_row_metadata = FULL",
             "binlog_row_metadata = 'FULL'",
         ),
+        (
+            "mysql",
+            "SET GLOBAL init_connect = 'SET sql_log_bin = 0'",
+            "SET GLOBAL init_connect = ''",
+            "init_connect sets sql_log_bin",
+        ),
     ],
 )
 def test_it_stops_when_the_proof_fails_and_then_makes_up_for_it(
@@ -241,6 +247,23 @@ def test_a_filter_on_the_binary_log(mysql, command, server):
             mysql.restart()
     with command.following():
         assert not server.exists("product:1")
+
+
+def test_a_replica_must_log_what_it_applies_and_cannot_feed_a_guard(mysql, command):
+    mysql.create("products", "id int PRIMARY KEY")
+    command.configure(mysql, PRODUCTS + 'guard = { filter = "products", item = "{id}" }')
+    is_mysql = isinstance(mysql, databases.Mysql)
+    source = "REPLICATION SOURCE TO SOURCE" if is_mysql else "MASTER TO MASTER"
+    mysql.sql(f"CHANGE {source}_HOST = '{HOST}'")
+    try:
+        for setting, problem in [("OFF", "needs log_slave_updates"), ("ON", "Follow the primary")]:
+            mysql.restart(f"--log-slave-updates={setting}", "--skip-slave-start")
+            mysql.sql("START REPLICA SQL_THREAD")  # It connects to no source.
+            assert problem in command.problem()
+    finally:
+        mysql.sql("STOP REPLICA")
+        mysql.sql("RESET REPLICA ALL")
+        mysql.restart()
 
 
 def test_a_server_without_the_module(postgresql, command):

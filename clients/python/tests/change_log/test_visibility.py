@@ -7,8 +7,6 @@ import pytest
 from keys import cache, in_a_session, left
 
 import databases
-from cacheguard.change_log import config
-from cacheguard.change_log.command import database_of
 from servers import PATIENCE, until
 
 PRODUCTS = '[tables.products]\nkeys = ["product:{id}"]\n'
@@ -63,22 +61,31 @@ def test_a_row_that_is_cached_before_the_commit_shows_is_invalidated(database, c
         until(lambda: left(server) == {"product:2"})
 
 
-def test_a_commit_on_a_table_that_is_not_yet_known_is_kept_until_it_shows(postgresql, command):
-    """The sweep that follows the next proof has to wait for it."""
-    postgresql.create("products", "id int PRIMARY KEY")
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_a_sweep_waits_for_what_was_written_before_the_table_was_published(
+    postgresql, command, server, is_logged
+):
+    postgresql.sql("CREATE TABLE products (id int PRIMARY KEY)")
     command.configure(postgresql, PRODUCTS)
-    with contextlib.closing(database_of(config.read(command.file))) as database:
-        database.connect()
-        database.prove()
-        postgresql.sql("DROP TABLE products")
-        postgresql.create("products", "id int PRIMARY KEY")
-        with contextlib.closing(database.open(None)) as log, ThreadPoolExecutor() as threads:
-            with standbys(postgresql, "absent"):
-                commit = threads.submit(in_a_session, postgresql, "INSERT INTO products VALUES (1)")
-                events = log.read()
-                until(lambda: (next(events), log.passed_over())[1])
-            commit.result()
-            assert not log.passed_over()
+    with (
+        contextlib.closing(postgresql.connect()) as writer,
+        ThreadPoolExecutor() as threads,
+        contextlib.ExitStack() as waiting,
+    ):
+        write = writer.cursor().execute
+        write("BEGIN; INSERT INTO products VALUES (1)")
+        postgresql.sql("ALTER PUBLICATION cache ADD TABLE products")
+        if is_logged:
+            waiting.enter_context(standbys(postgresql, "absent"))
+            commit = threads.submit(write, "COMMIT")
+        cache(server, "product:1")
+        with command.started():
+            until(lambda: not left(server))
+            cache(server, "product:1")
+            assert not postgresql.sql("SELECT * FROM products")
+            waiting.close()
+            commit.result() if is_logged else write("COMMIT")
+            until(lambda: not left(server))
 
 
 @pytest.mark.parametrize("names", ["*", 'ANY 1 (other, "Cacheguard-Follow")'])
