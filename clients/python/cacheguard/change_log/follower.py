@@ -173,7 +173,8 @@ class _Session:
             pause = _BEAT if self._guards else _PROOF  # A guard lasts only as long as its proof.
             # With hundreds of tables, proofs must not keep the database or the follower busy.
             self._prove_at = now + max(pause, 4 * (time.monotonic() - now))
-        safe, as_of = self._sender.marks.release((relay.progress, relay.as_of)) or (None, None)
+        done = relay.progress, None if relay.has_missed_keys else relay.as_of
+        safe, as_of = self._sender.marks.release(done) or (None, None)
         # A server that is alone gives no marks, and can come back from a snapshot.
         if self._sender.histories() != self._histories:
             raise ConnectionError("the server has restarted or failed over")

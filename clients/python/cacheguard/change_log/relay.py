@@ -47,6 +47,7 @@ class Relay:
         self.progress = Progress(log.start, shapes)  # Nothing before this is left to send.
         self.as_of: float | None = None  # What was committed before this time has been sent.
         self.position, self.shapes = log.start, shapes  # These two tell what has been read.
+        self.has_missed_keys = False  # While a sweep is repeated because keys are moving.
         self._batch = _Batch(self.progress)
         self._probes: deque[tuple[int, float]] = deque()
         self._waiting: deque[_Batch] = deque()
@@ -140,8 +141,10 @@ class Relay:
         while self._repeats and self._repeats[0][0] <= now:
             _, more, progress = self._repeats.popleft()
             sweep.update(more)
-        if self._sender.sweep(sweep):
-            self.progress = progress
-        else:  # It takes at most a fifth of the time, since resharding can go on for hours.
-            ended = time.monotonic()
+        if sweep:
+            self.has_missed_keys = not self._sender.sweep(sweep)
+        if sweep and self.has_missed_keys:
+            ended = time.monotonic()  # It gets a fifth of the time, as resharding can take hours.
             self._repeats.appendleft((ended + 4 * (ended - now), sweep, progress))
+        else:
+            self.progress = progress
