@@ -1,5 +1,6 @@
 // The library beside the client's plain GET and SETEX: `clients/bench node`.
-// The two take turns in short rounds, so that a slow moment of the machine falls on both.
+// The floor is the module's commands sent bare, with no library. The three take turns in short
+// rounds, so that a slow moment of the machine falls on all.
 
 import { Cache, json } from "cacheguard";
 import { Redis } from "ioredis";
@@ -33,20 +34,23 @@ async function latency(call, callers) {
 }
 
 /** `target` is the most that the library's time may be, as a multiple of the plain commands'. */
-async function compare(title, callers, target, plain, cached) {
-  const times = new Map([plain, cached].map((call) => [call, []]));
+async function compare(title, callers, target, ...calls) {
+  const times = new Map(calls.map((call) => [call, []]));
   for (let round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
-    for (const call of round % 2 ? [plain, cached] : [cached, plain]) {
+    for (const call of round % 2 ? calls : calls.toReversed()) {
       const time = await latency(call, callers);
       if (round >= 0) times.get(call).push(time);
     }
   }
-  const [theirs, ours] = [...times.values()].map(median);
+  const [theirs, ours, bare] = [...times.values()].map(median);
   const ratio = ours / theirs;
   const figures = `plain ${theirs.toFixed(1)} µs, ours ${ours.toFixed(1)} µs, ${ratio.toFixed(2)}x`;
   const verdict = target ? (ratio <= target ? "met" : "MISSED") : "";
   const speed = `(throughput ${(1 / ratio).toFixed(2)}x)`;
-  console.log(`  ${`${title}, ${callers} at a time`.padEnd(36)} ${figures} ${speed}  ${verdict}`);
+  const floor = bare ? `floor ${(bare / theirs).toFixed(2)}x` : "";
+  console.log(
+    `  ${`${title}, ${callers} at a time`.padEnd(36)} ${figures} ${speed} ${floor}  ${verdict}`,
+  );
 }
 
 const clients = {
@@ -67,21 +71,31 @@ for (const [name, connect] of Object.entries(clients)) {
     await setex.call(client, key, 3600, JSON.stringify(loaded));
     return loaded;
   };
-  const workload = (title, callers, target, key) =>
+  const send = (...words) => (client.call ? client.call(...words) : client.sendCommand(words));
+  const hit = async (key) => JSON.parse(await send("cache.fresh", key));
+  const lock = async (key) => {
+    const [, stored, token] = await send("cache.getlock", key, "WITHTTL", "WITHVERSION");
+    if (!token) return JSON.parse(stored);
+    const loaded = await query();
+    await send("cache.setjitter", key, JSON.stringify(loaded), "3600000ms", "TOKEN", token);
+    return loaded;
+  };
+  const workload = (title, callers, target, key, bare) =>
     compare(
       title,
       callers,
       target,
       () => aside(key()),
       () => cache.fetch(key(), query),
+      () => bare(key()),
     );
   await cache.putMany(CACHED.map((key) => [key, row]));
-  await workload("a hit", 1, 1.05, cachedKey);
-  await workload("a hit", 64, 1.05, cachedKey);
+  await workload("a hit", 1, 1.05, cachedKey, hit);
+  await workload("a hit", 64, 1.05, cachedKey, hit);
   const page = async () => (await mget.call(client, PAGE)).map((text) => JSON.parse(text));
   await compare("50 hits", 1, undefined, page, () => cache.fetchMany(PAGE, noQuery));
-  await workload("a miss and its fill", 1, 1.25, newKey);
-  await workload("50% hits", 16, 1 / 0.9, eitherKey);
+  await workload("a miss and its fill", 1, 1.25, newKey, lock);
+  await workload("50% hits", 16, 1 / 0.9, eitherKey, lock);
   await cache.close();
   await client.quit();
 }

@@ -63,5 +63,6 @@ export function cacheOptions(given, scan) {
     maxBackgroundRefreshes: given.background_refresh,
     whenRedisFails: given.direct_loads === undefined ? "throw" : "load",
     maxDirectLoads: given.direct_loads,
+    localSize: given.local_size,
   };
 }

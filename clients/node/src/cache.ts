@@ -1,26 +1,28 @@
-import type { RedisClient } from "./clients/adapter.js";
+import { ignore, type RedisClient } from "./clients/adapter.js";
 import type { Context } from "./context.js";
-import { SHORT, SHORT_OR_ZERO, ZERO_OR_MORE, type Duration } from "./duration.js";
+import { optionalTime, POSITIVE, SHORT, SHORT_OR_ZERO, ZERO_OR_MORE } from "./duration.js";
+import { milliseconds, type Duration } from "./duration.js";
 import { Reporter } from "./events.js";
-import { Lines } from "./fetch/line.js";
+import { stopDesertedLines } from "./fetch/line.js";
 import { fetchMany, fetchOne } from "./fetch/read-through.js";
 import { Filter } from "./filter.js";
 import { checkKey, isFunction, refuse, type Key } from "./key.js";
 import { Lifetime } from "./lifetime.js";
 import { pairsOf, type Entry, type Loader, type ManyLoader, type Rows } from "./loader.js";
 import { MissRate } from "./miss-rate.js";
-import { checkTag, count, DEFAULTS, optionalTime, override } from "./options.js";
-import { requireTtl, version } from "./options.js";
 import type { CacheOptions, FetchOptions, InvalidateOptions } from "./options.js";
-import type { InvalidateTagOptions, Policy, PutOptions } from "./options.js";
+import type { InvalidateTagOptions, PutOptions } from "./options.js";
+import { checkTag, count, DEFAULTS, override, requireTtl, version, type Policy } from "./policy.js";
 import { Queue, type QueueOptions } from "./queue.js";
 import { currentScope, taintOnError } from "./scope.js";
-import type { Change } from "./server/change.js";
-import { replyDeadline, retryDeadline } from "./server/retry.js";
+import { commandOf, type Change } from "./server/change.js";
+import { Copies } from "./server/copies.js";
+import { untilConfirmed } from "./server/retry.js";
 import { Server } from "./server/server.js";
 import { prepareRow } from "./server/writes.js";
-import { abortable, before } from "./signals.js";
+import { abortable } from "./signals.js";
 import { Slots } from "./slots.js";
+import { before } from "./timers.js";
 import type { Worker } from "./worker.js";
 
 const PUTS_IN_FLIGHT = 1000;
@@ -31,12 +33,6 @@ const CLOSE_MS = 5000;
 type Value<C, V> = unknown extends C ? V : C;
 
 type Options = FetchOptions<unknown> | undefined;
-
-interface Arguments<L> {
-  ttl: Duration | undefined;
-  loader: L;
-  options: Options;
-}
 
 /**
  * A read-through cache on a node-redis or ioredis client. The client stays yours, to connect and
@@ -53,17 +49,21 @@ export class Cache<T = string> {
     if (!isFunction(logger?.warn)) refuse("logger", "an object with a warn method", logger);
     if (onEvent !== undefined && !isFunction(onEvent)) refuse("onEvent", "a function", onEvent);
     const { maxBackgroundRefreshes = 16, maxDirectLoads = 16, maxWaitConnections = 4 } = options;
+    const size = count("localSize", options.localSize ?? 0, 0);
+    const maxAge = optionalTime("localMaxAge", options.localMaxAge, POSITIVE) ?? 60_000;
     const server = Server.of(client);
+    const reporter = new Reporter(logger, onEvent);
     this.#policy = override(DEFAULTS, options, server.adapter.prefix);
     this.#context = {
       server,
-      reporter: new Reporter(logger, onEvent),
+      reporter,
       lifetime: new Lifetime(),
       missRate: new MissRate(),
       filterChecks: new Map(),
       backgroundSlots: new Slots(count("maxBackgroundRefreshes", maxBackgroundRefreshes, 1)),
       directSlots: new Slots(count("maxDirectLoads", maxDirectLoads, 1)),
-      maxWaitConnections: count("maxWaitConnections", maxWaitConnections, 0),
+      waitPool: server.waitPool(count("maxWaitConnections", maxWaitConnections, 0)),
+      copies: size > 0 ? new Copies(server.adapter, reporter, { size, maxAge }) : undefined,
     };
   }
 
@@ -85,12 +85,12 @@ export class Cache<T = string> {
     loader: Loader<V>,
     options?: FetchOptions<C>,
   ): Promise<Value<C, V> | null>;
-  fetch(key: Key, second: unknown, third?: unknown, fourth?: unknown): Promise<unknown> {
+  fetch(key: Key, ...rest: unknown[]): Promise<unknown> {
     return taintOnError((scope) => {
       checkKey(key);
-      const { ttl, loader, options } = readArguments<Loader<unknown>>(second, third, fourth);
+      const [ttl, loader, options] = readArguments<Loader<unknown>>(rest);
       const policy = this.#begin(options, ttl);
-      return fetchOne(this.#context, policy, key, loader, options?.signal, scope);
+      return fetchOne({ context: this.#context, policy, scope }, key, loader, options?.signal);
     });
   }
 
@@ -110,12 +110,7 @@ export class Cache<T = string> {
     loader: ManyLoader<V>,
     options?: FetchOptions<C>,
   ): Promise<Map<string, Value<C, V> | null>>;
-  fetchMany(
-    keys: Iterable<string>,
-    second: unknown,
-    third?: unknown,
-    fourth?: unknown,
-  ): Promise<Map<Key, unknown>> {
+  fetchMany(keys: Iterable<string>, ...rest: unknown[]): Promise<Map<Key, unknown>> {
     return taintOnError((scope) => {
       if (typeof keys !== "object") refuse("keys", "an array of strings", keys);
       const distinct = new Set(keys);
@@ -123,9 +118,14 @@ export class Cache<T = string> {
         if (typeof key !== "string") refuse("a key", "a string", key);
         checkKey(key);
       }
-      const { ttl, loader, options } = readArguments<ManyLoader<unknown>>(second, third, fourth);
+      const [ttl, loader, options] = readArguments<ManyLoader<unknown>>(rest);
       const policy = this.#begin(options, ttl);
-      return fetchMany(this.#context, policy, distinct, loader, options?.signal, scope);
+      return fetchMany(
+        { context: this.#context, policy, scope },
+        distinct,
+        loader,
+        options?.signal,
+      );
     });
   }
 
@@ -189,24 +189,24 @@ export class Cache<T = string> {
   }
 
   async #close(): Promise<void> {
-    const { server, lifetime, reporter } = this.#context;
+    const { server, lifetime, reporter, waitPool, copies } = this.#context;
     // A flush in hand may itself use the cache.
     if (this.#workers.size > 0) await Promise.all([...this.#workers].map((w) => w.stop()));
-    const ended = lifetime.end().then(() => Lines.of(server).stopDeserted());
-    await before(performance.now() + CLOSE_MS, ended);
+    copies?.close();
+    const ended = lifetime.end().then(() => stopDesertedLines(server));
+    await before(performance.now() + CLOSE_MS, ended).catch(ignore);
     await server.outbox.drain(reporter);
-    void Lines.of(server).stopDeserted();
-    server.waitPool.closeIdle();
+    void stopDesertedLines(server);
+    waitPool.closeIdle();
     server.adapter.release();
   }
 
   /** Checks that a call may begin, and gives its policy. */
   #begin(options: Options, ttl?: Duration): Policy {
     const { server, lifetime } = this.#context;
-    const isPlain = !options && ttl === undefined;
-    const policy = isPlain
-      ? this.#policy
-      : override(this.#policy, options ?? {}, server.adapter.prefix, ttl);
+    let policy = options ? override(this.#policy, options, server.adapter.prefix) : this.#policy;
+    if (ttl !== undefined && ttl !== null)
+      policy = { ...policy, ttl: milliseconds("ttl", ttl, POSITIVE) };
     requireTtl(policy);
     lifetime.check(options?.signal);
     return policy;
@@ -220,21 +220,19 @@ export class Cache<T = string> {
       checkKey(key);
       const name = server.name(key);
       const row = prepareRow(server, name, value, policy);
-      const change = { reporter, key, name, version: row.policy.version };
+      const change = { reporter, key, name, version: row.version };
       return savepoint
         ? () => savepoint.transaction.change(savepoint, server, change, row.command)
         : () => server.outbox.send(change, Infinity, row.command);
     });
+    // A transaction must know of every key at once, as it may end before the replies.
+    const step = savepoint ? Infinity : PUTS_IN_FLIGHT;
     let stored = 0;
-    for (let start = 0; start < puts.length; start += PUTS_IN_FLIGHT) {
+    for (let start = 0; start < puts.length; start += step) {
       lifetime.check(options?.signal);
       if (puts.length > 1) server.adapter.pipeline();
-      // A transaction must know of every key at once, as it may end before the replies.
-      const sent = puts
-        .slice(start, savepoint ? undefined : start + PUTS_IN_FLIGHT)
-        .map((p) => p());
-      const replies = await abortable(lifetime.track(Promise.all(sent)), options?.signal);
-      if (savepoint) return puts.length;
+      const sent = Promise.all(puts.slice(start, start + step).map((put) => put()));
+      const replies = await abortable(lifetime.track(sent), options?.signal);
       stored += replies.filter((reply) => reply !== null).length;
     }
     return stored;
@@ -249,12 +247,11 @@ export class Cache<T = string> {
     const stale = optionalTime("stale", options.stale, ZERO_OR_MORE);
     const again = optionalTime("again", options.again, SHORT);
     const change = { reporter, key, name: server.name(key), stale, again, ...details };
-    const deadline = retryDeadline(options);
     lifetime.check(options.signal);
     const { savepoint } = currentScope();
     const sent = savepoint
       ? savepoint.transaction.change(savepoint, server, change)
-      : server.outbox.invalidate(change, deadline, replyDeadline(deadline));
+      : untilConfirmed(commandOf(change), options, (end) => server.outbox.send(change, end));
     try {
       return await abortable(lifetime.track(sent), options.signal);
     } catch (error) {
@@ -265,13 +262,11 @@ export class Cache<T = string> {
 }
 
 /** Reads `(loader, options?)` or `(ttl, loader, options?)`. */
-function readArguments<L>(first: unknown, second: unknown, third: unknown): Arguments<L> {
-  if (isFunction(first)) {
-    if (second !== undefined && typeof second !== "object") {
-      refuse("what follows the loader", "an object of options, such as { ttl }", second);
-    }
-    return { ttl: undefined, loader: first as L, options: second as Options };
+function readArguments<L>(given: unknown[]): [Duration | undefined, L, Options] {
+  const [ttl, loader, options] = isFunction(given[0]) ? [undefined, given[0], given[1]] : given;
+  if (!isFunction(loader)) refuse("loader", "a function", loader);
+  if (options !== undefined && typeof options !== "object") {
+    refuse("what follows the loader", "an object of options, such as { ttl }", options);
   }
-  if (!isFunction(second)) refuse("loader", "a function", second);
-  return { ttl: first as Duration, loader: second as L, options: third as Options };
+  return [ttl as Duration | undefined, loader as L, options as Options];
 }

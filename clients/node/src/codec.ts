@@ -1,4 +1,5 @@
 import { isUtf8 } from "node:buffer";
+import type { Replies } from "./clients/adapter.js";
 import { show } from "./key.js";
 
 /** Turns values into stored bytes and back. Either method throws on what it cannot take. */
@@ -11,13 +12,13 @@ export interface Codec<T> {
 export type Stored = Buffer | string;
 
 /** One of the library's own codecs, which can skip the bytes if the client has made a string. */
-interface TextCodec<T> extends Codec<T> {
-  [PARSE](stored: string): T;
+interface TextCodec {
+  [PARSE]: (stored: string) => unknown;
 }
 
 const PARSE = Symbol("parse");
 /** What Node decodes bad bytes to. Text without it was valid UTF-8. */
-export const REPLACEMENT = "\uFFFD";
+const REPLACEMENT = "\uFFFD";
 
 export function textCodec<T>(encode: (value: T) => string, parse: (stored: string) => T): Codec<T> {
   const decode = (stored: Buffer): T => {
@@ -47,8 +48,14 @@ export const bytes: Codec<Buffer> = {
   decode: (stored) => stored,
 };
 
-export function readsText(codec: Codec<unknown>): codec is TextCodec<unknown> {
-  return PARSE in codec;
+/** The form in which a codec is best given what is stored. */
+export function repliesFor(codec: Codec<unknown>): Replies {
+  return PARSE in codec ? "text" : "bytes";
+}
+
+/** Whether the client may have made this string of bytes that are not UTF-8. */
+export function isGarbled(reply: unknown): boolean {
+  return typeof reply === "string" && reply.includes(REPLACEMENT);
 }
 
 /** Gives what the application cannot change afterwards, or null for "no such row". */
@@ -66,6 +73,7 @@ export function encode(codec: Codec<unknown>, value: unknown): Stored | null {
 /** Decodes a copy, so that callers who were given the same bytes share no mutable object. */
 export function decode(codec: Codec<unknown>, stored: Stored | null): unknown {
   if (stored === null) return null;
-  if (!readsText(codec)) return codec.decode(Buffer.from(stored)) ?? null;
-  return typeof stored === "string" ? codec[PARSE](stored) : codec.decode(stored);
+  const parse = (codec as Partial<TextCodec>)[PARSE];
+  if (!parse) return codec.decode(Buffer.from(stored)) ?? null;
+  return (typeof stored === "string" ? parse(stored) : codec.decode(stored)) ?? null;
 }

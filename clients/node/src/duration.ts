@@ -30,6 +30,10 @@ export function milliseconds(name: string, duration: Duration, range: Range): nu
   return Math.ceil(exact * (1 - 2 * Number.EPSILON));
 }
 
+export function optionalTime(name: string, given: Duration | null | undefined, range: Range) {
+  return given === undefined || given === null ? undefined : milliseconds(name, given, range);
+}
+
 function parse(name: string, duration: Duration): number {
   if (typeof duration === "number") return duration * 1000;
   if (typeof duration === "string") {

@@ -48,6 +48,11 @@ export function replyCode(error: unknown): string | undefined {
   return /^[A-Z]{3,}(?= )/.exec(messageOf(error))?.[0];
 }
 
+/** Whether a command was sent to a node that does not, or no longer, serve its key. */
+export function isRedirect(error: unknown): boolean {
+  return ["MOVED", "ASK", "TRYAGAIN"].includes(replyCode(error) ?? "");
+}
+
 const UNAVAILABLE = ["BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN"];
 const REFUSED_FOR_NOW = ["MISCONF", "NOREPLICAS", "OOM", "READONLY", "TRYAGAIN", "UNBLOCKED"];
 

@@ -1,8 +1,8 @@
 import { ignore, type Command } from "./clients/adapter.js";
 import type { Context } from "./context.js";
 import { checkKey, itemArgument, type Item, type Key } from "./key.js";
-import { checkRebuild, type FilterSize, type Items, type RetryOptions } from "./options.js";
-import { sendUntilConfirmed } from "./server/retry.js";
+import type { FilterSize, Items, RetryOptions } from "./options.js";
+import { checkRebuild } from "./policy.js";
 import { abortable } from "./signals.js";
 
 const ITEMS_PER_COMMAND = 1000;
@@ -45,7 +45,7 @@ export class Filter {
     const step = (...words: Key[]): Promise<unknown> =>
       server.send(["CACHE.BFREBUILD", this.#name, ...words]);
 
-    await lifetime.run(options.signal, async (signal) => {
+    const rebuild = async (signal: AbortSignal): Promise<void> => {
       const token = (await step("BEGIN", `${errorRate}`, `${capacity}`)) as Buffer;
       try {
         const copy = async (): Promise<void> => this.#addAll(await scan(), { signal });
@@ -55,7 +55,8 @@ export class Filter {
         await step("ABORT", token).catch(ignore);
         throw error;
       }
-    });
+    };
+    await lifetime.run(options.signal, (task) => lifetime.track(rebuild(task.signal)));
   }
 
   async #addAll(items: Items, options: RetryOptions): Promise<void> {
@@ -71,7 +72,7 @@ export class Filter {
 
   async #addChunk(items: Key[], options: RetryOptions): Promise<void> {
     const command: Command = ["CACHE.BFMADD", this.#name, ...items];
-    const flags = (await sendUntilConfirmed(this.#context.server, command, options)) as unknown[];
+    const flags = (await this.#context.server.sendUntilConfirmed(command, options)) as unknown[];
     const refusal = flags.find((flag) => flag instanceof Error);
     if (refusal) throw refusal;
   }

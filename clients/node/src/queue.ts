@@ -1,4 +1,3 @@
-import type { Command } from "./clients/adapter.js";
 import { encode, text, type Codec } from "./codec.js";
 import type { Context } from "./context.js";
 import type { Duration } from "./duration.js";
@@ -6,9 +5,9 @@ import { isOutage, notConfirmed, replyCode, ShedError } from "./errors.js";
 import { fetchOne } from "./fetch/read-through.js";
 import { checkKey, isFunction, refuse, type Key } from "./key.js";
 import type { LoadContext } from "./loader.js";
-import { DEFAULTS, exactInteger, requireTtl, type Policy } from "./options.js";
+import { DEFAULTS, exactInteger, requireTtl, type Policy } from "./policy.js";
 import { currentScope } from "./scope.js";
-import { sendAcrossSlotMove } from "./server/retry.js";
+import { retry } from "./server/retry.js";
 import { abortable } from "./signals.js";
 import { Worker, type Flush, type WorkerOptions } from "./worker.js";
 
@@ -92,12 +91,13 @@ export class Queue<T = string> {
     const policy = { ...DEFAULTS, codec: text, ttl, jitter, maxWait, maxLoad, backoff };
     const load = async (context: LoadContext): Promise<string> =>
       String(exactInteger("a seed", (await seed(context)) ?? 0));
+    // A copy in this process would say nothing of what Redis has to add to.
+    const context = { ...this.#context, copies: undefined };
     // The increment does not wait for a commit, so neither can its seed.
     const scope = { ...currentScope(), savepoint: undefined };
-    if ((await fetchOne(this.#context, policy, key, load, signal, scope)) !== null) return;
+    if ((await fetchOne({ context, policy, scope }, key, load, signal)) !== null) return;
     // A null marker has nothing to add to, and grants no lock.
-    const { server } = this.#context;
-    await server.send(["CACHE.INVALIDATE", server.name(key)]);
+    await context.server.send(["CACHE.INVALIDATE", context.server.name(key)]);
   }
 
   // A resent set or delete could overtake another writer's, so none of the three is resent.
@@ -105,9 +105,10 @@ export class Queue<T = string> {
     const { server, lifetime } = this.#context;
     checkKey(key);
     lifetime.check();
-    const command: Command = [name, this.#name, server.name(key), ...rest];
+    const target = { name: server.name(key) };
+    const write = () => server.write([name, this.#name, target.name, ...rest], target, true);
     try {
-      return await lifetime.track(sendAcrossSlotMove(() => server.send(command, true)));
+      return await lifetime.track(retry(write, (error) => replyCode(error) === "TRYAGAIN"));
     } catch (cause) {
       if (!isOutage(cause) || replyCode(cause)) throw cause;
       throw notConfirmed(name, key, cause);

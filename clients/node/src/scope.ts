@@ -35,6 +35,7 @@ export const OUTSIDE: Scope = { savepoint: undefined, frames: [] };
 
 const storage = new AsyncLocalStorage<Scope>();
 let running = 0;
+let loadersOutsideTransactions = 0;
 
 /**
  * Tells every cache about a database transaction. `body` must begin and commit it, and must have
@@ -55,27 +56,41 @@ export async function transaction<T>(
   transaction.calls++;
   transaction.hasWritten ||= !readOnly;
   try {
-    return await enter({ savepoint, frames }, async () => body());
+    return await within({ savepoint, frames }, body);
   } catch (error) {
     savepoint.hasFailed = true;
     throw error;
   } finally {
-    leave();
     savepoint.hasEnded = true;
     // A nested call that was not awaited has yet to commit or roll back, so the last one out ends it.
     if (--transaction.calls === 0) await transaction.end();
   }
 }
 
-/** Calls `body` in a scope. Call `leave` when its work has ended, even if it throws. */
-export function enter<T>(scope: Scope, body: () => T): T {
+/** Runs `body` in a scope, and calls `onEnd` as soon as it has ended. */
+export async function within<T>(scope: Scope, body: () => T | PromiseLike<T>, onEnd?: () => void) {
   running++;
-  return storage.run(scope, body);
+  try {
+    // Promise.resolve starts a lazy thenable, such as a query builder, inside the scope too.
+    return await storage.run(scope, () => Promise.resolve(body()));
+  } finally {
+    // Before Node.js 24, a storage that is in use slows every promise in the process.
+    if (--running === 0) storage.disable();
+    onEnd?.();
+  }
 }
 
-export function leave(): void {
-  // Before Node.js 24, a storage that is in use slows every promise in the process.
-  if (--running === 0) storage.disable();
+export function inLoader({ savepoint, frames }: Scope, frame: Frame, loader: () => unknown) {
+  if (!savepoint) loadersOutsideTransactions++;
+  return within({ savepoint, frames: [...frames, frame] }, loader, () => {
+    if (!savepoint) loadersOutsideTransactions--;
+    frame.hasEnded = true;
+  });
+}
+
+/** Whether a loader is running that has no database connection of its own, and may wait for one. */
+export function mayLackConnection(): boolean {
+  return loadersOutsideTransactions > 0;
 }
 
 /** A task keeps its async context when it outlives its loader or transaction, but leaves those. */

@@ -1,9 +1,7 @@
-import { TIMED_OUT, withResolvers, type Resolvers } from "./signals.js";
-
-/** A limit on how many loads run at a time. Those who wait for a slot get one oldest first. */
+/** A limit on how many loads, or waits in the server, run at a time. */
 export class Slots {
   #free: number;
-  readonly #waiting = new Set<Resolvers<void>>();
+  readonly #waiting: { rank: number; serve: () => void }[] = [];
 
   constructor(limit: number) {
     this.#free = limit;
@@ -15,28 +13,23 @@ export class Slots {
     return true;
   }
 
-  /** Returns false if `wait` gives up before it is this caller's turn. */
-  async take(wait: (turn: Promise<void>) => Promise<unknown>): Promise<boolean> {
+  /**
+   * Queues for a slot, behind those with no higher rank. Returns false if `wait`, which must not
+   * reject, gives up before the turn that it is given has come.
+   */
+  async take(wait: (turn: Promise<void>) => Promise<unknown>, rank = 0): Promise<boolean> {
     if (this.tryTake()) return true;
-    const waiter: Resolvers<void> = withResolvers();
-    this.#waiting.add(waiter);
-    let taken = false;
-    try {
-      taken = (await wait(waiter.promise)) !== TIMED_OUT;
-      return taken;
-    } finally {
-      const wasGiven = !this.#waiting.delete(waiter);
-      if (wasGiven && !taken) this.release();
-    }
+    const waiter = { rank, serve() {} };
+    this.#waiting.splice(this.#waiting.findLastIndex((each) => each.rank <= rank) + 1, 0, waiter);
+    await wait(new Promise((resolve) => (waiter.serve = resolve)));
+    const place = this.#waiting.indexOf(waiter);
+    if (place >= 0) this.#waiting.splice(place, 1);
+    return place < 0;
   }
 
   release(): void {
-    const [oldest] = this.#waiting;
-    if (oldest) {
-      this.#waiting.delete(oldest);
-      oldest.resolve();
-    } else {
-      this.#free++;
-    }
+    const next = this.#waiting.shift();
+    if (next) next.serve();
+    else this.#free++;
   }
 }

@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
-import type { Command } from "./clients/adapter.js";
+import { ignore, type Command } from "./clients/adapter.js";
 import { ms } from "./duration.js";
 import { isRedisFailure } from "./errors.js";
 import type { Key } from "./key.js";
-import { invalidation, merge, targetOf, uncommitted, type Change } from "./server/change.js";
+import { commandOf, merge, targetOf, uncommitted, type Change } from "./server/change.js";
 import type { Server } from "./server/server.js";
-import { before, TIMED_OUT } from "./signals.js";
+import { before } from "./timers.js";
 
 const OPEN_MS = 30_000;
 const PROLONG_EVERY_MS = 10_000;
@@ -53,7 +53,7 @@ export class Transaction {
 
   /** Whether the cache may hold an older row for this key than the transaction sees. */
   hasChanged(name: Key): boolean {
-    return this.#hasChangedTag || this.#latest.has(targetOf(name));
+    return this.#hasChangedTag || this.#latest.has(targetOf({ name }));
   }
 
   /** Opens a change, to be closed at the end. Gives the reply, or undefined if Redis has failed. */
@@ -63,7 +63,7 @@ export class Transaction {
     this.#id ||= randomUUID();
     this.#prolongs ??= setInterval(() => this.#prolong(), PROLONG_EVERY_MS).unref();
     const byTarget = this.#steps.get(server) ?? new Map<string, Step[]>();
-    const target = targetOf(change.name, change.isTag);
+    const target = targetOf(change);
     const steps = byTarget.get(target) ?? [];
     const step = { savepoint, change, put };
     steps.push(step);
@@ -92,7 +92,7 @@ export class Transaction {
     const fills = this.#deferred
       .filter(({ savepoint, name }) => isCommitted(savepoint) && !this.hasChanged(name))
       .map(({ fill }) => fill(batch));
-    await before(performance.now() + PATIENCE_MS, Promise.all(fills));
+    await before(performance.now() + PATIENCE_MS, Promise.all(fills)).catch(ignore);
   }
 
   #forEachTarget<T>(action: (server: Server, steps: Step[]) => T): T[] {
@@ -107,12 +107,11 @@ export class Transaction {
   }
 
   async #open(server: Server, steps: Step[]): Promise<unknown> {
-    this.#mayOpen &&= !server.adapter.isReconnecting;
+    this.#mayOpen &&= !server.adapter.isReconnecting();
     if (!this.#mayOpen) return undefined;
     const change = steps.map((step) => uncommitted(step.change)).reduce(merge);
-    const sent = server.send([...invalidation(change), "OPEN", this.#id, ms(OPEN_MS)]);
+    const sent = server.write([...commandOf(change), "OPEN", this.#id, ms(OPEN_MS)], change);
     const opening = before(performance.now() + PATIENCE_MS, sent)
-      .then((reply) => (reply === TIMED_OUT ? Promise.reject(new Error("no reply")) : reply))
       .catch((error) => {
         if (this.#mayOpen) change.reporter.warn("could not open a change", change.key, error);
         if (isRedisFailure(error)) this.#mayOpen = false;
@@ -128,15 +127,14 @@ export class Transaction {
       .map(({ savepoint, change }) => (isCommitted(savepoint) ? change : uncommitted(change)))
       .reduce(merge);
     const change = { ...merged, close: this.#id };
-    if (server.adapter.isReconnecting) {
+    if (server.adapter.isReconnecting()) {
       server.outbox.keep(change);
       return false;
     }
-    const last = this.#latest.get(targetOf(change.name, change.isTag));
+    const last = this.#latest.get(targetOf(change));
     const put = last && last === steps.at(-1) && isCommitted(last.savepoint) ? last.put : undefined;
     try {
-      const deadline = performance.now() + PATIENCE_MS;
-      await server.outbox.send(change, deadline, put && [...put, "CLOSE", this.#id]);
+      await server.outbox.send(change, performance.now() + PATIENCE_MS, put);
       return true;
     } catch (error) {
       change.reporter.warn("could not close a change", change.key, error);

@@ -1,11 +1,11 @@
 import type { Command } from "./clients/adapter.js";
-import { ms, SHORT, type Duration } from "./duration.js";
+import { ms, optionalTime, SHORT, type Duration } from "./duration.js";
 import type { Context } from "./context.js";
 import { isFunction, refuse, type Key } from "./key.js";
-import { count, optionalTime, requireTtl, type Policy } from "./options.js";
-import { sendUntilConfirmed } from "./server/retry.js";
+import { count, requireTtl, type Policy } from "./policy.js";
 import { WaitPool } from "./server/wait-pool.js";
-import { abortable, backOff } from "./signals.js";
+import { abortable } from "./signals.js";
+import { backOff } from "./timers.js";
 
 /** A stop waits for the claim in flight, so that no write is left claimed and unflushed. */
 const WAIT_MS = 500;
@@ -60,7 +60,7 @@ export class Worker {
     this.#flush = flush;
     this.#claim = ["CACHE.WBCLAIM", job.queue, `${batchSize}`, ms(claimFor)];
     this.#ttl = requireTtl(job.policy);
-    this.#waitPool = new WaitPool(job.context.server.adapter);
+    this.#waitPool = new WaitPool(job.context.server.adapter, 1);
     this.#stopped = this.#run().finally(onStop);
   }
 
@@ -88,23 +88,16 @@ export class Worker {
   }
 
   async #claimNext(): Promise<Claimed[]> {
-    const { context, queue } = this.#job;
-    const { signal } = this.#stopping;
+    const [stopping, { signal }] = [this.#stopping.signal, this.#givingUp];
     // The application's client follows redirects and failovers, so it goes first.
     const ready = (await abortable(
-      context.server.send(this.#claim),
-      this.#givingUp.signal,
+      this.#job.context.server.send(this.#claim),
+      signal,
     )) as Claimed[];
-    if (ready.length > 0 || signal.aborted) return ready;
-    const waited = await this.#waitPool.send({
-      key: queue,
-      ms: WAIT_MS,
-      command: (time) => [...this.#claim, "WAIT", ms(time)],
-      maxConnections: 1,
-      signal: this.#givingUp.signal,
-    });
+    if (ready.length > 0 || stopping.aborted) return ready;
+    const waited = await this.#waitPool.send(this.#claim, { ms: WAIT_MS, signal });
     const claimed = (waited?.reply ?? []) as Claimed[];
-    if (claimed.length === 0 && waited?.early !== false) await backOff(5, WAIT_MS, signal);
+    if (claimed.length === 0 && !waited?.parked) await backOff(5, WAIT_MS, stopping);
     return claimed;
   }
 
@@ -125,6 +118,6 @@ export class Worker {
     }
     if (writes.length === 0) return;
     await this.#flush(writes);
-    await sendUntilConfirmed(context.server, ack, {});
+    await context.server.sendUntilConfirmed(ack, {});
   }
 }

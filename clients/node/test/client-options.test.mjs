@@ -141,6 +141,15 @@ async function useEverything(t, client, { prefix = "", ...where } = {}) {
   await cache.invalidateTag(tag);
   assert.equal(await plain.call("CACHE.VALUE", stored(key)), null);
 
+  // A local copy is served with no reply from Redis, and goes when the key changes.
+  const local = new Cache(client, { ttl: "1h", localSize: 1, logger: strictLogger(t) });
+  const atOnce = () => Promise.race([local.fetch(key, noQuery), Promise.resolve()]);
+  for (const row of ["old", "new"]) {
+    await plain.call("SET", stored(key), row);
+    await until(async () => (await atOnce()) === row);
+  }
+  await local.close();
+
   await cache.filter(filter).rebuild(() => [1], { capacity: 10, errorRate: 1e-9 });
   await cache.filter(filter).add(2);
   assert.equal(await plain.call("CACHE.BFCARD", stored(filter)), 2);

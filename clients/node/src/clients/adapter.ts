@@ -11,17 +11,18 @@ export interface RedisClient {
 /** A command's name, then the key by which it is routed, then the rest. Keys have their prefix. */
 export type Command = [name: string, key: Key, ...rest: Key[]];
 
-/** All that the library needs from a client. Strings in replies are Buffers. */
+/** With `text`, a string in a reply may be left decoded, if the client is faster that way. */
+export type Replies = "bytes" | "text";
+
+/** All that the library needs from a client. */
 export interface Adapter {
   /** The client's `keyPrefix`. Neither client applies it to a module's commands. */
   readonly prefix: Key;
   readonly isCluster: boolean;
   /** Whether the client has lost its connection, so that a command would only be queued. */
-  readonly isReconnecting: boolean;
-  /** Sends a command to its key's primary, through the application's client. */
-  send(command: Command): Promise<unknown>;
-  /** The same, but a string in the reply may be left decoded, if the client is faster that way. */
-  sendForText(command: Command): Promise<unknown>;
+  isReconnecting(): boolean;
+  /** Sends a command to its key's primary, through the application's client. Default: `bytes`. */
+  send(command: Command, replies?: Replies): Promise<unknown>;
   /** As `send`, but never again after a loss of its reply, whatever the client is set to do. */
   sendOnce(command: Command): Promise<unknown>;
   /** Has the commands that follow in this turn of the event loop leave in one write. */
@@ -45,8 +46,10 @@ export interface Primary {
 
 /** A connection of the library's own. It never reconnects, nor keeps the process alive. */
 export interface Connection {
-  readonly isOpen: boolean;
+  isOpen(): boolean;
   send(command: Command): Promise<unknown>;
+  /** Listens for lists of keys, once `send` has had a reply. It speaks RESP 2, as all clients can. */
+  subscribe(channel: string, listener: (names: Buffer[] | null) => void): Promise<unknown>;
   destroy(): void;
 }
 

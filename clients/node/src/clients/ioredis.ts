@@ -26,7 +26,8 @@ interface Redis extends Common {
   isCluster: false;
   stream?: Socket;
   duplicate(overrides: object): Redis;
-  on(event: "error" | "connect" | "end", listener: () => void): unknown;
+  on(event: string, listener: (...args: never[]) => void): unknown;
+  subscribe(channel: string): Promise<unknown>;
   connect(): Promise<void>;
   disconnect(): void;
 }
@@ -36,10 +37,6 @@ interface Cluster extends Common {
   /** The addresses of each slot's nodes, the primary's first. */
   slots: (string[] | undefined)[];
   nodes(role: "master"): Redis[];
-}
-
-export function isIoredis(client: RedisClient): boolean {
-  return "callBuffer" in client;
 }
 
 export class IoredisAdapter implements Adapter {
@@ -60,16 +57,12 @@ export class IoredisAdapter implements Adapter {
     if (!client.isCluster && wantsReplica(client)) client.on("end", () => this.release());
   }
 
-  get isReconnecting(): boolean {
+  isReconnecting(): boolean {
     return this.#target.status === "reconnecting";
   }
 
   send(command: Command): Promise<unknown> {
     return this.#send(this.#build(command));
-  }
-
-  sendForText(command: Command): Promise<unknown> {
-    return this.send(command);
   }
 
   sendOnce(command: Command): Promise<unknown> {
@@ -140,6 +133,8 @@ export class IoredisAdapter implements Adapter {
     const db = ioredis.database(node);
     const client = node.duplicate({
       ...(db !== undefined && { db }),
+      protocol: 2,
+      replyMapping: "legacy",
       lazyConnect: true,
       retryStrategy: null,
       sentinelRetryStrategy: null,
@@ -150,12 +145,19 @@ export class IoredisAdapter implements Adapter {
     client.on("error", ignore);
     client.on("connect", () => client.stream?.unref());
     const connected = client.connect();
+    let isDestroyed = false; // The status changes only later.
+    connected.catch(ignore);
     return {
-      get isOpen() {
-        return client.status !== "end";
+      isOpen: () => !isDestroyed && client.status !== "end",
+      subscribe(channel, listener) {
+        client.on("messageBuffer", (_: never, names: never) => listener(names));
+        return client.subscribe(channel);
       },
       send: (command) => connected.then(() => client.sendCommand(this.#build(command))),
-      destroy: () => disconnect(client),
+      destroy() {
+        isDestroyed = true;
+        disconnect(client);
+      },
     };
   }
 }

@@ -1,30 +1,20 @@
-import type { Context } from "../context.js";
-import type { Policy } from "../options.js";
 import type { Server } from "../server/server.js";
-import { backOff, onAbort } from "../signals.js";
-import { ABANDONED, Load } from "./load.js";
-import { Lock, UNLOCK } from "./lock.js";
-import { watch } from "./patience.js";
+import { backOff, watch } from "../timers.js";
+import type { Call } from "./call.js";
+import { ageAt, Load, UNLOCK } from "./load.js";
 import { MISS, type Answer, type Read, type Reader } from "./reader.js";
 
 const LONGEST_WAIT_MS = 10_000;
 const OVERDUE_WAIT_MS = 1000;
 const LONGEST_PAUSE_MS = 100;
 
-/** Times are on the clock of `performance.now`. */
 export interface Caller {
-  readonly context: Context;
-  readonly policy: Policy;
+  readonly call: Call;
   /** It may share any read that is sent after this. */
   readonly began: number;
-  /** When its transaction began, if it is in one. */
-  readonly view: number | undefined;
-  /** The end of its `maxWait`. */
-  readonly deadline: number;
+  readonly batch: string | undefined;
   /** Whether it must stop waiting. Undefined if it does not wait at all. */
   readonly mustStop: ((isLoadingHere: boolean) => boolean) | undefined;
-  readonly batch: string | undefined;
-  readonly signal: AbortSignal;
 }
 
 /** What a caller leaves the line with. `busy` means that it could not wait any longer. */
@@ -35,26 +25,41 @@ export interface Turn {
   readonly load: Load | undefined;
   /** Whether this caller is the one to run that load, and so must end it. */
   readonly leads: boolean;
-  /** Whether the key was busy while the caller was in line. */
-  readonly waited: boolean;
+  /** Since when it has waited, if the key was busy. */
+  readonly waitedSince?: number | undefined;
 }
 
 interface Place {
   readonly caller: Caller;
   readonly resolve: (turn: Turn) => void;
   readonly reject: (error: unknown) => void;
-  readonly stopListening: () => void;
   /** Set once the key has been busy. */
-  unwatch: (() => void) | undefined;
+  waiting: { since: number; unwatch: () => void } | undefined;
+}
+
+/** The lines of all the caches on each client. */
+const allLines = new WeakMap<Server, Map<unknown, Line>>();
+
+/** Waits in the key's line for an answer. A caller that `isAlone` shares its read with nobody. */
+export function join(reader: Reader, caller: Caller, isAlone: boolean): Promise<Turn> {
+  const { context, task } = caller.call;
+  task.throwIfAborted();
+  const lines = allLines.get(context.server) ?? new Map<unknown, Line>();
+  if (lines.size === 0) allLines.set(context.server, lines);
+  const id = isAlone ? Symbol() : reader.id;
+  let line = lines.get(id);
+  if (!line) lines.set(id, (line = new Line(reader, () => lines.delete(id))));
+  return line.join(caller);
+}
+
+/** Stops the waits that no caller is left for, and resolves once any token of theirs is back. */
+export async function stopDesertedLines(server: Server): Promise<void> {
+  await Promise.all([...(allLines.get(server) ?? [])].map(([, line]) => line.stopIfDeserted()));
 }
 
 /** When the view of a caller began, if it loads at this time. */
-function viewAt({ view, policy }: Caller, time: number): number {
-  return (view ?? time) - policy.lag;
-}
-
-function ageAt({ view, policy }: Caller, time: number): number {
-  return time - (view ?? time) + policy.lag;
+function viewAt({ call }: Caller, time: number): number {
+  return (call.view ?? time) - call.policy.lag;
 }
 
 /** Whether a row that was read in this view is as new as one that the caller had loaded. */
@@ -62,10 +67,10 @@ function isNewEnough(view: number, caller: Caller): boolean {
   return viewAt(caller, caller.began) <= view;
 }
 
-function newestOf(places: Iterable<Place>, time: number): Place | undefined {
+function newestOf(places: Iterable<Place>, time: number): Caller | undefined {
   let newest;
-  for (const place of places) {
-    if (!newest || viewAt(place.caller, time) > viewAt(newest.caller, time)) newest = place;
+  for (const { caller } of places) {
+    if (!newest || viewAt(caller, time) > viewAt(newest, time)) newest = caller;
   }
   return newest;
 }
@@ -94,20 +99,17 @@ class Line {
 
   join(caller: Caller): Promise<Turn> {
     // No fill will serve a caller that comes late for a direct load, so it shares that if it may.
-    const { load } = (this.#reader.isDirect && this.#shareable(caller)) || {};
-    const answer = load ? MISS : !caller.mustStop && this.#busy;
-    if (answer) return Promise.resolve({ answer, load, leads: false, waited: false });
+    const load = this.#reader.isDirect ? this.#shareable(caller) : undefined;
+    if (load) return Promise.resolve({ answer: MISS, load, leads: false });
     return new Promise((resolve, reject) => {
-      const { signal } = caller;
-      const stopListening = onAbort(signal, () => this.#fail(place, signal.reason));
-      const place: Place = { caller, resolve, reject, stopListening, unwatch: undefined };
+      const place: Place = { caller, resolve, reject, waiting: undefined };
       this.#places.add(place);
+      caller.call.task.onAbort((reason) => this.#fail(place, reason));
       if (this.#busy) this.#hold(place, this.#busy);
       this.#reading ??= this.#readUntilEmpty();
     });
   }
 
-  /** If no caller is left, stops waiting, and resolves once any token is back. */
   async stopIfDeserted(): Promise<void> {
     if (this.#places.size > 0) return;
     this.#wait?.abort();
@@ -115,23 +117,21 @@ class Line {
     await this.#reading;
   }
 
-  #shareable(caller: Caller): { load: Load } | undefined {
+  #shareable(caller: Caller): Load | undefined {
     return this.#loads.find(
       ({ load, sent, view }) => caller.began < sent && isNewEnough(view, caller) && !load.isHung,
-    );
+    )?.load;
   }
 
   readonly #isLoading = (): boolean => this.#loads.some(({ load }) => !load.isHung);
 
   async #readUntilEmpty(): Promise<void> {
     await undefined; // Lets the rest of a burst of callers join first.
-    let pauses = 0;
-    let mayWait = true;
-    for (;;) {
+    for (let pauses = 0, mayWait = true; this.#places.size > 0;) {
       const sent = performance.now();
-      const caller = newestOf(this.#places, sent)?.caller;
-      if (!caller) break;
-      const read = { batch: caller.batch, lag: ageAt(caller, sent), isLoading: this.#isLoading };
+      const sender = newestOf(this.#places, sent) as Caller;
+      const lag = ageAt(sender.call, sent);
+      const read = { sent, batch: sender.batch, lag, isLoading: this.#isLoading };
       const isWait: boolean = this.#busy !== undefined && mayWait;
       let pausing: Promise<void> | undefined;
       const pause = (): Promise<void> => (pausing ??= this.#backOff(pauses++));
@@ -139,8 +139,8 @@ class Line {
         const answer: Answer | undefined = await (isWait
           ? this.#waitInServer(read, pause)
           : this.#reader.read(read));
-        const unused = answer && this.#deliver(answer, sent, caller);
-        if (unused) await unused.unlock(UNLOCK.unused, ABANDONED);
+        const unused = answer && this.#deliver(answer, sent, sender);
+        if (unused) await unused.unlock(UNLOCK.unused);
         mayWait = answer !== undefined;
         // No connection was free, or the server would not park another client.
         if (isWait && this.#busy && !answer?.parked) await pause();
@@ -149,8 +149,7 @@ class Line {
         for (const place of this.#places) if (place.caller.began < sent) this.#fail(place, error);
       }
     }
-    this.#busy = undefined;
-    this.#reading = undefined;
+    this.#busy = this.#reading = undefined;
     this.#dropIfUnused();
   }
 
@@ -158,12 +157,11 @@ class Line {
     let [rank, last] = [Infinity, 0];
     for (const { caller } of this.#places) {
       rank = Math.min(rank, caller.began);
-      last = Math.max(last, caller.deadline);
+      last = Math.max(last, caller.call.deadline);
     }
-    const left = last - performance.now();
-    const time = left > 0 ? Math.min(left, LONGEST_WAIT_MS) : OVERDUE_WAIT_MS;
+    const ms = last > read.sent ? Math.min(last - read.sent, LONGEST_WAIT_MS) : OVERDUE_WAIT_MS;
     this.#wait = new AbortController();
-    return this.#reader.wait(read, time, { rank, pause }, this.#wait.signal);
+    return this.#reader.wait(read, { ms, rank, pause, signal: this.#wait.signal });
   }
 
   async #backOff(attempt: number): Promise<void> {
@@ -175,89 +173,52 @@ class Line {
   /** Returns the load that the answer grants, if nobody is left to run it. */
   #deliver(answer: Answer, sent: number, sender: Caller): Load | undefined {
     this.#busy = answer.status === "busy" ? answer : undefined;
-    if (this.#busy) {
-      for (const place of this.#places) this.#hold(place, answer);
-      return undefined;
-    }
     const entitled = [];
     for (const place of this.#places) {
-      if (place.caller.began >= sent) continue;
-      if (!answer.isHandedOver || isNewEnough(viewAt(sender, sent), place.caller))
-        entitled.push(place);
+      const mayUse = !answer.isHandedOver || isNewEnough(viewAt(sender, sent), place.caller);
+      if (this.#busy) this.#hold(place, answer);
+      else if (place.caller.began < sent && mayUse) entitled.push(place);
     }
     const isGranted = answer.token || answer.status === "miss";
     const leader = isGranted ? newestOf(entitled, sent) : undefined;
-    const load = isGranted ? this.#startLoad(answer, sent, leader?.caller ?? sender) : undefined;
-    for (const place of entitled) this.#leave(place, answer, load, place === leader);
+    const load = isGranted ? this.#startLoad(answer, sent, leader ?? sender) : undefined;
+    for (const place of entitled) this.#leave(place, answer, load, place.caller === leader);
     return leader ? undefined : load;
   }
 
-  #startLoad({ token, floor = null }: Answer, sent: number, leader: Caller): Load {
-    const { key } = this.#reader;
-    const now = performance.now();
-    const limit = now + leader.policy.maxLoad;
-    const lock = token ? new Lock(leader.context, key, token, limit) : undefined;
-    const load = new Load(key, floor, lock, ageAt(leader, now), limit);
-    this.#loads.push({ load, sent, view: viewAt(leader, sent) });
-    load.onEnd = () => {
+  #startLoad(answer: Answer, sent: number, leader: Caller): Load {
+    const load = new Load(leader.call, this.#reader, answer, () => {
       this.#loads = this.#loads.filter((each) => each.load !== load);
       this.#pause?.abort();
       this.#dropIfUnused();
-    };
+    });
+    this.#loads.push({ load, sent, view: viewAt(leader, sent) });
     return load;
   }
 
   /** `maxWait` bounds the wait for another's load, not the wait for Redis's first answer. */
   #hold(place: Place, busy: Answer): void {
-    const { deadline, mustStop } = place.caller;
+    const { call, mustStop } = place.caller;
     if (!mustStop) return this.#leave(place, busy);
-    place.unwatch ??= watch(deadline, () => {
+    const check = (): void => {
       if (this.#busy && mustStop(this.#isLoading())) this.#leave(place, this.#busy);
-    });
+    };
+    place.waiting ??= { since: performance.now(), unwatch: watch(call.deadline, check) };
   }
 
   #leave(place: Place, answer: Answer, load?: Load, leads = false): void {
-    this.#remove(place);
-    place.resolve({ answer, load, leads, waited: place.unwatch !== undefined });
+    this.#places.delete(place);
+    place.waiting?.unwatch();
+    place.resolve({ answer, load, leads, waitedSince: place.waiting?.since });
   }
 
   #fail(place: Place, error: unknown): void {
-    this.#remove(place);
-    place.reject(error);
-  }
-
-  #remove(place: Place): void {
     this.#places.delete(place);
-    place.stopListening();
-    place.unwatch?.();
+    place.waiting?.unwatch();
+    place.reject(error);
   }
 
   #dropIfUnused(): void {
     if (!this.#reading && this.#loads.length === 0) this.#onUnused();
-  }
-}
-
-/** The lines of all the caches on one client. */
-export class Lines {
-  static readonly #byServer = new WeakMap<Server, Lines>();
-  readonly #lines = new Map<unknown, Line>();
-
-  static of(server: Server): Lines {
-    let lines = this.#byServer.get(server);
-    if (!lines) this.#byServer.set(server, (lines = new Lines()));
-    return lines;
-  }
-
-  /** A caller that is `alone` shares its read with nobody. */
-  join(reader: Reader, caller: Caller, alone: boolean): Promise<Turn> {
-    caller.signal.throwIfAborted();
-    const id = alone ? Symbol() : reader.id;
-    let line = this.#lines.get(id);
-    if (!line) this.#lines.set(id, (line = new Line(reader, () => this.#lines.delete(id))));
-    return line.join(caller);
-  }
-
-  async stopDeserted(): Promise<void> {
-    await Promise.all([...this.#lines.values()].map((line) => line.stopIfDeserted()));
   }
 }

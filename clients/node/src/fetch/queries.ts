@@ -1,15 +1,16 @@
-import { show } from "../key.js";
+import { show, type Key } from "../key.js";
+import type { Task } from "../lifetime.js";
 import { pairsOf, type LoadContext, type Loader, type ManyLoader, type Rows } from "../loader.js";
-import type { Load } from "./load.js";
+
+type Wanted = readonly { key: Key; floor: bigint | null }[];
 
 /** The application's loader, for one key or many. */
 export interface Query {
   /** Whether it takes many keys, so that their locks are one batch. */
   readonly isBatch: boolean;
-  /** A signal is costly to make, so `signal` is called only if the loader asks for it. */
-  run(loads: Load[], signal: () => AbortSignal): unknown;
-  /** Gives a result for each load. It throws if what `run` returned has the wrong shape. */
-  split(result: unknown, loads: Load[]): unknown[];
+  run(wanted: Wanted, task: Task): unknown;
+  /** Gives a result for each key. It throws if what `run` returned has the wrong shape. */
+  split(result: unknown, wanted: Wanted): unknown[];
 }
 
 /** A getter in an object literal would keep each call alive until a full garbage collection. */
@@ -17,16 +18,16 @@ class LazyContext implements LoadContext {
   static readonly #SIGNAL = {
     enumerable: true,
     get(this: LazyContext) {
-      return this.#signal();
+      return this.#task.signal;
     },
   };
   declare readonly signal: AbortSignal;
   readonly floor: bigint | null;
-  readonly #signal: () => AbortSignal;
+  readonly #task: Task;
 
-  constructor(floor: bigint | null, signal: () => AbortSignal) {
+  constructor(floor: bigint | null, task: Task) {
     this.floor = floor;
-    this.#signal = signal;
+    this.#task = task;
     Object.defineProperty(this, "signal", LazyContext.#SIGNAL);
   }
 }
@@ -34,7 +35,7 @@ class LazyContext implements LoadContext {
 export function queryOne(loader: Loader<unknown>): Query {
   return {
     isBatch: false,
-    run: (loads, signal) => loader(new LazyContext(loads[0]?.floor ?? null, signal)),
+    run: (wanted, task) => loader(new LazyContext(wanted[0]?.floor ?? null, task)),
     split: (result) => [result],
   };
 }
@@ -42,20 +43,20 @@ export function queryOne(loader: Loader<unknown>): Query {
 export function queryMany(loader: ManyLoader<unknown>, asked: ReadonlySet<string>): Query {
   return {
     isBatch: true,
-    run(loads, signal) {
+    run(wanted, { signal }) {
       const floors = new Map<string, bigint>();
-      for (const { key, floor } of loads) if (floor !== null) floors.set(`${key}`, floor);
-      const keys = loads.map(({ key }) => `${key}`);
-      return loader(keys, { signal: signal(), floors });
+      for (const { key, floor } of wanted) if (floor !== null) floors.set(`${key}`, floor);
+      const keys = wanted.map(({ key }) => `${key}`);
+      return loader(keys, { signal, floors });
     },
-    split(result, loads) {
+    split(result, wanted) {
       const rows = new Map(pairsOf(result as Rows<unknown>, "the result of fetchMany's loader"));
       // Rows under their ids instead of their keys would all be cached as missing.
       for (const key of rows.keys()) {
         if (asked.has(key)) continue;
         throw new TypeError(`the loader gave a row for ${show(key)}, which is not one of the keys`);
       }
-      return loads.map(({ key }) => rows.get(`${key}`));
+      return wanted.map(({ key }) => rows.get(`${key}`));
     },
   };
 }

@@ -1,87 +1,81 @@
-import type { Context } from "../context.js";
+// A hit is one command and a decode. Nothing else is set up until a key has missed.
+
 import type { Key } from "../key.js";
 import type { Loader, ManyLoader } from "../loader.js";
-import type { Policy } from "../options.js";
-import { refuseOwnKey, type Scope } from "../scope.js";
+import { refuseOwnKey } from "../scope.js";
 import { abortable } from "../signals.js";
-import { Fetch, SKIPPED } from "./fetch.js";
-import { Failure, fresh, freshEach, knownOutage, useFresh } from "./fresh.js";
+import { Call, type Request } from "./call.js";
+import { fresh, freshEach, knownOutage, useCopy, useFresh } from "./fresh.js";
 import { queryMany, queryOne } from "./queries.js";
+import { fetchInRounds } from "./rounds.js";
+import { SKIPPED, type Missing } from "./want.js";
 
-/** A hit is one command and a decode. Nothing else is set up until the key has missed. */
 export function fetchOne(
-  context: Context,
-  policy: Policy,
+  request: Request,
   key: Key,
   loader: Loader<unknown>,
-  callersSignal: AbortSignal | undefined,
-  scope: Scope,
+  signal: AbortSignal | undefined,
 ): Promise<unknown> {
-  const { server, lifetime, missRate } = context;
+  const { server, lifetime, missRate } = request.context;
   const name = server.name(key);
   const began = performance.now();
   const miss = (failure?: unknown): Promise<unknown> =>
     lifetime
-      .run(callersSignal, (signal) => {
-        const fetch = new Fetch({ context, policy, query: queryOne(loader), scope }, began, signal);
-        fetch.add(key, failure);
-        return fetch.run();
-      })
-      .then((results) => results.get(key));
+      .run(signal, (task) =>
+        fetchInRounds(new Call(request, queryOne(loader), task), [{ key, failure, began }]),
+      )
+      .then((values) => values[0]);
 
-  if (mustBypass(context, scope, key)) return miss();
-  const locks = !scope.savepoint?.transaction.hasWritten;
-  if (locks && missRate.isHigh(began) && !knownOutage(context, policy, name)) return miss(SKIPPED);
-  return abortable(fresh(context, policy, name), callersSignal).then(
-    (reply) => {
-      const value = useFresh(context, policy, key, reply);
-      if (value === undefined) return miss();
-      missRate.count(false);
-      return value;
-    },
-    (error) => server.explain(name, error).then(miss),
-  );
+  if (mustBypass(request, key, name)) return miss();
+  const copy = useCopy(request, key, name);
+  if (copy !== undefined) return Promise.resolve(copy);
+  const locks = !request.scope.savepoint?.transaction.hasWritten;
+  if (locks && missRate.isHigh(began) && !knownOutage(request, name)) return miss(SKIPPED);
+  return abortable(fresh(request, name), signal).then((reply) => {
+    const value = useFresh(request, key, reply);
+    if (value === undefined) return miss();
+    missRate.count(false);
+    return value;
+  }, miss);
 }
 
 export async function fetchMany(
-  context: Context,
-  policy: Policy,
+  request: Request,
   keys: ReadonlySet<string>,
   loader: ManyLoader<unknown>,
-  callersSignal: AbortSignal | undefined,
-  scope: Scope,
+  signal: AbortSignal | undefined,
 ): Promise<Map<Key, unknown>> {
+  const { server, lifetime } = request.context;
   const began = performance.now();
   const results = new Map<Key, unknown>();
-  const unserved: [key: Key, failure?: unknown][] = [];
-  const asked: string[] = [];
+  const asked: Key[] = [];
+  const missing: Missing[] = [];
   for (const key of keys) {
-    results.set(key, null); // Keeps the order of the keys.
-    if (mustBypass(context, scope, key)) unserved.push([key]);
-    else asked.push(key);
+    const name = server.name(key);
+    const bypasses = mustBypass(request, key, name);
+    const copy = bypasses ? undefined : useCopy(request, key, name);
+    results.set(key, copy); // Also keeps the order of the keys.
+    if (bypasses) missing.push({ key, began });
+    else if (copy === undefined) asked.push(key);
   }
-  const replies = await abortable(freshEach(context, policy, asked), callersSignal);
+  const replies = await abortable(freshEach(request, asked), signal);
   asked.forEach((key, index) => {
     const reply = replies[index];
-    const failed = reply instanceof Failure;
-    const value = failed ? undefined : useFresh(context, policy, key, reply);
-    if (value !== undefined) results.set(key, value);
-    else unserved.push([key, failed ? reply.error : undefined]);
+    const { failure } = (reply ?? {}) as Partial<Missing>;
+    const value = failure ? undefined : useFresh(request, key, reply);
+    if (value === undefined) missing.push({ key, failure, began });
+    else results.set(key, value);
   });
-  if (unserved.length === 0) return results;
-  const job = { context, policy, query: queryMany(loader, keys), scope };
-  const loaded = await context.lifetime.run(callersSignal, (signal) => {
-    const fetch = new Fetch(job, began, signal);
-    for (const [key, failure] of unserved) fetch.add(key, failure);
-    return fetch.run();
-  });
-  for (const [key, value] of loaded) results.set(key, value);
+  if (missing.length === 0) return results;
+  const values = await lifetime.run(signal, (task) =>
+    fetchInRounds(new Call(request, queryMany(loader, keys), task), missing),
+  );
+  missing.forEach(({ key }, index) => results.set(key, values[index]));
   return results;
 }
 
 /** Whether the cache may hold a row that this caller knows to be old. It throws on an own key. */
-function mustBypass(context: Context, scope: Scope, key: Key): boolean {
+function mustBypass({ context, scope }: Request, key: Key, name: Key): boolean {
   refuseOwnKey(scope, context, key);
-  const name = context.server.name(key);
   return scope.savepoint?.transaction.hasChanged(name) || context.server.outbox.withholds(name);
 }

@@ -1,14 +1,16 @@
 import { setImmediate } from "node:timers/promises";
-import type { Command } from "../clients/adapter.js";
+import type { Command, Replies } from "../clients/adapter.js";
 import { slotOf } from "../clients/slot.js";
-import { readsText, REPLACEMENT, type Stored } from "../codec.js";
+import { isGarbled, repliesFor, type Stored } from "../codec.js";
 import type { Context } from "../context.js";
-import { ms } from "../duration.js";
+import { ms, SHORT } from "../duration.js";
 import { replyCode } from "../errors.js";
 import { idOf, itemArgument, type Key } from "../key.js";
-import type { Policy } from "../options.js";
-import type { Queueing } from "../server/wait-pool.js";
-import { MAX_LAG_MS } from "./lock.js";
+import type { Policy } from "../policy.js";
+import type { Wait } from "../server/wait-pool.js";
+
+/** The oldest view that the server can judge. */
+export const MAX_LAG_MS = SHORT.most;
 
 export interface Answer {
   /** `miss` with no token grants a direct load. */
@@ -22,15 +24,18 @@ export interface Answer {
   readonly parked?: boolean;
   /** Whether it is another loader's row, which was not stored. */
   readonly isHandedOver?: boolean;
+  /** The command that it has called for, which all who shared it await. */
+  followUp?: Promise<unknown>;
 }
 
 /** What one read says on behalf of its callers. */
 export interface Read {
+  readonly sent: number;
   readonly batch: string | undefined;
   /** The age of their newest view. */
   readonly lag: number;
   /** Whether their line has a load running. */
-  readonly isLoading: () => boolean;
+  readonly isLoading?: () => boolean;
 }
 
 /** Asks for one key on behalf of all the callers in its line. */
@@ -38,49 +43,49 @@ export interface Reader {
   /** Equal for readers whose answers are interchangeable. */
   readonly id: string;
   readonly key: Key;
+  /** The key with its prefix. */
+  readonly name: Key;
   readonly isDirect: boolean;
   read(read: Read): Promise<Answer>;
   /** Reads with `WAIT`, or gives undefined if that cannot be done now. It never rejects. */
-  wait(read: Read, ms: number, queue: Queueing, signal: AbortSignal): Promise<Answer | undefined>;
+  wait(read: Read, wait: Wait): Promise<Answer | undefined>;
 }
 
 type Reply = [status: unknown, value: Stored | null, token: Key | null, ...rest: unknown[]];
 
-export const MISS: Answer = { status: "miss", stored: null, ms: 0 };
-const BUSY: Answer = { status: "busy", stored: null, ms: 0 };
-const ABSENT: Answer = { status: "absent", stored: null, ms: 0 };
+const bare = (status: Answer["status"]): Answer => ({ status, stored: null, ms: 0 });
+export const MISS = bare("miss");
 
 /** Sends locking reads. */
 export class ServerReader implements Reader {
   readonly id: string;
   readonly key: Key;
+  readonly name: Key;
   readonly isDirect = false;
   readonly #context: Context;
-  readonly #name: Key;
   readonly #command: Command;
   /** Set if the filter is in another slot than the key, and so must be asked separately. */
   readonly #check: Command | undefined;
   readonly #mayHaveValue: boolean;
-  readonly #asText: boolean;
+  readonly #replies: Replies;
 
   constructor(context: Context, key: Key, { stale, early, guard, codec }: Policy) {
     const { server } = context;
     const name = server.name(key);
     this.key = key;
+    this.name = name;
     this.#context = context;
-    this.#name = name;
     this.#mayHaveValue = stale > 0 || early > 0;
-    this.#asText = readsText(codec) && !this.#mayHaveValue;
+    this.#replies = this.#mayHaveValue ? "bytes" : repliesFor(codec);
     this.#command = [stale ? "cache.logicalget" : "cache.getlock", name];
     if (guard) {
       const filter = server.name(guard.filter);
-      const item = itemArgument(
-        typeof guard.item === "function" ? guard.item(`${key}`) : guard.item,
-      );
+      const item = typeof guard.item === "function" ? guard.item(`${key}`) : guard.item;
+      const asked = [filter, itemArgument(item)] as const;
       if (server.adapter.isCluster && slotOf(filter) !== slotOf(name)) {
-        this.#check = ["CACHE.BFCHECK", filter, item];
+        this.#check = ["CACHE.BFCHECK", ...asked];
       } else {
-        this.#command = ["CACHE.BLOOMGET", name, filter, item, ...(stale ? ["LOGICAL"] : [])];
+        this.#command = ["CACHE.BLOOMGET", name, ...asked, ...(stale ? ["LOGICAL"] : [])];
       }
     }
     if (early) this.#command.push("EARLY", ms(early));
@@ -91,45 +96,33 @@ export class ServerReader implements Reader {
   async read(read: Read): Promise<Answer> {
     const { server, lifetime, missRate } = this.#context;
     if (lifetime.isCrowded) server.adapter.pipeline();
-    const began = performance.now();
-    missRate.readBegan(began);
+    missRate.readBegan(read.sent);
     let failed = false;
     try {
-      if (this.#check && (await this.#isRejected(this.#check))) return ABSENT;
+      if (this.#check && (await this.#isRejected(this.#check))) return bare("absent");
       const command = this.#build(read);
-      if (this.#asText) {
-        const answer = this.#parse(await server.adapter.sendForText(command));
-        // Only the bytes tell whether such a value is UTF-8. No token has come with it.
-        if (typeof answer.stored !== "string" || !answer.stored.includes(REPLACEMENT))
-          return answer;
-      }
-      return this.#parse(await server.adapter.send(command));
+      const answer = this.#parse(await server.adapter.send(command, this.#replies));
+      // Only the bytes tell whether such a value is UTF-8. No token has come with it.
+      return isGarbled(answer.stored) ? this.#parse(await server.send(command)) : answer;
     } catch (error) {
       failed = true;
-      if (replyCode(error) === "TRYAGAIN") return BUSY; // The key's slot is moving.
-      throw await server.explain(this.#name, error);
+      if (replyCode(error) === "TRYAGAIN") return bare("busy"); // The key's slot is moving.
+      throw error;
     } finally {
-      missRate.readEnded(began, failed);
+      missRate.readEnded(read.sent, failed);
     }
   }
 
-  async wait(read: Read, time: number, queueing: Queueing, signal: AbortSignal) {
-    const { server, reporter, maxWaitConnections } = this.#context;
+  async wait(read: Read, wait: Wait): Promise<Answer | undefined> {
+    const { waitPool, reporter } = this.#context;
     try {
-      const waited = await server.waitPool.send({
-        key: this.#name,
-        ms: time,
-        command: (allowed) => [...this.#build(read), "WAIT", ms(allowed)],
-        maxConnections: maxWaitConnections,
-        queueing,
-        signal,
-      });
+      const waited = await waitPool.send(this.#build(read), wait);
       if (!waited) return undefined;
       const answer = this.#parse(waited.reply);
       const isHandedOver = answer.ms === 0 && ["hit", "absent"].includes(answer.status);
-      return { ...answer, parked: !waited.early, isHandedOver };
+      return { ...answer, parked: waited.parked, isHandedOver };
     } catch (error) {
-      if (!signal.aborted) reporter.log("could not wait in the server", this.key, error);
+      if (!wait.signal.aborted) reporter.log("could not wait in the server", this.key, error);
       return undefined;
     }
   }
@@ -140,7 +133,7 @@ export class ServerReader implements Reader {
     const [passes] = (await server.send(check)) as unknown[];
     if (Number(passes) === 1) return false;
     if (!this.#mayHaveValue) return true;
-    const [, value] = (await server.send(["CACHE.GET", this.#name])) as unknown[];
+    const [, value] = (await server.send(["CACHE.GET", this.name])) as unknown[];
     return value === null;
   }
 
@@ -155,8 +148,8 @@ export class ServerReader implements Reader {
     const [word, stored, token, time, version] = reply as Reply;
     const status = String(word) as Answer["status"];
     const ms = Number(time);
-    if (token && status === "miss" && ms > 0) this.#context.server.lockTime = ms;
     if (!token) return { status, stored, ms };
+    if (status === "miss" && ms > 0) this.#context.server.lockMs = ms;
     const floor = version ? BigInt(String(version)) : null;
     // The clients write a command much faster if it has only strings.
     return { status, stored, ms, token: String(token), floor };
@@ -167,20 +160,20 @@ export class ServerReader implements Reader {
 export class DirectReader implements Reader {
   readonly id: string;
   readonly key: Key;
+  readonly name: Key;
   readonly isDirect = true;
 
   /** Only callers of one `kind` share a load. */
-  constructor(key: Key, kind: string) {
+  constructor({ key, name }: Reader, kind: string) {
     this.id = `direct ${kind} ${idOf(key)}`;
     this.key = key;
+    this.name = name;
   }
 
   async read({ isLoading }: Read): Promise<Answer> {
     await setImmediate(); // Lets the other callers that have just been turned away join the line.
-    return isLoading() ? BUSY : MISS;
+    return isLoading?.() ? bare("busy") : MISS;
   }
 
-  async wait(): Promise<undefined> {
-    return undefined;
-  }
+  async wait(): Promise<undefined> {}
 }

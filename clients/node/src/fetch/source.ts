@@ -5,8 +5,9 @@ import { ClosedError } from "../errors.js";
 import { Filter } from "../filter.js";
 import { idOf, withPrefix, type Key } from "../key.js";
 import type { Guard, Source } from "../options.js";
-import { enter, leave, OUTSIDE } from "../scope.js";
-import { Lock, UNLOCK } from "./lock.js";
+import { DEFAULTS } from "../policy.js";
+import { OUTSIDE, within } from "../scope.js";
+import { Load, UNLOCK } from "./load.js";
 
 const CHECK_EVERY_MS = 5000;
 
@@ -17,10 +18,8 @@ export function checkGuard(context: Context, { filter, source }: Guard): void {
   if (!source || performance.now() < (filterChecks.get(id) ?? 0)) return;
   filterChecks.set(id, Infinity);
   // The scan must not run in the caller's transaction, whose view is older than the rebuild.
-  const rebuilt = enter(OUTSIDE, () => rebuildIfNeeded(context, filter, source));
-  leave();
   lifetime
-    .track(rebuilt)
+    .track(within(OUTSIDE, () => rebuildIfNeeded(context, filter, source)))
     .catch((error) => {
       if (!(error instanceof ClosedError)) reporter.warn("a rebuild failed", filter, error);
     })
@@ -35,7 +34,8 @@ async function rebuildIfNeeded(context: Context, filter: Key, source: Source): P
   };
   if (!(await isNeeded())) return;
   // A second rebuild would supersede the first.
-  const lock = await Lock.try(context, withPrefix(filter, ":rebuild"), Infinity);
+  const owner = { context, policy: { ...DEFAULTS, maxLoad: Infinity }, view: undefined };
+  const lock = await Load.try(owner, withPrefix(filter, ":rebuild"));
   if (!lock) return;
   try {
     if (await isNeeded()) await new Filter(context, filter).rebuild(source.scan, source);

@@ -19,17 +19,21 @@ export interface Change {
   readonly close?: string | undefined;
 }
 
+export type Target = Pick<Change, "name" | "isTag">;
+
 /** Equal for changes of the same key, or of the same tag. */
-export function targetOf(name: Key, isTag = false): string {
+export function targetOf({ name, isTag }: Target): string {
   return (isTag ? "t" : "k") + idOf(name);
 }
 
-export function invalidation({ name, isTag, stale, again, version, hold, close }: Change): Command {
-  const command: Command = [isTag ? "CACHE.INVALIDATETAG" : "CACHE.INVALIDATE", name];
-  if (stale) command.push("STALE", ms(stale));
-  if (again) command.push("AGAIN", ms(again));
+/** The invalidation, or else a put that takes its place. */
+export function commandOf(change: Change, put?: Command): Command {
+  const { name, isTag, stale, again, version, hold, close } = change;
+  const command: Command = [...(put ?? [isTag ? "CACHE.INVALIDATETAG" : "CACHE.INVALIDATE", name])];
+  if (stale && !put) command.push("STALE", ms(stale));
+  if (again && !put) command.push("AGAIN", ms(again));
   if (version !== undefined) command.push("VERSION", version);
-  if (hold !== undefined) command.push("HOLD", ms(hold));
+  if (hold !== undefined && !put) command.push("HOLD", ms(hold));
   if (close !== undefined) command.push("CLOSE", close);
   return command;
 }
@@ -41,7 +45,7 @@ export function uncommitted({ reporter, key, name, isTag = false, stale }: Chang
 
 /** One change that does the work of both. An earlier open change is left to close by itself. */
 export function merge(earlier: Change | undefined, later: Change): Change {
-  if (!earlier) return later;
+  if (!earlier || earlier === later) return later;
   const isNewer = BigInt(later.version ?? -1) > BigInt(earlier.version ?? -1);
   return {
     ...later,

@@ -31,7 +31,7 @@ export class Outages {
 
   /** Gives the reason not to send a command for this key now, if there is one. */
   check(key: Key): Error | undefined {
-    if (this.#adapter.isReconnecting) return new Error("the client is reconnecting to Redis");
+    if (this.#adapter.isReconnecting()) return new Error("the client is reconnecting to Redis");
     if (this.#nodes.size === 0) return undefined;
     const node = this.#adapter.nodeOf(key);
     const outage = this.#nodes.get(node);

@@ -1,55 +1,42 @@
 import type { Command } from "../clients/adapter.js";
-import { UNLIMITED } from "../duration.js";
-import { mayRetry, notConfirmed, replyCode } from "../errors.js";
-import { optionalTime, type RetryOptions } from "../options.js";
-import { abortable, backOff, before, TIMED_OUT } from "../signals.js";
-import type { Server } from "./server.js";
+import { UNLIMITED, optionalTime } from "../duration.js";
+import { mayRetry, notConfirmed } from "../errors.js";
+import type { RetryOptions } from "../options.js";
+import { abortable } from "../signals.js";
+import { backOff } from "../timers.js";
 
 const RETRY_FOR_MS = 5000;
 const LONGEST_PAUSE_MS = 250;
+/** However short `retryFor` is, a command has this long to be answered. */
 const LEAST_PATIENCE_MS = 1000;
 
-export function retryDeadline({ retryFor }: RetryOptions): number {
-  return performance.now() + (optionalTime("retryFor", retryFor, UNLIMITED) ?? RETRY_FOR_MS);
-}
+/** Sends a command, and is told when to stop waiting for its reply. */
+type Attempt = (deadline: number) => Promise<unknown>;
 
-/** However short `retryFor` is, a command has some time to be answered. But not for ever. */
-export function replyDeadline(deadline: number): number {
-  return Math.max(deadline, performance.now() + LEAST_PATIENCE_MS);
-}
-
-/** Sends a command that is safe to repeat, until Redis confirms it or `retryFor` is over. */
-export async function sendUntilConfirmed(
-  server: Server,
-  command: Command,
-  options: RetryOptions,
+/** Repeats an attempt while it fails in a way that `isPassing`, for `time` ms. */
+export async function retry(
+  attempt: Attempt,
+  isPassing: (error: unknown) => boolean,
+  time = RETRY_FOR_MS,
+  signal?: AbortSignal,
 ): Promise<unknown> {
-  const { signal } = options;
-  const deadline = retryDeadline(options);
-  let cause: unknown = new Error("no reply");
-  for (let attempt = 0; attempt === 0 || performance.now() < deadline; attempt++) {
+  const end = performance.now() + time;
+  for (let failures = 0; ; failures++) {
     signal?.throwIfAborted();
     try {
-      const reply = await before(replyDeadline(deadline), abortable(server.send(command), signal));
-      if (reply !== TIMED_OUT) return reply;
+      return await abortable(attempt(Math.max(end, performance.now() + LEAST_PATIENCE_MS)), signal);
     } catch (error) {
-      if (signal?.aborted || !mayRetry(error)) throw error;
-      cause = error;
-      await backOff(attempt, LONGEST_PAUSE_MS, signal);
+      if (!isPassing(error) || performance.now() >= end) throw error;
+      await backOff(failures, LONGEST_PAUSE_MS, signal);
     }
   }
-  throw notConfirmed(command[0], command[1], cause);
 }
 
-/** Repeats a command only while it is refused because its slot is moving, so it runs once. */
-export async function sendAcrossSlotMove(send: () => Promise<unknown>): Promise<unknown> {
-  const deadline = performance.now() + RETRY_FOR_MS;
-  for (let attempt = 0; ; attempt++) {
-    try {
-      return await send();
-    } catch (error) {
-      if (replyCode(error) !== "TRYAGAIN" || performance.now() >= deadline) throw error;
-      await backOff(attempt, LONGEST_PAUSE_MS);
-    }
-  }
+/** Tries a command that is safe to repeat, until Redis confirms it or `retryFor` is over. */
+export function untilConfirmed([name, key]: Command, options: RetryOptions, attempt: Attempt) {
+  const time = optionalTime("retryFor", options.retryFor, UNLIMITED);
+  return retry(attempt, mayRetry, time, options.signal).catch((error) => {
+    options.signal?.throwIfAborted();
+    throw mayRetry(error) ? notConfirmed(name, key, error) : error;
+  });
 }

@@ -1,31 +1,32 @@
 import type { Adapter, Command, RedisClient } from "../clients/adapter.js";
-import { IoredisAdapter, isIoredis } from "../clients/ioredis.js";
+import { IoredisAdapter } from "../clients/ioredis.js";
 import { adaptNodeRedis } from "../clients/node-redis.js";
-import { ms } from "../duration.js";
-import { messageOf, ModuleError, replyCode } from "../errors.js";
+import { messageOf, ModuleError } from "../errors.js";
 import { isFunction, refuse, withPrefix, type Key } from "../key.js";
+import type { RetryOptions } from "../options.js";
+import { before } from "../timers.js";
+import type { Target } from "./change.js";
+import { forgetCopies } from "./copies.js";
 import { Outages } from "./outages.js";
 import { Outbox } from "./outbox.js";
+import { untilConfirmed } from "./retry.js";
 import { WaitPool } from "./wait-pool.js";
 
-/** How long to do without `CACHE.MFRESH` once it is refused. */
-const RECHECK_MS = 10_000;
 const UNKNOWN_COMMAND = /^ERR unknown command/;
 const UNKNOWN_KEYWORD = /^ERR .*\b(VERSION|HOLD|TAGS|BATCH|LAG|OPEN|CLOSE|PASS|DROP|WITHMARK)\b/;
-const MFRESH_FORBIDDEN = /^NOPERM .*'cache\.mfresh'/i;
-const MOST_KEYS = 1000;
 
 /** Redis as seen through one client. All caches on that client share it. */
 export class Server {
   static readonly #byClient = new WeakMap<RedisClient, Server>();
 
   readonly adapter: Adapter;
-  readonly waitPool: WaitPool;
   readonly outages: Outages;
   readonly outbox: Outbox = new Outbox(this);
-  #skipManyUntil = 0;
-  /** The time of a lock, in ms, as the last miss reported it. */
-  lockTime: number | undefined;
+  readonly #waitPools = new Map<number, WaitPool>();
+  /** Until when to do without `CACHE.MFRESH`. */
+  skipsManyUntil = 0;
+  /** A lock's time, as the last miss reported it. A refresh does not, so until then guess low. */
+  lockMs = 300;
 
   static of(client: RedisClient): Server {
     if (!isFunction(client?.sendCommand)) {
@@ -37,43 +38,13 @@ export class Server {
   }
 
   private constructor(client: RedisClient) {
-    this.adapter = isIoredis(client) ? new IoredisAdapter(client) : adaptNodeRedis(client);
-    this.waitPool = new WaitPool(this.adapter);
+    this.adapter = "callBuffer" in client ? new IoredisAdapter(client) : adaptNodeRedis(client);
     this.outages = new Outages(this.adapter);
   }
 
   /** The name that the server knows a key, a tag, a filter or a queue by. */
   name(key: Key): Key {
     return withPrefix(this.adapter.prefix, key);
-  }
-
-  /**
-   * Asks for a value that is fresh for longer than `margin`. Give an error to `explain`: that is
-   * left to the caller, so that a hit is a single promise.
-   */
-  fresh(name: Key, margin: number, asText: boolean): Promise<unknown> {
-    // ioredis lower-cases a name several times a command, which is free if it is so already.
-    const command: Command = margin ? ["cache.fresh", name, ms(margin)] : ["cache.fresh", name];
-    return asText ? this.adapter.sendForText(command) : this.adapter.send(command);
-  }
-
-  /** Gives what `fresh` would for each key, or undefined if they have to be asked for singly. */
-  async freshMany(names: Key[], asText: boolean): Promise<unknown[] | undefined> {
-    const { adapter } = this;
-    if (adapter.isCluster || performance.now() < this.#skipManyUntil) return undefined;
-    const parts: Promise<unknown>[] = [];
-    for (let start = 0; start < names.length; start += MOST_KEYS) {
-      const command = ["cache.mfresh", ...names.slice(start, start + MOST_KEYS)] as Command;
-      parts.push(asText ? adapter.sendForText(command) : adapter.send(command));
-    }
-    try {
-      return ([] as unknown[]).concat(...(await Promise.all(parts)));
-    } catch (error) {
-      // A plain client can be used with a cluster that has one shard.
-      if (replyCode(error) !== "CROSSSLOT" && !MFRESH_FORBIDDEN.test(messageOf(error))) throw error;
-      this.#skipManyUntil = performance.now() + RECHECK_MS;
-      return undefined;
-    }
   }
 
   /** Sends a command, and explains its error. */
@@ -83,6 +54,22 @@ export class Server {
     } catch (error) {
       throw await this.explain(command[1], error);
     }
+  }
+
+  /** Sends a command that changes a key or a tag, and drops the local copies that it outdates. */
+  write(command: Command, { name, isTag }: Target, once = false): Promise<unknown> {
+    return this.send(command, once).finally(() => forgetCopies(isTag ? undefined : name));
+  }
+
+  sendUntilConfirmed(command: Command, options: RetryOptions): Promise<unknown> {
+    return untilConfirmed(command, options, (deadline) => before(deadline, this.send(command)));
+  }
+
+  /** Caches with the same limit share their connections for waiting. */
+  waitPool(limit: number): WaitPool {
+    const pool = this.#waitPools.get(limit) ?? new WaitPool(this.adapter, limit);
+    this.#waitPools.set(limit, pool);
+    return pool;
   }
 
   /** The fields of `CACHE.INSPECT`, as text. A missing key has none. */

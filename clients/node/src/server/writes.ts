@@ -3,16 +3,16 @@ import { encode, type Stored } from "../codec.js";
 import { ms } from "../duration.js";
 import type { Key } from "../key.js";
 import { Entry } from "../loader.js";
-import { override, requireTtl, type Policy } from "../options.js";
+import { override, requireTtl, type Policy } from "../policy.js";
 import type { Server } from "./server.js";
 
 /** A row that is ready to be stored. */
 export interface Row {
   /** Null for "no such row". */
   readonly stored: Stored | null;
+  /** It lacks the version, since a transaction may give the key a higher one. */
   readonly command: Command;
-  /** The call's policy, with the entry's options laid over it. */
-  readonly policy: Policy;
+  readonly version: string | undefined;
 }
 
 /** Encodes a value or an `entry`. It throws on anything that could not be stored. */
@@ -22,9 +22,8 @@ export function prepareRow(server: Server, name: Key, given: unknown, base: Poli
   const stored = encode(policy.codec, isEntry ? given.value : given);
   const command = stored === null ? nullCommand(name, policy) : valueCommand(name, stored, policy);
   const { version, tags } = policy;
-  if (version !== undefined) command.push("VERSION", version);
   if (tags.length > 0) command.push("TAGS", `${tags.length}`, ...tags.map((t) => server.name(t)));
-  return { stored, command, policy };
+  return { stored, command, version };
 }
 
 function valueCommand(name: Key, stored: Stored, policy: Policy): Command {

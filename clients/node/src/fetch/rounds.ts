@@ -1,0 +1,93 @@
+// A call goes in rounds: read each key, load those that it holds, and collect the loads that it
+// shares. It waits in the server for one key only, at the start of a round, when it holds no lock.
+// So two batches cannot wait for each other, and keys that come free together make one query.
+
+import { randomUUID } from "node:crypto";
+import { ignore } from "../clients/adapter.js";
+import { OUTSIDE } from "../scope.js";
+import type { Slots } from "../slots.js";
+import { Call } from "./call.js";
+import type { Load } from "./load.js";
+import { runLoader } from "./run-loader.js";
+import { Want, type Missing } from "./want.js";
+
+/** Gives a value for each key that `CACHE.FRESH` did not serve. */
+export async function fetchInRounds(call: Call, missing: Missing[]): Promise<unknown[]> {
+  const wants = missing.map((each) => new Want(call, each));
+  for (const want of wants) if (want.failure) await want.recover(want.failure);
+  for (let left = wants; left.length > 0; left = left.filter((want) => want.isPending)) {
+    try {
+      const patient = await (call.query.isBatch ? readBatch(call, left) : left[0]?.read(true));
+      if (patient?.busy) await Promise.all(left.map((want) => want.stopWaiting()));
+      const leaders = left.filter((want) => want.led);
+      if (leaders.length > 0) await lead(call, leaders);
+    } catch (error) {
+      for (const want of left) want.dropLoad();
+      throw error;
+    }
+    const loading = left.filter((want) => want.led ?? want.shared).map((want) => want.collect());
+    if (loading.length > 0) await (loading.length > 1 ? Promise.all(loading) : loading[0]);
+  }
+  if (wants.some((want) => want.shed)) await Promise.all(wants.map((want) => want.fallBack()));
+  const outer = call.scope.frames.at(-1);
+  if (outer && !wants.every((want) => want.isFresh)) outer.isTainted = true;
+  return wants.map((want) => want.value);
+}
+
+/** A batch waits only when all its keys are busy. Returns the key that it has waited for. */
+async function readBatch(call: Call, wants: Want[]): Promise<Want | undefined> {
+  const batch = randomUUID();
+  // Chosen at random, so that keys which come free one by one take few rounds.
+  const chosen = wants[Math.floor(Math.random() * wants.length)];
+  const patient = wants.every((want) => want.busy) ? await chosen?.read(true, batch) : undefined;
+  call.context.server.adapter.pipeline();
+  const reads = wants.filter((want) => want !== patient).map((want) => want.read(false, batch));
+  // Every read must end before any error is thrown, so that no lock is won afterwards.
+  await Promise.allSettled(reads);
+  await Promise.all(reads);
+  return patient;
+}
+
+/** Runs the loader for the keys that the call holds. */
+async function lead(call: Call, leaders: Want[]): Promise<void> {
+  const loads = leaders.map((want) => want.led as Load);
+  const mayDetach = call.policy.backgroundRefresh && call.view === undefined;
+  if (mayDetach && leaders.every((want) => want.value !== undefined)) {
+    call.task.throwIfAborted();
+    if (!call.context.backgroundSlots.tryTake()) return leaders.forEach((want) => want.dropLoad());
+    for (const want of leaders) want.led = undefined;
+    return refreshInBackground(call, loads);
+  }
+  const isLimited = leaders.some((want) => want.isLimited);
+  const slots = isLimited ? await takeDirectSlot(call) : undefined;
+  if (!slots) call.task.throwIfAborted();
+  if (!isLimited || slots || !call.mustShed) return await runLoader(call, loads, slots);
+  for (const want of leaders) {
+    want.dropLoad();
+    if (want.value === undefined) want.giveUp(0);
+  }
+}
+
+/** Gives the place to return it to. Inside a direct load, every other slot may be waiting too. */
+async function takeDirectSlot(call: Call): Promise<Slots | undefined> {
+  const { context, scope } = call;
+  if (context.directSlots.tryTake()) return context.directSlots;
+  const lender = scope.frames.findLast((frame) => frame.context === context && frame.slot);
+  const slots = lender?.slot ?? context.directSlots;
+  const mustStop = (): boolean => call.mustShed || call.mayStarveLoader;
+  return (await slots.take((turn) => call.waitFor(turn, mustStop))) ? slots : undefined;
+}
+
+function refreshInBackground({ context, policy, query }: Call, loads: Load[]): void {
+  const { lifetime, backgroundSlots, reporter } = context;
+  const refreshed = lifetime.run(undefined, async (task) => {
+    const call = new Call({ context, policy, scope: OUTSIDE }, query, task);
+    await runLoader(call, loads, backgroundSlots);
+    for (const load of loads) {
+      const outcome = await load.outcome;
+      if (outcome.kind !== "failed" && outcome.kind !== "mistake") continue;
+      reporter.warn("a refresh failed", load.key, outcome.error);
+    }
+  });
+  refreshed.catch(ignore); // It rejects only when the cache closes.
+}
