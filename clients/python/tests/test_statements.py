@@ -44,3 +44,8 @@ def test_only_a_query_calls_functions(statement, calls):
 )
 def test_a_rollback_finds_its_savepoint(begin, undo, name):
     assert understood(begin).begins == understood(undo).undoes == name
+
+
+@pytest.mark.parametrize(("level", "counts"), [("READ COMMITTED", False), ("SERIALIZABLE", True)])
+def test_the_level_that_django_sets_on_mysql_keeps_no_snapshot(level, counts):
+    assert understood(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}").sets_isolation == counts

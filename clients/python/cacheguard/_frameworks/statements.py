@@ -18,7 +18,9 @@ _CALL = re.compile(r"""\b(\w+)["`]?\s*\(""")
 _SAVEPOINT = re.compile(
     r"(?:\s+(?:work|tran|transaction|to|savepoint)\b)*\s*([^\s;/]*)", re.IGNORECASE
 )
-_ISOLATION = re.compile(_START + r"(?:set|begin|start)\b.*isolation", _FLAGS)
+_ISOLATION = re.compile(
+    _START + r"(?:set|begin|start)\b.*isolation(?!\s+level\s+read\s+committed)", _FLAGS
+)
 _LONGEST_REMEMBERED = 10_000
 
 
@@ -27,6 +29,7 @@ class Statement(NamedTuple):
     calls: frozenset[str] = frozenset()
     """Each word before a bracket, which may name a function that writes."""
     sets_isolation: bool = False
+    """To a level that may keep a snapshot."""
     begins: str | None = None
     """The savepoint that it sets."""
     undoes: str | None = None

@@ -1,0 +1,136 @@
+"""Async sessions and connections, and FastAPI's requests."""
+
+import asyncio
+from typing import Annotated
+
+import httpx
+import pytest
+from fastapi import Depends, FastAPI, HTTPException
+from products import SNAPSHOT, Product, renaming
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlmodel import Session
+
+from servers import PATIENCE, until
+
+
+def test_an_async_connection_is_followed(in_asyncio, key, stored):
+    async def test(database, cache):
+        async with database.begin() as connection:
+            await cache.put(key, "mine")
+            await connection.execute(renaming(key, "mine"))
+            assert stored() is None
+        assert stored() == "mine"
+        async with AsyncSession(database) as session:
+            await cache.put(key, "unborn")
+            await session.execute(renaming(key, "unborn"))
+        assert stored() is None
+
+    in_asyncio(test)
+
+
+def test_an_async_session_keeps_its_old_view_out(in_asyncio, key, rename_elsewhere, stored):
+    async def test(database, cache):
+        async with AsyncSession(database) as session:
+            await session.execute(text("SELECT 1"))
+            rename_elsewhere()
+
+            async def load():
+                return (await session.get(Product, key)).name
+
+            return await cache.fetch(key, load, timeout=PATIENCE)
+
+    assert (in_asyncio(test, **SNAPSHOT), stored()) == ("old", None)
+
+
+@pytest.mark.parametrize(("end", "left"), [("commit", "mine"), ("close", None)])
+def test_an_async_sessions_put_follows_its_commit(in_asyncio, key, stored, end, left):
+    async def test(database, cache):
+        await cache.put(key, "old")
+        async with AsyncSession(database) as session:
+            await asyncio.gather(session.execute(renaming(key, "mine")))  # In a task of its own.
+            await cache.put(key, "mine")
+            assert stored() == "old"
+            await getattr(session, end)()
+            assert stored() == left
+
+    in_asyncio(test)
+
+
+def test_tasks_do_not_see_each_others_sessions(in_asyncio, key, stored):
+    async def test(database, cache):
+        async def write():
+            async with AsyncSession(database) as session:
+                await session.execute(renaming(key, "mine"))
+                has_written.set()
+                await reader
+
+        async def read():
+            await has_written.wait()
+            await cache.put(key, "old")
+            assert stored() == "old"
+
+        has_written = asyncio.Event()
+        reader = asyncio.create_task(read())
+        await asyncio.create_task(write())
+
+    in_asyncio(test)
+
+
+@pytest.mark.parametrize("handler", ["sync", "async"])
+def test_a_fastapi_handler_finds_the_session_of_its_dependency(
+    in_asyncio, engine, cache, key, rename_elsewhere, stored, handler
+):
+    """The row comes from the identity map, so no event fires in the handler's context."""
+    app = FastAPI()
+
+    def open_session():
+        with Session(engine) as session:
+            yield session
+
+    def product(session: Annotated[Session, Depends(open_session)]):
+        found = session.get(Product, key)
+        rename_elsewhere()
+        return found
+
+    async def test(_, tasks):
+        @app.get("/sync")
+        def in_a_thread(found: Annotated[Product, Depends(product)]):
+            return cache.fetch(key, lambda: found.name)
+
+        @app.get("/async")
+        async def in_a_task(found: Annotated[Product, Depends(product)]):
+            return await tasks.fetch(key, lambda: found.name, timeout=PATIENCE)
+
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            return (await client.get(f"http://shop/{handler}")).json()
+
+    assert (in_asyncio(test), stored()) == ("old", None)
+
+
+def test_a_sync_session_ends_the_changes_of_an_async_cache(in_asyncio, engine, key, stored):
+    async def test(_, cache):
+        with Session(engine) as session:
+            session.execute(renaming(key, "mine"))
+            await cache.put(key, "mine")
+            assert stored() is None
+            session.commit()
+        await asyncio.to_thread(until, lambda: stored() == "mine")
+
+    in_asyncio(test)
+
+
+def test_twenty_requests_for_a_missing_row_all_get_the_404(in_asyncio, cache, key):
+    app, arrived = FastAPI(), []
+
+    def load():
+        until(lambda: len(arrived) == 20)
+        raise HTTPException(404)
+
+    app.get("/")(lambda: [arrived.append(1), cache.fetch(key, load)])
+
+    async def test(*_):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            return await asyncio.gather(*(client.get("http://shop/") for _ in range(20)))
+
+    assert [it.status_code for it in in_asyncio(test)] == [404] * 20
