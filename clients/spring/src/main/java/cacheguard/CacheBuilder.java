@@ -3,6 +3,8 @@ package cacheguard;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
+import cacheguard.local.LocalLevel;
+import cacheguard.values.KeyText;
 import java.time.Duration;
 import java.util.function.Function;
 import java.util.function.UnaryOperator;

@@ -2,6 +2,7 @@ package cacheguard;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import cacheguard.values.Likeness;
 import java.nio.ByteBuffer;
 
 /** Turns values into the bytes that Redis stores, and back. */

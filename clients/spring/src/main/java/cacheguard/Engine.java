@@ -11,7 +11,7 @@ import cacheguard.changes.Change;
 import cacheguard.changes.Outbox;
 import cacheguard.commands.Commands;
 import cacheguard.loads.Lines;
-import cacheguard.loads.Locks;
+import cacheguard.local.LocalLevel;
 import cacheguard.redis.Connector;
 import cacheguard.redis.Outages;
 import cacheguard.redis.Server;
@@ -52,7 +52,6 @@ final class Engine implements Outbox.Reports {
   final Server server;
   final Commands commands;
   final Outages outages;
-  final Locks locks;
   final Lines lines;
   final Outbox outbox;
 
@@ -74,9 +73,13 @@ final class Engine implements Outbox.Reports {
     server = new Server(connector, threads, ModuleException::new);
     commands = new Commands(server);
     outages = new Outages(server);
-    locks = new Locks(commands, threads, events::warn);
     var waits = Stream.generate(() -> connector.connection(threads));
-    lines = new Lines(locks, waits.limit(connector.mostWaits(setup.waitConnections)).toList());
+    lines =
+        new Lines(
+            commands,
+            threads,
+            events::warn,
+            waits.limit(connector.mostWaits(setup.waitConnections)).toList());
     outbox = new Outbox(server, threads, this);
   }
 
@@ -166,7 +169,7 @@ final class Engine implements Outbox.Reports {
   void hangUp(boolean forGood) {
     briefly(lines.hangUp(forGood));
     briefly(tracking == null ? completedFuture(null) : tracking.close(forGood));
-    CompletableFuture<Void> released = briefWait(locks.releaseAll());
+    CompletableFuture<Void> released = briefWait(lines.releaseAll());
     outbox.drain();
     released.join();
     if (forGood) {

@@ -5,7 +5,7 @@ import cacheguard.base.Throttle;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Consumer;
+import java.util.function.BiConsumer;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -13,54 +13,38 @@ import org.slf4j.LoggerFactory;
 final class Events {
   private static final Logger LOG = LoggerFactory.getLogger("cacheguard.Cacheguard");
 
-  private final String cache;
+  private final String name;
   private final Listener listener;
   private final Map<String, Throttle> warnings = new ConcurrentHashMap<>();
 
-  Events(String cache, Listener listener) {
-    this.cache = cache;
+  Events(String name, Listener listener) {
+    this.name = name;
     this.listener = listener;
   }
 
   void hit(Listener.Hit kind) {
     if (listener != null) {
-      tell(to -> to.hit(cache, kind));
+      tell((to, cache) -> to.hit(cache, kind));
     }
   }
 
-  void miss() {
-    tell(to -> to.miss(cache));
-  }
-
   void load(long since, Ending ending) {
-    tell(to -> to.load(cache, Duration.ofNanos(System.nanoTime() - since), ending));
+    tell((to, cache) -> to.load(cache, Duration.ofNanos(System.nanoTime() - since), ending));
   }
 
   void waited(long since) {
-    tell(to -> to.waited(cache, Duration.ofNanos(System.nanoTime() - since)));
-  }
-
-  void shed() {
-    tell(to -> to.shed(cache));
-  }
-
-  void put() {
-    tell(to -> to.put(cache));
-  }
-
-  void evict() {
-    tell(to -> to.evict(cache));
+    tell((to, cache) -> to.waited(cache, Duration.ofNanos(System.nanoTime() - since)));
   }
 
   void dropped(int count, String why) {
-    tell(to -> to.dropped(count));
+    tell((to, cache) -> to.dropped(count));
     warn(
         "has dropped %s invalidations, as %s".formatted(count == 1 ? "one of its" : count, why),
         null);
   }
 
   void error(Throwable error) {
-    tell(to -> to.error(cache, Futures.unwrap(error)));
+    tell((to, cache) -> to.error(cache, Futures.unwrap(error)));
   }
 
   /** For an error that no caller is given. */
@@ -72,14 +56,14 @@ final class Events {
   /** Logs each kind of trouble at most once a second, since an outage hits every call. */
   void warn(String what, Throwable error) {
     if (warnings.computeIfAbsent(what, kind -> new Throttle(Duration.ofSeconds(1))).allows()) {
-      LOG.warn("Cache '{}' {}", cache, what, Futures.unwrap(error));
+      LOG.warn("Cache '{}' {}", name, what, Futures.unwrap(error));
     }
   }
 
-  private void tell(Consumer<Listener> event) {
+  void tell(BiConsumer<Listener, String> event) {
     try {
       if (listener != null) {
-        event.accept(listener);
+        event.accept(listener, name);
       }
     } catch (RuntimeException e) {
       warn("has a listener that failed", e);

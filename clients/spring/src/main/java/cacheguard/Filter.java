@@ -10,6 +10,7 @@ import cacheguard.commands.Payload;
 import cacheguard.loads.Lock;
 import cacheguard.loads.View;
 import cacheguard.redis.Request;
+import cacheguard.values.KeyText;
 import java.math.BigDecimal;
 import java.time.Duration;
 import java.time.Instant;
@@ -171,7 +172,7 @@ public final class Filter {
         View none = new View(0, false, 0, true);
         lock =
             Futures.await(
-                engine.locks.tryLock(engine.name(name + ":rebuild"), none, Options.LONGEST));
+                engine.lines.tryLock(engine.name(name + ":rebuild"), none, Options.LONGEST));
       }
       if (lock != null && isDue.getAsBoolean()) {
         rebuild.run();

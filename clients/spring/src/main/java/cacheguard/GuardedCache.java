@@ -8,10 +8,12 @@ import cacheguard.base.CallerThread;
 import cacheguard.base.Futures;
 import cacheguard.changes.Change;
 import cacheguard.commands.Payload;
+import cacheguard.loads.Nesting;
 import cacheguard.redis.Request;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -81,7 +83,9 @@ public final class GuardedCache<K, V> {
     Object copy = store.local(key, transaction);
     return copy != Store.NOTHING
         ? (V) copy
-        : Fetch.one(plan, transaction, key, Query.<K, V>blocking(loader)).await();
+        : Fetch.<K, V>ofOne(
+                plan, transaction, key, (same, load) -> completedFuture(loader.load(same, load)))
+            .await();
   }
 
   /** Cancelling the future, or timing it out with {@code orTimeout}, lets another caller load. */
@@ -98,7 +102,7 @@ public final class GuardedCache<K, V> {
     Object copy = store.local(key, transaction);
     return copy != Store.NOTHING
         ? completedFuture((V) copy)
-        : Fetch.one(plan, transaction, key, Query.<K, V>async(loader)).async();
+        : Fetch.ofOne(plan, transaction, key, loader).async();
   }
 
   /**
@@ -115,15 +119,13 @@ public final class GuardedCache<K, V> {
   }
 
   private Fetch<K, V, Lookup<V>> acquisition(K key) {
-    return new Fetch<K, V, Lookup<V>>(
-            plan, engine.transaction(), null, wants -> wants.get(0).lookup())
-        .of(List.of(key), false);
+    return new Fetch<>(plan, engine.transaction(), List.of(key), null, all -> all.get(0).lookup());
   }
 
   /** Whether the calling code is inside a loader of this key, where {@code get} would throw. */
   public boolean isLoading(K key) {
     Nesting nesting = Nesting.innermost();
-    return nesting != null && nesting.isLoading(engine, store.key(key));
+    return nesting != null && nesting.isLoading(engine.lines, store.key(key));
   }
 
   /**
@@ -167,7 +169,7 @@ public final class GuardedCache<K, V> {
 
   private Lookup<V> peeked(Object value) {
     if (value == Store.NOTHING) {
-      store.events.miss();
+      store.events.tell(Listener::miss);
     }
     return Lookup.of(value, false, null);
   }
@@ -202,17 +204,21 @@ public final class GuardedCache<K, V> {
               Function<K, LoadContext>,
               ? extends CompletionStage<? extends Map<K, ? extends V>>>
           loader) {
-    return batch(keys, loader::load).async();
+    return batch(keys, loader).async();
   }
 
-  private Fetch<K, V, Map<K, V>> batch(Iterable<? extends K> keys, Query.Source<K, V> source) {
-    return new Fetch<K, V, Map<K, V>>(plan, engine.transaction(), source, GuardedCache::rows)
-        .of(keys, true);
+  private Fetch<K, V, Map<K, V>> batch(
+      Iterable<? extends K> keys,
+      Loader.WithContext<Set<K>, Function<K, LoadContext>, ? extends CompletionStage<?>> loader) {
+    Set<K> distinct = new LinkedHashSet<>();
+    keys.forEach(distinct::add);
+    return new Fetch<>(
+        plan, engine.transaction(), distinct, new Query.Source<>(true, loader), GuardedCache::rows);
   }
 
-  private static <K, V> Map<K, V> rows(List<Fetch.Want<K, V>> wants) {
+  private static <K, V> Map<K, V> rows(List<Want<K, V>> wants) {
     Map<K, V> rows = new LinkedHashMap<>();
-    for (Fetch.Want<K, V> want : wants) {
+    for (Want<K, V> want : wants) {
       if (want.value() != null) {
         rows.put(want.key, want.value());
       }
@@ -262,7 +268,7 @@ public final class GuardedCache<K, V> {
 
   private boolean stored(boolean isStored) {
     if (isStored) {
-      store.events.put();
+      store.events.tell(Listener::put);
     }
     return isStored;
   }
@@ -305,7 +311,7 @@ public final class GuardedCache<K, V> {
             how.of(Change.Kind.KEY, store.key(key)), how.retryForOr(options.retryFor), store.events)
         .thenApply(
             existed -> {
-              store.events.evict();
+              store.events.tell(Listener::evict);
               return Long.valueOf(1).equals(existed);
             });
   }

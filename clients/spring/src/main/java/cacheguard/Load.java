@@ -8,14 +8,13 @@ import cacheguard.base.Futures;
 import cacheguard.commands.Payload;
 import cacheguard.commands.Read;
 import cacheguard.loads.Lock;
-import cacheguard.loads.Lock.Retry;
+import cacheguard.loads.Lock.Outcome;
 import cacheguard.loads.View;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.OptionalLong;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
@@ -29,39 +28,27 @@ import java.util.stream.Stream;
 public final class Load<V> implements LoadContext {
   private static final int DEEPEST_CAUSE = 20;
 
+  final Lock lock;
   private final Store<?, V> store;
-  private final Bytes key;
-  private final Lock lock;
   private final Long floor;
   private final Transaction transaction;
-  private final View view;
   private final long start = System.nanoTime();
-  private final AtomicBoolean open = new AtomicBoolean(true);
   private volatile Options options;
   private volatile boolean vetoed;
   private volatile boolean skipped;
 
   /** False for a load that never ran, or that is reported as part of a batch. */
-  volatile boolean isReported = true;
+  volatile boolean isReported;
 
   /** Whether its result may go into that of a load around it. Known once it has ended. */
   volatile boolean isFresh;
 
-  Load(
-      Store<?, V> store,
-      Options options,
-      Bytes key,
-      Lock lock,
-      Long floor,
-      Transaction transaction,
-      View view) {
+  Load(Store<?, V> store, Options options, Lock lock, Long floor, Transaction transaction) {
     this.store = store;
     this.options = options;
-    this.key = key;
     this.lock = lock;
     this.floor = floor;
     this.transaction = transaction;
-    this.view = view;
   }
 
   @Override
@@ -139,19 +126,19 @@ public final class Load<V> implements LoadContext {
     // A load around this one is in the same transaction, or goes on only once that has ended.
     isFresh =
         transaction.defer(
-            store.engine.outbox, key, payload.value(), () -> fillAfterCommit(payload));
-    return lock.release(Retry.APART, "PASS");
+            store.engine.outbox, lock.read.key(), payload.value(), () -> fillAfterCommit(payload));
+    return lock.release(Outcome.APART, "PASS");
   }
 
   private CompletableFuture<?> fillAfterCommit(Payload payload) {
-    View since = new View(view.ofLoadAt(start), true, 0, true);
-    if (System.nanoTime() - since.since() > Read.LONGEST_LAG || store.isOutdated(key, null)) {
+    Bytes key = lock.read.key();
+    if (System.nanoTime() - lock.view > Read.LONGEST_LAG || store.isOutdated(key, null)) {
       return completedFuture(null);
     }
     return store
         .engine
-        .locks
-        .tryLock(key, since, options.maxLoad)
+        .lines
+        .tryLock(key, new View(lock.view, true, 0, true), options.maxLoad)
         .thenCompose(won -> won == null ? completedFuture(null) : send(won, payload))
         .exceptionally(this::notStored);
   }
@@ -166,30 +153,30 @@ public final class Load<V> implements LoadContext {
               }
               if (error == null && stored) {
                 isFresh = true;
-                store.events.put();
+                store.events.tell(Listener::put);
               }
               return error == null ? null : notStored(error);
             });
   }
 
   private Void notStored(Throwable error) {
-    store.engine.outages.note(key, error);
+    store.engine.outages.note(lock.read.key(), error);
     store.events.error("could not store a value", error);
     return null;
   }
 
   /** The result or the exception is not to be cached. The other callers load side by side. */
   public CompletableFuture<Void> pass() {
-    return end(Ending.PASS, Retry.APART, "PASS");
+    return end(Ending.PASS, Outcome.APART, "PASS");
   }
 
   /** The database failed. Those who share the load get the error. */
   public CompletableFuture<Void> fail(Throwable error) {
-    return fail(error, new Lock.Failed(error));
+    return fail(error, new Outcome(null, null, error));
   }
 
-  private CompletableFuture<Void> fail(Throwable error, Lock.Outcome forSharers) {
-    if (isReported && open.get()) {
+  private CompletableFuture<Void> fail(Throwable error, Outcome forSharers) {
+    if (isReported && lock.isOpen()) {
       store.events.error(error);
     }
     return options.backoff == null
@@ -199,12 +186,12 @@ public final class Load<V> implements LoadContext {
 
   /** The caller's own deadline passed. A gate counts a failure, and another caller loads. */
   public CompletableFuture<Void> deadline() {
-    return end(Ending.DEADLINE, Retry.TOGETHER, "FAILED", 0);
+    return end(Ending.DEADLINE, Outcome.TOGETHER, "FAILED", 0);
   }
 
   /** The caller gave up, or never started the loader. Another caller loads. */
   public CompletableFuture<Void> cancel() {
-    return end(Ending.CANCEL, Retry.TOGETHER);
+    return end(Ending.CANCEL, Outcome.TOGETHER);
   }
 
   /** Ends the load as the loader's exception calls for, and says whether that is a failure. */
@@ -218,14 +205,11 @@ public final class Load<V> implements LoadContext {
     // Uncommitted rows may be the cause, and must decide nothing for other callers.
     boolean isWritten = transaction != null && transaction.hasWritten();
     if (isAnswer(error)) {
-      return end(Ending.PASS, Retry.APART, "PASS", isWritten ? null : "DROP")
+      return end(Ending.PASS, Outcome.APART, "PASS", isWritten ? null : "DROP")
           .thenApply(ended -> false);
     }
-    return fail(error, isWritten ? Retry.APART : new Lock.Failed(error)).thenApply(ended -> true);
-  }
-
-  void onEnd(Runnable action) {
-    lock.ended.thenRun(action);
+    return fail(error, isWritten ? Outcome.APART : new Outcome(null, null, error))
+        .thenApply(ended -> true);
   }
 
   private boolean isAnswer(Throwable error) {
@@ -243,12 +227,12 @@ public final class Load<V> implements LoadContext {
         .anyMatch(e -> e instanceof InterruptedException || e instanceof CancellationException);
   }
 
-  private CompletableFuture<Void> end(Ending ending, Lock.Outcome forSharers, Object... words) {
+  private CompletableFuture<Void> end(Ending ending, Outcome forSharers, Object... words) {
     return close(ending) ? lock.release(forSharers, words) : completedFuture(null);
   }
 
   private boolean close(Ending ending) {
-    boolean first = open.getAndSet(false);
+    boolean first = lock.isOpen();
     if (first && isReported) {
       store.events.load(start, ending);
     }

@@ -23,6 +23,7 @@ record Plan<K, V>(
         options.early,
         options.lockTtl,
         guard == null ? null : guard.key,
-        guard == null ? null : new Bytes(Filter.bytes(items.apply(key))));
+        guard == null ? null : new Bytes(Filter.bytes(items.apply(key))),
+        false);
   }
 }

@@ -3,6 +3,7 @@ package cacheguard;
 import static java.util.Objects.requireNonNull;
 
 import cacheguard.base.Futures;
+import cacheguard.loads.Nesting;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
@@ -15,87 +16,81 @@ import java.util.function.Function;
 
 /** One call of a loader, for one key or many, and the ending of each key's load. */
 final class Query<K, V> {
-  /** Any loader, in the form of an asynchronous one for many keys. */
-  interface Source<K, V>
-      extends Loader.WithContext<
-          Set<K>, Function<K, LoadContext>, CompletionStage<? extends Map<K, ? extends V>>> {}
+  /** Any loader, as an asynchronous one. It gives a batch's map of rows, or the one row. */
+  record Source<K>(
+      boolean isBatch,
+      Loader.WithContext<Set<K>, Function<K, LoadContext>, ? extends CompletionStage<?>> loader) {
+    static <K> Source<K> ofOne(
+        Loader.WithContext<? super K, LoadContext, ? extends CompletionStage<?>> loader) {
+      return new Source<>(
+          false,
+          (keys, contexts) -> {
+            K key = keys.iterator().next();
+            return loader.load(key, contexts.apply(key));
+          });
+    }
+  }
 
   /**
    * The rows, or else an error.
    *
    * @param isFailure whether the error is one after which an old value may be served
    */
-  record Rows<K, V>(Map<K, ? extends V> values, Throwable error, boolean isFailure) {}
+  record Rows<K, V>(Map<K, V> values, Throwable error, boolean isFailure) {}
 
   /** Completes when every load has ended, and never fails. */
   final CompletableFuture<Rows<K, V>> rows = new CompletableFuture<>();
 
+  private final Source<K> source;
   private final Map<K, Load<V>> loads;
   private final Nesting nesting;
   private final CompletableFuture<Future<?>> running = new CompletableFuture<>();
 
-  Query(Map<K, Load<V>> loads, Nesting nesting) {
+  Query(Source<K> source, Map<K, Load<V>> loads, Nesting nesting) {
+    this.source = source;
     this.loads = loads;
     this.nesting = nesting;
   }
 
-  static <K, V> Source<K, V> blocking(
-      Loader.WithContext<? super K, LoadContext, ? extends V> loader) {
-    return async((key, context) -> CompletableFuture.completedFuture(loader.load(key, context)));
-  }
-
-  static <K, V> Source<K, V> async(
-      Loader.WithContext<? super K, LoadContext, ? extends CompletionStage<? extends V>> loader) {
-    return (keys, contexts) -> {
-      K key = keys.iterator().next();
-      CompletionStage<? extends V> value =
-          requireNonNull(loader.load(key, contexts.apply(key)), "The loader gave no future");
-      CompletableFuture<Map<K, V>> row = new CompletableFuture<>();
-      value.whenComplete(
-          (loaded, error) -> Futures.complete(row, Collections.singletonMap(key, loaded), error));
-      if (value instanceof Future<?> future && !row.isDone()) {
-        row.whenComplete((done, error) -> future.cancel(true));
-      }
-      return row;
-    };
-  }
-
   /** Starts the loader on this thread, in this transaction if it is not null. */
-  void run(Source<K, V> source, Transaction transaction) {
+  void run(Transaction transaction) {
     loads.values().iterator().next().isReported = true;
+    CompletionStage<?> stage = new Scope(transaction, nesting).call(this::start);
+    if (stage instanceof Future<?> future) {
+      running.complete(future);
+    }
+    stage.whenComplete((result, error) -> end(result, Futures.unwrap(error)));
+  }
+
+  private CompletionStage<?> start() {
     Set<K> keys = Collections.unmodifiableSet(loads.keySet());
     Function<K, LoadContext> contexts = key -> requireNonNull(loads.get(key), () -> notAsked(key));
-    CompletionStage<? extends Map<K, ? extends V>> stage;
     try {
-      stage =
-          Transaction.within(
-              transaction, () -> Nesting.within(nesting, () -> source.load(keys, contexts)));
-      requireNonNull(stage, "The loader gave no future");
+      return requireNonNull(source.loader.load(keys, contexts), "The loader gave no future");
     } catch (Throwable e) {
       if (e instanceof InterruptedException) {
         Thread.currentThread().interrupt();
       }
       end(null, e);
-      return;
+      return new CompletableFuture<>(); // A failed one would unwrap a CompletionException.
     }
-    if (stage instanceof Future<?> future) {
-      running.complete(future);
-    }
-    stage.whenComplete((values, error) -> end(values, Futures.unwrap(error)));
   }
 
   void cancel() {
     running.thenAccept(future -> future.cancel(true));
   }
 
-  private void end(Map<K, ? extends V> values, Throwable error) {
+  @SuppressWarnings("unchecked")
+  private void end(Object result, Throwable error) {
     nesting.hasEnded = true;
     try {
-      if (error == null) {
-        fill(values);
-      } else {
+      if (error != null) {
         Futures.all(loads.values().stream().map(load -> load.threw(error)).toList())
             .thenAccept(all -> rows.complete(new Rows<>(null, error, !all.contains(false))));
+      } else if (source.isBatch) {
+        fill((Map<K, V>) requireNonNull(result, "The loader gave no map"));
+      } else {
+        fill(Collections.singletonMap(loads.keySet().iterator().next(), (V) result));
       }
     } catch (RuntimeException | Error mistake) {
       Futures.settled(loads.values().stream().map(Load::pass).toList())
@@ -103,17 +98,17 @@ final class Query<K, V> {
     }
   }
 
-  private void fill(Map<K, ? extends V> values) {
+  private void fill(Map<K, V> values) {
     // Its row would be cached as missing under the key that was meant.
-    for (Object key : requireNonNull(values, "The loader gave no map").keySet()) {
+    for (Object key : values.keySet()) {
       if (!loads.containsKey(key)) {
         throw new IllegalStateException(notAsked(key));
       }
     }
-    List<CompletableFuture<Void>> fills = new ArrayList<>();
+    List<CompletableFuture<Void>> fills = new ArrayList<>(loads.size());
     loads.forEach(
         (key, load) -> fills.add(nesting.isTainted ? load.pass() : load.fill(values.get(key))));
-    Futures.all(fills)
+    Futures.allOf(fills)
         .whenComplete(
             (filled, mistake) -> rows.complete(new Rows<>(values, Futures.unwrap(mistake), false)));
   }

@@ -1,5 +1,6 @@
 package cacheguard;
 
+import cacheguard.loads.Nesting;
 import java.util.function.Supplier;
 
 /**
@@ -7,13 +8,16 @@ import java.util.function.Supplier;
  * code takes its scope along to the stages that use a cache.
  */
 public final class Scope {
-  private final Transaction transaction = Transaction.bound();
-  private final Nesting nesting = Nesting.innermost();
+  private final Transaction transaction;
+  private final Nesting nesting;
 
-  private Scope() {}
+  Scope(Transaction transaction, Nesting nesting) {
+    this.transaction = transaction;
+    this.nesting = nesting;
+  }
 
   public static Scope current() {
-    return new Scope();
+    return new Scope(Transaction.bound(), Nesting.innermost());
   }
 
   public boolean isInLoader() {
@@ -29,6 +33,6 @@ public final class Scope {
 
   /** Makes these calls, on this thread, as if they were made where the scope was taken. */
   public <T> T call(Supplier<T> calls) {
-    return Transaction.within(transaction, () -> Nesting.within(nesting, calls::get));
+    return Transaction.within(transaction, () -> Nesting.within(nesting, calls));
   }
 }

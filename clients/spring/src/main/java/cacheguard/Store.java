@@ -8,6 +8,7 @@ import cacheguard.base.Bytes;
 import cacheguard.base.Slots;
 import cacheguard.commands.Answer;
 import cacheguard.commands.Payload;
+import cacheguard.local.LocalLevel;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.List;

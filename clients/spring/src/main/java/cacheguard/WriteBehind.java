@@ -96,26 +96,26 @@ public final class WriteBehind<K, V> {
    */
   public long increment(K key, long by, Loader<? super K, Long> seed) {
     Bytes name = store.key(key);
-    Query.Source<Bytes, Long> orZero =
-        Query.blocking((same, context) -> requireNonNullElse(seed.load(key), 0L));
+    Loader.WithContext<Bytes, LoadContext, CompletionStage<Long>> orZero =
+        (same, context) -> completedFuture(requireNonNullElse(seed.load(key), 0L));
     for (int attempt = 0; attempt < MOST_SEEDS; attempt++) {
       if (Futures.await(send("CACHE.WBINCRBY", name, by)) instanceof Long sum) {
         return sum;
       }
-      Futures.await(removeIfMarker(name, Fetch.one(seeds, null, name, orZero).await()));
+      Futures.await(removeIfMarker(name, Fetch.ofOne(seeds, null, name, orZero).await()));
     }
     throw neverSeeded();
   }
 
   public CompletableFuture<Long> incrementAsync(
       K key, long by, Loader<? super K, ? extends CompletionStage<Long>> seed) {
-    Query.Source<Bytes, Long> orZero =
-        Query.async((name, context) -> seed.load(key).thenApply(n -> requireNonNullElse(n, 0L)));
+    Loader<Bytes, CompletionStage<Long>> orZero =
+        name -> seed.load(key).thenApply(count -> requireNonNullElse(count, 0L));
     return incrementAsync(store.key(key), by, orZero, MOST_SEEDS);
   }
 
   private CompletableFuture<Long> incrementAsync(
-      Bytes name, long by, Query.Source<Bytes, Long> seed, int attempts) {
+      Bytes name, long by, Loader<Bytes, CompletionStage<Long>> seed, int attempts) {
     if (attempts == 0) {
       return failedFuture(neverSeeded());
     }
@@ -124,7 +124,7 @@ public final class WriteBehind<K, V> {
             reply ->
                 reply instanceof Long sum
                     ? completedFuture(sum)
-                    : Fetch.one(seeds, null, name, seed)
+                    : Fetch.ofOne(seeds, null, name, (same, context) -> seed.load(same))
                         .async()
                         .thenCompose(seeded -> removeIfMarker(name, seeded))
                         .thenCompose(ready -> incrementAsync(name, by, seed, attempts - 1)));

@@ -102,6 +102,19 @@ class FrameworkTest extends Servers {
   }
 
   @Test
+  void aPrefixKeepsAnOlderViewFromFillingAKeyThatItDidNotFind() {
+    until(
+        () -> {
+          transaction.viewSince(System.nanoTime());
+          inside.get("warm", key -> "Lamp");
+          return value("warm") != null;
+        });
+    guard.evictPrefix(stored("list:"));
+    inside.get("list:1", key -> "old");
+    assertThat(value("list:1")).isNull();
+  }
+
+  @Test
   void aPlainPutActsAtOnceUnlessAnEvictionIsAhead() {
     GuardedCache<String, String> codes = inside.with(Options::plainPuts);
     Savepoint start = transaction.savepoint();

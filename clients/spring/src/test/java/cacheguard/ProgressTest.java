@@ -16,6 +16,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.ReentrantLock;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
@@ -53,6 +54,25 @@ class ProgressTest extends Servers {
       started.join();
       assertThat(patient.get("a", key -> "mine")).isEqualTo("mine");
     }
+    assertThat(other.join()).isEqualTo("theirs");
+  }
+
+  @Test
+  void aCallerThatHoldsTheLockWhichTheLoaderNeedsLoadsForItself() {
+    GuardedCache<String, String> patient = cache.with(o -> o.maxLoad(Duration.ofHours(1)));
+    ReentrantLock lock = new ReentrantLock();
+    Loader<String, String> blocked =
+        key -> {
+          lock.lock();
+          return "theirs";
+        };
+    lock.lock();
+    CompletableFuture<String> other =
+        CompletableFuture.supplyAsync(
+            () -> patient.get("a", blocked), task -> new Thread(task).start());
+    until(lock::hasQueuedThreads);
+    assertThat(patient.get("a", key -> "mine")).isEqualTo("mine");
+    lock.unlock();
     assertThat(other.join()).isEqualTo("theirs");
   }
 

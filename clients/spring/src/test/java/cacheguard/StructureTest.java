@@ -21,9 +21,11 @@ class StructureTest {
   private static final List<String> FLOORS =
       List.of(
           "cacheguard.base",
+          "cacheguard.values",
           "cacheguard.redis",
           "cacheguard.lettuce",
           "cacheguard.commands",
+          "cacheguard.local",
           "cacheguard.changes",
           "cacheguard.loads",
           "cacheguard");
@@ -31,10 +33,13 @@ class StructureTest {
   private static final Pattern NOT_CODE =
       Pattern.compile("/\\*[\\s\\S]*?\\*/|//.*|'\"'|\"(?:\\\\.|[^\"\\\\])*+\"");
   private static final Pattern NAME = Pattern.compile("(?<![\\w.])(?:[a-z]+\\.)*[A-Z]\\w*");
+  private static final Pattern REFLECTION =
+      Pattern.compile(
+          "[sS]etAccessible|makeAccessible|getDeclared(Field|Method|Constructor)|getRecordComponents|newProxyInstance");
   private static final List<Source> SOURCES = new ArrayList<>();
 
   /** A file, and the names of types in its code, as they are written there. */
-  private record Source(String home, String name, Set<String> names) {
+  private record Source(String home, String name, Set<String> names, boolean reflects) {
     boolean uses(Source other) {
       return this != other
           && (names.contains(other.home + "." + other.name)
@@ -62,7 +67,8 @@ class StructureTest {
             new Source(
                 root.relativize(file.getParent()).toString().replace('/', '.'),
                 file.getFileName().toString().replace(".java", ""),
-                NAME.matcher(code).results().map(MatchResult::group).collect(toSet())));
+                NAME.matcher(code).results().map(MatchResult::group).collect(toSet()),
+                REFLECTION.matcher(code).find()));
       }
     }
     assertThat(SOURCES).isNotEmpty().allMatch(source -> source.floor() >= 0, "has a floor");
@@ -93,6 +99,12 @@ class StructureTest {
   @Test
   void noTwoClassesHaveOneName() {
     assertThat(SOURCES).extracting(Source::name).doesNotHaveDuplicates();
+  }
+
+  @Test
+  void theCoreAndTheAdapterEachReflectInOneClass() {
+    assertThat(SOURCES.stream().filter(Source::reflects).map(Source::name))
+        .containsExactlyInAnyOrder("Fields", "Internals");
   }
 
   @Test

@@ -42,16 +42,26 @@ public final class Futures {
     return error instanceof RuntimeException known ? known : new CompletionException(error);
   }
 
-  /** Ends when all have, with their results or with one of their errors. */
-  public static <T> CompletableFuture<List<T>> all(List<CompletableFuture<T>> futures) {
-    return CompletableFuture.allOf(futures.toArray(CompletableFuture<?>[]::new))
-        .thenApply(done -> futures.stream().map(CompletableFuture::join).toList());
+  /** The error of a future that has ended, or null. */
+  public static Throwable errorOf(CompletableFuture<?> future) {
+    return future.handle((result, error) -> unwrap(error)).join();
   }
 
-  /** Ends when all have, and never fails. */
+  /** Ends when all have, with one of their errors if there is any. */
+  public static CompletableFuture<?> allOf(List<? extends CompletableFuture<?>> futures) {
+    return futures.size() == 1
+        ? futures.get(0)
+        : CompletableFuture.allOf(futures.toArray(CompletableFuture<?>[]::new));
+  }
+
+  /** The same, with their results. */
+  public static <T> CompletableFuture<List<T>> all(List<CompletableFuture<T>> futures) {
+    return allOf(futures).thenApply(done -> futures.stream().map(CompletableFuture::join).toList());
+  }
+
+  /** The same, but it never fails. */
   public static CompletableFuture<Void> settled(List<? extends CompletableFuture<?>> futures) {
-    return CompletableFuture.allOf(futures.toArray(CompletableFuture<?>[]::new))
-        .exceptionally(error -> null);
+    return allOf(futures).handle((done, error) -> null);
   }
 
   public static <T> void complete(CompletableFuture<T> future, T value, Throwable error) {

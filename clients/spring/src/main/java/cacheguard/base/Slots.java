@@ -3,7 +3,9 @@ package cacheguard.base;
 import java.util.ArrayDeque;
 import java.util.Collection;
 import java.util.Deque;
+import java.util.HashMap;
 import java.util.LinkedHashSet;
+import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 
@@ -11,40 +13,44 @@ import java.util.concurrent.CompletableFuture;
 public final class Slots<T> {
   private final Deque<T> free;
   private final Set<CompletableFuture<T>> queue = new LinkedHashSet<>();
+  private final Map<CompletableFuture<T>, T> lent = new HashMap<>();
 
   public Slots(Collection<T> things) {
     free = new ArrayDeque<>(things);
   }
 
-  /** Whatever comes of it, the request is ended with {@link #giveBack}, once. */
-  public synchronized CompletableFuture<T> take() {
+  /** Whatever comes of it, the request is ended with {@link #giveBack}. */
+  public CompletableFuture<T> take() {
     CompletableFuture<T> request = new CompletableFuture<>();
-    if (free.isEmpty()) {
+    synchronized (this) {
       queue.add(request);
-    } else {
-      request.complete(free.pop()); // The latest to be used, so that the others can stay unused.
     }
+    lend();
     return request;
   }
 
+  /** A second time, it does nothing. */
   public void giveBack(CompletableFuture<T> request) {
     synchronized (this) {
-      if (queue.remove(request)) {
-        return;
+      queue.remove(request);
+      if (lent.containsKey(request)) {
+        free.push(lent.remove(request)); // The next to be used, so that the others can stay unused.
       }
     }
-    request.thenAccept(this::passOn);
+    lend();
   }
 
-  private void passOn(T thing) {
+  private void lend() {
     CompletableFuture<T> next;
+    T thing;
     synchronized (this) {
-      if (queue.isEmpty()) {
-        free.push(thing);
+      if (free.isEmpty() || queue.isEmpty()) {
         return;
       }
       next = queue.iterator().next();
+      thing = free.pop();
       queue.remove(next);
+      lent.put(next, thing);
     }
     next.complete(thing);
   }

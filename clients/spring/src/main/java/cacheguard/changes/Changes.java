@@ -1,6 +1,8 @@
 package cacheguard.changes;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.stream.Collectors.partitioningBy;
+import static java.util.stream.Collectors.toSet;
 
 import cacheguard.base.Bytes;
 import cacheguard.base.Futures;
@@ -19,8 +21,6 @@ import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
-import java.util.function.Function;
-import java.util.function.Predicate;
 import java.util.function.Supplier;
 
 /**
@@ -162,18 +162,18 @@ public final class Changes {
       closes.forEach(outbox::keep);
       return CompletableFuture.failedFuture(failure);
     }
-    Predicate<Change> isSweep = change -> change.subject().kind() == Kind.PREFIX;
-    Function<Predicate<Change>, CompletableFuture<?>> send =
-        which -> Futures.all(closes.stream().filter(which).map(outbox::send).toList());
-    // A sweep goes first, since it would remove what is put.
-    return send.apply(isSweep)
-        .whenComplete(
-            (swept, error) -> {
-              if (error != null) {
-                closes.stream().filter(isSweep.negate()).forEach(outbox::keep);
-              }
-            })
-        .thenCompose(swept -> send.apply(isSweep.negate()))
+    Map<Boolean, List<Change>> bySweep =
+        closes.stream().collect(partitioningBy(change -> change.subject().kind() == Kind.PREFIX));
+    // A sweep's fence would refuse a put, so it goes last, and spares what has been put.
+    Set<Bytes> put =
+        closes.stream()
+            .filter(change -> change.put() != null)
+            .map(change -> change.subject().name())
+            .collect(toSet());
+    CompletableFuture<?> first = send(bySweep.get(false), Set.of());
+    return first
+        .handle((closed, error) -> send(bySweep.get(true), put))
+        .thenCompose(swept -> CompletableFuture.allOf(first, swept))
         .thenCompose(
             closed ->
                 Futures.settled(fills.values().stream().map(fill -> fill.send.get()).toList()))
@@ -183,5 +183,9 @@ public final class Changes {
                 outbox.reports.error("could not close a change", error);
               }
             });
+  }
+
+  private CompletableFuture<?> send(List<Change> closes, Set<Bytes> spared) {
+    return Futures.allOf(closes.stream().map(change -> outbox.send(change, spared)).toList());
   }
 }

@@ -86,10 +86,14 @@ public final class Outbox {
 
   /** Sends a change once, and gives the reply: for a prefix, the number of keys deleted. */
   public CompletableFuture<Object> send(Change change) {
+    return send(change, Set.of());
+  }
+
+  CompletableFuture<Object> send(Change change, Set<Bytes> spared) {
     boolean isRepeat = unsent.get(change.subject()) == change;
     CompletableFuture<Long> swept =
         change.subject().kind() == Kind.PREFIX
-            ? Sweep.run(server, change.subject().name().array())
+            ? Sweep.run(server, change.subject().name().array(), spared)
             : completedFuture(null);
     CompletableFuture<Object> sent =
         swept

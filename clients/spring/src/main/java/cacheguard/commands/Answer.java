@@ -13,6 +13,7 @@ import java.util.Locale;
 public record Answer(
     Status status, byte[] value, byte[] token, Duration ttl, Long floor, boolean isUnstored) {
   public static final Answer MISS = of(Status.MISS, null);
+  public static final Answer BUSY = refusal(Status.BUSY, Duration.ofSeconds(1));
 
   public enum Status {
     HIT,
@@ -52,8 +53,8 @@ public record Answer(
   }
 
   /** For one of several callers: a codec may hand its bytes on as the value. */
-  public Answer copyWithoutToken() {
-    return new Answer(status, value == null ? null : value.clone(), null, ttl, floor, isUnstored);
+  public Answer copy() {
+    return new Answer(status, value == null ? null : value.clone(), token, ttl, floor, isUnstored);
   }
 
   public boolean isFresh() {

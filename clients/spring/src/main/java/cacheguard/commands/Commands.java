@@ -11,18 +11,17 @@ import cacheguard.redis.Faults;
 import cacheguard.redis.Request;
 import cacheguard.redis.Server;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.IntStream;
 
 /** The reads, each of which may take more than one command. */
 public final class Commands {
   private static final long RECHECK = Duration.ofSeconds(30).toNanos();
   private static final long SLOW = Duration.ofMillis(100).toNanos();
-  private static final int MOST_KEYS = 1000;
 
   public final Server server;
   private final Faults faults;
@@ -47,21 +46,16 @@ public final class Commands {
     if (margin != null || server.isCluster() || System.nanoTime() - mfreshRefused < RECHECK) {
       return keys.stream().map(key -> fresh(key, margin, false)).toList();
     }
-    List<CompletableFuture<Answer>> answers = new ArrayList<>(keys.size());
-    for (int start = 0; start < keys.size(); start += MOST_KEYS) {
-      List<Bytes> part = keys.subList(start, Math.min(keys.size(), start + MOST_KEYS));
-      CompletableFuture<List<?>> values = mfresh(part);
-      for (int i = 0; i < part.size(); i++) {
-        int index = i;
-        answers.add(
-            values.thenCompose(
-                all ->
-                    all == null
-                        ? fresh(part.get(index), null, false)
-                        : completedFuture(hit(all.get(index)))));
-      }
-    }
-    return answers;
+    CompletableFuture<List<?>> values = mfresh(keys);
+    return IntStream.range(0, keys.size())
+        .mapToObj(
+            i ->
+                values.thenCompose(
+                    all ->
+                        all == null
+                            ? fresh(keys.get(i), null, false)
+                            : completedFuture(hit(all.get(i)))))
+        .toList();
   }
 
   /**
@@ -69,10 +63,8 @@ public final class Commands {
    * that has one shard.
    */
   private CompletableFuture<List<?>> mfresh(List<Bytes> keys) {
-    Request request = new Request("CACHE.MFRESH", keys.get(0));
-    keys.subList(1, keys.size()).forEach(request::add);
     return server
-        .send(request)
+        .send(Request.onKeys("CACHE.MFRESH", keys))
         .handle(
             (values, error) -> {
               if (error == null) {

@@ -4,14 +4,28 @@ import cacheguard.base.Bytes;
 import cacheguard.redis.Request;
 import java.time.Duration;
 
-/** All that shapes a locking read. Callers whose reads are equal can share one. */
+/**
+ * All that shapes a locking read. Callers whose reads are equal can share one.
+ *
+ * @param isDirect whether it is never sent: the process itself lets one caller load at a time
+ */
 public record Read(
-    Bytes key, boolean servesStale, Duration early, Duration lockTtl, Bytes filter, Bytes item) {
+    Bytes key,
+    boolean servesStale,
+    Duration early,
+    Duration lockTtl,
+    Bytes filter,
+    Bytes item,
+    boolean isDirect) {
   /** The oldest view that the server can fence, in nanoseconds. */
   public static final long LONGEST_LAG = Duration.ofHours(1).toNanos();
 
   public static Read plain(Bytes key) {
-    return new Read(key, false, null, null, null, null);
+    return new Read(key, false, null, null, null, null, false);
+  }
+
+  public static Read direct(Bytes key) {
+    return new Read(key, false, null, null, null, null, true);
   }
 
   /** The server must not take a reader for older than it is, so its lag is rounded down. */

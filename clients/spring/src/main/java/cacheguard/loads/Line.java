@@ -2,24 +2,16 @@ package cacheguard.loads;
 
 import cacheguard.base.Futures;
 import cacheguard.base.Serial;
-import cacheguard.base.Slots;
-import cacheguard.base.Threads;
 import cacheguard.commands.Answer;
 import cacheguard.commands.Answer.Status;
-import cacheguard.commands.Read;
 import cacheguard.loads.Caller.Way;
 import cacheguard.loads.Lock.Outcome;
-import cacheguard.loads.Lock.Retry;
-import cacheguard.redis.Connection;
 import cacheguard.redis.Request;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.Collection;
-import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
@@ -38,51 +30,36 @@ import java.util.function.Consumer;
  * <p>All that happens to a line goes through {@link #run}, one step at a time.
  */
 final class Line {
-  private static final long CHECK = Duration.ofMillis(100).toNanos();
-  private static final long REAL_WAIT = Duration.ofMillis(50).toNanos();
-  private static final long SHORTEST_WAIT = Duration.ofSeconds(1).toNanos();
+  private static final Duration BETWEEN_CHECKS = Duration.ofMillis(25);
+  private static final long PATIENCE = Duration.ofMillis(100).toNanos();
 
-  private final Read read;
-  private final boolean isDirect;
+  /** The latest command or pause. It ends once the line has acted on it. */
+  volatile CompletableFuture<?> reading = CompletableFuture.completedFuture(null);
+
+  private final Reader reader;
   private final Locks locks;
-  private final Slots<Connection> connections;
-  private final Consumer<Line> onRetired;
+  private final Runnable onRetired;
+  private final Runnable checkSoon;
   private final Serial steps = new Serial();
-
-  /** Those who wait for a read or share a load. One with a read of its own is not among them. */
-  private final Set<Caller> callers = new LinkedHashSet<>();
+  private final List<Caller> callers = new ArrayList<>(1);
 
   /** The running loads that others may share. */
   private final List<Lock> loads = new ArrayList<>(1);
 
-  /** The last answer, for as long as it is busy. */
+  /** The last answer, for as long as it is busy. A direct line is busy while it has a load. */
   private Answer busy;
 
-  /** The line's turn at a connection to wait on. Only a parked read is handed a value. */
-  private CompletableFuture<Connection> turn;
-
-  private int unanswered;
   private boolean isReading;
-  private boolean isPausing;
-  private boolean mustAsk;
-  private int pauses;
   private boolean isInspecting;
   private boolean seemsGated;
   private long quietFrom = System.nanoTime();
   private boolean isRetired;
 
-  Line(
-      Read read,
-      boolean isDirect,
-      Locks locks,
-      Slots<Connection> connections,
-      Consumer<Line> onRetired) {
-    this.read = read;
-    this.isDirect = isDirect;
+  Line(Reader reader, Locks locks, Runnable onRetired) {
+    this.reader = reader;
     this.locks = locks;
-    this.connections = connections;
     this.onRetired = onRetired;
-    this.busy = isDirect ? Answer.refusal(Status.BUSY, Duration.ofSeconds(1)) : null;
+    this.checkSoon = locks.threads.alarm(BETWEEN_CHECKS, () -> run(this::check));
   }
 
   /** A line that has run empty takes nobody, and sends the caller to another. */
@@ -91,12 +68,15 @@ final class Line {
         () -> {
           if (isRetired) {
             elsewhere.accept(caller);
-          } else if (caller.way == Way.ONCE) {
-            askAlone(caller);
           } else {
-            enter(caller);
+            callers.add(caller);
+            place(caller);
           }
         });
+  }
+
+  void refuse(RuntimeException error) {
+    run(() -> callers.forEach(caller -> caller.completeExceptionally(error)));
   }
 
   private void run(Runnable step) {
@@ -107,329 +87,191 @@ final class Line {
         });
   }
 
-  private <T> void when(CompletableFuture<T> future, BiConsumer<T, Throwable> step) {
-    unanswered++;
-    future.whenComplete(
-        (result, error) ->
-            run(
-                () -> {
-                  unanswered--;
-                  step.accept(result, Futures.unwrap(error));
-                }));
+  /** Sends nothing else until this has ended. */
+  private <T> void await(CompletableFuture<T> reply, BiConsumer<T, Throwable> step) {
+    isReading = true;
+    reading =
+        reply.whenCompleteAsync(
+            (result, error) -> {
+              isReading = false;
+              step.accept(result, Futures.unwrap(error));
+            },
+            this::run);
   }
 
-  private void enter(Caller caller) {
-    if (callers.add(caller)) {
-      caller.whenComplete((result, error) -> run(() -> callers.remove(caller)));
-    }
+  /** Finds a caller a load to share, and has it wait for that or for a busy key. */
+  private void place(Caller caller) {
     caller.shares = null;
-    loads.forEach(load -> offer(load, caller));
-    if (busy != null && (!isDirect || !loads.isEmpty())) {
-      startWaiting(caller);
+    for (Lock load : loads) {
+      if (caller.shares == null && caller.terms.view().accepts(load.view)) {
+        caller.shares = load;
+      }
     }
-  }
-
-  private void offer(Lock load, Caller caller) {
-    if (caller.shares == null && caller.view().accepts(load.view)) {
-      caller.shares = load;
-      startWaiting(caller);
+    if (caller.isDone() || caller.shares == null && busy == null) {
+      return;
+    }
+    if (caller.way != Way.WAIT || caller.terms.isShed()) {
+      caller.answer(busy == null ? Answer.BUSY : busy);
+    } else if (caller.waitingSince == 0) {
+      caller.waitingSince = System.nanoTime();
+      checkSoon.run();
     }
   }
 
   /** Those who have no load to share. */
   private List<Caller> unserved() {
-    List<Caller> unserved = new ArrayList<>();
-    for (Caller caller : callers) {
-      if (caller.shares == null && !caller.isDone()) {
-        unserved.add(caller);
-      }
-    }
+    callers.removeIf(Caller::isDone);
+    List<Caller> unserved = new ArrayList<>(callers);
+    unserved.removeIf(caller -> caller.shares != null);
     return unserved;
   }
 
-  /** Does whatever is next: a read, a wait in the server, or a direct load. */
+  /** Does whatever is next: a read, a pause before one, or a direct load. */
   private void advance() {
-    if (isReading || isRetired || isDirect && !loads.isEmpty()) {
+    if (isReading || isRetired || reader.read.isDirect() && busy != null) {
       return;
     }
     List<Caller> group = unserved();
+    CompletableFuture<?> pause = group.isEmpty() || busy == null ? null : reader.pause();
     if (group.isEmpty()) {
-      endTurn();
-      busy = isDirect ? busy : null;
-      isRetired = callers.isEmpty() && unanswered == 0;
+      reader.endTurn();
+      busy = null;
+      isRetired = loads.isEmpty();
       if (isRetired) {
-        onRetired.accept(this);
+        onRetired.run();
       }
-    } else if (isDirect) {
+    } else if (reader.read.isDirect()) {
+      busy = Answer.BUSY;
       load(group, Answer.MISS);
-    } else if (busy != null && !mustAsk && takeTurn()) {
-      park(group, turn.join());
-    } else if (!isPausing) {
-      isReading = true;
-      ask(group, (answer, error) -> answered(group, answer, error));
+    } else if (pause != null) {
+      await(pause, (paused, never) -> {});
+    } else {
+      await(reader.read(newest(group).terms), (answer, error) -> answered(group, answer, error));
     }
   }
 
-  private boolean takeTurn() {
-    if (turn == null) {
-      turn = connections.take();
-      if (!turn.isDone()) {
-        turn.thenRun(() -> run(() -> {}));
-        pause();
-      }
-    }
-    return turn.isDone();
-  }
-
-  private void endTurn() {
-    if (turn != null) {
-      connections.giveBack(turn);
-      turn = null;
-    }
-  }
-
-  private void pause() {
-    if (!isPausing) {
-      isPausing = true;
-      Threads.backoff(pauses++).thenRun(() -> run(() -> isPausing = false));
-    }
-  }
-
-  private static Caller newest(Collection<Caller> group, long now) {
-    Caller newest = null;
+  /** The one with the newest view, of those who have not left if there are any. */
+  private static Caller newest(List<Caller> group) {
+    long now = System.nanoTime();
+    Caller newest = group.get(0);
     for (Caller caller : group) {
-      if (!caller.isDone()
-          && (newest == null || caller.view().ofLoadAt(now) - newest.view().ofLoadAt(now) > 0)) {
+      long ahead = caller.terms.view().ofLoadAt(now) - newest.terms.view().ofLoadAt(now);
+      if (!caller.isDone() && (newest.isDone() || ahead > 0)) {
         newest = caller;
       }
     }
     return newest;
   }
 
-  /** The age of the newest view. */
-  private static long lag(List<Caller> group) {
-    long now = System.nanoTime();
-    long lag = Long.MAX_VALUE;
-    for (Caller caller : group) {
-      lag = Math.min(lag, now - caller.view().ofLoadAt(now));
-    }
-    return lag;
-  }
-
-  private void ask(List<Caller> group, BiConsumer<Answer, Throwable> then) {
-    String batch = group.get(0).terms.batch();
-    CompletableFuture<Void> handled = locks.beforeClose(new CompletableFuture<>());
-    when(
-        locks.commands.lock(read, batch, lag(group)),
-        then.andThen((answer, error) -> handled.complete(null)));
-  }
-
-  private void park(List<Caller> group, Connection on) {
-    long start = System.nanoTime();
-    long wait = group.stream().mapToLong(caller -> caller.terms.deadline() - start).max().orElse(0);
-    isReading = true;
-    when(
-        locks.commands.await(
-            on,
-            read,
-            group.get(0).terms.batch(),
-            lag(group),
-            Duration.ofNanos(Math.max(SHORTEST_WAIT, wait))),
-        (answer, error) -> {
-          endTurn();
-          if (error != null
-              || answer.status() == Status.BUSY && System.nanoTime() - start < REAL_WAIT) {
-            // The key has moved, or the server has no room. An ordinary read finds out which.
-            isReading = false;
-            mustAsk = true;
-            pause();
-          } else {
-            pauses = 0;
-            answered(group, answer, null);
-          }
-        });
-  }
-
   private void answered(List<Caller> group, Answer answer, Throwable error) {
-    isReading = false;
-    mustAsk = false;
-    busy = error == null && answer.status() == Status.BUSY ? answer : null;
-    if (busy != null) {
-      unserved().forEach(this::startWaiting);
-      if (turn != null && !turn.isDone()) {
-        pause();
-      }
+    if (error == null && (answer == null || answer.status() == Status.BUSY)) {
+      busy = answer == null ? busy : answer;
+      unserved().forEach(this::place);
       return;
     }
-    endTurn();
-    isPausing = false;
+    reader.endTurn();
+    busy = null;
     seemsGated = false;
     if (error != null) {
       fail(group, error);
-    } else if (isUndecodable(group, answer)) {
-      isReading = true;
-      remove(group, () -> isReading = false);
     } else if (answer.status() == Status.MISS) {
-      load(unserved(), answer);
+      List<Caller> all = unserved();
+      load(all.isEmpty() ? group : all, answer);
+    } else if (answer.token() == null && cannotDecode(group, answer.value())) {
+      // Done here and not by each caller, whose removal would void the load of the one before.
+      group.forEach(caller -> caller.undecodable = null);
+      Request removal = new Request("CACHE.INVALIDATE", reader.read.key());
+      await(reader.commands.server.send(removal), (reply, failure) -> fail(group, failure));
     } else {
-      deliver(group, answer);
-    }
-  }
-
-  private void askAlone(Caller caller) {
-    List<Caller> alone = List.of(caller);
-    ask(
-        alone,
-        (answer, error) -> {
-          if (error != null) {
-            fail(alone, error);
-          } else if (answer.status() == Status.BUSY && caller.way != Way.ONCE) {
-            enter(caller);
-          } else if (isUndecodable(alone, answer)) {
-            remove(alone, () -> askAlone(caller));
-          } else if (answer.status() == Status.MISS && caller.way == Way.ONCE) {
-            load(alone, answer);
-          } else {
-            deliver(alone, answer);
-          }
-        });
-  }
-
-  private static void fail(List<Caller> group, Throwable error) {
-    group.stream()
-        .filter(each -> each.shares == null)
-        .forEach(each -> each.completeExceptionally(error));
-  }
-
-  private static boolean isUndecodable(List<Caller> group, Answer answer) {
-    return answer.token() == null
-        && answer.value() != null
-        && group.stream().anyMatch(caller -> Arrays.equals(caller.undecodable, answer.value()));
-  }
-
-  /** Done here and not by each caller, whose removal would void the load of the one before. */
-  private void remove(List<Caller> group, Runnable then) {
-    group.forEach(caller -> caller.undecodable = null);
-    when(
-        locks.commands.server.send(new Request("CACHE.INVALIDATE", read.key())),
-        (reply, error) -> {
-          if (error != null) {
-            fail(group, error);
-          }
-          then.run();
-        });
-  }
-
-  /** With a token, one of them also loads, and nobody waits for that. */
-  private void deliver(List<Caller> group, Answer answer) {
-    if (answer.token() != null) {
-      grant(group, answer);
-    }
-    if (answer.status() != Status.MISS) {
+      if (answer.token() != null) {
+        grant(newest(group), answer); // A refresh, for which nobody waits.
+      }
       group.forEach(caller -> caller.answer(answer));
     }
   }
 
-  /** Gives the lock to the newest view. Null if all have left, and it has been given back. */
-  private Lock grant(Collection<Caller> group, Answer answer) {
-    Caller leader = newest(group, System.nanoTime());
-    Lock lock =
-        leader == null
-            ? locks.hold(read, answer, new View(0, false, 0, true), Duration.ZERO)
-            : locks.hold(read, answer, leader.view(), leader.terms.maxLoad());
-    if (leader != null && leader.complete(new Caller.Result(answer, lock, null))) {
-      lock.loader = leader.terms.thread();
-      return lock;
+  private static void fail(List<Caller> group, Throwable errorOrNull) {
+    for (Caller caller : group) {
+      if (errorOrNull != null && caller.shares == null) {
+        caller.completeExceptionally(errorOrNull);
+      }
     }
-    lock.cancel();
-    return null;
   }
 
-  /** Has one of the group load, for all in the line who can share that. */
-  private void load(List<Caller> group, Answer miss) {
-    Lock load = grant(group, miss);
-    if (load == null) {
-      run(() -> {});
-      return;
+  private static boolean cannotDecode(List<Caller> group, byte[] value) {
+    return value != null && group.stream().anyMatch(each -> Arrays.equals(each.undecodable, value));
+  }
+
+  private Lock grant(Caller leader, Answer answer) {
+    Lock lock = locks.hold(reader.read, answer, leader.terms);
+    if (!leader.complete(new Outcome(answer, lock, null))) {
+      lock.cancel();
     }
-    loads.add(load);
-    group.forEach(caller -> caller.shares = null);
-    callers.stream().filter(caller -> !caller.isDone()).forEach(caller -> offer(load, caller));
-    when(load.outcome, (outcome, never) -> ended(load, outcome));
+    return lock;
+  }
+
+  /** Has one of the group load, for the rest of it. */
+  private void load(List<Caller> group, Answer miss) {
+    Lock load = grant(newest(group), miss);
+    loads.add(0, load);
+    group.forEach(this::place);
+    load.outcome.thenAcceptAsync(outcome -> ended(load, outcome), this::run);
   }
 
   private void ended(Lock load, Outcome outcome) {
     loads.remove(load);
     if (load.hasToken()) {
-      quietFrom = System.nanoTime() + CHECK; // Time for the server to pass on what came of it.
+      quietFrom = System.nanoTime() + PATIENCE; // Time for the server to pass on what came of it.
+    } else if (reader.read.isDirect() && loads.isEmpty()) {
+      busy = null;
     }
-    for (Caller caller : List.copyOf(callers)) {
+    for (Caller caller : callers) {
       if (caller.shares != load || caller.isDone()) {
         continue;
       }
-      if (outcome instanceof Lock.Loaded loaded) {
-        caller.answer(loaded.answer());
-      } else if (outcome instanceof Lock.Failed failed) {
-        caller.complete(new Caller.Result(null, null, failed.error()));
-      } else if (outcome == Retry.TOGETHER) {
-        enter(caller);
-      } else if (load.hasToken()) {
-        callers.remove(caller);
-        caller.shares = null;
-        askAlone(caller);
+      if (outcome == Outcome.TOGETHER) {
+        place(caller);
+      } else if (outcome == Outcome.APART && !load.hasToken()) {
+        grant(caller, Answer.MISS);
       } else {
-        grant(List.of(caller), Answer.MISS);
+        caller.complete(outcome);
       }
     }
   }
 
-  private void startWaiting(Caller caller) {
-    if (caller.waitingSince == 0 && !caller.isDone()) {
-      caller.waitingSince = System.nanoTime();
-      checkWithin(caller, caller.terms.deadline() - caller.waitingSince);
-      caller.whenComplete((result, error) -> run(() -> caller.timer.cancel(false)));
-    }
-  }
-
-  private void checkWithin(Caller caller, long time) {
-    boolean mayHinder = caller.view().holdsConnection() || caller.terms.thread() != null;
-    long delay = mayHinder ? Math.min(time, CHECK) : time;
-    caller.timer = locks.threads.after(delay, () -> run(() -> check(caller)));
-  }
-
   /** Ends a wait that has lasted too long, or that may be the very reason why the load is slow. */
-  private void check(Caller caller) {
-    if (caller.isDone()) {
-      return;
-    }
+  private void check() {
     long now = System.nanoTime();
-    boolean isOverdue = now - caller.terms.deadline() >= 0;
-    if (isOverdue && caller.terms.sheds()) {
-      caller.answer(busy != null ? busy : Answer.refusal(Status.BUSY, Duration.ofSeconds(1)));
-    } else if (mayStarveLoader(caller) && Locks.mayBeStarved()) {
-      load(callers.stream().filter(this::mayStarveLoader).toList(), Answer.MISS);
-    } else if (blocksLoader(caller)) {
-      load(List.of(caller), Answer.MISS);
-    } else if (isOverdue && isHeldElsewhere() && now - quietFrom >= 0 && !isInspecting) {
-      isInspecting = true;
-      when(locks.commands.inspect(read.key()), this::inspected);
+    boolean isStuck = loads.stream().anyMatch(Lock::isStuck);
+    for (Caller caller : callers) {
+      if (caller.isDone() || caller.waitingSince == 0) {
+        continue;
+      }
+      checkSoon.run();
+      if (caller.terms.isShed()) {
+        caller.answer(busy == null ? Answer.BUSY : busy);
+      } else if (now - caller.waitingSince > PATIENCE
+          && caller.mayStarveLoader()
+          && (caller.shares != null || busy != null)
+          && Locks.mayBeStarved()) {
+        load(callers.stream().filter(Caller::mayStarveLoader).toList(), Answer.MISS);
+      } else if (isStuck && caller.terms.thread() != null) {
+        grant(caller, Answer.MISS);
+      } else if (caller.terms.isOverdue() && isHeldElsewhere() && now - quietFrom >= 0) {
+        inspect();
+      }
     }
-    if (!caller.isDone()) {
-      checkWithin(caller, isOverdue ? CHECK : caller.terms.deadline() - now);
-    }
-  }
-
-  private boolean mayStarveLoader(Caller caller) {
-    return caller.view().holdsConnection()
-        && (caller.shares == null ? busy != null : !caller.shares.holdsConnection);
-  }
-
-  private boolean blocksLoader(Caller caller) {
-    return loads.stream().anyMatch(load -> Monitors.waitsFor(load.loader, caller.terms.thread()));
   }
 
   private boolean isHeldElsewhere() {
     return busy != null && loads.isEmpty();
+  }
+
+  private void inspect() {
+    if (!isInspecting) {
+      isInspecting = true;
+      reader.commands.inspect(reader.read.key()).whenCompleteAsync(this::inspected, this::run);
+    }
   }
 
   /**
@@ -438,19 +280,19 @@ final class Line {
    */
   private void inspected(Map<String, Object> fields, Throwable error) {
     isInspecting = false;
-    if (!isHeldElsewhere()) {
+    List<Caller> group = unserved();
+    if (group.isEmpty() || !isHeldElsewhere()) {
       return;
     }
-    long now = System.nanoTime();
     if (error != null || fields.get("lock-ms") instanceof Long left && left > 0) {
-      load(unserved(), Answer.MISS);
+      load(group, Answer.MISS);
     } else if (seemsGated) {
-      unserved().stream()
-          .filter(caller -> now - caller.terms.deadline() >= 0)
-          .forEach(caller -> caller.answer(Answer.refusal(Status.SHED, busy.ttl())));
+      group.removeIf(caller -> !caller.terms.isOverdue());
+      group.forEach(caller -> caller.answer(Answer.refusal(Status.SHED, busy.ttl())));
     } else {
       seemsGated = true;
-      quietFrom = now + 2 * CHECK; // If the lock has only just ended, a read is about to get it.
+      // If the lock has only just ended, a read is about to get it.
+      quietFrom = System.nanoTime() + 2 * PATIENCE;
     }
   }
 }

@@ -1,54 +1,77 @@
 package cacheguard.loads;
 
+import cacheguard.base.Bytes;
 import cacheguard.base.Futures;
 import cacheguard.base.Slots;
+import cacheguard.base.Threads;
+import cacheguard.commands.Commands;
 import cacheguard.commands.Read;
+import cacheguard.loads.Caller.Way;
 import cacheguard.redis.Connection;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BiConsumer;
 
 /** The lines of all the keys that callers want, and the few connections on which they wait. */
 public final class Lines {
+  private final Commands commands;
   private final Locks locks;
   private final List<Connection> connections;
   private final Slots<Connection> turns;
-  private final Map<Read, Line> reading = new ConcurrentHashMap<>();
-  private final Map<Read, Line> direct = new ConcurrentHashMap<>();
-  private final Set<Caller> callers = ConcurrentHashMap.newKeySet();
+  private final Map<Object, Line> lines = new ConcurrentHashMap<>();
   private volatile RuntimeException closed;
 
-  public Lines(Locks locks, List<Connection> connections) {
-    this.locks = locks;
+  public Lines(
+      Commands commands,
+      Threads threads,
+      BiConsumer<String, Throwable> log,
+      List<Connection> connections) {
+    this.commands = commands;
+    this.locks = new Locks(commands.server, threads, log);
     this.connections = connections;
     this.turns = new Slots<>(connections);
   }
 
   public void join(Caller caller) {
-    callers.add(caller);
-    caller.whenComplete((result, error) -> callers.remove(caller));
+    if (closed == null) {
+      lines
+          .computeIfAbsent(
+              caller.way == Way.ALONE ? caller : caller.read,
+              id ->
+                  new Line(new Reader(caller.read, commands, turns), locks, () -> lines.remove(id)))
+          .join(caller, this::join);
+    }
     if (closed != null) {
       caller.completeExceptionally(closed);
-      return;
     }
-    Map<Read, Line> lines = caller.way == Caller.Way.DIRECT ? direct : reading;
-    lines
-        .computeIfAbsent(
-            caller.read,
-            read -> new Line(read, lines == direct, locks, turns, line -> lines.remove(read, line)))
-        .join(caller, this::join);
+  }
+
+  /** Gives a key's lock, or null if it is busy or has a value. Nobody shares it or waits for it. */
+  public CompletableFuture<Lock> tryLock(Bytes key, View view, Duration maxLoad) {
+    Terms terms = new Terms(view, 0, false, maxLoad, null, null);
+    Caller caller = new Caller(Read.plain(key), Way.ALONE, terms, null);
+    join(caller);
+    return caller.thenApply(Lock.Outcome::lock);
   }
 
   /** Gives every caller this error, from now on. */
   public void refuse(RuntimeException error) {
     closed = error;
-    callers.forEach(caller -> caller.completeExceptionally(error));
+    lines.values().forEach(line -> line.refuse(error));
   }
 
   /** Ends the waits in the server. */
   public CompletableFuture<Void> hangUp(boolean forGood) {
     return Futures.settled(connections.stream().map(each -> each.close(forGood)).toList());
+  }
+
+  /** Gives every token back, also those that reads in flight are about to win. */
+  public CompletableFuture<Void> releaseAll() {
+    locks.cancelAll();
+    return Futures.settled(lines.values().stream().map(line -> line.reading).toList())
+        .thenCompose(answered -> locks.cancelAll());
   }
 }

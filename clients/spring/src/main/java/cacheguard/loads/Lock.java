@@ -1,6 +1,7 @@
 package cacheguard.loads;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import cacheguard.commands.Answer;
 import cacheguard.commands.Payload;
@@ -10,90 +11,93 @@ import cacheguard.redis.Server;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.BiConsumer;
 
 /** The right to load a key, with the server's token or with none. It ends once. */
 public final class Lock {
-  /** What the callers who share the load are to do. */
-  public sealed interface Outcome {}
+  /** An answer, and the lock if the caller is to load; or the error of a load that it shared. */
+  public record Outcome(Answer answer, Lock lock, Throwable loadError) {
+    /** Of a load that gave no result: one of those who shared it loads for the rest. */
+    public static final Outcome TOGETHER = of(Answer.BUSY);
 
-  /** Take this. */
-  record Loaded(Answer answer) implements Outcome {}
+    /** Of a load whose result is its own caller's: the others each load for themselves. */
+    public static final Outcome APART = of(Answer.MISS);
 
-  /** Throw this. */
-  public record Failed(Throwable error) implements Outcome {}
-
-  public enum Retry implements Outcome {
-    /** One of them loads for the rest. */
-    TOGETHER,
-    /** Each loads for itself. */
-    APART
+    static Outcome of(Answer answer) {
+      return new Outcome(answer, null, null);
+    }
   }
 
-  /** Completes when the server has answered the ending, or when the load outlasts max-load. */
-  final CompletableFuture<Outcome> outcome = new CompletableFuture<>();
+  /** Half a second of them. */
+  private static final int TICKS_UNTIL_STUCK = 50;
 
-  /** Completes when the server has answered the ending. */
-  public final CompletableFuture<Void> ended = new CompletableFuture<>();
+  /**
+   * What those who share the load get, once the server has answered its ending or it has outlasted
+   * max-load.
+   */
+  public final CompletableFuture<Outcome> outcome = new CompletableFuture<>();
 
-  final boolean holdsConnection;
-  final long view;
+  public final Read read;
 
-  /** The thread that loads, if others may wait for it and it is known. Its line's to use. */
-  Thread loader;
+  /** When the view of its load began. */
+  public final long view;
 
+  final Terms terms;
   private final Server server;
   private final BiConsumer<String, Throwable> log;
-  private final Read read;
   private final byte[] token;
+  private final Duration ttl;
   private final long granted = System.nanoTime();
-  private final long deadline;
   private final AtomicBoolean open = new AtomicBoolean(true);
-  private volatile long renewEvery;
   private long renewed = granted;
+  private volatile int ticksLockedOut;
 
   Lock(
       Server server,
       BiConsumer<String, Throwable> log,
       Read read,
       byte[] token,
-      View of,
-      Duration maxLoad) {
+      Duration ttl,
+      Terms terms) {
     this.server = server;
     this.log = log;
     this.read = read;
     this.token = token;
-    this.holdsConnection = of.holdsConnection();
-    this.view = of.ofLoadAt(granted);
-    this.deadline = granted + maxLoad.toNanos();
+    this.ttl = ttl;
+    this.terms = terms;
+    this.view = terms.view().ofLoadAt(granted);
   }
 
   public boolean hasToken() {
     return token != null;
   }
 
-  void lasts(Duration lockTtl) {
-    renewEvery = lockTtl.toNanos() / 3 + 1;
+  public boolean isOpen() {
+    return open.get();
+  }
+
+  /** Whether its loader has long been kept from a monitor or a lock, which a waiter may hold. */
+  boolean isStuck() {
+    return ticksLockedOut >= TICKS_UNTIL_STUCK;
   }
 
   /** Renews even a lock that has been voided, so that a gate knows that the load is alive. */
   void tick(long now) {
-    if (!open.get()) {
-      return;
-    }
-    if (now - deadline >= 0) {
-      outcome.complete(Retry.TOGETHER);
-    } else if (renewEvery > 0 && now - renewed >= renewEvery) {
+    ticksLockedOut = terms.thread() != null && isLockedOut(terms.thread()) ? ticksLockedOut + 1 : 0;
+    if (isOpen() && now - granted >= terms.maxLoad().toNanos()) {
+      outcome.complete(Outcome.TOGETHER);
+    } else if (isOpen() && hasToken() && now - renewed >= ttl.toNanos() / 3) {
       renewed = now;
-      server
-          .send(new Request("CACHE.RENEW", read.key()).add(token).add(read.lockTtl()))
-          .whenComplete(
-              (reply, error) -> {
-                if (error != null && open.get()) {
-                  log.accept("could not renew a lock", error);
-                }
-              });
+      send(new Request("CACHE.RENEW", read.key()).add(token).add(read.lockTtl()), "renew a lock");
     }
+  }
+
+  private static boolean isLockedOut(Thread thread) {
+    Object blocker = LockSupport.getBlocker(thread);
+    return thread.getState() == Thread.State.BLOCKED
+        || blocker != null
+            && blocker.getClass().getName().startsWith("java.util.concurrent.locks.Reentrant");
   }
 
   /** Sends the write as a fill, and says whether it was stored as fresh. */
@@ -114,49 +118,41 @@ public final class Lock {
               .exceptionallyCompose(this::unlockAfter);
     }
     return filled.whenComplete(
-        (stored, error) -> end(new Loaded(Answer.shared(write.value(), error == null && stored))));
+        (stored, error) ->
+            outcome.complete(Outcome.of(Answer.shared(write.value(), error == null && stored))));
   }
 
   /** After an error such as OOM, the lock and its place in a gate are still held. */
   private CompletableFuture<Boolean> unlockAfter(Throwable error) {
-    CompletableFuture<Void> unlocked = unlock();
+    CompletableFuture<?> unlocked = unlock();
     return server.faults.isUnanswered(error)
-        ? CompletableFuture.failedFuture(error) // The caller has paid one timeout already.
-        : unlocked.thenCompose(done -> CompletableFuture.failedFuture(error));
+        ? failedFuture(error) // The caller has paid one timeout already.
+        : unlocked.thenCompose(done -> failedFuture(error));
   }
 
   /** Gives the token back with these words, and no fill. Never fails. */
   public CompletableFuture<Void> release(Outcome forSharers, Object... words) {
     return open.compareAndSet(true, false)
-        ? unlock(words).thenRun(() -> end(forSharers))
+        ? unlock(words).thenRun(() -> outcome.complete(forSharers))
         : completedFuture(null);
   }
 
   public CompletableFuture<Void> cancel() {
-    return release(Retry.TOGETHER);
+    return release(Outcome.TOGETHER);
   }
 
-  private CompletableFuture<Void> unlock(Object... words) {
-    if (token == null) {
-      return completedFuture(null);
-    }
-    Request request = new Request("CACHE.UNLOCK", read.key()).add(token);
-    for (Object word : words) {
-      request.add(word);
-    }
+  private CompletableFuture<?> unlock(Object... words) {
+    Request request = new Request("CACHE.UNLOCK", read.key()).add(token).addAll(words);
+    return token == null ? completedFuture(null) : send(request, "give a token back");
+  }
+
+  private CompletableFuture<?> send(Request request, String purpose) {
     return server
         .send(request)
-        .handle(
-            (reply, error) -> {
-              if (error != null) {
-                log.accept("could not give a token back", error);
-              }
+        .exceptionally(
+            error -> {
+              log.accept("could not " + purpose, error);
               return null;
             });
-  }
-
-  private void end(Outcome forSharers) {
-    outcome.complete(forSharers);
-    ended.complete(null);
   }
 }

@@ -29,6 +29,10 @@ public final class Request {
     this.key = key == null ? null : key.array();
   }
 
+  public static Request onKeys(String verb, List<Bytes> keys) {
+    return new Request(verb, keys.get(0)).addAll(keys.subList(1, keys.size()).toArray());
+  }
+
   /** Adds an argument, unless it is null. A time is rounded up. */
   public Request add(Object argument) {
     if (argument instanceof byte[] bytes) {
@@ -46,6 +50,13 @@ public final class Request {
   /** Adds a keyword and its argument, unless that is null. */
   public Request add(String keyword, Object argument) {
     return argument == null ? this : add(keyword).add(argument);
+  }
+
+  public Request addAll(Object... more) {
+    for (Object argument : more) {
+      add(argument);
+    }
+    return this;
   }
 
   /** Marks a write that must fail after an unknown outcome, instead of being sent again. */

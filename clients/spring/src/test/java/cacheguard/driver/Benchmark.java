@@ -11,9 +11,16 @@ import cacheguard.redis.Connection;
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
 import io.lettuce.core.RedisClient;
+import io.lettuce.core.api.sync.RedisCommands;
+import io.lettuce.core.codec.StringCodec;
+import io.lettuce.core.output.ArrayOutput;
+import io.lettuce.core.output.IntegerOutput;
+import io.lettuce.core.protocol.CommandArgs;
+import io.lettuce.core.protocol.ProtocolKeyword;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
 import java.lang.reflect.Proxy;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -47,6 +54,16 @@ public final class Benchmark {
       key -> {
         throw new AssertionError("A miss");
       };
+
+  private static final Word GETLOCK = new Word("CACHE.GETLOCK");
+  private static final Word SETJITTER = new Word("CACHE.SETJITTER");
+
+  private record Word(String name) implements ProtocolKeyword {
+    @Override
+    public byte[] getBytes() {
+      return name.getBytes(StandardCharsets.US_ASCII);
+    }
+  }
 
   /** A round makes some calls, and gives the length of what it read. */
   private record Contender(String name, Callable<Integer> round) {}
@@ -146,19 +163,40 @@ public final class Benchmark {
         };
     GuardedCache<Long, String> cache = guard.<Long, String>cache("bench", Codec.text()).build();
     LongFunction<String> guarded = id -> cache.get(id, same -> VALUE);
+    LongFunction<String> bare = bare(client.connect().sync());
     AtomicLong unused = new AtomicLong(KEYS.length);
     compare(
         new Contender("GET and SETEX", () -> read(plain, KEYS.length, false, unused)),
+        new Contender("the bare commands", () -> read(bare, KEYS.length, false, unused)),
         new Contender("get, a miss", () -> read(guarded, KEYS.length, false, unused)));
 
     ExecutorService callers = Executors.newFixedThreadPool(CALLERS);
     try {
       compare(
           new Contender("plain, 50% hits", () -> together(callers, plain, unused)),
+          new Contender("the bare commands", () -> together(callers, bare, unused)),
           new Contender("get, 16 callers", () -> together(callers, guarded, unused)));
     } finally {
       callers.shutdown();
     }
+  }
+
+  /** The floor: what the library sends, with no library. */
+  private static LongFunction<String> bare(RedisCommands<String, String> redis) {
+    return id -> {
+      var read = keyed(id).add("WITHTTL").add("WITHVERSION");
+      List<Object> reply = redis.dispatch(GETLOCK, new ArrayOutput<>(StringCodec.UTF8), read);
+      if (reply.get(2) instanceof String token) {
+        var fill = keyed(id).addValue(VALUE).add("600000ms").add("TOKEN").add(token);
+        redis.dispatch(SETJITTER, new IntegerOutput<>(StringCodec.UTF8), fill);
+        return VALUE;
+      }
+      return (String) reply.get(1);
+    };
+  }
+
+  private static CommandArgs<String, String> keyed(long id) {
+    return new CommandArgs<>(StringCodec.UTF8).addKey("bench::" + id);
   }
 
   private static int read(LongFunction<String> get, int count, boolean halfHit, AtomicLong unused) {

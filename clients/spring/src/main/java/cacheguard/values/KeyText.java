@@ -1,6 +1,5 @@
-package cacheguard;
+package cacheguard.values;
 
-import java.lang.reflect.RecordComponent;
 import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.time.temporal.TemporalAccessor;
@@ -11,7 +10,7 @@ import java.util.UUID;
 import java.util.regex.Pattern;
 
 /** The text of a key. It is the same for equal keys in every process, and for no two others. */
-final class KeyText {
+public final class KeyText {
   private static final Set<Class<?>> PLAIN =
       Set.of(
           String.class,
@@ -31,7 +30,7 @@ final class KeyText {
   private KeyText() {}
 
   /** {@code wayOut} says what to do about a key that has no such text. */
-  static String of(Object key, String wayOut) {
+  public static String of(Object key, String wayOut) {
     Class<?> type = key.getClass();
     if (PLAIN.contains(type)
         || key instanceof Enum
@@ -43,21 +42,13 @@ final class KeyText {
       list.forEach(item -> text.add(part(item, wayOut)));
       return text.toString();
     }
-    if (!type.isRecord()) {
+    if (!type.isRecord() || Fields.of(type) == null) {
       throw new IllegalArgumentException(
           "The toString() of a %s may not tell one from another: %s"
               .formatted(type.getName(), wayOut));
     }
     StringJoiner text = new StringJoiner(", ", type.getSimpleName() + "[", "]");
-    for (RecordComponent field : type.getRecordComponents()) {
-      try {
-        var accessor = field.getAccessor();
-        accessor.trySetAccessible();
-        text.add(field.getName() + "=" + part(accessor.invoke(key), wayOut));
-      } catch (ReflectiveOperationException e) {
-        throw new IllegalArgumentException("Cannot read a " + type.getName() + ": " + wayOut, e);
-      }
-    }
+    Fields.of(type).forEach(field -> text.add(field.name() + "=" + part(field.of(key), wayOut)));
     return text.toString();
   }
 

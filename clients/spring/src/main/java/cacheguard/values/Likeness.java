@@ -1,7 +1,5 @@
-package cacheguard;
+package cacheguard.values;
 
-import java.lang.reflect.Field;
-import java.lang.reflect.Modifier;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
@@ -16,34 +14,17 @@ import java.util.Optional;
 import java.util.Set;
 
 /** Compares a value with what a codec has made of it, field by field, as it may have no equals. */
-final class Likeness {
-  /** Null for a class whose fields are closed to us, as the JDK's are. */
-  private static final ClassValue<List<Field>> FIELDS =
-      new ClassValue<>() {
-        @Override
-        protected List<Field> computeValue(Class<?> type) {
-          List<Field> fields = new ArrayList<>();
-          for (Class<?> each = type; each != null; each = each.getSuperclass()) {
-            fields.addAll(List.of(each.getDeclaredFields()));
-          }
-          int skipped = Modifier.STATIC | Modifier.TRANSIENT;
-          fields.removeIf(field -> field.isSynthetic() || (field.getModifiers() & skipped) != 0);
-          boolean isOpen =
-              type.getClassLoader() != null && fields.stream().allMatch(Field::trySetAccessible);
-          return isOpen ? fields : null;
-        }
-      };
-
+public final class Likeness {
   private final Set<Object> seen = Collections.newSetFromMap(new IdentityHashMap<>());
   private final List<Object> path = new ArrayList<>();
 
   private Likeness() {}
 
-  static void require(Object given, Object decoded) throws IllegalAccessException {
+  public static void require(Object given, Object decoded) {
     new Likeness().compare(given.getClass().getSimpleName(), given, decoded);
   }
 
-  private void compare(Object step, Object given, Object back) throws IllegalAccessException {
+  private void compare(Object step, Object given, Object back) {
     path.add(step);
     if (given == null || back == null) {
       check(given == back, given, back);
@@ -69,8 +50,8 @@ final class Likeness {
     path.remove(path.size() - 1);
   }
 
-  private void compareAlike(Object given, Object back) throws IllegalAccessException {
-    List<Field> fields = FIELDS.get(given.getClass());
+  private void compareAlike(Object given, Object back) {
+    List<Fields.Part> fields = Fields.of(given.getClass());
     if (given instanceof Object[] items) {
       compare("items", Arrays.asList(items), Arrays.asList((Object[]) back));
     } else if (given instanceof Optional<?> optional) {
@@ -78,14 +59,13 @@ final class Likeness {
     } else if (fields == null || given.getClass().isArray()) {
       check(Objects.deepEquals(given, back), given, back);
     } else if (seen.add(given)) {
-      for (Field field : fields) {
-        compare(field.getName(), field.get(given), field.get(back));
+      for (Fields.Part field : fields) {
+        compare(field.name(), field.of(given), field.of(back));
       }
     }
   }
 
-  private void compareInOrder(Collection<?> items, Collection<?> others)
-      throws IllegalAccessException {
+  private void compareInOrder(Collection<?> items, Collection<?> others) {
     Iterator<?> other = others.iterator();
     int index = 0;
     for (Object item : items) {
@@ -94,7 +74,7 @@ final class Likeness {
   }
 
   /** An item with no equals of its own has to be searched for. */
-  private void compareInAnyOrder(Set<?> items, Collection<?> others) throws IllegalAccessException {
+  private void compareInAnyOrder(Set<?> items, Collection<?> others) {
     Map<Object, Object> equal = new HashMap<>();
     others.forEach(other -> equal.put(other, other));
     for (Object item : items) {
@@ -111,7 +91,7 @@ final class Likeness {
       trial.seen.addAll(seen);
       trial.compare("", given, back);
       return true;
-    } catch (IllegalAccessException | IllegalArgumentException unlike) {
+    } catch (IllegalArgumentException unlike) {
       return false;
     }
   }

@@ -1,4 +1,4 @@
-package cacheguard;
+package cacheguard.local;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
@@ -20,23 +20,23 @@ import java.util.concurrent.ConcurrentHashMap;
  * Copies of fresh values in Caffeine, each kept until Redis reports a change or its freshness ends.
  * A copy is only ever made from a tracked read, never from a load or a hand-over.
  */
-final class LocalLevel {
+public final class LocalLevel {
   private static final long TICK = Duration.ofSeconds(1).toNanos();
   private static final long AHEAD = Duration.ofSeconds(5).toNanos();
 
   /** Takes its place in the index before its read is sent, so that no change can slip past it. */
-  static final class Copy {
+  public static final class Copy {
     private final Object key;
-    final Bytes name;
+    public final Bytes name;
     private long freshUntil;
     private volatile boolean dropped;
     private volatile boolean arrived;
 
     /** Null for no such row. */
-    byte[] bytes;
+    public byte[] bytes;
 
     /** The decoded value, if callers may share it. */
-    volatile Object shared;
+    public volatile Object shared;
 
     private Copy(Object key, Bytes name) {
       this.key = key;
@@ -60,7 +60,7 @@ final class LocalLevel {
    */
   private volatile long horizon;
 
-  LocalLevel(Tracking tracking, Threads threads, long size, Duration maxAge) {
+  public LocalLevel(Tracking tracking, Threads threads, long size, Duration maxAge) {
     this.tracking = tracking;
     this.maxAge = maxAge.toNanos();
     this.copies =
@@ -77,7 +77,7 @@ final class LocalLevel {
     threads.after(TICK, () -> advance(threads));
   }
 
-  Copy get(Object key) {
+  public Copy get(Object key) {
     Copy copy = copies.getIfPresent(comparable(key));
     if (copy == null || copy.dropped) {
       return null;
@@ -89,7 +89,8 @@ final class LocalLevel {
    * Reads under tracking, and keeps what stays fresh for longer than {@code margin}. Gives that,
    * else a miss, or null if it could not read.
    */
-  CompletableFuture<Answer> read(Object key, Bytes name, Duration margin, Commands commands) {
+  public CompletableFuture<Answer> read(
+      Object key, Bytes name, Duration margin, Commands commands) {
     Copy copy = new Copy(comparable(key), name);
     Copy old = index.get(copy.name);
     if (old != null && old.arrived) {
@@ -109,7 +110,7 @@ final class LocalLevel {
               }
               // A logical expiry changes nothing in the key, so no message announces it.
               keep(copy, answer.value(), sent + Math.min(maxAge, fresh));
-              return answer.copyWithoutToken();
+              return answer.copy();
             });
   }
 
@@ -154,7 +155,7 @@ final class LocalLevel {
   }
 
   /** Drops a key's copy, or for null all. */
-  void drop(Bytes name) {
+  public void drop(Bytes name) {
     Copy copy = name == null ? null : index.get(name);
     if (copy != null) {
       discard(copy);
@@ -163,7 +164,7 @@ final class LocalLevel {
     }
   }
 
-  void discard(Copy copy) {
+  public void discard(Copy copy) {
     unlist(copy);
     copies.asMap().remove(copy.key, copy);
   }

@@ -1,50 +1,51 @@
-package cacheguard;
+package cacheguard.loads;
 
 import cacheguard.base.Bytes;
 import java.util.Set;
 import java.util.function.Predicate;
+import java.util.function.Supplier;
 
 /** A running loader, as the calls inside it see it. They must not wait for what it holds. */
-final class Nesting {
+public final class Nesting {
   private static final ThreadLocal<Nesting> INNERMOST = new ThreadLocal<>();
 
-  private final Engine engine;
+  private final Lines lines;
   private final Set<Bytes> keys;
   private final Object slots;
   private final Nesting outer;
 
   /** Set by an inner call whose result was not fresh in the cache, so nor is this one's. */
-  volatile boolean isTainted;
+  public volatile boolean isTainted;
 
-  volatile boolean hasEnded;
+  public volatile boolean hasEnded;
 
   /** {@code slots} are those for direct loads, if this load has one of them. */
-  Nesting(Engine engine, Set<Bytes> keys, Object slots, Nesting outer) {
-    this.engine = engine;
+  public Nesting(Lines lines, Set<Bytes> keys, Object slots, Nesting outer) {
+    this.lines = lines;
     this.keys = keys;
     this.slots = slots;
     this.outer = outer;
   }
 
-  static Nesting innermost() {
+  public static Nesting innermost() {
     return INNERMOST.get();
   }
 
-  static <T, E extends Exception> T within(Nesting nesting, Transaction.Body<T, E> body) throws E {
+  public static <T> T within(Nesting nesting, Supplier<T> calls) {
     Nesting before = INNERMOST.get();
     INNERMOST.set(nesting);
     try {
-      return body.run();
+      return calls.get();
     } finally {
       INNERMOST.set(before);
     }
   }
 
-  boolean isLoading(Engine of, Bytes key) {
-    return any(load -> load.engine == of && load.keys.contains(key));
+  public boolean isLoading(Lines of, Bytes key) {
+    return any(load -> load.lines == of && load.keys.contains(key));
   }
 
-  boolean hasOneOf(Object wanted) {
+  public boolean hasOneOf(Object wanted) {
     return any(load -> load.slots == wanted);
   }
 

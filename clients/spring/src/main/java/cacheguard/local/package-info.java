@@ -1,0 +1,2 @@
+/** Keeps copies of values in the process. Not for applications. */
+package cacheguard.local;
