@@ -63,10 +63,7 @@ public final class CacheBuilder<K, V> {
     return this;
   }
 
-  /**
-   * Keeps up to this many values in the process. It needs Caffeine. Keys are then compared with
-   * {@code equals}, so equal keys must have the same name in Redis, on every thread.
-   */
+  /** Keeps up to this many values in the process. It needs Caffeine. */
   public CacheBuilder<K, V> local(long size) {
     Options.require(size > 0, "local size must be positive, not " + size);
     localSize = size;

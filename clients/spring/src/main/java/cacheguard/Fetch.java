@@ -82,7 +82,7 @@ final class Fetch<K, V, R> {
     this.wants = new ArrayList<>(keys.size());
     for (K key : keys) {
       Want<K, V> want = new Want<>(plan, transaction, key, isBatch);
-      if (outer != null && want.name != null && outer.isLoading(engine.lines, want.name)) {
+      if (outer != null && outer.isLoading(engine.lines, want.name)) {
         throw new IllegalStateException(
             "A loader of cache '%s' asks for its own key, %s, and would wait for itself"
                 .formatted(store.name, Bytes.text(want.name.array())));
@@ -121,8 +121,7 @@ final class Fetch<K, V, R> {
     if (view == null) {
       long lag = options.lag.toNanos();
       boolean isWritten = transaction != null && transaction.hasWritten();
-      view =
-          transaction == null ? new View(began, false, lag, false) : transaction.view(began, lag);
+      view = transaction == null ? new View(began, null, lag, false) : transaction.view(began, lag);
       loadsAlone = isWritten || began - view.ofLoadAt(began) > Read.LONGEST_LAG;
     }
   }
@@ -157,7 +156,7 @@ final class Fetch<K, V, R> {
       replies.addAll(engine.commands.freshEach(names, options.early));
     } else {
       for (Want<K, V> want : unread) {
-        replies.add(store.readFresh(want.key, want.name, options.early, thread != null));
+        replies.add(store.readFresh(want.name, options.early, thread != null));
       }
     }
     // An asynchronous hit stays on the event loop: another thread would add half to its time.

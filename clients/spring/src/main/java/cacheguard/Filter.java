@@ -8,7 +8,6 @@ import cacheguard.base.Futures;
 import cacheguard.base.Throttle;
 import cacheguard.commands.Payload;
 import cacheguard.loads.Lock;
-import cacheguard.loads.View;
 import cacheguard.redis.Request;
 import cacheguard.values.KeyText;
 import java.math.BigDecimal;
@@ -169,10 +168,9 @@ public final class Filter {
     Lock lock = null;
     try {
       if (isDue.getAsBoolean()) {
-        View none = new View(0, false, 0, true);
         lock =
             Futures.await(
-                engine.lines.tryLock(engine.name(name + ":rebuild"), none, Options.LONGEST));
+                engine.lines.tryLock(engine.name(name + ":rebuild"), null, Options.LONGEST));
       }
       if (lock != null && isDue.getAsBoolean()) {
         rebuild.run();

@@ -80,7 +80,7 @@ public final class GuardedCache<K, V> {
   @SuppressWarnings("unchecked")
   public V get(K key, Loader.WithContext<? super K, LoadContext, ? extends V> loader) {
     Transaction transaction = engine.transaction();
-    Object copy = store.local(key, transaction);
+    Object copy = store.local == null ? Store.NOTHING : store.local(store.key(key), transaction);
     return copy != Store.NOTHING
         ? (V) copy
         : Fetch.<K, V>ofOne(
@@ -99,7 +99,7 @@ public final class GuardedCache<K, V> {
       K key,
       Loader.WithContext<? super K, LoadContext, ? extends CompletionStage<? extends V>> loader) {
     Transaction transaction = engine.transaction();
-    Object copy = store.local(key, transaction);
+    Object copy = store.local == null ? Store.NOTHING : store.local(store.key(key), transaction);
     return copy != Store.NOTHING
         ? completedFuture((V) copy)
         : Fetch.ofOne(plan, transaction, key, loader).async();
@@ -155,12 +155,12 @@ public final class GuardedCache<K, V> {
 
   private CompletableFuture<Lookup<V>> peek(K key, boolean isProbe, Executor decoder) {
     Transaction transaction = engine.transaction();
-    Object copy = store.local(key, transaction);
     Bytes name = store.key(key);
+    Object copy = store.local(name, transaction);
     if (copy != Store.NOTHING || store.isOutdated(name, transaction)) {
       return completedFuture(peeked(copy));
     }
-    return reported(isProbe ? store.readFresh(key, name, null, false) : engine.commands.peek(name))
+    return reported(isProbe ? store.readFresh(name, null, false) : engine.commands.peek(name))
         .thenApplyAsync(
             answer ->
                 peeked(answer != null && answer.isFresh() ? store.serve(answer) : Store.NOTHING),

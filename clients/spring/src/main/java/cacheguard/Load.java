@@ -9,7 +9,6 @@ import cacheguard.commands.Payload;
 import cacheguard.commands.Read;
 import cacheguard.loads.Lock;
 import cacheguard.loads.Lock.Outcome;
-import cacheguard.loads.View;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.OptionalLong;
@@ -138,7 +137,7 @@ public final class Load<V> implements LoadContext {
     return store
         .engine
         .lines
-        .tryLock(key, new View(lock.view, true, 0, true), options.maxLoad)
+        .tryLock(key, lock.view, options.maxLoad)
         .thenCompose(won -> won == null ? completedFuture(null) : send(won, payload))
         .exceptionally(this::notStored);
   }

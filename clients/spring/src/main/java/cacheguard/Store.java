@@ -10,6 +10,7 @@ import cacheguard.commands.Answer;
 import cacheguard.commands.Payload;
 import cacheguard.local.LocalLevel;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -83,10 +84,13 @@ final class Store<K, V> {
   }
 
   Payload payload(V value, Options options) {
-    List<byte[]> tags = options.tags.stream().map(tag -> engine.name(tag).array()).toList();
-    Options.require(
-        tags.stream().allMatch(tag -> tag.length <= Options.LONGEST_TAG),
-        "A tag may have 512 bytes, its key prefix included");
+    List<byte[]> tags = new ArrayList<>(0);
+    for (String tag : options.tags) {
+      byte[] whole = engine.name(tag).array();
+      Options.require(
+          whole.length <= Options.LONGEST_TAG, "A tag may have 512 bytes, its key prefix included");
+      tags.add(whole);
+    }
     return options.payload(encode(value), tags);
   }
 
@@ -97,9 +101,9 @@ final class Store<K, V> {
   }
 
   /** The value of the local copy, or {@link #NOTHING}. */
-  Object local(K key, Transaction transaction) {
+  Object local(Bytes key, Transaction transaction) {
     LocalLevel.Copy copy = local == null ? null : local.get(key);
-    if (copy == null || isOutdated(copy.name, transaction)) {
+    if (copy == null || isOutdated(key, transaction)) {
       return NOTHING;
     }
     Object value = copy.shared;
@@ -107,7 +111,7 @@ final class Store<K, V> {
       try {
         value = codec.decode(copy.bytes.clone());
       } catch (Exception e) {
-        local.discard(copy);
+        local.drop(key);
         return NOTHING;
       }
       copy.shared = sharesValues ? value : null;
@@ -117,12 +121,12 @@ final class Store<K, V> {
   }
 
   /** The first read of a call. Gives something fresh, or null if a locking read has to follow. */
-  CompletableFuture<Answer> readFresh(K key, Bytes name, Duration early, boolean blocks) {
+  CompletableFuture<Answer> readFresh(Bytes name, Duration early, boolean blocks) {
     if (local == null) {
       return engine.commands.fresh(name, early, blocks);
     }
     return local
-        .read(key, name, early, engine.commands)
+        .read(name, early, engine.commands)
         .thenCompose(
             answer ->
                 answer == null

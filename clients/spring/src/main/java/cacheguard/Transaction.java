@@ -245,8 +245,7 @@ public final class Transaction {
 
   /** The view of a call that began at this time. */
   View view(long began, long lag) {
-    Long since = viewSince;
-    return new View(since == null ? began : since, since != null, lag, holdsConnection);
+    return new View(began, viewSince, lag, holdsConnection);
   }
 
   boolean hasChanged(Outbox outbox, Bytes key) {

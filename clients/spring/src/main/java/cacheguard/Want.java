@@ -25,8 +25,6 @@ final class Want<K, V> {
   }
 
   final K key;
-
-  /** Null if it has a local copy. */
   final Bytes name;
 
   State state = State.UNREAD;
@@ -62,9 +60,9 @@ final class Want<K, V> {
     this.key = key;
     this.isInBatch = isInBatch;
     way = isInBatch ? Way.ONCE : Way.WAIT;
-    value = store.local(key, transaction);
-    name = value == Store.NOTHING ? store.key(key) : null;
-    if (name == null) {
+    name = store.key(key);
+    value = store.local(name, transaction);
+    if (value != Store.NOTHING) {
       state = State.DONE;
       return;
     }

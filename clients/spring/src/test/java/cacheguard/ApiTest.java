@@ -69,6 +69,16 @@ class ApiTest extends Servers {
   }
 
   @Test
+  void tenantsDoNotShareALocalCopy() {
+    AtomicInteger tenant = new AtomicInteger();
+    var local = cacheOf(guard).keys(key -> stored(tenant + key)).local(10).build();
+    for (int turn = 0; turn < 20; turn++) {
+      tenant.set(turn % 2);
+      assertThat(local.get("a", key -> "of " + tenant)).isEqualTo("of " + tenant);
+    }
+  }
+
+  @Test
   void aTtlMayBeNeverOrAnUpperBound() {
     cache.with(options -> options.ttl(Options.NEVER)).get("kept", key -> "Lamp");
     assertThat(redis.pttl(stored("kept"))).isEqualTo(-1);

@@ -3,6 +3,7 @@ package cacheguard;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import cacheguard.Transaction.Savepoint;
+import java.time.Duration;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicReference;
 import org.junit.jupiter.api.Test;
@@ -84,6 +85,16 @@ class FrameworkTest extends Servers {
     assertThat(inside.evict("a")).isTrue();
     inside.get("a", key -> "remembered");
     assertThat(value("a")).isNull();
+  }
+
+  @Test
+  void aSessionDoesNotShareALoadFromBeforeItsEviction() {
+    Transaction session = Transaction.session().viewSince(System.nanoTime());
+    current.set(null);
+    inside.with(options -> options.maxLoad(Duration.ofHours(1))).acquire("a");
+    current.set(session);
+    inside.evict("a");
+    assertThat(inside.get("a", key -> "new")).isEqualTo("new");
   }
 
   @Test

@@ -229,7 +229,7 @@ public final class Outbox {
   public void drain() {
     long deadline = System.nanoTime() + LONGEST_DRAIN;
     for (int turn = 0; left() > 0 && System.nanoTime() - deadline < 0; turn++) {
-      if (turn % 10 == 0) {
+      if (turn % 25 == 0) {
         work(true);
       }
       LockSupport.parkNanos(MILLISECONDS.toNanos(10));

@@ -103,7 +103,7 @@ final class Line {
   private void place(Caller caller) {
     caller.shares = null;
     for (Lock load : loads) {
-      if (caller.shares == null && caller.terms.view().accepts(load.view)) {
+      if (caller.shares == null && caller.terms.view().accepts(load.granted, load.view)) {
         caller.shares = load;
       }
     }

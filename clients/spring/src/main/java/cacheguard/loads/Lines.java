@@ -49,8 +49,12 @@ public final class Lines {
     }
   }
 
-  /** Gives a key's lock, or null if it is busy or has a value. Nobody shares it or waits for it. */
-  public CompletableFuture<Lock> tryLock(Bytes key, View view, Duration maxLoad) {
+  /**
+   * Gives a key's lock, or null if it is busy or has a value. Nobody shares it or waits for it.
+   * {@code viewSince} may be null.
+   */
+  public CompletableFuture<Lock> tryLock(Bytes key, Long viewSince, Duration maxLoad) {
+    View view = new View(System.nanoTime(), viewSince, 0, true);
     Terms terms = new Terms(view, 0, false, maxLoad, null, null);
     Caller caller = new Caller(Read.plain(key), Way.ALONE, terms, null);
     join(caller);

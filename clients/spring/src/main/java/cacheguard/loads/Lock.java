@@ -43,12 +43,12 @@ public final class Lock {
   /** When the view of its load began. */
   public final long view;
 
+  final long granted = System.nanoTime();
   final Terms terms;
   private final Server server;
   private final BiConsumer<String, Throwable> log;
   private final byte[] token;
   private final Duration ttl;
-  private final long granted = System.nanoTime();
   private final AtomicBoolean open = new AtomicBoolean(true);
   private long renewed = granted;
   private volatile int ticksLockedOut;

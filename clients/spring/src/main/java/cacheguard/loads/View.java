@@ -3,19 +3,19 @@ package cacheguard.loads;
 /**
  * How old a caller's picture of the database may be. Times are of {@link System#nanoTime}.
  *
- * @param since when its transaction or session began, or else its call
- * @param isFixed false if each query sees the database anew, so that a load's view begins with it
+ * @param called when its call began
+ * @param since when its transaction or session began, or null if each query sees the database anew
  * @param lag how far its database may be behind the primary
  * @param holdsConnection whether the caller has a database connection that a loader may need
  */
-public record View(long since, boolean isFixed, long lag, boolean holdsConnection) {
+public record View(long called, Long since, long lag, boolean holdsConnection) {
   /** When the view of a load that starts at this time began. */
   public long ofLoadAt(long time) {
-    return (isFixed ? since : time) - lag;
+    return (since == null ? time : since) - lag;
   }
 
-  /** Whether a row that was read in a view of that time is as good as this caller's own. */
-  boolean accepts(long view) {
-    return view - (since - lag) >= 0;
+  /** Whether the row of a load that started then, in that view, is as good as this caller's own. */
+  boolean accepts(long start, long view) {
+    return start - called >= 0 && view - ofLoadAt(called) >= 0;
   }
 }
