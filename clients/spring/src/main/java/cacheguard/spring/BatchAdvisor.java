@@ -1,8 +1,11 @@
 package cacheguard.spring;
 
 import cacheguard.LoadContext;
-import cacheguard.spring.Entries.Entry;
-import cacheguard.spring.Formula.Input;
+import cacheguard.spring.caches.CacheguardCache;
+import cacheguard.spring.caches.Entries;
+import cacheguard.spring.caches.Entries.Entry;
+import cacheguard.spring.caches.Outcomes;
+import cacheguard.spring.settings.Formula.Input;
 import java.lang.reflect.Method;
 import java.util.Collection;
 import java.util.HashMap;
@@ -108,9 +111,9 @@ final class BatchAdvisor extends DefaultPointcutAdvisor {
     void fetch(Entries entries) {
       Map<String, Entry> wanted = new LinkedHashMap<>();
       inputs.values().stream()
-          .map(entries::toLoad)
-          .filter(entry -> !entries.core.isLoading(entry.name()))
-          .forEach(entry -> wanted.putIfAbsent(entry.name(), entry));
+          .map(entries::entry)
+          .filter(entry -> !entry.isLoading())
+          .forEach(entry -> wanted.putIfAbsent(entry.name, entry));
       Set<String> loaded = ConcurrentHashMap.newKeySet();
       Map<String, Object> rows =
           entries
@@ -119,30 +122,30 @@ final class BatchAdvisor extends DefaultPointcutAdvisor {
                   wanted.keySet(),
                   (missing, loads) -> {
                     loaded.addAll(missing);
-                    return load(entries, missing.stream().map(wanted::get).toList(), loads);
+                    return load(missing.stream().map(wanted::get).toList(), loads);
                   });
       wanted.forEach(
           (name, entry) -> {
-            known.put(entry.input().id(), rows.get(name));
-            entries.noteRead(entry, !loaded.contains(name), rows.get(name));
+            known.put(entry.input.id(), rows.get(name));
+            entry.noteRead(!loaded.contains(name), rows.get(name));
           });
     }
 
     private Map<String, Object> load(
-        Entries entries, Collection<Entry> missing, Function<String, LoadContext> loads) {
+        Collection<Entry> missing, Function<String, LoadContext> loads) {
       Set<Object> ids = new LinkedHashSet<>();
-      missing.forEach(entry -> ids.add(entry.input().id()));
+      missing.forEach(entry -> ids.add(entry.input.id()));
       Map<Object, Object> byId = method.load(call, ids);
       Map<String, Object> rows = new HashMap<>();
       for (Entry entry : missing) {
-        Object row = byId.get(entry.input().id());
+        Object row = byId.get(entry.input.id());
         if (row != null) {
-          rows.put(entry.name(), row);
+          rows.put(entry.name, row);
         }
         if (row != null || method.annotation.cacheMissing()) {
-          entries.describe(loads.apply(entry.name()), entry, row);
+          entry.describe(loads.apply(entry.name), row);
         } else {
-          loads.apply(entry.name()).doNotStore();
+          loads.apply(entry.name).doNotStore();
         }
       }
       return rows;

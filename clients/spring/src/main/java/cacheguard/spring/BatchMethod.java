@@ -1,6 +1,7 @@
 package cacheguard.spring;
 
-import cacheguard.spring.Formula.Input;
+import cacheguard.spring.settings.Formula;
+import cacheguard.spring.settings.Formula.Input;
 import java.lang.reflect.Method;
 import java.util.Collection;
 import java.util.LinkedHashMap;

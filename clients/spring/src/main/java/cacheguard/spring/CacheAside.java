@@ -3,6 +3,10 @@ package cacheguard.spring;
 import cacheguard.Codec;
 import cacheguard.GuardedCache;
 import cacheguard.LoadContext;
+import cacheguard.spring.caches.Outcomes;
+import cacheguard.spring.settings.CacheguardProperties;
+import cacheguard.spring.settings.Failures;
+import cacheguard.spring.settings.Policy;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -31,13 +35,11 @@ public final class CacheAside {
   private final boolean enabled;
   private final Policy policy;
   private final Clients clients;
-  private final Failures failures;
 
   CacheAside(CacheguardProperties properties, Clients clients, Failures failures) {
     this.enabled = properties.enabled();
-    this.policy = new Policy(properties, properties.keyFor(NAME));
+    this.policy = new Policy(properties, properties.keyFor(NAME), failures);
     this.clients = clients;
-    this.failures = failures;
   }
 
   /**
@@ -94,7 +96,7 @@ public final class CacheAside {
   /** Removes a key, so that no row from before the caller's commit is served or stored after it. */
   public <K> void evict(RedisTemplate<K, ?> template, K key) {
     if (enabled) {
-      Outcomes.translating(() -> cache(template).evict(key, Updates.ONCE));
+      Outcomes.translating(() -> cache(template).evict(key, Policy.ONCE));
     } else {
       template.delete(key);
     }
@@ -102,9 +104,7 @@ public final class CacheAside {
 
   private GuardedCache<Object, Object> timed(RedisTemplate<?, ?> template, Duration given) {
     Duration ttl = policy.ttl(given);
-    Duration nullTtl = policy.nullTtl(ttl);
-    return cache(template)
-        .with(options -> nullTtl == null ? options.ttl(ttl) : options.ttl(ttl).nullTtl(nullTtl));
+    return cache(template).with(options -> policy.timed(options, ttl, policy.nullTtl(ttl)));
   }
 
   private GuardedCache<Object, Object> cache(RedisTemplate<?, ?> template) {
@@ -122,7 +122,7 @@ public final class CacheAside {
             .on(template.getRequiredConnectionFactory())
             .<Object, Object>cache(NAME, values)
             .binaryKeys(key -> serializer(template.getKeySerializer()).serialize(key));
-    return policy.applyTo(builder, thrown -> failures.isFailure(thrown, policy)).build();
+    return policy.applyTo(builder).build();
   }
 
   /** A template with no serializer takes bytes. */

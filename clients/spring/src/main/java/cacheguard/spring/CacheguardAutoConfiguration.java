@@ -2,6 +2,8 @@ package cacheguard.spring;
 
 import cacheguard.Cacheguard;
 import cacheguard.spring.reflect.Internals;
+import cacheguard.spring.settings.CacheguardProperties;
+import cacheguard.spring.settings.Failures;
 import java.time.Duration;
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.beans.factory.ObjectProvider;

@@ -2,8 +2,13 @@ package cacheguard.spring;
 
 import cacheguard.Cacheguard;
 import cacheguard.GuardedCache;
-import cacheguard.spring.Entries.Usage;
+import cacheguard.spring.caches.CacheguardCache;
+import cacheguard.spring.caches.Entries;
+import cacheguard.spring.caches.Entries.Usage;
 import cacheguard.spring.reflect.Internals;
+import cacheguard.spring.settings.CacheguardProperties;
+import cacheguard.spring.settings.Failures;
+import cacheguard.spring.settings.Policy;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -55,8 +60,8 @@ public final class CacheguardCaches {
     this.failures = failures;
     this.beans = beans;
     // Refuses bad settings now, not at a cache's first use.
-    new Policy(properties, null);
-    properties.caches().keySet().forEach(key -> new Policy(properties, key));
+    new Policy(properties, null, failures);
+    properties.caches().keySet().forEach(key -> new Policy(properties, key, failures));
   }
 
   /**
@@ -71,15 +76,16 @@ public final class CacheguardCaches {
   }
 
   <M extends CacheManager> M proxy(M manager) {
-    if (!properties.enabled() || manager instanceof Internals.StandIn) {
+    if (!properties.enabled() || Internals.targetOf(manager) != manager) {
       return manager;
     }
     M proxy =
-        Internals.subclassProxy(
+        Internals.classProxy(
             manager,
-            method -> method.getName().equals("getCache"),
             (self, call) ->
-                call.arguments().length == 1 && call.argument() instanceof String name
+                call.name().equals("getCache")
+                        && call.arguments().length == 1
+                        && call.argument() instanceof String name
                     ? guard((Cache) call.proceed(), name)
                     : call.proceed());
     if (proxy == null) {
@@ -153,8 +159,8 @@ public final class CacheguardCaches {
       return refuse(given, asked, obstacle.getMessage());
     }
     String key = properties.keyFor(redis.getName());
-    Policy policy = new Policy(properties, key != null ? key : properties.keyFor(asked));
-    Entries entries = new Entries(redis, usage(asked), client, policy, failures);
+    Policy policy = new Policy(properties, key != null ? key : properties.keyFor(asked), failures);
+    Entries entries = new Entries(redis, usage(asked), client, policy);
     return CacheguardCache.of(entries, given != redis);
   }
 

@@ -11,11 +11,16 @@ import org.springframework.context.ApplicationListener;
 import org.springframework.context.SmartLifecycle;
 import org.springframework.context.event.ContextClosedEvent;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.util.ClassUtils;
 
 /** One client for each connection factory. They are closed just before the factories stop. */
 final class Clients
     implements SmartLifecycle, ApplicationListener<ContextClosedEvent>, AutoCloseable {
-  final Metrics metrics = Metrics.ifMicrometerIsPresent();
+  /** Null without Micrometer. */
+  final Metrics metrics =
+      ClassUtils.isPresent("io.micrometer.core.instrument.MeterRegistry", null)
+          ? new Metrics()
+          : null;
 
   private final Map<RedisConnectionFactory, Cacheguard> clients = new ConcurrentHashMap<>();
   private final ApplicationContext context;
@@ -35,7 +40,7 @@ final class Clients
               Cacheguard.on(Connectors.of(factory))
                   .transactions(Transactions::view)
                   .shedException(CacheShedException::new);
-          return (metrics == null ? builder : builder.listener(metrics.listener())).build();
+          return (metrics == null ? builder : builder.listener(metrics.listener)).build();
         });
   }
 

@@ -10,63 +10,36 @@ import java.util.function.BiFunction;
 import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
-import org.springframework.util.ClassUtils;
 
-/** Publishes the client's events, and has Actuator measure each guarded cache. */
-interface Metrics {
-  Listener listener();
+/**
+ * Publishes the client's events, and has Actuator measure each guarded cache. The application's
+ * registry is joined late, as beans that it needs may need a cache.
+ */
+final class Metrics {
+  private static final String REGISTRAR = "cacheMetricsRegistrar";
+
+  private final CompositeMeterRegistry ours = new CompositeMeterRegistry();
+  final Listener listener = new MicrometerListener(ours);
 
   /** The function gives a manager's cache of that name if it is guarded, else null. */
-  void publish(ListableBeanFactory beans, BiFunction<CacheManager, String, Cache> guarded);
-
-  /** Null without Micrometer. */
-  static Metrics ifMicrometerIsPresent() {
-    boolean present = ClassUtils.isPresent("io.micrometer.core.instrument.MeterRegistry", null);
-    return present ? new Micrometer() : null;
-  }
-
-  /** The application's registry is joined late, as beans that it needs may need a cache. */
-  final class Micrometer implements Metrics {
-    private static final String REGISTRAR = "cacheMetricsRegistrar";
-
-    private final CompositeMeterRegistry ours = new CompositeMeterRegistry();
-    private final Listener listener = new MicrometerListener(ours);
-
-    @Override
-    public Listener listener() {
-      return listener;
+  void publish(ListableBeanFactory beans, BiFunction<CacheManager, String, Cache> guarded) {
+    MeterRegistry registry = beans.getBeanProvider(MeterRegistry.class).getIfUnique();
+    if (registry == null) {
+      return;
     }
-
-    @Override
-    public void publish(
-        ListableBeanFactory beans, BiFunction<CacheManager, String, Cache> guarded) {
-      MeterRegistry registry = beans.getBeanProvider(MeterRegistry.class).getIfUnique();
-      if (registry == null) {
-        return;
-      }
-      ours.add(registry);
-      if (beans.containsBean(REGISTRAR)) {
-        Object registrar = beans.getBean(REGISTRAR);
-        beans
-            .getBeansOfType(CacheManager.class)
-            .forEach((bean, manager) -> register(manager, bean, registrar, registry, guarded));
-      }
+    ours.add(registry);
+    if (!beans.containsBean(REGISTRAR)) {
+      return;
     }
-
-    /** Boot registers only the caches that were configured, not those that annotations name. */
-    private static void register(
-        CacheManager manager,
-        String bean,
-        Object registrar,
-        MeterRegistry registry,
-        BiFunction<CacheManager, String, Cache> guarded) {
-      Tag owner = Tag.of("cache.manager", bean.replaceFirst("(?i)(?<=.)cacheManager$", ""));
-      for (String name : List.copyOf(manager.getCacheNames())) {
-        Cache cache = guarded.apply(manager, name);
-        var known =
-            registry.find("cache.puts").tags("cache", name, owner.getKey(), owner.getValue());
+    // Boot registers only the caches that were configured, not those that annotations name.
+    for (var bean : beans.getBeansOfType(CacheManager.class).entrySet()) {
+      Tag owner =
+          Tag.of("cache.manager", bean.getKey().replaceFirst("(?i)(?<=.)cacheManager$", ""));
+      for (String name : List.copyOf(bean.getValue().getCacheNames())) {
+        Cache cache = guarded.apply(bean.getValue(), name);
+        var known = registry.find("cache.puts").tag("cache", name).tags(List.of(owner));
         if (cache != null && known.meter() == null) {
-          Internals.measure(registrar, cache, new Tag[] {owner});
+          Internals.measure(beans.getBean(REGISTRAR), cache, new Tag[] {owner});
         }
       }
     }

@@ -1,21 +1,24 @@
 package cacheguard.spring;
 
 import cacheguard.Cacheguard;
-import cacheguard.spring.Entries.Usage;
+import cacheguard.spring.caches.CacheguardCache;
+import cacheguard.spring.caches.Entries;
+import cacheguard.spring.caches.Entries.Usage;
+import cacheguard.spring.calls.GuardingInterceptor;
+import cacheguard.spring.settings.CacheguardProperties;
+import cacheguard.spring.settings.Policy;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
-import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashSet;
 import java.util.List;
-import java.util.Objects;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.function.Predicate;
-import java.util.stream.Stream;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.aop.framework.AopProxyUtils;
+import org.springframework.aop.support.AopUtils;
 import org.springframework.beans.factory.FactoryBean;
 import org.springframework.beans.factory.NoSuchBeanDefinitionException;
 import org.springframework.beans.factory.SmartInitializingSingleton;
@@ -43,7 +46,6 @@ final class StartUp implements SmartInitializingSingleton {
   private final CacheguardCaches caches;
   private final Clients clients;
   private final CacheguardProperties properties;
-  private final ApplicationContext context;
   private final ConfigurableListableBeanFactory beans;
   private final Set<String> outOfReach = new TreeSet<>();
 
@@ -55,7 +57,6 @@ final class StartUp implements SmartInitializingSingleton {
     this.caches = caches;
     this.clients = clients;
     this.properties = properties;
-    this.context = context;
     this.beans = (ConfigurableListableBeanFactory) context.getAutowireCapableBeanFactory();
   }
 
@@ -64,7 +65,11 @@ final class StartUp implements SmartInitializingSingleton {
     Collection<CacheManager> managers = beans.getBeansOfType(CacheManager.class).values();
     beans.getBeansOfType(CacheAspectSupport.class).values().forEach(this::checkAnnotations);
     managers.forEach(all -> List.copyOf(all.getCacheNames()).forEach(name -> cache(all, name)));
-    checkReach();
+    if (!outOfReach.isEmpty()) {
+      LOG.warn(
+          "Caches %s are not guarded, and work as before: none is a RedisCache"
+              .formatted(outOfReach));
+    }
     checkSettings();
     clients.all().forEach(this::checkServer);
     if (clients.metrics != null) {
@@ -124,35 +129,47 @@ final class StartUp implements SmartInitializingSingleton {
     Set<Class<?>> types = new HashSet<>();
     for (String name : beans.getBeanDefinitionNames()) {
       Object bean = beans.getSingleton(name);
-      Class<?> type = beans.getType(name, false);
-      type =
-          bean == null || bean instanceof FactoryBean
-              ? type
-              : AopProxyUtils.ultimateTargetClass(bean);
+      boolean isMade = bean != null && !(bean instanceof FactoryBean);
+      if (isMade
+          && !AopUtils.isAopProxy(bean)
+          && bean.getClass().getName().startsWith("org.springframework.")) {
+        continue; // These are many, and an annotated one would have a proxy.
+      }
+      Class<?> type = isMade ? AopProxyUtils.ultimateTargetClass(bean) : beans.getType(name, false);
       if (type != null && Proxy.isProxyClass(type)) {
         types.addAll(List.of(type.getInterfaces())); // A repository or a mapper has no class.
       } else if (type != null) {
         types.add(ClassUtils.getUserClass(type));
       }
     }
-    types.removeIf(type -> type.getName().startsWith("org.springframework."));
     return types;
   }
 
   /** Also makes the operation's caches, so that they are checked and measured from the start. */
   private void check(CacheOperation operation, Method method) {
+    boolean clears = operation instanceof CacheEvictOperation evict && evict.isCacheWide();
     for (String name : operation.getCacheNames()) {
       Usage usage = caches.usage(name);
       usage.hasLoaders |= operation instanceof CacheableOperation;
       usage.isPutTo |= operation instanceof CachePutOperation;
-      usage.isCleared |= operation instanceof CacheEvictOperation evict && evict.isCacheWide();
+      usage.isCleared |= clears;
       CacheguardCache cache =
           operation.getCacheResolver().isEmpty()
               ? guarded(operation.getCacheManager(), name)
               : null;
-      if (cache != null) {
-        check(operation, method, cache.entries.policy);
-        checkClearing(operation, method, cache);
+      if (cache == null) {
+        continue;
+      }
+      cache.entries.policy.check(operation, method);
+      if (clears && !cache.updates.canClear()) {
+        LOG.warn(
+            "Cache '%s' has no key prefix, so allEntries will fail in %s. Set its clear-by to tag."
+                .formatted(cache.getName(), method));
+      }
+      if (operation instanceof CacheableOperation read
+          && !read.isSync()
+          && KotlinDetector.isSuspendingFunction(method)) {
+        LOG.warn(method + " is not guarded: a suspending function needs sync = true");
       }
     }
   }
@@ -161,10 +178,7 @@ final class StartUp implements SmartInitializingSingleton {
     caches.usage(batch.annotation.value()).hasLoaders = true;
     CacheguardCache cache = guarded(batch.cacheManager, batch.annotation.value());
     if (cache != null) {
-      Policy policy = cache.entries.policy;
-      Stream.concat(policy.tags.stream(), Stream.of(policy.version, policy.guardItem))
-          .filter(Objects::nonNull)
-          .forEach(formula -> formula.check(method, true));
+      cache.entries.policy.check(null, method);
     }
   }
 
@@ -182,47 +196,6 @@ final class StartUp implements SmartInitializingSingleton {
       outOfReach.add(name + " (" + cache.getClass().getSimpleName() + ")");
     }
     return CacheguardCache.in(cache);
-  }
-
-  private static void check(CacheOperation operation, Method method, Policy policy) {
-    List<Formula> formulas = new ArrayList<>();
-    if (operation instanceof CacheEvictOperation evict) {
-      if (!evict.isCacheWide()) {
-        formulas.addAll(policy.evictTags);
-        formulas.add(policy.evictVersion);
-      }
-    } else {
-      formulas.addAll(policy.tags);
-      formulas.add(policy.version);
-    }
-    if (operation instanceof CacheableOperation read) {
-      formulas.add(policy.guardItem);
-      if (!read.isSync() && KotlinDetector.isSuspendingFunction(method)) {
-        LOG.warn(method + " is not guarded: a suspending function needs sync = true");
-      }
-    }
-    formulas.stream()
-        .filter(formula -> formula != null)
-        .forEach(formula -> formula.check(method, false));
-  }
-
-  private static void checkClearing(
-      CacheOperation operation, Method method, CacheguardCache cache) {
-    if (operation instanceof CacheEvictOperation evict
-        && evict.isCacheWide()
-        && !cache.updates.canClear()) {
-      LOG.warn(
-          "Cache '%s' has no key prefix, so allEntries will fail in %s. Set its clear-by to tag."
-              .formatted(cache.getName(), method));
-    }
-  }
-
-  private void checkReach() {
-    if (!outOfReach.isEmpty()) {
-      LOG.warn(
-          "Caches %s are not guarded, and work as before: none is a RedisCache"
-              .formatted(outOfReach));
-    }
   }
 
   private void checkSettings() {

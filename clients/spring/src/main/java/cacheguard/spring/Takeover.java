@@ -1,7 +1,11 @@
 package cacheguard.spring;
 
+import cacheguard.spring.calls.GuardingInterceptor;
+import cacheguard.spring.database.ReactiveTransactions;
 import cacheguard.spring.database.Transactions;
 import cacheguard.spring.database.WatchedConnection;
+import java.util.ArrayList;
+import java.util.function.Supplier;
 import javax.sql.DataSource;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
@@ -30,17 +34,23 @@ record Takeover(ConfigurableListableBeanFactory beans)
   @Override
   public Object postProcessAfterInitialization(Object bean, String name) {
     if (bean.getClass() == CacheInterceptor.class) {
+      Supplier<CacheguardCaches> caches = SingletonSupplier.of(this::caches);
       GuardingInterceptor ours =
-          new GuardingInterceptor((CacheInterceptor) bean, SingletonSupplier.of(this::caches));
+          new GuardingInterceptor(
+              (CacheInterceptor) bean, (cache, asked) -> caches.get().guard(cache, asked));
       ours.setBeanFactory(beans);
       return ours;
     }
     if (bean instanceof DataSource source) {
       return watch(source, name);
     }
-    if (bean instanceof PlatformTransactionManager
-        && bean instanceof ConfigurableTransactionManager manager) {
-      Transactions.listenTo(manager);
+    if (bean instanceof ConfigurableTransactionManager manager) {
+      var listeners = new ArrayList<>(manager.getTransactionExecutionListeners());
+      listeners.add(
+          bean instanceof PlatformTransactionManager
+              ? Transactions.LISTENER
+              : ReactiveTransactions.LISTENER);
+      manager.setTransactionExecutionListeners(listeners);
     }
     boolean mayGiveRedisCaches =
         bean instanceof RedisCacheManager

@@ -39,6 +39,9 @@ class Database {
     @Select("SELECT price FROM item WHERE id = #{id}")
     int price(String id);
 
+    @Select("SELECT * FROM item WHERE id = #{id}")
+    Item find(String id);
+
     @Update("UPDATE item SET price = #{price} WHERE id = #{id}")
     void setPrice(String id, int price);
   }

@@ -4,12 +4,14 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_DEFAULT;
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_READ_COMMITTED;
+import static org.springframework.transaction.TransactionDefinition.ISOLATION_READ_UNCOMMITTED;
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_REPEATABLE_READ;
 import static org.springframework.transaction.TransactionDefinition.PROPAGATION_NESTED;
 import static org.springframework.transaction.TransactionDefinition.PROPAGATION_REQUIRES_NEW;
 
 import cacheguard.spring.Database.Item;
 import cacheguard.spring.Database.Items;
+import com.alibaba.druid.pool.DruidDataSource;
 import com.baomidou.dynamic.datasource.DynamicRoutingDataSource;
 import com.baomidou.dynamic.datasource.tx.LocalTxUtil;
 import com.zaxxer.hikari.HikariDataSource;
@@ -25,7 +27,8 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
-import javax.sql.DataSource;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -37,11 +40,7 @@ import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.dao.DuplicateKeyException;
 import org.springframework.jdbc.core.JdbcTemplate;
-import org.springframework.jdbc.datasource.ConnectionProxy;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
-import org.springframework.jdbc.datasource.DelegatingDataSource;
-import org.springframework.jdbc.datasource.DriverManagerDataSource;
-import org.springframework.jdbc.datasource.LazyConnectionDataSourceProxy;
 import org.springframework.orm.jpa.EntityManagerHolder;
 import org.springframework.orm.jpa.JpaTransactionManager;
 import org.springframework.orm.jpa.SharedEntityManagerCreator;
@@ -60,7 +59,7 @@ abstract class DatabaseBehaviour extends TwoInstances {
 
   private final String url;
   private HikariDataSource pool;
-  private JdbcTemplate jdbc;
+  JdbcTemplate jdbc;
   private Items mapper;
   private EntityManagerFactory factory;
   private EntityManager entities;
@@ -107,16 +106,16 @@ abstract class DatabaseBehaviour extends TwoInstances {
     }
   }
 
-  private Object cached(Access access) throws Exception {
+  Object cached(Access access) throws Exception {
     return one.unsynchronized(id, () -> price(access));
   }
 
   /** What another instance finds in the cache, or null. */
-  private Object stored() {
+  Object stored() {
     return second.getBean(CacheManager.class).getCache("products").get(id, Integer.class);
   }
 
-  private TransactionTemplate transaction(Access access, int isolation) {
+  TransactionTemplate transaction(Access access, int isolation) {
     Class<? extends PlatformTransactionManager> type =
         access == Access.JPA ? JpaTransactionManager.class : DataSourceTransactionManager.class;
     TransactionTemplate template = new TransactionTemplate(first.getBean(type));
@@ -130,7 +129,7 @@ abstract class DatabaseBehaviour extends TwoInstances {
     return template;
   }
 
-  private static void run(TransactionTemplate transaction, boolean commits, Executable work) {
+  static void run(TransactionTemplate transaction, boolean commits, Executable work) {
     transaction.executeWithoutResult(
         status -> {
           try {
@@ -158,7 +157,7 @@ abstract class DatabaseBehaviour extends TwoInstances {
         });
   }
 
-  private void updateElsewhere(int price) throws Exception {
+  void updateElsewhere(int price) throws Exception {
     threads.submit(() -> update(price)).get();
   }
 
@@ -191,7 +190,7 @@ abstract class DatabaseBehaviour extends TwoInstances {
               transaction(access, ISOLATION_REPEATABLE_READ),
               false,
               () -> {
-                price(access);
+                mapper.find(id);
                 cached(access);
                 filled.set(stored() != null);
               });
@@ -229,6 +228,20 @@ abstract class DatabaseBehaviour extends TwoInstances {
           insertRow();
           run(transaction(access, ISOLATION_DEFAULT), true, work);
           return Integer.valueOf(2).equals(stored());
+        });
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {ISOLATION_READ_COMMITTED, ISOLATION_REPEATABLE_READ})
+  void writerLoadsARowAgainOnlyIfItCouldSeeAnothersCommit(int isolation) {
+    run(
+        transaction(Access.JDBC, isolation),
+        false,
+        () -> {
+          setPrice(Access.JDBC, 2);
+          cached(Access.JDBC);
+          assertThat(one.unsynchronized(id, () -> "again"))
+              .isEqualTo(isolation == ISOLATION_READ_COMMITTED ? "again" : 2);
         });
   }
 
@@ -281,6 +294,15 @@ abstract class DatabaseBehaviour extends TwoInstances {
   }
 
   @Test
+  void rowLoadedInATransactionIsAPlainString() {
+    until(
+        () -> {
+          commit(() -> one.read("copies", id, () -> price(Access.JDBC)));
+          return redis.mget("copies::" + id).get(0).hasValue();
+        });
+  }
+
+  @Test
   void olderViewIsFencedInATransactionThatHasAlreadyEvicted() {
     run(
         transaction(Access.JDBC, ISOLATION_REPEATABLE_READ),
@@ -294,29 +316,139 @@ abstract class DatabaseBehaviour extends TwoInstances {
     assertThat(stored()).isNull();
   }
 
-  /** As Druid's, its method promises more than the interface's. */
-  static class OwnPool extends DelegatingDataSource {
-    @Override
-    public ConnectionProxy getConnection() throws SQLException {
-      return (ConnectionProxy)
-          new LazyConnectionDataSourceProxy(obtainTargetDataSource()).getConnection();
+  private void setPrice(Connection connection, int price) throws SQLException {
+    try (Statement statement = connection.createStatement()) {
+      statement.execute(
+          "/* by hand */ UPDATE item SET price = %d WHERE id = '%s'".formatted(price, id));
     }
   }
 
   @Test
-  void poolWithItsOwnTypeOfConnectionIsWatched() {
-    OwnPool own = new OwnPool();
-    own.setTargetDataSource(new DriverManagerDataSource(url));
-    var source = (DataSource) first.getBeanFactory().initializeBean(own, "own");
+  void poolWithItsOwnTypeOfConnectionIsWatched() throws Exception {
+    DruidDataSource own = new DruidDataSource();
+    own.setUrl(url);
+    own.setTestWhileIdle(false);
+    try (var druid = (DruidDataSource) first.getBeanFactory().initializeBean(own, "druid")) {
+      Items items = Database.mapper(druid);
+      run(
+          new TransactionTemplate(new DataSourceTransactionManager(druid)),
+          false,
+          () -> {
+            items.setPrice(id, 2);
+            assertThat(one.unsynchronized(id, () -> items.price(id))).isEqualTo(2);
+          });
+      try (Connection connection = druid.getConnection()) {
+        connection.setAutoCommit(false);
+        setPrice(connection, 3);
+        assertThat(one.unsynchronized(id, () -> 3)).isEqualTo(3);
+      }
+      assertThat(stored()).isNull();
+      assertThat(druid.getActiveCount()).isZero();
+    }
+  }
+
+  @Test
+  void poolCanEvictAWatchedConnection() throws Exception {
+    try (Connection connection = pool.getConnection()) {
+      Connection physical = connection.unwrap(Connection.class);
+      pool.evictConnection(connection);
+      until(physical::isClosed);
+    }
+  }
+
+  @Test
+  void dirtyReadIsNotCached() throws Exception {
+    TransactionTemplate dirty = transaction(Access.JDBC, ISOLATION_READ_UNCOMMITTED);
+    run(dirty, true, () -> cached(Access.JDBC));
+    assertThat(stored()).isNull();
+    one.unsynchronized(id, () -> dirty.execute(status -> price(Access.JDBC)));
+    assertThat(stored()).as("in the loader's own transaction").isNull();
+  }
+
+  private Item find(Access access) {
+    return access == Access.JPA ? entities.find(Item.class, id) : mapper.find(id);
+  }
+
+  @ParameterizedTest
+  @EnumSource(names = {"JPA", "MYBATIS"})
+  void rowThatWasChangedOnlyInMemoryIsNotCached(Access access) {
+    TransactionTemplate reading = transaction(access, ISOLATION_DEFAULT);
+    reading.setReadOnly(true);
+    Callable<Object> read =
+        () -> one.unsynchronized(id, () -> find(access).price + find(access).price);
     run(
-        new TransactionTemplate(new DataSourceTransactionManager(source)),
-        false,
+        reading,
+        true,
         () -> {
-          Items items = Database.mapper(source);
-          items.setPrice(id, 2);
-          assertThat(one.unsynchronized(id, () -> items.price(id))).isEqualTo(2);
+          find(access).price = 2;
+          assertThat(read.call()).isEqualTo(4);
         });
     assertThat(stored()).isNull();
+    until(
+        () -> {
+          String other = id;
+          pickKey();
+          insertRow();
+          run(
+              reading,
+              true,
+              () -> {
+                assertThat(
+                        access == Access.JPA
+                            ? entities.find(Item.class, other)
+                            : mapper.find(other))
+                    .isNotNull();
+                read.call();
+              });
+          return Integer.valueOf(2).equals(stored());
+        });
+  }
+
+  @Test
+  void editThatIsNeverFlushedIsNotCached() {
+    run(
+        transaction(Access.JPA, ISOLATION_DEFAULT),
+        true,
+        () -> {
+          setPrice(Access.JPA, 2);
+          assertThat(cached(Access.JPA)).isEqualTo(2);
+          entities.clear();
+        });
+    assertThat(stored()).isNull();
+  }
+
+  @Test
+  void editInALargeSessionIsNotCached() throws Exception {
+    jdbc.update(
+        IntStream.range(0, 1100)
+            .mapToObj(i -> "('%s-%d', 1)".formatted(id, i))
+            .collect(Collectors.joining(",", "INSERT INTO item VALUES ", "")));
+    inView(
+        () -> {
+          var all = entities.createNativeQuery("SELECT * FROM item", Item.class).getResultList();
+          assertThat(all.size()).isGreaterThan(1000);
+          setPrice(Access.JPA, 2);
+          return assertThat(cached(Access.JPA)).isEqualTo(2);
+        });
+    assertThat(stored()).isNull();
+  }
+
+  @Test
+  void callAmongInterleavedTransactionsMayBelongToEither() throws Exception {
+    try (Connection older = pool.getConnection();
+        Connection newer = pool.getConnection()) {
+      older.setAutoCommit(false);
+      newer.setAutoCommit(false);
+      setPrice(older, 2);
+      one.unsynchronized(id + "unborn", () -> 2);
+      one.change(id);
+      newer.commit();
+      assertThat(threads.submit(() -> cached(Access.JDBC)).get()).isEqualTo(1);
+      older.commit();
+    }
+    assertThat(cache("products").get(id + "unborn")).isNull();
+    assertThat(cached(Access.JDBC)).isEqualTo(2);
+    until(() -> openChanges("products::" + id) == 0);
   }
 
   @Test
@@ -431,16 +563,29 @@ abstract class DatabaseBehaviour extends TwoInstances {
   }
 
   @Test
+  void requestThatHasCommittedSharesNoLoadFromBeforeThat() throws Exception {
+    SlowQuery query = new SlowQuery();
+    inView(
+        () -> {
+          entities.find(Item.class, id);
+          Future<Object> other = during(query, () -> one.unsynchronized(id, query));
+          update(2);
+          assertThat(cached(Access.JDBC)).isEqualTo(2);
+          query.result.complete(1);
+          return other.get();
+        });
+  }
+
+  @Test
   void transactionOnAPlainConnectionIsFollowed() throws Exception {
-    try (Connection connection = pool.getConnection();
-        Statement statement = connection.createStatement()) {
+    try (Connection connection = pool.getConnection()) {
       connection.setAutoCommit(false);
-      statement.execute("/* by hand */ UPDATE item SET price = 2 WHERE id = '" + id + "'");
+      setPrice(connection, 2);
       assertThat(one.unsynchronized(id, () -> 2)).isEqualTo(2);
       connection.rollback();
       assertThat(stored()).isNull();
 
-      statement.execute("UPDATE item SET price = 3 WHERE id = '" + id + "'");
+      setPrice(connection, 3);
       one.put("products", id, 3);
       assertThat(openChanges("products::" + id)).isOne();
       assertThat(stored()).isNull();

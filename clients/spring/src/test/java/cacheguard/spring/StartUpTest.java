@@ -3,6 +3,8 @@ package cacheguard.spring;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import cacheguard.spring.caches.CacheguardCache;
+import cacheguard.spring.settings.RedisByDefault;
 import java.time.Duration;
 import java.util.UUID;
 import org.junit.jupiter.api.Test;

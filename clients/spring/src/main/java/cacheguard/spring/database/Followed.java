@@ -37,10 +37,14 @@ public final class Followed {
   private Long since;
 
   private boolean written;
+  private boolean readsAnew;
   private boolean isBeforeLoad;
 
+  /** A load may have seen a change in memory, which only a write can have made true. */
+  private boolean sawEdits;
+
   /** Something may have been undone unseen, so nothing that it read or put may be stored. */
-  private boolean doubtful;
+  private volatile boolean doubtful;
 
   /** Says when a transaction has ended, if nothing tells us. */
   private BooleanSupplier isOver;
@@ -58,6 +62,14 @@ public final class Followed {
     return new Followed(false);
   }
 
+  /** One whose statements cannot be seen, and which began at this time. */
+  static Followed unwatched(boolean readOnly, long began) {
+    Followed transaction = new Followed(readOnly);
+    transaction.since = began;
+    transaction.written = !readOnly;
+    return transaction;
+  }
+
   /** With no hook before its commit, each change opens at once. */
   static Followed withoutHook() {
     Followed transaction = new Followed(false);
@@ -68,6 +80,7 @@ public final class Followed {
   /** One whose commits and rollbacks cannot be seen. Nothing that it loads is cached. */
   static Followed hidden(BooleanSupplier isOver) {
     Followed transaction = withoutHook();
+    transaction.since = Sessions.unknown();
     transaction.written = true;
     transaction.doubtful = true;
     transaction.isOver = isOver;
@@ -85,19 +98,22 @@ public final class Followed {
     return core;
   }
 
-  /** Where nothing is flushed, what a loader does to its entities is a part of its result. */
+  /**
+   * The core asks before a load and after it. Where nothing is flushed, what a loader does to its
+   * entities is a part of its result.
+   */
   private boolean hasWritten() {
-    Sessions.date(core, since);
-    if (written) {
-      return true;
-    }
-    if (readOnly && !isBeforeLoad) {
-      return false;
+    if (!isBeforeLoad && (written || readOnly)) {
+      return written;
     }
     isBeforeLoad = false;
-    boolean dirty = Sessions.areDirty(!readOnly);
-    doubtful |= dirty && readOnly; // It will not be flushed.
-    return dirty;
+    Sessions.Memory memory = Sessions.memory(!readOnly);
+    Long oldest = Sessions.older(since, memory.since());
+    if (oldest != null) {
+      core.viewSince(oldest);
+    }
+    sawEdits |= !readOnly && memory.hasEdits();
+    return written || memory.hasWritten() || !readOnly && (memory.hasEdits() || memory.isOpaque());
   }
 
   boolean hasRunAWrite() {
@@ -118,6 +134,13 @@ public final class Followed {
 
   void doubt() {
     doubtful = true;
+    noteIsolation(false);
+  }
+
+  /** Whether one of its statements is blind to others' commits. It counts only if all are. */
+  void noteIsolation(boolean repeatsReads) {
+    readsAnew |= !repeatsReads;
+    core.repeatsReads(!readsAnew);
   }
 
   /**
@@ -126,7 +149,9 @@ public final class Followed {
    */
   public void change(Supplier<CompletableFuture<?>> change) {
     note(change);
-    changes.add(change);
+    synchronized (this) { // A reactive transaction has many threads.
+      changes.add(change);
+    }
     watchForEnd();
   }
 
@@ -155,11 +180,11 @@ public final class Followed {
     (commit ? afterCommit : afterRollback).add(write);
   }
 
-  public void noteEviction(Object cache) {
+  public synchronized void noteEviction(Object cache) {
     evictedFrom.add(cache);
   }
 
-  public boolean hasEvictedFrom(Object cache) {
+  public synchronized boolean hasEvictedFrom(Object cache) {
     return evictedFrom.contains(cache);
   }
 
@@ -172,6 +197,9 @@ public final class Followed {
   }
 
   void rollbackTo(Object savepoint) {
+    if (Sessions.haveEntities()) {
+      noteSnapshot(Sessions.unknown()); // They keep what has been undone.
+    }
     Mark mark = savepoints.get(savepoint);
     if (mark == null) {
       doubt();
@@ -212,7 +240,7 @@ public final class Followed {
       }
       ended = true;
     }
-    if (committed && !doubtful) {
+    if (committed && !doubtful && (written || !sawEdits)) {
       changes.forEach(change -> logging(() -> note(change)));
       core.commit();
     } else {

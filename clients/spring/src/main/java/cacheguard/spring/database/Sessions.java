@@ -1,18 +1,12 @@
 package cacheguard.spring.database;
 
 import cacheguard.Transaction;
-import jakarta.persistence.EntityManager;
+import cacheguard.spring.database.HibernateRows.Edits;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.Collections;
 import java.util.Map;
 import java.util.WeakHashMap;
-import org.hibernate.Session;
-import org.hibernate.engine.spi.EntityEntry;
-import org.hibernate.engine.spi.PersistenceContext;
-import org.hibernate.engine.spi.SessionImplementor;
-import org.hibernate.engine.spi.Status;
-import org.hibernate.persister.entity.EntityPersister;
 import org.springframework.orm.jpa.EntityManagerHolder;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.util.ClassUtils;
@@ -28,9 +22,31 @@ final class Sessions {
           && isPresent("jakarta.persistence.EntityManager");
   private static final boolean HIBERNATE = JPA && isPresent("org.hibernate.Session");
 
+  /** Comparing all of a larger session's entities at each miss would make a batch job quadratic. */
+  private static final int LARGEST_SMALL_SESSION = 1000;
+
+  private static final long MOST_COMPARISONS = 2_000_000;
+
+  /** A session that has run a statement. */
+  private static final class Used {
+    long since = System.nanoTime();
+    boolean hasWritten;
+    long comparisons;
+  }
+
   /** Not for each thread, since an asynchronous request takes its session to another. */
-  private static final Map<Object, Long> FIRST_STATEMENTS =
-      Collections.synchronizedMap(new WeakHashMap<>());
+  private static final Map<Object, Used> USED = Collections.synchronizedMap(new WeakHashMap<>());
+
+  /**
+   * What the sessions mean for a load.
+   *
+   * @param since when the oldest row that one may remember was read, or null if there is none
+   * @param hasWritten whether such a row is older than a write of the caller's own, so that another
+   *     caller's load could be of the same age and yet lack that write
+   * @param hasEdits whether an entity has been changed in memory, which shows in no statement yet
+   * @param isOpaque whether there is a session in which that cannot be seen
+   */
+  record Memory(Long since, boolean hasWritten, boolean hasEdits, boolean isOpaque) {}
 
   private Sessions() {}
 
@@ -46,14 +62,29 @@ final class Sessions {
     return JPA && resource instanceof EntityManagerHolder;
   }
 
+  static boolean haveEntities() {
+    return bound().stream().anyMatch(Sessions::isJpa);
+  }
+
   private static boolean isSession(Object resource) {
     return isJpa(resource) || resource.getClass().getName().equals(MYBATIS);
   }
 
-  static void noteStatement(long now) {
+  private static HibernateRows hibernate(Object resource) {
+    return HIBERNATE && resource instanceof EntityManagerHolder holder
+        ? HibernateRows.of(holder.getEntityManager())
+        : null;
+  }
+
+  static void noteStatement(boolean writes, boolean isDirtyRead) {
     for (Object resource : bound()) {
       if (isSession(resource)) {
-        FIRST_STATEMENTS.putIfAbsent(resource, now);
+        if (USED.putIfAbsent(resource, new Used()) == null && hibernate(resource) != null) {
+          hibernate(resource).watch();
+        }
+        Used used = USED.get(resource);
+        used.hasWritten |= writes;
+        used.since = isDirtyRead ? unknown() : used.since;
       }
     }
   }
@@ -63,23 +94,44 @@ final class Sessions {
     return System.nanoTime() - Duration.ofDays(1).toNanos();
   }
 
-  /** When the oldest row that a session may remember was read, or null if there is none. */
-  static Long since() {
-    Long oldest = null;
-    for (Object resource : bound()) {
-      if (isSession(resource)) {
-        Long first = FIRST_STATEMENTS.get(resource);
-        if (HIBERNATE && isJpa(resource) && Entities.areVisible(resource)) {
-          first = Entities.count(resource) == 0 ? null : first != null ? first : (Long) unknown();
-        }
-        oldest = older(oldest, first);
-      }
-    }
-    return oldest;
-  }
-
   static Long older(Long one, Long other) {
     return one == null || other != null && other - one < 0 ? other : one;
+  }
+
+  /** Edits that no commit will flush are rows that never were, and so are of unknown age. */
+  static Memory memory(boolean flushes) {
+    Long oldest = null;
+    boolean hasWritten = false;
+    boolean hasEdits = false;
+    boolean isOpaque = false;
+    for (Object resource : bound()) {
+      Used used = USED.get(resource);
+      Long since = used == null ? null : used.since;
+      HibernateRows entities = hibernate(resource);
+      if (entities == null) {
+        isOpaque |= isJpa(resource);
+        since =
+            used == null || isJpa(resource) || MyBatisRows.watch(resource)
+                ? since
+                : (Long) unknown();
+      } else if (entities.count() == 0) {
+        since = null;
+      } else if (used == null || isTooLarge(entities.count(), used)) {
+        isOpaque = true;
+        since = flushes && used != null ? since : (Long) unknown();
+      } else {
+        Edits edits = entities.edits();
+        hasEdits |= edits != Edits.NONE;
+        since = edits == Edits.NONE || edits == Edits.PENDING && flushes ? since : (Long) unknown();
+      }
+      oldest = older(oldest, since);
+      hasWritten |= since != null && used != null && used.hasWritten;
+    }
+    return new Memory(oldest, hasWritten, hasEdits, isOpaque);
+  }
+
+  private static boolean isTooLarge(int entities, Used session) {
+    return entities > LARGEST_SMALL_SESSION && (session.comparisons += entities) > MOST_COMPARISONS;
   }
 
   /** The view of a caller who is in no transaction, or null if no session gives it one. */
@@ -93,86 +145,16 @@ final class Sessions {
     return null;
   }
 
+  /** The core asks only after a miss, and before it reads the view, so hits do not pay for this. */
   private static boolean describe(Transaction view) {
     // Nothing is flushed here, so what the loader does to its entities is a part of its result.
     view.writtenIf(() -> false);
     // After its first statement, a request's session keeps its connection to the end.
-    view.holdsConnection(bound().stream().anyMatch(FIRST_STATEMENTS::containsKey));
-    date(view, null);
-    return areDirty(false);
-  }
-
-  /**
-   * Dates the view from the snapshot or a session, whichever is older. The core asks whether a
-   * caller has written only after a miss, and before it reads the view, so hits do not pay for it.
-   */
-  static void date(Transaction view, Long snapshot) {
-    Long oldest = older(snapshot, since());
-    if (oldest != null) {
-      view.viewSince(oldest);
+    view.holdsConnection(bound().stream().anyMatch(USED::containsKey));
+    Memory memory = memory(false);
+    if (memory.since != null) {
+      view.viewSince(memory.since);
     }
-  }
-
-  /**
-   * Whether an entity has been changed in memory, which no statement shows until it is flushed.
-   *
-   * @param otherwise the answer for a provider whose entities cannot be seen
-   */
-  static boolean areDirty(boolean otherwise) {
-    for (Object resource : bound()) {
-      if (isJpa(resource)
-          && (HIBERNATE && Entities.areVisible(resource)
-              ? Entities.areDirty(resource, otherwise)
-              : otherwise)) {
-        return true;
-      }
-    }
-    return false;
-  }
-
-  /** Loaded only if Hibernate is present. */
-  private static final class Entities {
-    /** Comparing them all at each miss would make a batch job quadratic. */
-    private static final int MOST_COMPARED = 1000;
-
-    private static EntityManager manager(Object holder) {
-      return ((EntityManagerHolder) holder).getEntityManager();
-    }
-
-    static boolean areVisible(Object holder) {
-      return manager(holder) instanceof Session && manager(holder).isOpen();
-    }
-
-    static int count(Object holder) {
-      return ((Session) manager(holder)).getStatistics().getEntityCount();
-    }
-
-    /** Hibernate's own {@code isDirty} cascades and runs callbacks, so it would change things. */
-    static boolean areDirty(Object holder, boolean otherwise) {
-      if (count(holder) > MOST_COMPARED) {
-        return otherwise;
-      }
-      SessionImplementor session = manager(holder).unwrap(SessionImplementor.class);
-      PersistenceContext context = session.getPersistenceContextInternal();
-      for (var each : context.reentrantSafeEntityEntries()) {
-        if (isDirty(each.getKey(), each.getValue(), session)) {
-          return true;
-        }
-      }
-      boolean[] found = {false};
-      context.forEachCollectionEntry((items, entry) -> found[0] |= items.isDirty(), false);
-      return found[0];
-    }
-
-    private static boolean isDirty(Object entity, EntityEntry entry, SessionImplementor session) {
-      if (!entry.isExistsInDatabase() || entry.getStatus() == Status.DELETED) {
-        return true;
-      }
-      EntityPersister type = entry.getPersister();
-      return entry.getStatus() == Status.MANAGED
-          && entry.getLoadedState() != null
-          && type.findDirty(type.getValues(entity), entry.getLoadedState(), entity, session)
-              != null;
-    }
+    return memory.hasWritten;
   }
 }

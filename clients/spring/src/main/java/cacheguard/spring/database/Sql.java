@@ -1,6 +1,8 @@
 package cacheguard.spring.database;
 
 import java.util.List;
+import java.util.Locale;
+import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
@@ -15,6 +17,28 @@ final class Sql {
   /** Within a query: a WITH that changes rows, SELECT INTO, FOR UPDATE. */
   private static final List<String> CHANGES = List.of("into", "update", "delete");
 
+  /** The keywords, types and built-in functions that may precede a bracket, and change no row. */
+  private static final Set<String> HARMLESS =
+      Set.of(
+          """
+          against all and any array as between by case distinct else except exists filter from group
+          having ilike in index intersect is join lateral like limit match materialized not offset on
+          or over row select some then top union using values when where
+          char decimal numeric timestamp varchar
+          array_agg avg count dense_rank group_concat json_agg json_arrayagg jsonb_agg lag lead listagg
+          max min rank row_number string_agg sum
+          cast coalesce convert decode greatest if ifnull isnull least nullif nvl unnest
+          abs ceil ceiling floor mod nextval power rand random round sqrt trunc truncate
+          char_length concat concat_ws find_in_set instr left length locate lower lpad position replace
+          right rpad substr substring substring_index to_char to_tsquery to_tsvector trim upper
+          curdate current_date current_timestamp date date_add date_format date_part date_sub
+          date_trunc datediff day extract from_unixtime getdate hour month now str_to_date
+          timestampdiff to_date to_timestamp unix_timestamp year
+          json_build_object json_contains json_extract json_object json_unquote json_value
+          jsonb_build_object
+          """
+              .split("\\s+"));
+
   private Sql() {}
 
   static boolean begins(String sql) {
@@ -26,30 +50,44 @@ final class Sql {
     return verb(sql).equalsIgnoreCase("rollback");
   }
 
-  static boolean mayWrite(String sql) {
-    if (QUERIES.stream().noneMatch(verb(sql)::equalsIgnoreCase)) {
+  /** A function of the application's own may write too, unless the database would refuse that. */
+  static boolean mayWrite(String sql, boolean isReadOnly) {
+    Matcher verb = VERB.matcher(sql);
+    if (!verb.lookingAt() || QUERIES.stream().noneMatch(verb.group(1)::equalsIgnoreCase)) {
       return true;
     }
-    int word = 0;
-    for (int i = 0; i < sql.length(); i++) {
-      char next = sql.charAt(i);
-      if (!Character.isJavaIdentifierPart(next)) {
-        if (next == ';' && !sql.substring(i + 1).isBlank() || changes(sql, word, i - word)) {
-          return true;
-        }
-        word = i + 1;
+    String text = sql.substring(verb.end()).toLowerCase(Locale.ROOT);
+    String last = "";
+    for (int start = 0, end; start < text.length(); start = end) {
+      end = endOfToken(text, start);
+      String token = text.substring(start, end);
+      if (token.isBlank()) {
+        continue;
       }
-    }
-    return changes(sql, word, sql.length() - word);
-  }
-
-  private static boolean changes(String sql, int start, int length) {
-    for (String change : CHANGES) {
-      if (length == change.length() && sql.regionMatches(true, start, change, 0, length)) {
+      if (CHANGES.contains(token)
+          || last.equals(";")
+          || token.equals("(") && !isReadOnly && isOwnFunction(last)) {
         return true;
       }
+      last = token;
     }
     return false;
+  }
+
+  /** A token is a word, or any other character. */
+  private static int endOfToken(String text, int start) {
+    int end = start;
+    while (end < text.length() && Character.isJavaIdentifierPart(text.charAt(end))) {
+      end++;
+    }
+    return Math.max(end, start + 1);
+  }
+
+  /** The token may also be the end of a quoted name. */
+  private static boolean isOwnFunction(String token) {
+    return !token.isEmpty()
+        && (Character.isJavaIdentifierPart(token.charAt(0)) || "\"`]".contains(token))
+        && !HARMLESS.contains(token);
   }
 
   private static String verb(String sql) {

@@ -15,8 +15,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.WeakHashMap;
-import java.util.function.BooleanSupplier;
-import org.springframework.transaction.ConfigurableTransactionManager;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Supplier;
 import org.springframework.transaction.TransactionExecution;
 import org.springframework.transaction.TransactionExecutionListener;
 import org.springframework.transaction.support.TransactionSynchronization;
@@ -26,6 +26,15 @@ import org.springframework.transaction.support.TransactionSynchronization;
  * say what any transaction has read and written, and show those that Spring does not manage.
  */
 public final class Transactions {
+  /** Has a manager say when a transaction begins, for one whose statements cannot be seen. */
+  public static final TransactionExecutionListener LISTENER =
+      new TransactionExecutionListener() {
+        @Override
+        public void afterBegin(TransactionExecution transaction, Throwable failure) {
+          managed(failure == null && transaction.isNewTransaction());
+        }
+      };
+
   /** The data sources whose connections are watched. */
   static final Set<Object> WATCHED =
       Collections.synchronizedSet(Collections.newSetFromMap(new WeakHashMap<>()));
@@ -42,6 +51,14 @@ public final class Transactions {
   private final List<Runnable> beforeWrite = new ArrayList<>(0);
   private long commits;
 
+  /** A reactive transaction, while this thread takes a step in it. */
+  private Followed visiting;
+
+  /** Transactions that are open side by side, and the one that stands for them all. */
+  private final Set<Followed> interleaved = ConcurrentHashMap.newKeySet(0);
+
+  private Followed ofInterleaved;
+
   private Transactions() {}
 
   /** What the caches need to know of this caller: its transaction, its sessions, or null. */
@@ -50,19 +67,52 @@ public final class Transactions {
     return open != null ? open.forCall() : Sessions.view();
   }
 
-  /** Whether this caller may read rows as they were before its call. */
-  public static boolean mayHaveOlderView() {
-    return current() != null || Sessions.since() != null;
-  }
-
   /** Null outside a transaction. */
   public static Followed current() {
+    Transactions thread = OF_THREAD.get();
+    if (thread.visiting != null) {
+      return thread.visiting;
+    }
     Followed managed = managed(false);
-    if (managed != null) {
+    if (ofConnections().isEmpty()) {
       return managed;
     }
-    List<Followed> open = ofConnections();
-    return open.isEmpty() ? null : open.get(open.size() - 1);
+    List<Followed> open = new ArrayList<>(ofConnections());
+    if (managed != null) {
+      // The statements on Spring's connections have counted for its transactions.
+      open.removeIf(each -> !each.hasSnapshot());
+      open.add(managed);
+    }
+    return open.size() == 1 ? open.get(0) : thread.anyOf(open);
+  }
+
+  /** A call may belong to any of these, so it caches nothing, and its changes outlast them all. */
+  private Followed anyOf(List<Followed> open) {
+    if (ofInterleaved == null || ofInterleaved.hasEnded()) {
+      ofInterleaved =
+          Followed.hidden(
+              () -> {
+                interleaved.removeIf(Followed::hasEnded);
+                return interleaved.isEmpty();
+              });
+    }
+    for (Followed each : open) {
+      if (interleaved.add(each)) {
+        each.beforeCommit(); // So that what it has changed so far is no hit.
+      }
+    }
+    return ofInterleaved;
+  }
+
+  static <T> T within(Followed transaction, Supplier<T> step) {
+    Transactions thread = OF_THREAD.get();
+    Followed before = thread.visiting;
+    thread.visiting = transaction;
+    try {
+      return transaction.forCall().call(step);
+    } finally {
+      thread.visiting = before;
+    }
   }
 
   /** A number that grows whenever this thread commits. */
@@ -79,12 +129,10 @@ public final class Transactions {
     OF_THREAD.get().beforeWrite.remove(action);
   }
 
-  static void noteStatement(BooleanSupplier writes) {
+  static void noteWrite() {
     List<Runnable> waiting = OF_THREAD.get().beforeWrite;
-    if (!waiting.isEmpty() && writes.getAsBoolean()) {
-      waiting.forEach(Runnable::run);
-      waiting.clear();
-    }
+    waiting.forEach(Runnable::run);
+    waiting.clear();
   }
 
   static void noteCommit() {
@@ -97,19 +145,6 @@ public final class Transactions {
       open.removeIf(Followed::hasEnded);
     }
     return open;
-  }
-
-  /** Has the manager say when a transaction begins, for one whose statements cannot be seen. */
-  public static void listenTo(ConfigurableTransactionManager manager) {
-    var listeners = new ArrayList<>(manager.getTransactionExecutionListeners());
-    listeners.add(
-        new TransactionExecutionListener() {
-          @Override
-          public void afterBegin(TransactionExecution transaction, Throwable failure) {
-            managed(failure == null && transaction.isNewTransaction());
-          }
-        });
-    manager.setTransactionExecutionListeners(listeners);
   }
 
   /** Spring's transaction, or null if there is none or it has just committed. */
@@ -183,7 +218,9 @@ public final class Transactions {
 
     @Override
     public void beforeCommit(boolean readOnly) {
-      noteStatement(transaction::hasRunAWrite);
+      if (transaction.hasRunAWrite()) {
+        noteWrite();
+      }
       transaction.beforeCommit();
     }
 

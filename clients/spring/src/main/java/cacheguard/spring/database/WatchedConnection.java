@@ -1,10 +1,15 @@
 package cacheguard.spring.database;
 
+import static java.sql.Connection.TRANSACTION_READ_COMMITTED;
+import static java.sql.Connection.TRANSACTION_READ_UNCOMMITTED;
+
+import cacheguard.Scope;
 import cacheguard.spring.reflect.Internals;
 import java.sql.Connection;
 import java.sql.SQLException;
 import java.sql.Statement;
 import java.util.Map;
+import java.util.Objects;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicBoolean;
 import javax.sql.DataSource;
@@ -39,27 +44,36 @@ public final class WatchedConnection {
     Map<String, Integer> isolations = new ConcurrentHashMap<>();
     AtomicBoolean started = new AtomicBoolean();
     DataSource proxy =
-        Internals.subclassProxy(
+        Internals.classProxy(
             source,
-            // Druid's own method promises a class, so only that of the interface can give a proxy.
-            method ->
-                method.getName().equals("getConnection")
-                    && method.getReturnType() == Connection.class,
             (self, call) -> {
               Object given = call.proceed();
+              Class<?> promised = call.method().getReturnType();
+              if (given == null || !Connection.class.isAssignableFrom(promised)) {
+                return given;
+              }
               if (!started.getAndSet(true)) {
                 // Boot's metrics read the pool, which exists only now, from a field of the bean.
                 Internals.copyFields(source, self);
               }
-              return given instanceof Connection connection
-                  ? Internals.interfaceProxy(
-                      connection, new WatchedConnection(connection, isolations)::onConnection)
-                  : given;
+              return watch((Connection) given, promised, isolations);
             });
     if (proxy != null) {
       Transactions.WATCHED.add(source);
     }
     return proxy;
+  }
+
+  /** A pool's own method may promise a class, as Druid's does. */
+  private static Object watch(Connection given, Class<?> promised, Map<String, Integer> isolations)
+      throws SQLException {
+    if (Internals.targetOf(given) != given) {
+      return given; // It has come through another data source's proxy.
+    }
+    Internals.Around advice = new WatchedConnection(given, isolations)::onConnection;
+    return promised.isInterface()
+        ? Internals.interfaceProxy(given, advice)
+        : Objects.requireNonNullElse(Internals.classProxy(given, advice), given);
   }
 
   private Object onConnection(Object self, Internals.Invoked call) throws Throwable {
@@ -148,30 +162,40 @@ public final class WatchedConnection {
   private Followed noteStatement(String sql) throws SQLException {
     long now = System.nanoTime();
     used = true;
-    Sessions.noteStatement(now);
-    Transactions.noteStatement(() -> sql == null || Sql.mayWrite(sql));
-    if (autoCommits && (sql == null || !Sql.begins(sql))) {
-      if (Transactions.current() != null && (sql == null || Sql.mayWrite(sql))) {
+    autoCommits &= sql == null || !Sql.begins(sql);
+    Followed open = autoCommits ? null : transaction();
+    boolean writes = sql == null || Sql.mayWrite(sql, open != null && open.isReadOnly());
+    if (writes) {
+      Transactions.noteWrite();
+    }
+    Scope scope = Scope.current();
+    boolean isDirtyRead =
+        (!autoCommits || scope.isInLoader()) && isolation() == TRANSACTION_READ_UNCOMMITTED;
+    Sessions.noteStatement(writes, isDirtyRead);
+    if (isDirtyRead) {
+      scope.doNotCache();
+    }
+    if (autoCommits) {
+      if (writes && Transactions.current() != null) {
         Transactions.noteCommit();
       }
       return null;
     }
-    autoCommits = false;
-    Followed open = transaction();
     if (sql != null && Sql.rollsBack(sql)) {
       open.doubt();
     }
-    if (!open.hasRunAWrite() && (sql == null || Sql.mayWrite(sql))) {
+    if (writes) {
       open.noteWrite();
     }
+    open.noteIsolation(isolation() > TRANSACTION_READ_COMMITTED);
     // Only in Spring's transactions can we see whether a session remembers rows.
-    if (!open.hasSnapshot() && (open == own || open.hasRunAWrite() || keepsSnapshot())) {
-      open.noteSnapshot(now);
+    if (open == own || open.hasRunAWrite() || isolation() != TRANSACTION_READ_COMMITTED) {
+      open.noteSnapshot(isDirtyRead ? Sessions.unknown() : now);
     }
     return open;
   }
 
-  private boolean keepsSnapshot() throws SQLException {
+  private int isolation() throws SQLException {
     if (isolation == null) {
       String url = String.valueOf(target.getMetaData().getURL());
       isolation = usualIsolations.get(url);
@@ -180,7 +204,7 @@ public final class WatchedConnection {
         usualIsolations.put(url, isolation);
       }
     }
-    return isolation > Connection.TRANSACTION_READ_COMMITTED;
+    return isolation;
   }
 
   private Followed transaction() {

@@ -9,27 +9,31 @@ import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
 import java.lang.reflect.Proxy;
+import java.sql.Connection;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
-import java.util.function.Predicate;
 import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
-import org.aopalliance.intercept.MethodInterceptor;
-import org.springframework.aop.ProxyMethodInvocation;
-import org.springframework.aop.RawTargetAccess;
-import org.springframework.aop.framework.AopConfigException;
-import org.springframework.aop.framework.ProxyFactory;
-import org.springframework.aop.support.StaticMethodMatcherPointcutAdvisor;
 import org.springframework.cache.Cache;
+import org.springframework.cglib.proxy.Callback;
+import org.springframework.cglib.proxy.Enhancer;
+import org.springframework.cglib.proxy.Factory;
+import org.springframework.cglib.proxy.MethodInterceptor;
+import org.springframework.cglib.proxy.MethodProxy;
+import org.springframework.cglib.proxy.NoOp;
 import org.springframework.core.InfrastructureProxy;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionProvider;
+import org.springframework.objenesis.SpringObjenesis;
+import org.springframework.transaction.support.ResourceHolder;
 import org.springframework.util.ClassUtils;
 import org.springframework.util.ReflectionUtils;
 import redis.clients.jedis.UnifiedJedis;
@@ -105,6 +109,16 @@ public final class Internals {
           return publicInterfaces(type).distinct().toArray(Class<?>[]::new);
         }
       };
+
+  private static final ClassValue<Optional<Class<?>>> SUBCLASSES =
+      new ClassValue<>() {
+        @Override
+        protected Optional<Class<?>> computeValue(Class<?> type) {
+          return Optional.ofNullable(subclassOf(type));
+        }
+      };
+
+  private static final SpringObjenesis INSTANCES = new SpringObjenesis();
 
   private Internals() {}
 
@@ -189,6 +203,45 @@ public final class Internals {
     return names;
   }
 
+  /** The holder of the connection in a manager's own object for a transaction, or null. */
+  public static Object resourceOf(Object transaction) {
+    return Arrays.stream(transaction.getClass().getDeclaredFields())
+        .filter(field -> ResourceHolder.class.isAssignableFrom(field.getType()))
+        .findFirst()
+        .map(field -> read(transaction, field.getName()))
+        .orElse(null);
+  }
+
+  /**
+   * Changes the map in which a bound session remembers rows. False if there is none to be found.
+   */
+  @SuppressWarnings("unchecked")
+  public static boolean replaceMyBatisRows(
+      Object holder, UnaryOperator<Map<Object, Object>> change) {
+    Object executor = read(read(holder, "sqlSession"), "executor");
+    while (executor != null && read(executor, "localCache") == null) {
+      executor =
+          Proxy.isProxyClass(executor.getClass())
+              ? read(Proxy.getInvocationHandler(executor), "target") // A plugin.
+              : read(executor, "delegate");
+    }
+    Object cache = read(executor, "localCache");
+    if (!(read(cache, "cache") instanceof Map<?, ?> rows)) {
+      return false;
+    }
+    ReflectionUtils.setField(
+        field(cache.getClass(), "cache"), cache, change.apply((Map<Object, Object>) rows));
+    return true;
+  }
+
+  /** Null if the owner is, or has no such field. */
+  private static Object read(Object owner, String name) {
+    Field field = owner == null ? null : ReflectionUtils.findField(owner.getClass(), name);
+    return field != null && field.trySetAccessible()
+        ? ReflectionUtils.getField(field, owner)
+        : null;
+  }
+
   /** A call that a proxy has been given. */
   public record Invoked(Object target, Method method, Object[] arguments) {
     public String name() {
@@ -209,57 +262,92 @@ public final class Internals {
     }
   }
 
-  /** Without {@link RawTargetAccess}, Spring would swap the returned target for the proxy. */
-  public interface StandIn extends InfrastructureProxy, RawTargetAccess {
-    @Override
-    Object getWrappedObject();
-  }
-
   /** What a proxy does with a call. */
   public interface Around {
     Object call(Object proxy, Invoked call) throws Throwable;
   }
 
+  /** Serves both kinds of proxy. */
+  private record Handler(Object target, Around advice)
+      implements InvocationHandler, MethodInterceptor {
+    @Override
+    public Object invoke(Object proxy, Method method, Object[] arguments) throws Throwable {
+      Invoked call = new Invoked(target, method, arguments);
+      if (call.name().equals("getWrappedObject")) {
+        return target;
+      }
+      if (call.name().equals("equals") && method.getParameterCount() == 1) {
+        return proxy == call.argument();
+      }
+      return method.getDeclaringClass() == Object.class ? call.proceed() : advice.call(proxy, call);
+    }
+
+    @Override
+    public Object intercept(Object proxy, Method method, Object[] arguments, MethodProxy unused)
+        throws Throwable {
+      ReflectionUtils.makeAccessible(method);
+      // A pool knows only its own connections, as when it is told to evict one.
+      Arrays.setAll(
+          arguments, i -> arguments[i] instanceof Connection c ? targetOf(c) : arguments[i]);
+      return invoke(proxy, method, arguments);
+    }
+  }
+
+  /** What is behind one of our proxies. Anything else is given back. */
+  public static Object targetOf(Object object) {
+    Object handler =
+        object instanceof Factory generated
+            ? generated.getCallback(0)
+            : Proxy.isProxyClass(object.getClass()) ? Proxy.getInvocationHandler(object) : null;
+    return handler instanceof Handler ours ? ours.target : object;
+  }
+
   /**
-   * A proxy of the target's own class, so that it fits wherever the target did, with the advice
-   * around the chosen methods. As an {@link InfrastructureProxy} it is the same resource as its
-   * target to Spring's transactions. Null if the class is final, or has a final method, which would
-   * run on the proxy's empty fields.
+   * A proxy of the target's own class, so that it fits wherever the target did. As an {@link
+   * InfrastructureProxy} it is the same resource as its target to Spring's transactions. Null if
+   * the class is final, or has a final method, which would run on the proxy's empty fields.
    */
   @SuppressWarnings("unchecked")
-  public static <T> T subclassProxy(T target, Predicate<Method> chosen, Around advice) {
-    boolean hasFinalMethod =
-        Arrays.stream(ClassUtils.getUserClass(target).getMethods())
-            .filter(method -> method.getDeclaringClass() != Object.class)
-            .anyMatch(method -> Modifier.isFinal(method.getModifiers()));
-    if (hasFinalMethod && !Proxy.isProxyClass(target.getClass())) {
+  public static <T> T classProxy(T target, Around advice) {
+    Handler handler = new Handler(target, advice);
+    if (Proxy.isProxyClass(target.getClass())) {
+      return (T)
+          Proxy.newProxyInstance(
+              ClassUtils.getDefaultClassLoader(), asResource(target.getClass()), handler);
+    }
+    Factory proxy =
+        (Factory) SUBCLASSES.get(target.getClass()).map(INSTANCES::newInstance).orElse(null);
+    if (proxy != null) {
+      proxy.setCallbacks(new Callback[] {handler, NoOp.INSTANCE});
+    }
+    return (T) proxy;
+  }
+
+  private static Class<?>[] asResource(Class<?> type) {
+    return Stream.concat(Stream.of(InfrastructureProxy.class), Stream.of(INTERFACES.get(type)))
+        .filter(each -> each != Factory.class)
+        .distinct()
+        .toArray(Class<?>[]::new);
+  }
+
+  private static Class<?> subclassOf(Class<?> type) {
+    Class<?> parent = ClassUtils.getUserClass(type);
+    if (Arrays.stream(parent.getMethods())
+        .anyMatch(
+            method ->
+                Modifier.isFinal(method.getModifiers())
+                    && method.getDeclaringClass() != Object.class)) {
       return null;
     }
-    MethodInterceptor around =
-        call -> {
-          Method method = call.getMethod();
-          if (InfrastructureProxy.class.isAssignableFrom(method.getDeclaringClass())) {
-            return target;
-          }
-          ReflectionUtils.makeAccessible(method);
-          Object proxy = ((ProxyMethodInvocation) call).getProxy();
-          return advice.call(proxy, new Invoked(target, method, call.getArguments()));
-        };
-    // Only a pointcut is told of a bridge method: the advice is given the one behind it.
-    var advisor =
-        new StaticMethodMatcherPointcutAdvisor(around) {
-          @Override
-          public boolean matches(Method method, Class<?> type) {
-            return chosen.test(method) || method.getName().equals("getWrappedObject");
-          }
-        };
-    ProxyFactory factory = new ProxyFactory(target);
-    factory.setProxyTargetClass(true);
-    factory.addInterface(StandIn.class);
-    factory.addAdvisor(advisor);
+    Enhancer subclass = new Enhancer();
+    subclass.setSuperclass(parent);
+    subclass.setInterfaces(asResource(type));
+    subclass.setClassLoader(ClassUtils.getDefaultClassLoader());
+    subclass.setCallbackTypes(new Class<?>[] {MethodInterceptor.class, NoOp.class});
+    subclass.setCallbackFilter(method -> method.getName().equals("finalize") ? 1 : 0);
     try {
-      return (T) factory.getProxy();
-    } catch (AopConfigException finalClass) {
+      return subclass.createClass();
+    } catch (RuntimeException finalOrHidden) {
       return null;
     }
   }
@@ -278,20 +366,8 @@ public final class Internals {
   /** A proxy with all the target's public interfaces, such as a JDBC driver's own. */
   public static Object interfaceProxy(Object target, Around advice) {
     Class<?> type = target.getClass();
-    return proxy(type.getClassLoader(), INTERFACES.get(type), target, advice);
-  }
-
-  private static Object proxy(ClassLoader loader, Class<?>[] types, Object target, Around advice) {
     return Proxy.newProxyInstance(
-        loader,
-        types,
-        (proxy, method, arguments) -> {
-          Invoked call = new Invoked(target, method, arguments);
-          if (method.getDeclaringClass() != Object.class) {
-            return advice.call(proxy, call);
-          }
-          return call.name().equals("equals") ? proxy == call.argument() : call.proceed();
-        });
+        type.getClassLoader(), INTERFACES.get(type), new Handler(target, advice));
   }
 
   /** Actuator's interface, or null without Actuator. */
@@ -305,10 +381,7 @@ public final class Internals {
     Method status = method(health, "status", String.class);
     Method details = method(status.getReturnType(), "withDetails", Map.class);
     Method build = method(status.getReturnType(), "build");
-    return proxy(
-        INDICATOR.getClassLoader(),
-        new Class<?>[] {INDICATOR},
-        check,
+    Around report =
         (proxy, call) -> {
           if (call.method().isDefault()) {
             return InvocationHandler.invokeDefault(proxy, call.method(), call.arguments());
@@ -316,7 +389,9 @@ public final class Internals {
           var found = check.get();
           return build.invoke(
               details.invoke(status.invoke(null, found.getKey()), found.getValue()));
-        });
+        };
+    return Proxy.newProxyInstance(
+        INDICATOR.getClassLoader(), new Class<?>[] {INDICATOR}, new Handler(check, report));
   }
 
   /** Calls Actuator's {@code CacheMetricsRegistrar}, which Boot 4 has moved. */

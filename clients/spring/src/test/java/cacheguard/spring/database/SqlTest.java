@@ -11,10 +11,11 @@ class SqlTest {
       strings = {
         "select updated_at, deleted from t;",
         "/* hint */ -- note\n ( SELECT 1 ) UNION (SELECT 2)",
+        "SELECT COUNT(*), max (a) FROM t WHERE (a IN (1) OR lower(b) = ?)",
         "WITH a AS (SELECT 1) SELECT * FROM a"
       })
   void queryDoesNotWrite(String sql) {
-    assertThat(Sql.mayWrite(sql)).isFalse();
+    assertThat(Sql.mayWrite(sql, false)).isFalse();
   }
 
   @ParameterizedTest
@@ -25,10 +26,12 @@ class SqlTest {
         "with a as (select 1) insert into t select * from a",
         "SELECT * FROM t FOR UPDATE",
         "SELECT 1; TRUNCATE t",
+        "SELECT restock(?)",
+        "select count(*) from shop.\"Restock\" (1)",
         "{call restock(?)}",
         ""
       })
   void anythingElseMay(String sql) {
-    assertThat(Sql.mayWrite(sql)).isTrue();
+    assertThat(Sql.mayWrite(sql, false)).isTrue();
   }
 }

@@ -1,4 +1,4 @@
-package cacheguard.spring;
+package cacheguard.spring.settings;
 
 import java.util.List;
 import java.util.Locale;
@@ -18,7 +18,7 @@ import org.springframework.boot.context.properties.bind.DefaultValue;
  * @param caches Settings for one cache, by its name. They override the defaults.
  */
 @ConfigurationProperties(prefix = "cacheguard", ignoreUnknownFields = false)
-record CacheguardProperties(
+public record CacheguardProperties(
     @DefaultValue("true") boolean enabled,
     Settings defaults,
     @DefaultValue Map<String, Settings> caches) {
@@ -55,7 +55,7 @@ record CacheguardProperties(
    * @param clearBy How allEntries = true finds the entries. Defaults to scan.
    * @param localSize How many values each instance also keeps in memory. Needs Caffeine.
    */
-  record Settings(
+  public record Settings(
       String ttl,
       String jitter,
       String nullTtl,
@@ -82,12 +82,12 @@ record CacheguardProperties(
       ClearBy clearBy,
       Long localSize) {}
 
-  enum Reaction {
+  public enum Reaction {
     FAIL,
     LOAD
   }
 
-  enum ClearBy {
+  public enum ClearBy {
     SCAN,
     TAG
   }
@@ -103,7 +103,7 @@ record CacheguardProperties(
   }
 
   /** The key of {@code caches} that holds this cache's settings, or null. */
-  String keyFor(String cache) {
+  public String keyFor(String cache) {
     return spellings(cache).filter(caches::containsKey).findFirst().orElse(null);
   }
 
@@ -111,7 +111,7 @@ record CacheguardProperties(
    * What a cache's name may have become on its way into the map. Boot drops a character such as ':'
    * unless the name is in brackets, and an environment variable loses its case and dashes too.
    */
-  static Stream<String> spellings(String cache) {
+  public static Stream<String> spellings(String cache) {
     return Stream.of(
         cache,
         cache.replaceAll("[^A-Za-z0-9_-]", ""),

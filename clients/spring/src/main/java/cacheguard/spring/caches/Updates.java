@@ -1,21 +1,19 @@
-package cacheguard.spring;
+package cacheguard.spring.caches;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import cacheguard.Eviction;
 import cacheguard.Transaction;
-import cacheguard.spring.Entries.Entry;
+import cacheguard.base.Futures;
+import cacheguard.spring.caches.Entries.Entry;
 import cacheguard.spring.database.Followed;
 import cacheguard.spring.database.Transactions;
+import cacheguard.spring.settings.Policy;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.BiFunction;
 import java.util.function.Function;
 import java.util.function.Supplier;
-import org.apache.commons.logging.Log;
-import org.apache.commons.logging.LogFactory;
 import org.springframework.util.Assert;
 
 /**
@@ -25,20 +23,15 @@ import org.springframework.util.Assert;
  * <p>A cache with no loaders is a store, as for one-time codes: nothing brings back what a change
  * removes. So it is written when Spring's own cache would be.
  */
-final class Updates {
-  private static final Log LOG = LogFactory.getLog(Updates.class);
-
-  /** The caller hears of a fault as soon as from Spring's own cache, and the outbox goes on. */
-  static final Eviction ONCE = Eviction.plain().retryFor(Duration.ZERO);
-
+public final class Updates {
   /**
    * When an update takes effect.
    *
    * @param transaction the one that it is part of, or null
    * @param atOnce whether it must not wait for that transaction
    */
-  record Timing(Followed transaction, boolean atOnce) {
-    static Timing ofCaller(boolean atOnce) {
+  public record Timing(Followed transaction, boolean atOnce) {
+    public static Timing ofCaller(boolean atOnce) {
       return new Timing(Transactions.current(), atOnce);
     }
   }
@@ -50,18 +43,16 @@ final class Updates {
   Updates(Entries entries, boolean transactionAware) {
     this.entries = entries;
     this.transactionAware = transactionAware;
-    Policy policy = entries.policy;
-    Eviction how = policy.evictStale == null ? ONCE : ONCE.stale(policy.evictStale);
-    this.eviction = policy.evictAgain == null ? how : how.again(policy.evictAgain);
+    this.eviction = entries.policy.eviction;
   }
 
-  CompletableFuture<?> put(Entry entry, Object value, Timing timing) {
-    entries.statistics.incPuts(entries.name);
+  public CompletableFuture<?> put(Entry entry, Object value, Timing timing) {
+    entries.statistics.incPuts(entries.spring.getName());
     entries.usage.isPutTo = true;
     Followed open = timing.transaction();
     Object stored = transactionAware && open != null ? value : entries.snapshot(value);
     Supplier<CompletableFuture<Boolean>> write =
-        () -> entries.forPutting(entry, value).putAsync(entry.name(), stored);
+        () -> entry.forPutting(value).putAsync(entry.name, stored);
     if (open == null) {
       return now(write);
     }
@@ -81,13 +72,13 @@ final class Updates {
   }
 
   boolean putIfAbsent(Entry entry, Object value) {
-    var cache = entries.forPutting(entry, value);
-    boolean stored = Outcomes.await(now(() -> cache.putIfAbsentAsync(entry.name(), value)));
+    var cache = entry.forPutting(value);
+    boolean stored = Outcomes.await(now(() -> cache.putIfAbsentAsync(entry.name, value)));
     entries.usage.isPutTo = true;
     // In a store it may be a lock, which another caller holds by the time of the rollback.
     Followed open = transactionAware || !entries.usage.hasLoaders ? null : Transactions.current();
     if (stored) {
-      entries.statistics.incPuts(entries.name);
+      entries.statistics.incPuts(entries.spring.getName());
       if (open != null) {
         open.after(false, () -> Outcomes.await(undo(entry)));
       }
@@ -97,61 +88,43 @@ final class Updates {
 
   /** A value that was rolled back must not be served even as stale. */
   private CompletableFuture<Boolean> undo(Entry entry) {
-    return now(() -> entries.core.evictAsync(entry.name(), ONCE));
+    return now(() -> entries.core.evictAsync(entry.name, Policy.ONCE));
   }
 
   /** The result is that of the evicting method, or null. */
-  CompletableFuture<Boolean> evict(Entry entry, Object result, Timing timing) {
-    entries.statistics.incDeletes(entries.name);
+  public CompletableFuture<Boolean> evict(Entry entry, Object result, Timing timing) {
+    entries.statistics.incDeletes(entries.spring.getName());
     return remove(timing, isFinal -> evictKeyAndTags(entry, result, isFinal));
   }
 
   /** Notes a change of the entry, or of all for null, before the method that will make it runs. */
-  void announce(Entry entry, boolean evicts, Followed around) {
+  public void announce(Entry entry, boolean evicts, Followed around) {
     if (entry == null) {
       around.note(clearing());
     } else if (evicts) {
       around.note(() -> evictKeyAndTags(entry, null, false));
     } else {
-      around.note(() -> entries.core.evictAsync(entry.name(), eviction));
+      around.note(() -> entries.core.evictAsync(entry.name, eviction));
     }
   }
 
   /** A version is announced only once it is committed. */
   private CompletableFuture<Boolean> evictKeyAndTags(Entry entry, Object result, boolean isFinal) {
-    Policy policy = entries.policy;
-    Long version =
-        isFinal && policy.evictVersion != null
-            ? orLogged(policy.evictVersion::version, entry, result)
-            : null;
+    Long version = isFinal ? entries.policy.evictVersion(entry.input, result) : null;
     Eviction how = version == null || version < 0 ? eviction : eviction.version(version);
-    CompletableFuture<Boolean> existed = entries.core.evictAsync(entry.name(), how);
-    List<CompletableFuture<?>> all = new ArrayList<>(List.of(existed));
-    for (Formula formula : policy.evictTags) {
-      List<String> tags = orLogged(formula::tags, entry, result);
-      if (tags != null) {
-        tags.forEach(tag -> all.add(entries.client.evictTagAsync(tag, eviction)));
-      }
-    }
-    return CompletableFuture.allOf(all.toArray(CompletableFuture<?>[]::new))
-        .thenCompose(done -> existed);
+    CompletableFuture<Boolean> existed = entries.core.evictAsync(entry.name, how);
+    List<CompletableFuture<Void>> tags =
+        entries.policy.evictTags(entry.input, result).stream()
+            .map(tag -> entries.client.evictTagAsync(tag, eviction))
+            .toList();
+    return existed.thenCombine(Futures.all(tags), (wasThere, evicted) -> wasThere);
   }
 
-  /** A setting that does not fit one method must not stop its eviction. */
-  private <T> T orLogged(BiFunction<Formula.Input, Object, T> formula, Entry entry, Object result) {
-    try {
-      return formula.apply(entry.input(), result);
-    } catch (IllegalArgumentException e) {
-      LOG.error("Cache '" + entries.name + "' evicts only the key: " + e.getMessage());
-      return null;
-    }
-  }
-
-  boolean canClear() {
+  public boolean canClear() {
     return entries.policy.clearsByTag || entries.spring.getCacheConfiguration().usePrefix();
   }
 
-  CompletableFuture<Boolean> clear(Timing timing) {
+  public CompletableFuture<Boolean> clear(Timing timing) {
     Supplier<CompletableFuture<Boolean>> clearing = clearing();
     return remove(timing, isFinal -> clearing.get());
   }
@@ -170,7 +143,7 @@ final class Updates {
             .evictPrefixAsync(prefix, Duration.ZERO)
             .thenApply(
                 count -> {
-                  entries.statistics.incDeletesBy(entries.name, count.intValue());
+                  entries.statistics.incDeletesBy(entries.spring.getName(), count.intValue());
                   return count > 0;
                 });
   }
@@ -203,6 +176,6 @@ final class Updates {
   }
 
   private static <T> CompletableFuture<T> now(Supplier<CompletableFuture<T>> send) {
-    return Outcomes.translating(Transaction.session().call(send));
+    return Transaction.session().call(send);
   }
 }

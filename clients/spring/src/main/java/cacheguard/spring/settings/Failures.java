@@ -1,4 +1,4 @@
-package cacheguard.spring;
+package cacheguard.spring.settings;
 
 import java.lang.reflect.AnnotatedElement;
 import java.lang.reflect.Method;
@@ -20,7 +20,7 @@ import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.client.RestClientResponseException;
 
 /** Tells an exception that says that the database is in trouble from one about the request. */
-final class Failures {
+public final class Failures {
   private static final int DEEPEST_CAUSE = 20;
   private static final boolean WEB =
       ClassUtils.isPresent("org.springframework.web.ErrorResponse", null);
@@ -40,16 +40,18 @@ final class Failures {
 
   private final Predicate<Throwable> isClientError;
 
-  Failures(ListableBeanFactory beans) {
+  public Failures(ListableBeanFactory beans) {
     this.isClientError = WEB ? new ClientErrors(beans) : thrown -> false;
   }
 
-  boolean isFailure(Throwable thrown, Policy policy) {
-    if (causes(thrown).anyMatch(cause -> isAny(cause, policy.ignoredExceptions))) {
+  /** Unless {@code only} is empty, no other type is a failure. */
+  boolean isFailure(
+      Throwable thrown, List<? extends Class<?>> ignored, List<? extends Class<?>> only) {
+    if (causes(thrown).anyMatch(cause -> isAny(cause, ignored))) {
       return false;
     }
-    if (!policy.failureExceptions.isEmpty()) {
-      return causes(thrown).anyMatch(cause -> isAny(cause, policy.failureExceptions));
+    if (!only.isEmpty()) {
+      return causes(thrown).anyMatch(cause -> isAny(cause, only));
     }
     return causes(thrown).noneMatch(isClientError.or(Failures::isAboutTheRequest));
   }

@@ -1,4 +1,4 @@
-package cacheguard.spring;
+package cacheguard.spring.settings;
 
 import java.util.Map;
 import org.springframework.boot.context.properties.source.ConfigurationPropertyName;
@@ -12,7 +12,7 @@ import org.springframework.core.env.MapPropertySource;
  * Settings for caches mean that Redis is wanted. Left to itself, Boot would prefer any JCache
  * provider on the class path, such as the one that Hibernate's second-level cache uses.
  */
-final class RedisByDefault
+public final class RedisByDefault
     implements ApplicationContextInitializer<ConfigurableApplicationContext> {
   @Override
   public void initialize(ConfigurableApplicationContext context) {

@@ -1,4 +1,4 @@
-package cacheguard.spring;
+package cacheguard.spring.settings;
 
 import java.lang.reflect.Method;
 import java.time.Instant;
@@ -31,7 +31,7 @@ import org.springframework.expression.spel.support.StandardEvaluationContext;
 import org.springframework.util.ObjectUtils;
 
 /** A setting in SpEL. It sees {@code #key}, {@code #result} and the method's arguments. */
-final class Formula {
+public final class Formula {
   private static final ParameterNameDiscoverer NAMES = new DefaultParameterNameDiscoverer();
 
   private final String setting;
@@ -42,15 +42,15 @@ final class Formula {
    * What a formula is evaluated for.
    *
    * @param call null when code uses the cache directly
-   * @param id one of the ids of a method with {@link CacheableAll}, else null
+   * @param id one of the ids of a method with {@code @CacheableAll}, else null
    */
-  record Input(MethodInvocation call, Object key, Object id) {
-    Input(MethodInvocation call, Object key) {
+  public record Input(MethodInvocation call, Object key, Object id) {
+    public Input(MethodInvocation call, Object key) {
       this(call, key, null);
     }
   }
 
-  Formula(String setting, String text) {
+  public Formula(String setting, String text) {
     this.setting = setting + " \"" + text + "\"";
     this.expression = new SpelExpressionParser().parseRaw(text);
     collectVariables(expression.getAST());
@@ -65,12 +65,12 @@ final class Formula {
     }
   }
 
-  boolean uses(String variable) {
+  public boolean uses(String variable) {
     return variables.contains(variable);
   }
 
   /** Throws unless the method has every argument that this formula names. */
-  void check(Method method, boolean hasId) {
+  public void check(Method method, boolean hasId) {
     bind(
         method,
         new Object[method.getParameterCount()],
@@ -105,7 +105,7 @@ final class Formula {
   }
 
   /** Null if this formula needs a result and there is none. */
-  Object value(Input input, Object result) {
+  public Object value(Input input, Object result) {
     if (result == null && uses("result")) {
       return null;
     }

@@ -1,10 +1,10 @@
-package cacheguard.spring;
+package cacheguard.spring.caches;
 
-import cacheguard.base.Futures;
-import cacheguard.spring.Entries.Entry;
-import cacheguard.spring.Formula.Input;
-import cacheguard.spring.ReadThrough.Target;
-import cacheguard.spring.Updates.Timing;
+import cacheguard.ShedException;
+import cacheguard.spring.caches.Entries.Entry;
+import cacheguard.spring.caches.ReadThrough.Place;
+import cacheguard.spring.caches.Updates.Timing;
+import cacheguard.spring.settings.Formula.Input;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.Callable;
@@ -12,6 +12,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
 import org.springframework.cache.interceptor.CacheOperationInvoker.ThrowableWrapper;
+import org.springframework.cache.interceptor.SimpleCacheErrorHandler;
 import org.springframework.cache.support.NullValue;
 import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
 import org.springframework.data.redis.cache.CacheStatistics;
@@ -22,23 +23,26 @@ import org.springframework.data.redis.cache.RedisCache;
  * keys and values exactly as Spring does, so adopting or leaving the library keeps the cache warm,
  * and Actuator knows how to measure it.
  */
-final class CacheguardCache extends RedisCache {
-  final Entries entries;
-  final Updates updates;
+public final class CacheguardCache extends RedisCache {
+  public final Entries entries;
+  public final Updates updates;
 
-  static Cache of(Entries entries, boolean transactionAware) {
+  public static Cache of(Entries entries, boolean transactionAware) {
     CacheguardCache cache = new CacheguardCache(entries, transactionAware);
     return transactionAware ? new Aware(cache) : cache;
   }
 
   private CacheguardCache(Entries entries, boolean transactionAware) {
-    super(entries.name, entries.spring.getNativeCache(), entries.spring.getCacheConfiguration());
+    super(
+        entries.spring.getName(),
+        entries.spring.getNativeCache(),
+        entries.spring.getCacheConfiguration());
     this.entries = entries;
     this.updates = new Updates(entries, transactionAware);
   }
 
   /** The type that a transaction-aware manager gives. The cache itself waits for the commit. */
-  static final class Aware extends TransactionAwareCacheDecorator {
+  public static final class Aware extends TransactionAwareCacheDecorator {
     Aware(Cache cache) {
       super(cache);
     }
@@ -60,7 +64,7 @@ final class CacheguardCache extends RedisCache {
   }
 
   /** A subclass of Spring's decorator is the application's, and may do more. */
-  static Cache undecorated(Cache cache) {
+  public static Cache undecorated(Cache cache) {
     return cache instanceof TransactionAwareCacheDecorator decorator
             && (cache instanceof Aware || cache.getClass() == TransactionAwareCacheDecorator.class)
         ? undecorated(decorator.getTargetCache())
@@ -68,13 +72,13 @@ final class CacheguardCache extends RedisCache {
   }
 
   /** The guarded cache that this one is, or null. */
-  static CacheguardCache in(Cache cache) {
+  public static CacheguardCache in(Cache cache) {
     return undecorated(cache) instanceof CacheguardCache ours ? ours : null;
   }
 
   @Override
   protected String createCacheKey(Object key) {
-    return entry(key).name();
+    return entry(key).name;
   }
 
   private Entry entry(Object key) {
@@ -83,7 +87,7 @@ final class CacheguardCache extends RedisCache {
 
   @Override
   protected Object lookup(Object key) {
-    ValueWrapper found = entries.peek(entry(key), true);
+    ValueWrapper found = entry(key).peek(true);
     return found == null ? null : Objects.requireNonNullElse(found.get(), NullValue.INSTANCE);
   }
 
@@ -94,12 +98,12 @@ final class CacheguardCache extends RedisCache {
 
   @Override
   public CompletableFuture<ValueWrapper> retrieve(Object key) {
-    return entries.peekAsync(entry(key), true);
+    return entry(key).peekAsync(true);
   }
 
   private ReadThrough read(Object key) {
-    Entry entry = entries.toLoad(new Input(null, key));
-    return new ReadThrough(List.of(new Target(entries, entry, value -> true)), true);
+    Place place = new Place(this, key, entry(key), value -> true);
+    return new ReadThrough(List.of(place), true, false, new SimpleCacheErrorHandler());
   }
 
   @Override
@@ -117,7 +121,7 @@ final class CacheguardCache extends RedisCache {
       return (T) read(key).fetch(method).value();
     } catch (ThrowableWrapper e) {
       throw new ValueRetrievalException(key, loader, e.getOriginal());
-    } catch (CacheShedException e) {
+    } catch (ShedException e) {
       // Spring offers any other exception to the error handler, and a lenient one runs the loader.
       throw new ValueRetrievalException(key, loader, e);
     }
@@ -128,16 +132,12 @@ final class CacheguardCache extends RedisCache {
   public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
     return read(key)
         .fetchAsync(() -> (CompletableFuture<Object>) loader.get())
-        .thenApply(result -> (T) result.value())
-        .exceptionallyCompose(
-            error ->
-                CompletableFuture.failedFuture(
-                    Futures.unwrap(error) instanceof ThrowableWrapper e ? e.getOriginal() : error));
+        .thenApply(value -> (T) value);
   }
 
   @Override
   public void put(Object key, Object value) {
-    Outcomes.awaitIfAllowed(updates.put(entry(key), value, Timing.ofCaller(false)));
+    Outcomes.awaitIfAllowed(updates.put(entry(key), value, Timing.ofCaller(false)), null);
   }
 
   @Override
@@ -155,7 +155,7 @@ final class CacheguardCache extends RedisCache {
 
   @Override
   public void evict(Object key) {
-    Outcomes.awaitIfAllowed(updates.evict(entry(key), null, Timing.ofCaller(false)));
+    Outcomes.awaitIfAllowed(updates.evict(entry(key), null, Timing.ofCaller(false)), null);
   }
 
   @Override
@@ -165,7 +165,7 @@ final class CacheguardCache extends RedisCache {
 
   @Override
   public void clear() {
-    Outcomes.awaitIfAllowed(updates.clear(Timing.ofCaller(false)));
+    Outcomes.awaitIfAllowed(updates.clear(Timing.ofCaller(false)), null);
   }
 
   @Override
