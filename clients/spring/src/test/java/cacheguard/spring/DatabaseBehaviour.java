@@ -348,6 +348,20 @@ abstract class DatabaseBehaviour extends TwoInstances {
   }
 
   @Test
+  void statementThatPreparesSpringsConnectionIsNoOtherTransaction() {
+    var manager = new DataSourceTransactionManager(pool);
+    manager.setEnforceReadOnly(true);
+    first.getBeanFactory().initializeBean(manager, "enforcing");
+    TransactionTemplate reading = new TransactionTemplate(manager);
+    reading.setReadOnly(true);
+    until(
+        () -> {
+          run(reading, true, () -> cached(Access.JDBC));
+          return stored() != null;
+        });
+  }
+
+  @Test
   void poolCanEvictAWatchedConnection() throws Exception {
     try (Connection connection = pool.getConnection()) {
       Connection physical = connection.unwrap(Connection.class);

@@ -128,6 +128,11 @@ public final class Followed {
     since = Sessions.older(since, time);
   }
 
+  void takeSnapshotOf(Followed connections) {
+    since = Sessions.older(since, connections.since);
+    connections.since = null;
+  }
+
   void noteWrite() {
     written = true;
   }

@@ -3,6 +3,8 @@ package cacheguard.spring.database;
 import java.util.Collections;
 import java.util.Set;
 import java.util.WeakHashMap;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
 import org.hibernate.FlushMode;
 import org.hibernate.Session;
 import org.hibernate.bytecode.enhance.spi.LazyPropertyInitializer;
@@ -15,10 +17,11 @@ import org.hibernate.event.spi.EventType;
 import org.hibernate.event.spi.PostLoadEvent;
 import org.hibernate.event.spi.PostLoadEventListener;
 import org.hibernate.persister.entity.EntityPersister;
-import org.hibernate.type.Type;
 
 /** The entities that a Hibernate session remembers. It is loaded only if Hibernate is present. */
 final class HibernateRows {
+  private static final Log LOG = LogFactory.getLog(HibernateRows.class);
+
   /** Beyond this many entities, a read-only session keeps its saving of memory. */
   private static final int MOST_COPIES = 10_000;
 
@@ -70,15 +73,22 @@ final class HibernateRows {
     if (entry != null
         && entry.getStatus() == Status.READ_ONLY
         && context.getNumberOfManagedEntities() <= MOST_COPIES) {
-      Object[] values = entry.getPersister().getValues(event.getEntity());
-      Type[] types = entry.getPersister().getPropertyTypes();
-      for (int i = 0; i < values.length; i++) {
-        if (values[i] != LazyPropertyInitializer.UNFETCHED_PROPERTY) {
-          values[i] = types[i].deepCopy(values[i], session.getFactory());
-        }
+      try {
+        entry.addExtraState(new Copy(copyOf(event.getEntity(), entry.getPersister())));
+      } catch (RuntimeException e) {
+        LOG.debug("An entity cannot be copied, and so counts as changed", e);
       }
-      entry.addExtraState(new Copy(values));
     }
+  }
+
+  private static Object[] copyOf(Object entity, EntityPersister type) {
+    Object[] values = type.getValues(entity);
+    for (int i = 0; i < values.length; i++) {
+      if (values[i] != LazyPropertyInitializer.UNFETCHED_PROPERTY) {
+        values[i] = type.getPropertyTypes()[i].deepCopy(values[i], type.getFactory());
+      }
+    }
+    return values;
   }
 
   /** Hibernate's own {@code isDirty} cascades and runs callbacks, so it would change things. */

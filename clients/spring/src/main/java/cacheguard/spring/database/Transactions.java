@@ -26,12 +26,22 @@ import org.springframework.transaction.support.TransactionSynchronization;
  * say what any transaction has read and written, and show those that Spring does not manage.
  */
 public final class Transactions {
-  /** Has a manager say when a transaction begins, for one whose statements cannot be seen. */
+  /** Has a manager say when a transaction begins, which not every connection shows. */
   public static final TransactionExecutionListener LISTENER =
       new TransactionExecutionListener() {
         @Override
+        public void beforeBegin(TransactionExecution transaction) {
+          OF_THREAD.get().beforeBegin = List.copyOf(ofConnections());
+        }
+
+        @Override
         public void afterBegin(TransactionExecution transaction, Throwable failure) {
-          managed(failure == null && transaction.isNewTransaction());
+          Followed begun = managed(failure == null && transaction.isNewTransaction());
+          for (Followed each : ofConnections()) {
+            if (begun != null && !OF_THREAD.get().beforeBegin.contains(each)) {
+              begun.takeSnapshotOf(each); // Its connection may have been prepared by a statement.
+            }
+          }
         }
       };
 
@@ -50,6 +60,9 @@ public final class Transactions {
 
   private final List<Runnable> beforeWrite = new ArrayList<>(0);
   private long commits;
+
+  /** Those that were open before Spring last took a connection for a transaction. */
+  private List<Followed> beforeBegin = List.of();
 
   /** A reactive transaction, while this thread takes a step in it. */
   private Followed visiting;
