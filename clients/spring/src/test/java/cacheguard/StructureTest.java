@@ -17,7 +17,7 @@ import org.junit.jupiter.api.Test;
 
 /** The library's floors. */
 class StructureTest {
-  /** From the lowest up. The adapter stands on them all. */
+  /** From the lowest up. */
   private static final List<String> FLOORS =
       List.of(
           "cacheguard.base",
@@ -28,7 +28,14 @@ class StructureTest {
           "cacheguard.local",
           "cacheguard.changes",
           "cacheguard.loads",
-          "cacheguard");
+          "cacheguard",
+          "cacheguard.spring.reflect",
+          "cacheguard.spring.connect",
+          "cacheguard.spring.database",
+          "cacheguard.spring.settings",
+          "cacheguard.spring.caches",
+          "cacheguard.spring.calls",
+          "cacheguard.spring");
 
   private static final Pattern NOT_CODE =
       Pattern.compile("/\\*[\\s\\S]*?\\*/|//.*|'\"'|\"(?:\\\\.|[^\"\\\\])*+\"");
@@ -47,7 +54,7 @@ class StructureTest {
     }
 
     int floor() {
-      return home.startsWith("cacheguard.spring") ? FLOORS.size() : FLOORS.indexOf(home);
+      return FLOORS.indexOf(home);
     }
 
     @Override
@@ -109,7 +116,7 @@ class StructureTest {
 
   @Test
   void theCoreKnowsNothingOfSpringAndOnlyOneFloorKnowsLettuce() {
-    for (Source source : SOURCES.stream().filter(each -> each.floor() < FLOORS.size()).toList()) {
+    for (Source source : SOURCES.stream().filter(each -> !each.home.contains("spring")).toList()) {
       boolean mayKnowLettuce = source.home.endsWith("lettuce");
       assertThat(source.names)
           .as("What %s uses", source)
