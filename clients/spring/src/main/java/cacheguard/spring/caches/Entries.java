@@ -111,22 +111,23 @@ public final class Entries {
     return new Entry(input);
   }
 
-  /** Null if the cache's keys have none. */
+  /** The cache's name stands in if its keys have none. */
   String prefix() {
-    return configuration.usePrefix() ? Internals.name(spring, "") : null;
+    return configuration.usePrefix() ? Internals.name(spring, "") : spring.getName();
   }
 
   /**
-   * The tag that clears the cache, or null. A scan can only follow the commit, whereas a tag's
-   * change is open before it. Redis cannot prolong a value that has a tag.
+   * Whether values carry a tag that clears them. A scan can only follow the commit, whereas a tag's
+   * change is open before it. But Redis cannot prolong such a value.
    */
-  String cacheTag() {
-    if (policy.clearsByTag) {
-      return configuration.usePrefix() ? prefix() : spring.getName();
-    }
-    return usage.isCleared && configuration.usePrefix() && !configuration.isTimeToIdleEnabled()
-        ? new String(bytes(prefix()), UTF_8)
-        : null;
+  private boolean hasCacheTag() {
+    return policy.clearsByTag
+        || usage.isCleared && configuration.usePrefix() && !configuration.isTimeToIdleEnabled();
+  }
+
+  /** A scan's tag is the prefix as Redis has it. */
+  private String cacheTag(String prefix) {
+    return policy.clearsByTag ? prefix : new String(bytes(prefix), UTF_8);
   }
 
   /** The same keys and values, for the typed API. */
@@ -182,7 +183,7 @@ public final class Entries {
     public final String name;
 
     public final Input input;
-    private final String cacheTag = cacheTag();
+    private final String taggedPrefix = hasCacheTag() ? prefix() : null;
 
     private Entry(Input input) {
       this.name = Internals.name(spring, input.key());
@@ -274,8 +275,8 @@ public final class Entries {
 
     private List<String> tags(Object value) {
       List<String> tags = new ArrayList<>(policy.tags(input, value));
-      if (cacheTag != null) {
-        tags.add(cacheTag);
+      if (taggedPrefix != null) {
+        tags.add(cacheTag(taggedPrefix));
       }
       return tags;
     }

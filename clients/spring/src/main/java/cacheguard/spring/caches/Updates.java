@@ -133,7 +133,7 @@ public final class Updates {
     Assert.state(
         canClear(), "Clearing a cache with no key prefix would empty Redis: set clear-by to tag");
     if (entries.policy.clearsByTag) {
-      String tag = entries.cacheTag();
+      String tag = entries.prefix();
       return () -> entries.client.evictTagAsync(tag, eviction).thenApply(done -> true);
     }
     byte[] prefix = entries.bytes(entries.prefix());

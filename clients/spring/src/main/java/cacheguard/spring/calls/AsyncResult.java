@@ -33,24 +33,29 @@ record AsyncResult(ReactiveAdapter adapter) {
   /** In a subscriber's context, the loads that it is part of. */
   private static final Object SCOPE = new Object();
 
+  /** Most methods block, and the registry would try each of its adapters twice at every call. */
+  private static final ClassValue<AsyncResult> BY_TYPE =
+      new ClassValue<>() {
+        @Override
+        protected AsyncResult computeValue(Class<?> type) {
+          if (CompletableFuture.class.isAssignableFrom(type)) {
+            return new AsyncResult(null);
+          }
+          ReactiveAdapter adapter = ReactiveAdapterRegistry.getSharedInstance().getAdapter(type);
+          return adapter == null ? null : new AsyncResult(adapter);
+        }
+      };
+
   /** Null for a method that blocks. To advice, a suspending function gives a {@code Mono}. */
   static AsyncResult of(Method method) {
-    return of(KotlinDetector.isSuspendingFunction(method) ? Mono.class : method.getReturnType());
+    return BY_TYPE.get(KotlinDetector.isSuspendingFunction(method) ? Mono.class : method.getReturnType());
   }
 
   /** Null for a plain value. */
   static AsyncResult ofValue(Object value) {
     return value instanceof CompletionStage || value instanceof Publisher
-        ? of(value.getClass())
+        ? BY_TYPE.get(value.getClass())
         : null;
-  }
-
-  private static AsyncResult of(Class<?> type) {
-    if (CompletableFuture.class.isAssignableFrom(type)) {
-      return new AsyncResult(null);
-    }
-    ReactiveAdapter adapter = ReactiveAdapterRegistry.getSharedInstance().getAdapter(type);
-    return adapter == null ? null : new AsyncResult(adapter);
   }
 
   private boolean streams() {
