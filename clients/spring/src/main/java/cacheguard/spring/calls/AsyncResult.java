@@ -48,7 +48,8 @@ record AsyncResult(ReactiveAdapter adapter) {
 
   /** Null for a method that blocks. To advice, a suspending function gives a {@code Mono}. */
   static AsyncResult of(Method method) {
-    return BY_TYPE.get(KotlinDetector.isSuspendingFunction(method) ? Mono.class : method.getReturnType());
+    return BY_TYPE.get(
+        KotlinDetector.isSuspendingFunction(method) ? Mono.class : method.getReturnType());
   }
 
   /** Null for a plain value. */
