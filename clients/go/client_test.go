@@ -2,6 +2,7 @@ package cacheguard_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net"
@@ -214,15 +215,19 @@ func TestReadOnlyClusterClientReadsFromThePrimary(t *testing.T) {
 	key, replica := newKey(), closing(t, standalone(redis.UniversalOptions{}))
 	primary := nodeOf(closing(t, redis.NewClusterClient(patient(redis.UniversalOptions{}, "CLUSTER_PORT").Cluster())), key)
 	must(t, errors.Join(replica.Set(ctx, key, "old", 0).Err(), primary.Set(ctx, key, "new", 0).Err()))
-	client := closing(t, redis.NewClusterClient(&redis.ClusterOptions{
+	o := &redis.ClusterOptions{
 		ReadOnly: true, ReadTimeout: patience,
 		ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
 			nodes := []redis.ClusterNode{{Addr: primary.Options().Addr}, {Addr: replica.Options().Addr}}
 			return []redis.ClusterSlot{{End: 16383, Nodes: nodes}}, nil
 		},
-	}))
-	if plain := client.Get(ctx, key).Val(); plain != "old" {
-		t.Fatalf("GET gave %q, so it did not go to the replica", plain)
+	}
+	// An old go-redis asks the server which commands only read. A new one needs an option that the old lacks.
+	must(t, json.Unmarshal([]byte(`{"CommandMetadata": {"Overrides": {"cache.fresh":
+		{"Name": "cache.fresh", "Arity": -2, "Flags": ["readonly"], "FirstKeyPos": 1, "LastKeyPos": 1, "StepCount": 1}}}}`), o))
+	client := closing(t, redis.NewClusterClient(o))
+	if plain := client.Do(ctx, "cache.fresh", key).Val(); plain != "old" {
+		t.Fatalf("CACHE.FRESH gave %q, so the client no longer sends it to a replica", plain)
 	}
 	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
 		if cmd.Name() != cmd.Args()[0] {
@@ -257,11 +262,13 @@ func TestRefusedReadServesNothingFromBeforeACrash(t *testing.T) {
 	crash()
 
 	client, _ = start()
-	cache := open[string](t, client, cacheguard.WithStale(time.Hour), cacheguard.WithDirectLoads(1))
-	must(t, errors.Join(cache.Put(ctx, "since", "stale"), cache.Invalidate(ctx, "since", cacheguard.KeepStale(time.Hour))))
+	cache := open[string](t, client, cacheguard.WithStale(time.Hour), cacheguard.WithDirectLoads(1), cacheguard.WithLocalCache(10))
+	must(t, errors.Join(cache.Put(ctx, "copied", "row"), cache.Put(ctx, "since", "stale"), cache.Invalidate(ctx, "since", cacheguard.KeepStale(time.Hour))))
 	configure(t, client, "min-replicas-to-write", "1")
 	wantValue(t, cache, "changed", giving("new", nil), "new")
 	wantValue(t, cache, "since", noQuery, "stale")
+	untilLocal(t, cache, client, "copied", "row") // Copies are made in turn.
+	wantValue(t, cache, "changed", giving("new", nil), "new")
 }
 
 func TestTagOnAWrappedRingIsRefused(t *testing.T) {
@@ -287,6 +294,87 @@ func TestRepeatedInvalidationIsPrefixedOnce(t *testing.T) {
 	failNext.Store(true)
 	must(t, cache.Invalidate(ctx, key))
 	wantValue(t, cache, key, giving("new", nil), "new")
+}
+
+// copying is a hook that prefixes the first key of a copy of each CACHE.FRESH.
+type copying struct{ hook }
+
+func (copying) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.Name() != "cache.fresh" {
+			return next(ctx, cmd)
+		}
+		copied := redis.NewStringCmd(ctx, slices.Replace(slices.Clone(cmd.Args()), 1, 2, any("shop:"+cmd.Args()[1].(string)))...)
+		err := next(ctx, copied)
+		cmd.(*redis.StringCmd).SetVal(copied.Val())
+		return err
+	}
+}
+
+func TestHookThatPrefixesFirstKeysIsNeverBypassed(t *testing.T) {
+	prefixing := func(commands string) hook {
+		return func(_ context.Context, cmd redis.Cmder, send func() error) error {
+			if strings.HasPrefix(cmd.Name(), commands) {
+				cmd.Args()[1] = "shop:" + cmd.Args()[1].(string)
+			}
+			return send()
+		}
+	}
+	plain := closing(t, standalone(redis.UniversalOptions{}))
+	for _, h := range []redis.Hook{prefixing("cache."), prefixing("cache.fresh"), copying{prefixing("cache.fresh")}} {
+		client, a, b := closing(t, standalone(redis.UniversalOptions{ClientName: "hooked"})), newKey(), newKey()
+		client.AddHook(h)
+		must(t, plain.MSet(ctx, a, "theirs", b, "theirs", "shop:"+a, "ours", "shop:"+b, "ours").Err())
+		cache := open[string](t, client, cacheguard.WithLocalCache(10))
+		for i := 0; i < 50; i++ {
+			if rows, err := cache.FetchMany(ctx, []string{a, b}, nil); rows[a] != "ours" || rows[b] != "ours" {
+				t.Fatalf("got %q, %v", rows, err)
+			}
+		}
+		if len(goroutinesIn("(*localCache)")) > 0 {
+			t.Error("it makes copies on connections that lack the hook")
+		}
+	}
+}
+
+// untilLocal waits until a fetch of the key sends no command.
+func untilLocal(t *testing.T, cache *cacheguard.Typed[string], client *redis.Client, key, want string) {
+	until(t, "a local copy", func() bool {
+		before := client.PoolStats()
+		wantValue(t, cache, key, noQuery, want)
+		after := client.PoolStats()
+		return after.Hits+after.Misses == before.Hits+before.Misses
+	})
+}
+
+// deaf loses the server's messages about changes.
+type deaf struct{ net.Conn }
+
+func (c deaf) Read(data []byte) (int, error) {
+	for {
+		if n, err := c.Conn.Read(data); !strings.Contains(string(data[:n]), "\r\nmessage\r\n") {
+			return n, err
+		}
+	}
+}
+
+func TestLocalCopyGoesAtOnceWithAWriteThroughAnyCacheOfTheClient(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{Dialer: func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return deaf{conn}, err
+	}}))
+	reader, writer := open[string](t, client, cacheguard.WithLocalCache(10)), open[string](t, client)
+	key, tag := newKey(), newKey()
+	for _, write := range []func() error{
+		func() error { return writer.Put(ctx, key, "new") },
+		func() error { return writer.InvalidateTag(ctx, tag) },
+		func() error { return writer.Queue(newKey()).Set(ctx, key, "new") },
+	} {
+		must(t, writer.Put(ctx, key, "old", cacheguard.WithTags(tag)))
+		untilLocal(t, reader, client, key, "old")
+		must(t, write())
+		wantValue(t, reader, key, giving("new", nil), "new")
+	}
 }
 
 // silent drops the next locking read, which therefore gets no answer.

@@ -5,10 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"unicode/utf8"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // A Codec turns values into the bytes that Redis stores, and back. Its functions have the
@@ -70,30 +67,22 @@ func unmarshalText(data []byte, pointer any) error {
 	return unmarshalBytes(data, pointer)
 }
 
-func decode[T any](p *policy, key, data string) (value T, err error) {
-	if text, ok := any(&value).(*string); ok && p.raw {
-		*text = data
-		return value, nil
-	}
-	return unmarshal[T](p, key, []byte(data))
-}
-
-// decodeReply is decode for a value that only its caller has, which therefore needs no copy.
-func decodeReply[T any](p *policy, key string, reply *redis.StringCmd) (value T, err error) {
-	if text, ok := any(&value).(*string); ok && p.raw {
-		*text = reply.Val()
-		return value, nil
-	}
-	data, _ := reply.Bytes()
-	return unmarshal[T](p, key, data)
-}
-
-func unmarshal[T any](p *policy, key string, data []byte) (none T, _ error) {
+// decode may keep own, which is nil or else the same data in bytes that nobody else has.
+func decode[T any](p *policy, key, data string, own []byte) (none T, _ error) {
 	if p.raw {
-		return any(data).(T), nil
+		if text, ok := any(&none).(*string); ok {
+			*text = data
+			return none, nil
+		}
+	}
+	if own == nil {
+		own = []byte(data)
+	}
+	if p.raw {
+		return any(own).(T), nil
 	}
 	var value T
-	if err := p.codec.Unmarshal(data, &value); err != nil {
+	if err := p.codec.Unmarshal(own, &value); err != nil {
 		return none, fmt.Errorf("%w to decode %q: %w", ErrCodec, key, err)
 	}
 	return value, nil
@@ -106,22 +95,22 @@ func encode[T any](p *policy, key string, value T) (data string, hit T, err erro
 	}
 	encoded, err := p.codec.Marshal(value)
 	if err != nil && (errors.As(err, new(*json.UnsupportedValueError)) || errors.As(err, new(*json.UnsupportedTypeError))) {
-		err = fmt.Errorf("value%s: %w", unsupported(reflect.ValueOf(value), 0), err)
+		path, _ := difference(comparison{refused: true}, value, value)
+		err = fmt.Errorf("value%s: %w", path, err)
 	}
 	if err != nil {
 		return "", hit, fmt.Errorf("%w to encode %q: %w", ErrCodec, key, err)
 	}
 	data = string(encoded)
-	if hit, err = decode[T](p, key, data); err != nil {
+	if hit, err = decode[T](p, key, data, nil); err != nil {
 		return "", hit, err
 	}
 	var path string
 	var differs bool
-	if equal, ok := p.equal.(func(T, T) bool); ok {
+	if equal, _ := p.equal.(func(T, T) bool); equal != nil {
 		differs = !equal(value, hit)
 	} else {
-		pair := [2]T{value, hit}
-		path, differs = new(comparison).differ(reflect.ValueOf(&pair[0]).Elem(), reflect.ValueOf(&pair[1]).Elem(), 0)
+		path, differs = difference(comparison{}, value, hit)
 	}
 	if differs {
 		var none T

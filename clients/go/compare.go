@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"encoding/json"
 	"fmt"
+	"math"
 	"reflect"
 	"time"
 )
@@ -21,7 +22,15 @@ var (
 // A comparison finds where a decoded value differs from the one that was encoded. Unlike
 // reflect.DeepEqual it gives the path, and overlooks what is only representation: a time's
 // monotonic reading and zone name, nil against empty, and the spaces in raw JSON.
-type comparison struct{ seen map[[2]uintptr]bool }
+type comparison struct {
+	seen map[[2]uintptr]bool
+	// refused has a value differ from itself where JSON has no form for it, which JSON's error does not say.
+	refused bool
+}
+
+func difference[T any](c comparison, a, b T) (path string, differs bool) {
+	return c.differ(reflect.ValueOf(&a).Elem(), reflect.ValueOf(&b).Elem(), 0)
+}
 
 // differ takes values of one type.
 func (c *comparison) differ(a, b reflect.Value, depth int) (path string, differs bool) {
@@ -32,7 +41,7 @@ func (c *comparison) differ(a, b reflect.Value, depth int) (path string, differs
 		} else if a.Elem().Type() != b.Elem().Type() {
 			return fmt.Sprintf(" (%v becomes %v)", a.Elem().Type(), b.Elem().Type()), true
 		} else if kind == reflect.Pointer && c.met(a, b, depth) {
-			return "", false
+			return "", c.refused
 		}
 		return c.differ(a.Elem(), b.Elem(), depth+1)
 	case reflect.Struct:
@@ -62,9 +71,9 @@ func (c *comparison) differ(a, b reflect.Value, depth int) (path string, differs
 		return "", a.Len() != b.Len()
 	case reflect.Float32, reflect.Float64:
 		x, y := a.Float(), b.Float()
-		return "", x != y && (x == x || y == y)
-	case reflect.Func:
-		return "", a.Pointer() != b.Pointer()
+		return "", x != y && (x == x || y == y) || c.refused && (math.IsNaN(x) || math.IsInf(x, 0))
+	case reflect.Func, reflect.Chan:
+		return "", a.Pointer() != b.Pointer() || c.refused
 	}
 	return "", !a.Equal(b)
 }
@@ -88,7 +97,7 @@ func (c *comparison) differInFields(a, b reflect.Value, depth int) (path string,
 // met reports whether two pointers need no comparing, or are being compared already.
 func (c *comparison) met(a, b reflect.Value, depth int) bool {
 	pair := [2]uintptr{a.Pointer(), b.Pointer()}
-	if pair[0] == pair[1] || c.seen[pair] {
+	if pair[0] == pair[1] && !c.refused || c.seen[pair] {
 		return true
 	}
 	if depth > cycleDepth {
@@ -135,34 +144,4 @@ func field(v reflect.Value, i int) reflect.Value {
 		return f
 	}
 	return reflect.NewAt(f.Type(), f.Addr().UnsafePointer()).Elem()
-}
-
-// unsupported returns the path to a part of v that JSON refuses, which JSON's own error lacks.
-func unsupported(v reflect.Value, depth int) (path string) {
-	try := func(step string, part reflect.Value) {
-		if path == "" && depth < cycleDepth && part.CanInterface() && !part.IsZero() {
-			if _, err := json.Marshal(part.Interface()); err != nil {
-				path = step + unsupported(part, depth+1)
-			}
-		}
-	}
-	switch v.Kind() {
-	case reflect.Pointer, reflect.Interface:
-		if !v.IsNil() {
-			try("", v.Elem())
-		}
-	case reflect.Struct:
-		for i := 0; i < v.NumField(); i++ {
-			try("."+v.Type().Field(i).Name, v.Field(i))
-		}
-	case reflect.Slice, reflect.Array:
-		for i := 0; i < v.Len(); i++ {
-			try(fmt.Sprintf("[%d]", i), v.Index(i))
-		}
-	case reflect.Map:
-		for entries := v.MapRange(); entries.Next(); {
-			try(fmt.Sprintf("[%#v]", entries.Key()), entries.Value())
-		}
-	}
-	return path
 }

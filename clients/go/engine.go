@@ -5,47 +5,41 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
-// engine is the part of a cache that does not depend on its type. An idle one has no goroutine.
+// engine is the part of a cache that does not depend on its type. Its keys and tags have their
+// prefix. An idle one has no goroutine.
 type engine struct {
-	server
+	*server
 	policy   *policy // The cache's own, with no call's options.
-	identity any     // Equal for the caches of one client.
-	outbox   outbox
+	siblings *siblings
+	outbox   *outbox
+	local    *localCache // Nil if there is none.
 
 	closed   atomic.Bool
 	lifetime context.Context // Ends on close.
 	end      context.CancelFunc
 	tasks    sync.WaitGroup
 
-	refreshing atomic.Int64
-	outages    outages
-	misses     missRate
+	refreshing  atomic.Int64
+	misses      missRate
+	outages     sync.Map // From a node's address to whether it is known to be down.
+	directSlots sync.Map // From a directLimit to its free slots.
+	guardChecks sync.Map // The filters that have been checked lately.
 
-	mu          sync.Mutex // Also guards every flight, and what changes in a caller.
-	flights     map[question]*flight
-	holds       map[*hold]struct{}
-	renewals    *time.Timer
-	nextRenewal time.Time      // Zero while that timer is not set.
-	loading     map[string]int // How many loads with a token each key has, within their max-load.
-	directSlots map[directLimit]chan struct{}
-	guardChecks map[string]time.Time // By filter.
+	mu       sync.Mutex // Also guards what changes in a line or a lock.
+	lines    map[question]*line
+	locks    map[string][]*lock // Of the loads that are running, within their max-load.
+	renewing bool
 }
 
-func newEngine(client redis.UniversalClient, p *policy) *engine {
-	e := &engine{
-		server: newServer(client), policy: p,
-		flights: map[question]*flight{}, holds: map[*hold]struct{}{}, loading: map[string]int{},
-		directSlots: map[directLimit]chan struct{}{}, guardChecks: map[string]time.Time{},
-	}
-	if e.identity = e.parking.pool; e.identity == nil {
-		e.identity = e
-	}
-	e.outbox = outbox{server: &e.server, policy: p, sent: map[target]sentWrite{}, unsent: map[target]unsentWrite{}}
+func newEngine(s *server, p *policy) *engine {
+	e := &engine{server: s, policy: p, siblings: joinSiblings(s), lines: map[question]*line{}, locks: map[string][]*lock{}}
+	e.outbox = newOutbox(s, p, e.siblings)
 	e.lifetime, e.end = context.WithCancel(context.Background())
+	if p.localSize > 0 {
+		e.local = newLocalCache(e)
+	}
 	return e
 }
 
@@ -75,18 +69,16 @@ func (e *engine) spawn(task func()) bool {
 func (e *engine) close() {
 	drained := time.Now().Add(drainTime)
 	e.mu.Lock()
-	if e.closed.Store(true); e.renewals != nil {
-		e.renewals.Stop()
-	}
-	for h := range e.holds {
-		e.tasks.Add(1)
-		go func(h *hold) {
-			defer e.tasks.Done()
-			h.abandon()
-		}(h)
-	}
+	first := !e.closed.Swap(true)
 	e.mu.Unlock()
 	e.end()
-	e.tasks.Wait()
-	e.outbox.close(drained)
+	e.tasks.Wait() // No lock is won after this.
+	locks := e.allLocks()
+	e.abandon(locks...)
+	for _, l := range locks { // Its loader may be giving the token back.
+		<-l.done
+	}
+	if e.outbox.close(drained); first {
+		e.siblings.leave(e.local)
+	}
 }

@@ -49,11 +49,8 @@ func (e *ShedError) Error() string {
 // Is makes the error match [ErrShed].
 func (e *ShedError) Is(target error) bool { return target == ErrShed }
 
-// clientError is an error of go-redis, with the one of ours that explains it.
-type clientError struct{ kind, cause error }
-
-func (e *clientError) Error() string   { return e.kind.Error() + ": " + e.cause.Error() }
-func (e *clientError) Unwrap() []error { return []error{e.kind, e.cause} }
+// because returns an error of ours that wraps its cause.
+func because(kind, cause error) error { return fmt.Errorf("%w: %w", kind, cause) }
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))

@@ -42,6 +42,7 @@ type Event struct {
 
 func (p *policy) emit(ctx context.Context, event Event) {
 	if p.onEvent != nil {
+		event.Key = p.bare(event.Key)
 		p.onEvent(ctx, event)
 	}
 }

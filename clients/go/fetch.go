@@ -3,15 +3,13 @@ package cacheguard
 import (
 	"context"
 	"errors"
-	"math"
+	"slices"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
-// maxCorrupt is how many stored values one call replaces because it cannot decode them. After
+// maxDiscards is how many stored values one call replaces because it cannot decode them. After
 // that, something else keeps writing the key, and the caller loads for itself.
-const maxCorrupt = 3
+const maxDiscards = 3
 
 // Fetch returns the key's value. If there is none, one caller runs its loader, on its own
 // goroutine and with its own context, and the others wait for that result. If that caller's
@@ -23,299 +21,319 @@ const maxCorrupt = 3
 //
 // Each caller gets a value of its own, as decoded by the codec.
 func (c *Typed[T]) Fetch(ctx context.Context, key string, loader func(context.Context) (T, error), options ...Option) (T, error) {
-	value, f, err := c.fresh(ctx, key, options)
-	if f == nil {
-		return value, err
-	}
-	return f.run(oneKey(func(ctx context.Context, _ *Load) (T, error) { return loader(ctx) }))
+	return c.FetchWith(ctx, key, func(ctx context.Context, _ *Load) (T, error) { return loader(ctx) }, options...)
 }
 
 // FetchWith is like [Typed.Fetch], for a loader that needs the key's floor, gives tags or a
 // version, or may keep its result out of the cache.
-func (c *Typed[T]) FetchWith(ctx context.Context, key string, loader func(context.Context, *Load) (T, error), options ...Option) (T, error) {
-	value, f, err := c.fresh(ctx, key, options)
-	if f == nil {
-		return value, err
+func (c *Typed[T]) FetchWith(ctx context.Context, key string, loader func(context.Context, *Load) (T, error), options ...Option) (none T, _ error) {
+	e, s := c.engine, scopeOf(ctx)
+	p, err := c.begin(options)
+	if err != nil {
+		return none, err
 	}
-	return f.run(oneKey(loader))
+	key = p.prefix + key
+	if err := runningIn(ctx).checkKeys(e, key); err != nil {
+		return none, err
+	}
+	a := e.readFresh(ctx, p, s, key)
+	if value, ok := hit[T](ctx, p, key, a); ok {
+		return value, nil
+	}
+	return fetchOne(e, newCaller(ctx, p, s), key, a, loader)
 }
 
-func oneKey[T any](loader func(context.Context, *Load) (T, error)) batchLoader[T] {
-	return func(ctx context.Context, loads []*Load, results []result[T]) (err error) {
+// fetchOne goes on from the answer of a read that took no lock.
+func fetchOne[T any](e *engine, c *caller, key string, a answer, loader func(context.Context, *Load) (T, error)) (T, error) {
+	f := fetch[T]{caller: c, engine: e, loader: func(ctx context.Context, loads []*Load, results []result[T]) (err error) {
 		if results[0].value, err = loader(ctx, loads[0]); errors.Is(err, ErrNotFound) {
 			results[0], err = result[T]{err: err}, nil
 		}
 		return err
-	}
+	}}
+	f.add(key, a)
+	f.run()
+	return f.wants[0].value, f.wants[0].err
 }
 
-// fresh is all that a hit runs. Otherwise it returns the rest of the fetch, or an error.
-func (c *Typed[T]) fresh(ctx context.Context, key string, options []Option) (value T, _ *fetch[T], err error) {
-	e, s := c.engine, scopeOf(ctx)
-	p, err := c.begin(options)
-	if err == nil {
-		err = runningIn(ctx).checkKey(e.identity, key)
-	}
-	if err != nil {
-		return value, nil, err
-	}
-	if f := bypass[T](ctx, e, p, s, key); f != nil {
-		return value, f, nil
-	}
-	// A guard in another slot is asked before the locking read, and must not hide a value.
-	if e.misses.skipsFresh() && ctx.Err() == nil && !private(p, s) && (p.guard == nil || e.oneNode) {
-		f := newFetch[T](ctx, e, p, s, key)
-		f.skipped = true
-		return value, f, nil
-	}
-	return readFresh[T](ctx, e, p, s, key)
-}
-
-func readFresh[T any](ctx context.Context, e *engine, p *policy, s *scope, key string) (value T, _ *fetch[T], err error) {
-	cmd := freshCmd(ctx, key, margin(p, s))
-	if e.readReplicas {
-		e.read(ctx, cmd)
-		err = cmd.Err()
-	} else {
-		err = e.client.Process(ctx, cmd)
-	}
-	if err == nil {
-		if value, err = decodeReply[T](p, key, cmd); err == nil {
-			e.misses.hit()
-			p.emit(ctx, Event{Kind: EventHit, Key: key})
-			return value, nil, nil
-		}
-	}
-	f := newFetch[T](ctx, e, p, s, key)
-	if err = f.notFresh(cmd, err); err != nil {
-		return value, nil, p.failed(ctx, key, err)
-	}
-	return value, f, nil
-}
-
-// private reports whether a caller loads with no lock and shares nothing, because it may see rows
-// that are not committed, or its view is older than the server can judge.
-func private(p *policy, s *scope) bool {
-	return s != nil && (s.hasWritten() || s.lag(time.Now(), p.lag) > maxShort)
-}
-
-// margin returns how long a value must stay fresh to be a plain hit.
-func margin(p *policy, s *scope) time.Duration {
-	if private(p, s) { // It cannot refresh the value.
-		return 0
-	}
-	return p.early
-}
-
-// bypass returns the fetch of a key that must not be read from Redis, or nil.
-func bypass[T any](ctx context.Context, e *engine, p *policy, s *scope, key string) *fetch[T] {
-	if s.changed(key) || e.isDown(ctx, p, key) || isUnsent(e.parking.pool, key) {
-		return newFetch[T](ctx, e, p, s, key).direct()
-	}
-	return nil
-}
-
-// A fetch is one caller's search for a key that was not a hit.
+// A fetch is one call's search for the keys that were no hits.
+//
+// It goes in passes: read each key, load those whose locks it has won, and collect a load that it
+// shares. It waits in the server for one key only, at the start of a pass, when it holds no lock.
+// So two batches cannot wait for each other, and keys that come free together make one query.
 type fetch[T any] struct {
-	ctx      context.Context
-	engine   *engine
-	policy   *policy
-	scope    *scope
-	question question
-	view     time.Time
-	deadline time.Time // Of its wait.
-	skipped  bool      // It has not sent CACHE.FRESH.
-	alone    bool
-	gated    bool // It has seen that it waits for no lock.
-	corrupt  *string
-	corrupts int
+	*caller
+	engine  *engine
+	loader  batchLoader[T]
+	isBatch bool
+	wants   []*want[T]
+}
+
+// A want is one key of a fetch.
+type want[T any] struct {
+	question
+	result[T]
+	share    share // Of its latest read.
+	done     bool
+	skipped  bool // It has not sent CACHE.FRESH.
+	limited  bool // Its load counts towards the limit on direct loads.
+	queued   bool // It was once busy past max-wait, though nobody held its lock.
 	counted  bool // As a hit or a miss.
+	discards int
 }
 
-func newFetch[T any](ctx context.Context, e *engine, p *policy, s *scope, key string) *fetch[T] {
-	f := &fetch[T]{ctx: ctx, engine: e, policy: p, scope: s, question: newQuestion(p, key), view: time.Now()}
-	if f.deadline = f.view.Add(p.maxWait); s != nil {
-		f.view = s.began
-	}
-	return f
-}
-
-func (f *fetch[T]) direct() *fetch[T] {
-	f.question = question{key: f.question.key, direct: f.policy.directLoads}
-	if f.question.direct == 0 { // The user has set no limit.
-		f.question.direct = math.MaxInt32
-	}
-	return f
-}
-
-// notFresh decides how to go on after CACHE.FRESH, or the decoding of its value, gave err. It
-// returns an error if there is no way.
-func (f *fetch[T]) notFresh(cmd *redis.StringCmd, err error) error {
-	e, key := f.engine, f.question.key
-	if errors.Is(err, ErrCodec) {
-		f.noteCorrupt(cmd.Val(), err)
-		return nil
-	}
-	if interrupted(err) {
-		return nil
-	}
-	if err = e.explain(f.ctx, key, err); err != nil && e.goesDirect(f.ctx, f.policy, key, err) {
-		f.direct()
-		return nil
-	}
-	return err
-}
-
-func (f *fetch[T]) noteCorrupt(value string, err error) {
-	f.policy.warn(f.ctx, "loading a key again, because its value cannot be decoded", f.question.key, err)
-	f.corrupt = &value
-	if f.corrupts++; f.corrupts > maxCorrupt {
-		f.direct().alone = true
+func (f *fetch[T]) add(key string, fresh answer) {
+	w := &want[T]{question: newQuestion(f.policy, key), skipped: fresh.status == statusSkipped}
+	if f.wants = append(f.wants, w); fresh.err != nil || fresh.status == statusAbsent {
+		f.use(w, fresh)
+	} else if private(f.policy, f.scope) {
+		f.goDirect(w, false)
+	} else if fresh.status == statusBypassed {
+		f.goDirect(w, true)
 	}
 }
 
-func (f *fetch[T]) count(kind EventKind) {
-	if !f.counted {
-		f.counted = true
-		f.policy.emit(f.ctx, Event{Kind: kind, Key: f.question.key})
-	}
-}
-
-func (f *fetch[T]) run(loader batchLoader[T]) (T, error) {
-	r := f.result(loader)
-	if r.unstored {
-		taint(f.ctx)
-	}
-	return r.value, r.err
-}
-
-func (f *fetch[T]) result(loader batchLoader[T]) result[T] {
-	for {
-		o := f.share()
-		if o.hold != nil {
-			f.engine.misses.miss()
-			return lead(f.ctx, o.hold, []*fetch[T]{f}, loader)[0]
+func (f *fetch[T]) run() {
+	for pending := slices.Clone(f.wants); ; f.pass(pending) {
+		if pending = slices.DeleteFunc(pending, func(w *want[T]) bool { return w.done }); len(pending) == 0 {
+			break
 		}
-		if f.skipped && o.err != nil && !o.loaded && o.err != ErrClosed && ended(f.ctx) == nil { // The server may still serve reads.
-			value, rest, err := readFresh[T](f.ctx, f.engine, f.policy, f.scope, f.question.key)
-			if f = rest; f == nil {
-				return result[T]{value: value, err: err}
+	}
+	if outer := runningIn(f.ctx); outer != nil && slices.ContainsFunc(f.wants, func(w *want[T]) bool { return w.unstored }) {
+		outer.tainted.Store(true)
+	}
+}
+
+func (f *fetch[T]) pass(pending []*want[T]) {
+	defer func() { // A codec, a hook or a callback may panic.
+		for _, w := range pending {
+			if w.share.leads {
+				f.engine.abandon(w.share.lock)
 			}
-		} else if r, done := f.take(o); done {
-			if o.status == statusAbsent && !o.waited {
-				f.engine.misses.miss()
-			} else if o.status == statusHit && !o.waited && !o.unstored {
-				f.engine.misses.hit()
-			}
-			return r
-		}
-	}
-}
-
-// share waits for the outcome of a locking read.
-func (f *fetch[T]) share() outcome {
-	if private(f.policy, f.scope) {
-		miss := answer{status: statusMiss, floor: noVersion}
-		return outcome{answer: miss, hold: f.engine.newHold(f.ctx, f.policy, f.scope, lock{f.question.key, miss})}
-	}
-	c := &caller{ctx: f.ctx, policy: f.policy, scope: f.scope, view: f.view, deadline: f.deadline, corrupt: f.corrupt}
-	q := f.question
-	if f.alone {
-		q.only = c
-	}
-	if q.direct > 0 {
-		q.depth = directDepth(f.ctx)
-	}
-	began := time.Now()
-	o := f.engine.share(c, q)
-	if o.waited {
-		f.count(EventMiss)
-		f.policy.emit(f.ctx, Event{Kind: EventWait, Key: q.key, Duration: time.Since(began)})
-	}
-	return o
-}
-
-// take turns an outcome that has no token into the caller's result, unless it must ask again.
-func (f *fetch[T]) take(o outcome) (r result[T], done bool) {
-	ctx, p, key := f.ctx, f.policy, f.question.key
-	switch r.unstored = o.unstored && o.err == nil; {
-	case o.again || o.pass:
-		f.alone = f.alone || o.pass
-		return r, false
-	case o.gated && !f.gated: // The lock may have only just ended, so it reads once more.
-		f.gated, f.alone = true, true
-		return r, false
-	case o.err != nil && (o.loaded || o.err == ctx.Err()):
-		r.err = o.err
-	case o.err != nil:
-		if f.engine.goesDirect(ctx, p, key, o.err) {
-			f.direct().deadline = time.Now().Add(p.maxWait)
-			return r, false
-		}
-		r.err = p.failed(ctx, key, o.err)
-	case o.status == statusAbsent:
-		f.count(EventHit)
-		r.err = ErrNotFound
-	case o.status == statusHit:
-		if r.value, r.err = decode[T](p, key, o.value); r.err != nil {
-			f.noteCorrupt(o.value, r.err)
-			return r, false
-		}
-		f.count(EventHit)
-	default:
-		f.count(EventMiss)
-		shed := o.shed()
-		r.unstored = true
-		p.emit(ctx, Event{Kind: EventShed, Key: key, Err: shed})
-		if fallback, ok := p.fallback.(func(context.Context, string, *ShedError) (T, error)); ok {
-			r.value, r.err = fallback(ctx, key, shed)
-		} else {
-			r.err = shed
-		}
-	}
-	return r, true
-}
-
-// lead loads or refreshes the hold's keys, and returns their results. Those and the fetches are in
-// the order of the hold's locks.
-func lead[T any](ctx context.Context, h *hold, fetches []*fetch[T], loader batchLoader[T]) []result[T] {
-	handedOn := false
-	defer func() {
-		if !handedOn { // The codec or the event callback has panicked.
-			h.abandon()
+			w.share = share{answer: answer{status: w.share.status}}
 		}
 	}()
-	p := h.policy
-	stored := map[int]result[T]{}
-	for i, l := range h.locks {
-		if l.status == statusHit {
-			if value, err := decode[T](p, l.key, l.value); err == nil {
-				fetches[i].count(EventHit)
-				stored[i] = result[T]{value: value, unstored: l.unstored}
-			} else {
-				p.warn(ctx, "loading a key again, because its value cannot be decoded", l.key, err)
+	hasStopped := f.read(pending)
+	var leading []*want[T]
+	for _, w := range pending {
+		if w.share.status != statusBusy || hasStopped {
+			f.use(w, w.share.answer)
+		} else {
+			f.count(w, EventMiss)
+		}
+		if w.share.leads {
+			leading = append(leading, w)
+		} else if w.share.lock != nil {
+			f.follow(w)
+		}
+	}
+	if leading != nil {
+		f.lead(leading)
+	}
+}
+
+// read gives each key a share, and reports whether the caller has stopped waiting. A batch waits
+// only when all its keys are busy.
+func (f *fetch[T]) read(wants []*want[T]) (hasStopped bool) {
+	if f.isBatch {
+		id := randomID()
+		for _, w := range wants {
+			w.batch = id
+		}
+	}
+	if w := wants[0]; !f.isBatch || !slices.ContainsFunc(wants, func(w *want[T]) bool { return w.share.status != statusBusy || w.direct }) {
+		began := time.Now()
+		if w.share = f.engine.join(f.caller, w.question); w.share.waited {
+			f.countWait(w, began)
+		} else if !f.isBatch && !w.direct {
+			f.engine.misses.count(w.share)
+		}
+		hasStopped, wants = w.share.status == statusBusy, wants[1:]
+	}
+	if len(wants) > 0 {
+		questions := make([]question, len(wants))
+		for i, w := range wants {
+			questions[i] = w.question
+		}
+		shares, err := f.engine.tryLocks(f.caller, questions...)
+		for i, w := range wants {
+			if w.share = (share{answer: answer{err: err}}); err == nil {
+				w.share = shares[i]
 			}
 		}
-		fetches[i].count(EventMiss)
 	}
-	handedOn = true
-	background := p.refreshes > 0 && h.scope == nil && len(stored) == len(h.locks)
-	var results []result[T]
-	if background {
-		results = make([]result[T], len(stored))
-		refresh(h, loader)
-	} else {
-		results = load(ctx, h, loader)
-	}
-	logged := false
-	for i, stale := range stored {
-		if r := results[i]; r.failed && !logged {
-			logged = true
-			p.log(ctx, "serving a stale value: its refresh failed", h.locks[i].key, r.err)
+	return hasStopped
+}
+
+// follow waits for the outcome of another caller's load.
+func (f *fetch[T]) follow(w *want[T]) {
+	e, began, outcome := f.engine, time.Now(), &w.share.lock.outcome
+	err := e.await(f.caller, w.share.lock.done, func() bool {
+		stops := e.running(w.question) != nil && e.mustStop(f.caller, w.question)
+		if stops {
+			outcome = &answer{status: statusBusy, time: w.share.lock.time}
 		}
-		if background || results[i].failed {
-			results[i] = stale
+		return stops
+	})
+	if f.countWait(w, began); err != nil {
+		outcome = &answer{err: err}
+	}
+	f.use(w, *outcome)
+}
+
+// use acts on an answer. A key that this leaves with no result is loaded, or read again.
+func (f *fetch[T]) use(w *want[T], a answer) {
+	switch a.status {
+	case statusHit:
+		if value, err := decode[T](f.policy, w.key, a.value, a.bytes); err != nil {
+			f.discard(w, err)
+		} else {
+			f.count(w, EventHit)
+			w.result, w.done = result[T]{value: value, unstored: a.unstored}, true
+		}
+	case statusAbsent:
+		f.count(w, EventHit)
+		w.result, w.done = result[T]{err: ErrNotFound, unstored: a.unstored}, true
+	case statusMiss:
+		f.count(w, EventMiss)
+	case statusBusy:
+		f.stopWaiting(w, a)
+	case statusShed:
+		f.shed(w, a.time)
+	case statusFailed:
+		w.err, w.done = a.err, true
+	case statusPassed:
+		w.only = f.caller
+	default:
+		if a.err != nil {
+			f.readFailed(w, a.err)
 		}
 	}
-	return results
+}
+
+func (f *fetch[T]) readFailed(w *want[T], err error) {
+	switch e := f.engine; {
+	case w.skipped && err != ErrClosed && ended(f.ctx) == nil: // The server may still serve reads.
+		w.skipped = false
+		f.use(w, e.sendFresh(f.ctx, f.policy, f.scope, w.key))
+	case e.goesDirect(f.ctx, f.policy, w.key, err):
+		f.goDirect(w, true)
+	default:
+		w.err, w.done = f.policy.failed(f.ctx, w.key, err), true
+	}
+}
+
+// discard has a value that cannot be decoded loaded again. Of the callers that got it, one deletes
+// the key: if each did, each would void the lock of the one before.
+func (f *fetch[T]) discard(w *want[T], cause error) {
+	f.count(w, EventMiss)
+	f.policy.warn(f.ctx, "loading a key again, because its value cannot be decoded", w.key, cause)
+	var err error
+	remove := func() { _, err = f.engine.do(f.ctx, w.key, "cache.invalidate", w.key) }
+	switch w.discards++; {
+	case w.share.leads:
+	case w.discards > maxDiscards || w.share.token != "": // A refresh that has begun must keep its lock.
+		f.goDirect(w, true)
+	case w.share.discard != nil:
+		w.share.discard.Do(remove)
+	default:
+		remove()
+	}
+	if err != nil {
+		f.readFailed(w, err)
+	}
+}
+
+// stopWaiting has the key loaded without its lock, unless the caller waits at a gate. The read's
+// answer is the same for both.
+func (f *fetch[T]) stopWaiting(w *want[T], busy answer) {
+	switch {
+	case f.mustShed():
+		f.shed(w, busy.time)
+	case !f.overdue() || w.share.lock != nil || f.engine.mayBeLocked(f.ctx, w.key):
+		w.only = nil
+		f.goDirect(w, false)
+	case w.queued:
+		f.shed(w, busy.time)
+	default: // The lock may have only just ended, so it reads once more.
+		w.queued, w.only = true, f.caller
+	}
+}
+
+// goDirect has the key loaded without Redis. It shares that load only with callers that are inside
+// as many loaders, and like it in a transaction or not. Any other might be waiting for a key or a
+// connection that this caller holds.
+func (f *fetch[T]) goDirect(w *want[T], limited bool) {
+	if private(f.policy, f.scope) {
+		w.only = f.caller
+	}
+	w.question = question{key: w.key, lag: w.lag, only: w.only, direct: true, depth: runningIn(f.ctx).depth(), inTransaction: f.scope != nil}
+	w.limited = limited && f.policy.directLoads > 0
+}
+
+func (f *fetch[T]) shed(w *want[T], retryAfter time.Duration) {
+	shed := &ShedError{max(retryAfter, time.Millisecond)}
+	f.count(w, EventMiss)
+	f.policy.emit(f.ctx, Event{Kind: EventShed, Key: w.key, Err: shed})
+	w.result, w.done = result[T]{err: shed, unstored: true}, true
+	if fallback, _ := f.policy.fallback.(func(context.Context, string, *ShedError) (T, error)); fallback != nil {
+		w.value, w.err = fallback(f.ctx, f.policy.bare(w.key), shed)
+	}
+}
+
+// lead loads the keys whose locks it has won, or refreshes those that have a result already.
+func (f *fetch[T]) lead(wants []*want[T]) {
+	locks := make([]*lock, len(wants))
+	for i, w := range wants {
+		locks[i] = w.share.lock
+	}
+	if f.policy.refreshes > 0 && f.scope == nil && !slices.ContainsFunc(wants, func(w *want[T]) bool { return !w.done }) {
+		if refresh(f.engine, locks, f.loader) {
+			for _, w := range wants {
+				w.share.leads = false
+			}
+		}
+		return
+	}
+	if slices.ContainsFunc(wants, func(w *want[T]) bool { return w.limited }) {
+		free, err := f.engine.takeDirectSlot(f.caller)
+		if free != nil {
+			defer free()
+		} else if err != nil || f.mustShed() {
+			for _, w := range wants {
+				if !w.done && err == nil {
+					f.shed(w, directRetry)
+				} else if !w.done {
+					f.readFailed(w, err)
+				}
+			}
+			return
+		}
+	}
+	results, failed := load(f.ctx, f.engine, locks, f.loader)
+	if i := slices.IndexFunc(wants, func(w *want[T]) bool { return w.done }); failed && i >= 0 {
+		f.policy.log(f.ctx, "serving a stale value: its refresh failed", wants[i].key, results[i].err)
+	}
+	for i, w := range wants {
+		if !w.done || !failed {
+			w.result, w.done = results[i], true
+		}
+	}
+	if f.isBatch { // Its own load is no part of its wait for the other keys.
+		later := *f.caller
+		later.deadline = f.deadline.Add(time.Since(locks[0].won))
+		f.caller = &later
+	}
+}
+
+func (f *fetch[T]) count(w *want[T], kind EventKind) {
+	if !w.counted {
+		w.counted = true
+		f.policy.emit(f.ctx, Event{Kind: kind, Key: w.key})
+	}
+}
+
+func (f *fetch[T]) countWait(w *want[T], began time.Time) {
+	f.count(w, EventMiss)
+	f.policy.emit(f.ctx, Event{Kind: EventWait, Key: w.key, Duration: time.Since(began)})
 }

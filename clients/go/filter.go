@@ -10,13 +10,18 @@ import (
 // A Filter is a Bloom filter of the rows that exist, for [WithGuard]. It lets every key pass until
 // its first Rebuild has finished. It is safe for concurrent use, and needs no closing.
 type Filter struct {
-	server
+	*server
 	name string
 }
 
-// NewFilter returns the filter that is stored under the key name.
-func NewFilter(client redis.UniversalClient, name string) *Filter {
-	return &Filter{newServer(client), name}
+// NewFilter returns the filter that is stored under the key name. Of the options, only [WithPrefix]
+// applies to it.
+func NewFilter(client redis.UniversalClient, name string, options ...Option) *Filter {
+	var p policy
+	for _, option := range options {
+		_ = option(&p) // That one cannot fail.
+	}
+	return &Filter{newServer(client), p.prefix + name}
 }
 
 // Add records new rows. Call it after their commit, and before it too if they must never be
@@ -67,19 +72,12 @@ func (f *Filter) Rebuild(ctx context.Context, errorRate float64, capacity int, i
 
 	part := make([]string, 0, pipelineLength)
 	items(func(item string, scanErr error) bool {
-		if err == nil {
+		if part = append(part, item); err == nil && scanErr != nil {
 			err = scanErr
-		}
-		if err == nil {
-			err = ctx.Err()
-		}
-		if err != nil {
-			return false
-		}
-		if part = append(part, item); len(part) == cap(part) {
+		} else if err == nil && len(part) == pipelineLength {
 			err, part = f.Add(ctx, part...), part[:0]
 		}
-		return err == nil
+		return err == nil && ctx.Err() == nil
 	})
 	if err == nil {
 		err = ctx.Err() // A scan may end early, and in silence, when its context does.

@@ -1,12 +1,13 @@
 package cacheguard
 
-// This file has the two things that go-redis has no option for. Each relies on how the client
+// This file has the things that go-redis has no option for. Each relies on how the client
 // behaves, and has a test in client_test.go that runs on its oldest and its newest release.
 
 import (
 	"context"
 	"errors"
 	"net"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -17,6 +18,42 @@ import (
 func toPrimaries(ctx context.Context, first redis.Cmder) redis.Cmder {
 	return redis.NewCmd(ctx, "cache.renew", first.Args()[1], "none")
 }
+
+// The states of a server's keyProbe.
+const (
+	keysUnknown = iota
+	keysProbed
+	keysKept
+)
+
+// keepsKeys reports whether keys reach the server as they are given. A hook that adds a prefix may
+// know only of a command's first key, or only of some commands, and no other client has that hook.
+//
+// To find out, one CACHE.FRESH goes through the hooks, and fails as it is being written. Its last
+// argument is replaced only then, so a copy that a hook has made of the command lacks that one.
+func (s *server) keepsKeys(ctx context.Context, key string) bool {
+	if s.keyProbe.CompareAndSwap(keysUnknown, keysProbed) {
+		var state atomic.Int32
+		defer func() { s.keyProbe.Store(state.Load()) }()
+		args := []any{"cache.fresh", key, nil, onWrite(func() error { return errProbe })}
+		args[2] = onWrite(func() error {
+			if state.Store(keysProbed); args[1] == key {
+				args[3] = onWrite(func() error { state.Store(keysKept); return errProbe })
+			}
+			return nil
+		})
+		s.send(ctx, redis.NewStringCmd(ctx, args...))
+		return state.Load() == keysKept
+	}
+	return s.keyProbe.Load() == keysKept
+}
+
+var errProbe = errors.New("cacheguard: this command only tests the client's hooks, and was not sent")
+
+// onWrite is an empty argument that is called when the client writes it.
+type onWrite func() error
+
+func (f onWrite) MarshalBinary() ([]byte, error) { return nil, f() }
 
 // once returns a command that the client does not send again after a timeout or a broken
 // connection. A cluster's redirections are still followed.

@@ -2,7 +2,6 @@ package cacheguard
 
 import (
 	"context"
-	"fmt"
 	"time"
 )
 
@@ -21,42 +20,26 @@ func (e *engine) checkSource(ctx context.Context, p *policy) {
 		return
 	}
 	name := p.guard.name
-	e.mu.Lock()
-	due := time.Since(e.guardChecks[name]) >= guardCheckEvery
-	if due {
-		e.guardChecks[name] = time.Now()
+	if _, lately := e.guardChecks.LoadOrStore(name, nil); !lately {
+		time.AfterFunc(guardCheckEvery, func() { e.guardChecks.Delete(name) })
+		e.inBackground(ctx, p, "could not rebuild a guard's filter", name, func(ctx context.Context) error { return e.rebuildGuard(ctx, p) })
 	}
-	if e.mu.Unlock(); !due {
-		return
-	}
-	e.spawn(func() {
-		ctx, stop := detach(ctx, e.lifetime)
-		defer stop()
-		if err := e.rebuildGuard(ctx, p); err != nil && !e.closed.Load() {
-			p.warn(ctx, "could not rebuild a guard's filter", name, err)
-		}
-	})
 }
 
-func (e *engine) rebuildGuard(ctx context.Context, p *policy) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", ErrPanicked, cause)
-		}
-	}()
+func (e *engine) rebuildGuard(ctx context.Context, p *policy) error {
 	filter, source := p.guard, p.source
 	if needed, err := filter.needsRebuild(ctx); !needed {
 		return err
 	}
 	// A rebuild supersedes one that is open, so processes would undo each other's without a lock.
-	key := filter.name + ":rebuild"
-	a := e.ask(context.WithoutCancel(ctx), 0, 0, question{key: key})[0]
-	if a.token == "" {
-		return a.err
+	holder := newCaller(ctx, &policy{maxLoad: maxDuration, logger: p.logger}, nil)
+	shares, err := e.tryLocks(holder, question{key: filter.name + ":rebuild"})
+	if err != nil {
+		return err
+	} else if !shares[0].leads {
+		return shares[0].err
 	}
-	unlimited := *p
-	unlimited.maxLoad = maxDuration
-	defer e.newHold(ctx, &unlimited, nil, lock{key, a}).adopt().abandon()
+	defer e.abandon(shares[0].lock)
 	if needed, err := filter.needsRebuild(ctx); !needed { // The lock's last holder may have done it.
 		return err
 	}

@@ -3,6 +3,8 @@ package cacheguard
 import (
 	"context"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // An InvalidateOption changes what an invalidation does.
@@ -44,45 +46,32 @@ func HoldFloor(hold time.Duration) InvalidateOption {
 // [ErrUnavailable] the cache goes on trying in the background, and meanwhile this process loads the
 // key without the cache. It also invalidates again if a failover loses the command.
 func (c *Typed[T]) Invalidate(ctx context.Context, key string, options ...InvalidateOption) error {
-	i, err := newInvalidation(options)
-	if err != nil {
-		return err
-	}
-	return c.invalidate(ctx, write{target: target{name: key}, invalidation: i})
+	return c.invalidate(ctx, target{name: key}, options)
 }
 
 // InvalidateTag is like [Typed.Invalidate] for every key that carries the tag, in any cache and on
 // every node of a cluster. It takes [KeepStale] and [Again].
 func (c *Typed[T]) InvalidateTag(ctx context.Context, tag string, options ...InvalidateOption) error {
-	i, err := newInvalidation(options)
-	if err != nil {
-		return err
-	}
-	if i.version != noVersion || i.hold != 0 {
-		return invalid("a tag has no version or floor")
-	}
-	if c.engine.ring {
+	if _, isRing := c.engine.pool.(*redis.RingOptions); isRing {
 		return invalid("the servers of a Ring do not tell each other of a tag")
 	}
 	if err := checkTags([]string{tag}); err != nil {
 		return err
 	}
-	return c.invalidate(ctx, write{target: target{tag, true}, invalidation: i})
+	return c.invalidate(ctx, target{tag, true}, options)
 }
 
-func newInvalidation(options []InvalidateOption) (invalidation, error) {
-	i := invalidation{version: noVersion}
+func (c *Typed[T]) invalidate(ctx context.Context, t target, options []InvalidateOption) error {
+	e := c.engine
+	w := write{target: target{e.policy.prefix + t.name, t.tag}, invalidation: invalidation{version: noVersion}}
 	for _, option := range options {
-		if err := option(&i); err != nil {
-			return i, err
+		if err := option(&w.invalidation); err != nil {
+			return err
 		}
 	}
-	return i, nil
-}
-
-func (c *Typed[T]) invalidate(ctx context.Context, w write) error {
-	e := c.engine
-	if e.closed.Load() {
+	if t.tag && (w.version != noVersion || w.hold != 0) {
+		return invalid("a tag has no version or floor")
+	} else if e.closed.Load() {
 		return ErrClosed
 	}
 	if scopeOf(ctx).open(e, w) {
@@ -105,11 +94,15 @@ func (i invalidation) args(t target) []any {
 	if i.again > 0 {
 		args = append(args, "again", millis(i.again))
 	}
-	if i.version != noVersion {
-		args = append(args, "version", i.version)
-	}
 	if i.hold > 0 {
 		args = append(args, "hold", millis(i.hold))
 	}
 	return args
+}
+
+func withVersion(args []any, version int64) []any {
+	if version == noVersion {
+		return args
+	}
+	return append(args, "version", version)
 }

@@ -3,8 +3,6 @@ package cacheguard
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"slices"
 	"time"
 )
@@ -12,20 +10,20 @@ import (
 // A Load is a loader's view of one key: what the cache knows of it, and how to store its row. It
 // is valid until the loader returns.
 type Load struct {
-	key    string
-	floor  int64
-	policy *policy
-	skip   bool
-	err    error
+	lock    *lock
+	policy  *policy
+	skip    bool
+	tainted bool // The loader has used a result that is not stored as fresh.
+	err     error
 }
 
 // Key returns the key that is being loaded.
-func (l *Load) Key() string { return l.key }
+func (l *Load) Key() string { return l.policy.bare(l.lock.key) }
 
 // Floor returns the highest version that the key has been given, if the server remembers one. The
 // row has then just changed, and a database replica may not have it yet.
 func (l *Load) Floor() (version int64, ok bool) {
-	return max(l.floor, 0), l.floor != noVersion
+	return max(l.lock.floor, 0), l.lock.floor != noVersion
 }
 
 // SetVersion gives the version of the row, or of its absence. See [WithVersion].
@@ -56,166 +54,152 @@ type batchLoader[T any] func(context.Context, []*Load, []result[T]) error
 type result[T any] struct {
 	value T
 	err   error
-	// failed means that the loader failed, so that a stale value is better than err.
-	failed bool
 	// unstored means that what is built from it must not be stored as fresh either.
 	unstored bool
 }
 
-// failure returns the ending of a load that has failed.
-func (p *policy) failure() ending {
-	if p.backoff > 0 {
-		return unlock("failed", millis(p.backoff))
+// load runs the loader for the locks' keys, and gives their tokens back however that ends. It also
+// reports whether the loader failed, so that a stale value is better than the error.
+func load[T any](ctx context.Context, e *engine, locks []*lock, loader batchLoader[T]) (results []result[T], failed bool) {
+	p, s := locks[0].policy, locks[0].scope
+	loads, endings := make([]*Load, len(locks)), make([]ending, len(locks))
+	for i, l := range locks {
+		loads[i] = &Load{lock: l, policy: p}
 	}
-	return unlock("failed", "0", "pass")
-}
-
-// load runs the loader for the hold's keys, and releases the hold however that ends. The results
-// are in the order of the hold's locks.
-func load[T any](ctx context.Context, h *hold, loader batchLoader[T]) []result[T] {
-	e, p := h.engine, h.policy
-	loads, results := make([]*Load, len(h.locks)), make([]result[T], len(h.locks))
-	for i, l := range h.locks {
-		loads[i] = &Load{key: l.key, floor: l.floor, policy: p}
-	}
-	fail := func(err error, failed, unstored bool) []result[T] {
-		for i := range results {
-			results[i] = result[T]{err: err, failed: failed, unstored: unstored || loads[i].skip}
+	unlockAll := func(outcome answer, how ...any) {
+		if s.hasWritten() { // What it has met may be of its own transaction's making.
+			outcome = answer{}
 		}
-		return results
+		for i, l := range locks {
+			endings[i] = l.unlock(outcome, how...)
+		}
+		e.giveBack(endings)
 	}
-	if err := ended(ctx); err != nil { // It ended during the wait: no fault of the database.
-		h.abandon()
-		return fail(err, true, false)
-	}
-	returned := false
 	defer func() {
-		if !returned {
-			h.release(p.failure(), outcome{answer: answer{err: ErrPanicked}, loaded: true})
+		if !locks[0].returned.Load() {
+			unlockAll(answer{status: statusFailed, err: ErrPanicked}, p.failure()...)
 		}
 	}()
 
-	began := time.Now()
-	tainted, err := runLoader(ctx, h, loads, results, loader)
-	p.emit(ctx, Event{Kind: EventLoad, Key: loads[0].key, Duration: time.Since(began), Err: err})
-	if p.source != nil && (slices.ContainsFunc(results, func(r result[T]) bool { return r.err != nil }) || err != nil && p.isAnswer(err)) {
-		e.checkSource(ctx, p)
+	results = make([]result[T], len(locks))
+	var outcome answer
+	var how []any
+	err := ended(ctx) // If it ended during the wait, that is no fault of the database.
+	if failed = err != nil; !failed {
+		if err = runLoader(ctx, e, loads, results, loader); err != nil {
+			outcome, how, failed = judge(ctx, p, loads, err)
+		}
 	}
 	if err != nil {
-		return fail(err, releaseFailed(ctx, h, loads, err), tainted)
+		unlockAll(outcome, how...)
+		for i, l := range loads {
+			results[i] = result[T]{err: err, unstored: l.skip || l.tainted}
+		}
+		return results, failed
 	}
-
-	// Only a load of one key has followers.
-	shared, written := outcome{loaded: true}, h.scope.hasWritten()
-	commands := make([][]any, 0, len(loads))
+	written := s.hasWritten()
 	for i, l := range loads {
-		r, held := &results[i], h.locks[i]
-		var data *string
-		l.skip = l.skip || tainted
-		if !l.skip && l.err == nil && r.err == nil {
-			data = new(string)
-			*data, r.value, l.err = encode(l.policy, l.key, r.value)
-		}
-		var command []any
-		switch {
-		case l.skip:
-			shared = outcome{pass: true}
-		case l.err != nil:
-			*r, shared.answer = result[T]{err: l.err}, answer{err: p.failed(ctx, l.key, l.err)}
-		case written:
-			h.scope.deferFill(e, l.policy, l.key, data)
-		case data != nil:
-			command, shared.answer = fill(l.policy, h.scope, data, held), answer{status: statusHit, value: *data}
-		default:
-			command, shared.answer = fill(l.policy, h.scope, nil, held), answer{status: statusAbsent}
-		}
-		if command == nil {
-			command = unlock("pass")(held)
-		}
-		if held.token != "" {
-			commands = append(commands, command)
-		}
-		r.unstored = l.skip || h.scope.changed(l.key)
+		endings[i] = store(e, l, &results[i], written)
 	}
-	if written {
-		shared = outcome{again: true}
+	e.giveBack(endings)
+	for i, l := range loads {
+		results[i].unstored = l.skip || l.tainted || s.changed(l.lock.key) || endings[i].outcome.unstored && !written
 	}
-	stored := h.release(func(lock) (next []any) { next, commands = commands[0], commands[1:]; return next }, shared)
-	for i := range results {
-		results[i].unstored = results[i].unstored || !stored && !written
-	}
-	returned = true
-	return results
+	return results, false
 }
 
-// runLoader also reports whether the loader has used a result that is not stored as fresh.
-func runLoader[T any](ctx context.Context, h *hold, loads []*Load, results []result[T], loader batchLoader[T]) (tainted bool, _ error) {
-	r := &running{outer: runningIn(ctx), cache: h.engine.identity, loads: loads, depth: directDepth(ctx)}
-	defer r.ended.Store(true)
-	if h.locks[0].token == "" {
-		r.depth++
+func runLoader[T any](ctx context.Context, e *engine, loads []*Load, results []result[T], loader batchLoader[T]) error {
+	first, began := loads[0].lock, time.Now()
+	r := &running{outer: runningIn(ctx), engine: e, keys: make(map[string]bool, len(loads))}
+	for _, l := range loads {
+		r.keys[l.lock.key] = true
 	}
-	if h.scope == nil {
+	defer r.ended.Store(true)
+	if first.scope == nil {
 		plainLoads.Add(1)
 		defer plainLoads.Add(-1)
 	}
 	err := loader(context.WithValue(ctx, runningKey{}, r), loads, results)
-	return r.tainted.Load(), err
+	p := first.policy
+	p.emit(ctx, Event{Kind: EventLoad, Key: first.key, Duration: time.Since(began), Err: err})
+	for i, l := range loads {
+		if l.tainted = r.tainted.Load(); p.source != nil && (results[i].err != nil || err != nil && p.isAnswer(err)) {
+			e.checkSource(ctx, p)
+		}
+	}
+	return err
 }
 
-// releaseFailed releases the hold of a loader that returned err. It reports whether that was a
-// failure, and not an answer or a mistake, which no stale value may hide.
-func releaseFailed(ctx context.Context, h *hold, loads []*Load, err error) bool {
-	p, shared := h.policy, outcome{answer: answer{err: err}, loaded: true}
-	if h.scope.hasWritten() {
-		shared = outcome{again: true}
-	}
+// judge returns the outcome of a loader that returned err, and how to unlock. It reports whether
+// that was a failure, and not an answer or a mistake, which no stale value may hide.
+func judge(ctx context.Context, p *policy, loads []*Load, err error) (outcome answer, how []any, failed bool) {
 	// The context is asked, and not err, because some drivers report its end in their own words.
 	switch cause := ended(ctx); {
 	case p.isAnswer(err):
-		h.release(unlock("pass", "drop"), outcome{pass: true})
-		return false
+		return answer{status: statusPassed}, []any{"pass", "drop"}, false
 	case cause == context.DeadlineExceeded:
-		h.release(unlock("failed", "0"), outcome{again: true})
+		return answer{}, []any{"failed", "0"}, true
 	case cause != nil || errors.Is(err, context.Canceled):
-		h.abandon()
+		return answer{}, nil, true
 	case !slices.ContainsFunc(loads, func(l *Load) bool { return !l.skip }):
-		h.release(unlock("pass"), outcome{pass: true})
-		return false
-	case errors.Is(err, ErrInvalid):
-		p.emit(ctx, Event{Kind: EventError, Key: loads[0].key, Err: err})
-		h.release(unlock("pass"), shared)
-		return false
-	default:
-		p.emit(ctx, Event{Kind: EventError, Key: loads[0].key, Err: err})
-		h.release(p.failure(), shared)
+		return answer{status: statusPassed}, []any{"pass"}, false
 	}
-	return true
+	p.emit(ctx, Event{Kind: EventError, Key: loads[0].lock.key, Err: err})
+	if errors.Is(err, ErrInvalid) {
+		return answer{status: statusFailed, err: err}, []any{"pass"}, false
+	}
+	return answer{status: statusFailed, err: err}, p.failure(), true
 }
 
-// refresh runs a load that nobody waits for, or gives its locks back if too many are running.
-func refresh[T any](h *hold, loader batchLoader[T]) {
-	e, p, key := h.engine, h.policy, h.locks[0].key
-	task := func() {
-		defer e.refreshing.Add(-1)
-		ctx, stop := detach(h.ctx, e.lifetime)
-		defer stop()
-		ctx, cancel := context.WithTimeout(ctx, p.maxLoad)
-		defer cancel()
-		defer func() {
-			if cause := recover(); cause != nil {
-				p.warn(ctx, "a background refresh panicked", key, fmt.Errorf("%w: %v\n%s", ErrPanicked, cause, debug.Stack()))
-			}
-		}()
-		for i, r := range load(ctx, h, loader) {
-			if r.err != nil && !errors.Is(r.err, ErrNotFound) && !p.isAnswer(r.err) && !e.closed.Load() {
-				p.log(ctx, "a background refresh failed", h.locks[i].key, r.err)
-				return
-			}
-		}
+// failure returns how to unlock after a load that has failed.
+func (p *policy) failure() []any {
+	if p.backoff > 0 {
+		return []any{"failed", millis(p.backoff)}
 	}
-	if e.refreshing.Add(1) > int64(p.refreshes) || !e.spawn(task) {
+	return []any{"failed", "0", "pass"}
+}
+
+// store returns the ending for a key that has been loaded, and makes its result what a hit gives.
+func store[T any](e *engine, l *Load, r *result[T], written bool) ending {
+	if l.skip || l.tainted {
+		return l.lock.unlock(answer{status: statusPassed}, "pass")
+	}
+	var data *string
+	if l.err == nil && r.err == nil {
+		data = new(string)
+		*data, r.value, l.err = encode(l.policy, l.lock.key, r.value)
+	}
+	switch {
+	case l.err != nil:
+		*r = result[T]{err: l.policy.failed(l.lock.ctx, l.lock.key, l.err)}
+		return l.lock.unlock(answer{status: statusFailed, err: l.err}, "pass")
+	case written:
+		l.lock.scope.deferFill(e, l.policy, l.lock.key, data)
+		return l.lock.unlock(answer{}, "pass")
+	}
+	return l.lock.fill(l.policy, l.lock.scope, data)
+}
+
+// refresh starts a load that nobody waits for, unless too many are running.
+func refresh[T any](e *engine, locks []*lock, loader batchLoader[T]) (started bool) {
+	p := locks[0].policy
+	if e.refreshing.Add(1) <= int64(p.refreshes) {
+		started = e.inBackground(locks[0].ctx, p, "a background refresh failed", locks[0].key, func(ctx context.Context) error {
+			defer e.refreshing.Add(-1)
+			ctx, cancel := context.WithTimeout(ctx, p.maxLoad)
+			defer cancel()
+			results, _ := load(ctx, e, locks, loader)
+			for i, r := range results {
+				if r.err != nil && !errors.Is(r.err, ErrNotFound) && !p.isAnswer(r.err) && !e.closed.Load() {
+					p.log(ctx, "a background refresh failed", locks[i].key, r.err)
+					break
+				}
+			}
+			return nil
+		})
+	}
+	if !started {
 		e.refreshing.Add(-1)
-		h.abandon()
 	}
+	return started
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -20,11 +21,17 @@ const (
 
 const noVersion = -1
 
+// gormNotFound is the whole text of GORM's ErrRecordNotFound, which has no type of its own and wraps
+// nothing. Another error with that text is merely given to its caller, and no stale value.
+const gormNotFound = "record not found"
+
 // An Option sets the policy of a cache, when given to [New], or overrides it for one call.
 type Option func(*policy) error
 
 // policy is never changed once it is in use.
 type policy struct {
+	prefix                     string
+	localSize                  int
 	ttl, nullTTL, stale, early time.Duration
 	maxWait, maxLoad           time.Duration
 	lag, backoff               time.Duration
@@ -66,6 +73,9 @@ func override[T any](base *policy, options []Option) (*policy, error) {
 			return nil, err
 		}
 	}
+	if base.ttl > 0 && (p.prefix != base.prefix || p.localSize != base.localSize) {
+		return nil, invalid("a prefix and a local cache can be given only to New")
+	}
 	if fallback, ok := p.fallback.(func(context.Context, string, *ShedError) (T, error)); !ok && p.fallback != nil {
 		return nil, invalid("the fallback is a %T, and this cache needs a %T", p.fallback, fallback)
 	}
@@ -75,8 +85,27 @@ func override[T any](base *policy, options []Option) (*policy, error) {
 	return &p, nil
 }
 
+// bare returns a key as its user knows it.
+func (p *policy) bare(key string) string { return strings.TrimPrefix(key, p.prefix) }
+
 func (p *policy) isAnswer(err error) bool {
+	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
+		if cause.Error() == gormNotFound {
+			return true
+		}
+	}
 	return errors.Is(err, sql.ErrNoRows) || slices.ContainsFunc(p.answers, func(is func(error) bool) bool { return is(err) })
+}
+
+// WithPrefix puts prefix before every key, tag and queue. Give it to [New], and to [NewFilter].
+func WithPrefix(prefix string) Option {
+	return set(func(p *policy) { p.prefix = prefix })
+}
+
+// WithLocalCache has [New] keep copies of up to size values in this process, each until Redis
+// reports that its key has changed. It opens two connections to each primary.
+func WithLocalCache(size int) Option {
+	return func(p *policy) error { return setCount(&p.localSize, "local copies", size) }
 }
 
 // WithTTL sets how long a value stays fresh, in place of the time given to [New].
@@ -133,10 +162,7 @@ func WithMaxWait(limit time.Duration) Option {
 
 // WithShedAtMaxWait sets whether a caller whose max-wait has passed gets a [ShedError].
 func WithShedAtMaxWait(shed bool) Option {
-	return func(p *policy) error {
-		p.shedAtMaxWait = shed
-		return nil
-	}
+	return set(func(p *policy) { p.shedAtMaxWait = shed })
 }
 
 // WithBackoff sheds the callers that have nothing to serve for this long after a key's load has
@@ -152,8 +178,9 @@ func WithLag(lag time.Duration) Option {
 }
 
 // WithAnswers adds to the errors that are a loader's answer, such as "not found" or "forbidden", and
-// no failure of the database. They are matched with [errors.Is], and [sql.ErrNoRows] is always one.
-// An answer goes to its own caller alone, is not cached, and removes the key's stale value.
+// no failure of the database. They are matched with [errors.Is], and [sql.ErrNoRows] and GORM's
+// ErrRecordNotFound are always answers. An answer goes to its own caller alone, is not cached, and
+// removes the key's stale value.
 func WithAnswers(answers ...error) Option {
 	return WithAnswerFunc(func(err error) bool {
 		return slices.ContainsFunc(answers, func(answer error) bool { return errors.Is(err, answer) })
@@ -209,12 +236,7 @@ func WithCodec(codec Codec) Option {
 // WithEqual replaces the check that a value comes back from the codec as it was, for types whose
 // private fields do not matter, such as protocol buffers. T must be the cache's type.
 func WithEqual[T any](equal func(loaded, decoded T) bool) Option {
-	return func(p *policy) error {
-		if p.equal = equal; equal == nil {
-			p.equal = nil
-		}
-		return nil
-	}
+	return set(func(p *policy) { p.equal = equal })
 }
 
 // WithGuard answers [ErrNotFound], with no load, for a key whose item the filter has never seen.
@@ -223,10 +245,7 @@ func WithGuard(filter *Filter, item func(key string) string) Option {
 	if item == nil {
 		item = func(key string) string { return key }
 	}
-	return func(p *policy) error {
-		p.guard, p.item = filter, item
-		return nil
-	}
+	return set(func(p *policy) { p.guard, p.item = filter, item })
 }
 
 // WithGuardSource has one process rebuild the guard's filter in the background when a load finds no
@@ -259,27 +278,23 @@ func WithVersion(version int64) Option {
 // WithFallback has a caller that is shed return what fallback returns, which is not cached. T must
 // be the cache's type.
 func WithFallback[T any](fallback func(ctx context.Context, key string, shed *ShedError) (T, error)) Option {
-	return func(p *policy) error {
-		p.fallback = nil
-		if fallback != nil {
-			p.fallback = fallback
-		}
-		return nil
-	}
+	return set(func(p *policy) { p.fallback = fallback })
 }
 
 // WithEvents calls onEvent for each [Event]. It must be quick, and safe for concurrent use.
 func WithEvents(onEvent func(context.Context, Event)) Option {
-	return func(p *policy) error {
-		p.onEvent = onEvent
-		return nil
-	}
+	return set(func(p *policy) { p.onEvent = onEvent })
 }
 
 // WithLogger sets where the errors go that no caller is told of. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
+	return set(func(p *policy) { p.logger = logger })
+}
+
+// set returns an option that cannot fail.
+func set(change func(*policy)) Option {
 	return func(p *policy) error {
-		p.logger = logger
+		change(p)
 		return nil
 	}
 }

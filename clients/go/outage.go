@@ -3,7 +3,6 @@ package cacheguard
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -11,53 +10,41 @@ import (
 )
 
 const (
-	probeInterval = 250 * time.Millisecond
+	probeInterval  = 250 * time.Millisecond
+	maxDirectLoads = 1 << 16
 	// directRetry is the RetryAfter of a caller that found no place for a direct load.
 	directRetry = time.Second
 )
 
-// outages remembers the nodes that do not answer, so that a cache with direct loads does not pay
-// the client's timeout on every call. Calls start probes in the background, which end an outage.
-type outages struct {
-	any   atomic.Bool
-	mu    sync.Mutex
-	nodes map[string]*outage // By address. "" stands for every node.
-}
-
-type outage struct {
-	key       string // A key of that node.
-	confirmed bool
-	probing   bool
-	probed    time.Time
-}
-
-// nodeOf returns "" where there is one server, or the key's is not known.
-func (s *server) nodeOf(ctx context.Context, key string) string {
-	if cluster, ok := s.client.(interface {
-		MasterForKey(context.Context, string) (*redis.Client, error)
-	}); ok {
+// primaryOf returns the options of the key's primary, or nil if that is not known.
+func (s *server) primaryOf(ctx context.Context, key string) *redis.Options {
+	if cluster, ok := s.client.(clusterClient); ok {
 		if node, err := cluster.MasterForKey(ctx, key); err == nil {
-			return node.Options().Addr
+			return node.Options()
 		}
+	}
+	options, _ := s.pool.(*redis.Options)
+	return options
+}
+
+// addressOf returns "" if the key's primary is not known, which stands for every node.
+func (s *server) addressOf(ctx context.Context, key string) string {
+	if node := s.primaryOf(ctx, key); node != nil {
+		return node.Addr
 	}
 	return ""
 }
 
-// isDown reports whether the policy has key loaded directly, without a try at Redis.
-func (e *engine) isDown(ctx context.Context, p *policy, key string) bool {
-	o := &e.outages
-	if p.directLoads == 0 || !o.any.Load() {
-		return false
+// isDown reports whether the policy has key loaded directly, without a try at Redis. So a cache
+// with direct loads does not pay the client's timeout on every call.
+func (e *engine) isDown(ctx context.Context, p *policy, key string) (found bool) {
+	if p.directLoads > 0 {
+		e.outages.Range(func(address, down any) bool {
+			found = down.(*atomic.Bool).Load() && (address == "" || address == e.addressOf(ctx, key))
+			return !found
+		})
 	}
-	down := func(node string) bool {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		for node, out := range o.nodes {
-			e.probe(ctx, p, node, out)
-		}
-		return o.nodes[node] != nil && o.nodes[node].confirmed
-	}
-	return down("") || !e.oneNode && down(e.nodeOf(ctx, key))
+	return found
 }
 
 // goesDirect takes note of a read's error, and reports whether the policy has key loaded directly.
@@ -68,9 +55,7 @@ func (e *engine) goesDirect(ctx context.Context, p *policy, key string, err erro
 	unavailable := errors.Is(err, ErrUnavailable)
 	// If callers' deadlines are shorter than the client's timeout, only a probe can see an outage.
 	if silent := unavailable && unreachable(err); silent || errors.Is(err, context.DeadlineExceeded) {
-		if e.noteOutage(ctx, p, key, silent) {
-			p.log(ctx, "loading directly until Redis answers", key, err)
-		}
+		e.probe(context.WithoutCancel(ctx), p, key, err, silent)
 	} else if unavailable {
 		p.log(ctx, "loading directly", key, err)
 	}
@@ -80,45 +65,28 @@ func (e *engine) goesDirect(ctx context.Context, p *policy, key string, err erro
 	return unavailable
 }
 
-// noteOutage reports whether it has newly confirmed one.
-func (e *engine) noteOutage(ctx context.Context, p *policy, key string, confirmed bool) bool {
-	node := e.nodeOf(ctx, key)
-	o := &e.outages
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	out := o.nodes[node]
-	if out == nil {
-		if out = (&outage{key: key}); o.nodes == nil {
-			o.nodes = map[string]*outage{}
+// probe keeps the key's node among the outages until it answers.
+func (e *engine) probe(ctx context.Context, p *policy, key string, cause error, isDown bool) {
+	address := e.addressOf(ctx, key)
+	down, probing := e.outages.LoadOrStore(address, new(atomic.Bool))
+	confirm := func() {
+		if !down.(*atomic.Bool).Swap(true) {
+			p.log(ctx, "loading directly until Redis answers", key, cause)
 		}
-		o.nodes[node] = out
-		o.any.Store(true)
 	}
-	news := confirmed && !out.confirmed
-	out.confirmed = out.confirmed || confirmed
-	e.probe(ctx, p, node, out)
-	return news
-}
-
-// probe needs the lock of the outages.
-func (e *engine) probe(ctx context.Context, p *policy, node string, out *outage) {
-	if out.probing || time.Since(out.probed) < probeInterval {
+	if isDown {
+		confirm()
+	}
+	if probing {
 		return
 	}
-	out.probing = e.spawn(func() {
-		ctx := context.WithoutCancel(ctx)
-		cmd := redis.NewStringCmd(ctx, "cache.fresh", out.key)
-		e.read(ctx, cmd)
-		o := &e.outages
-		o.mu.Lock()
-		down, known := unreachable(cmd.Err()), out.confirmed
-		if out.probing, out.probed, out.confirmed = false, time.Now(), down; !down {
-			delete(o.nodes, node)
-			o.any.Store(len(o.nodes) > 0)
-		}
-		o.mu.Unlock()
-		if down && !known {
-			p.log(ctx, "loading directly until Redis answers", out.key, cmd.Err())
+	e.spawn(func() {
+		defer e.outages.Delete(address)
+		for more := true; more; more = sleep(e.lifetime, nil, probeInterval) {
+			if _, err := e.inspect(ctx, key); !unreachable(err) || !errors.Is(err, ErrUnavailable) {
+				return
+			}
+			confirm()
 		}
 	})
 }
@@ -127,49 +95,26 @@ func (e *engine) probe(ctx context.Context, p *policy, node string, out *outage)
 // has its own, or loaders that fetch could take them all and then wait for one.
 type directLimit struct{ count, depth int }
 
-// flyDirect is fly without Redis: the lock is this process's, and a slot stands in for the gate.
-func (e *engine) flyDirect(f *flight) {
-	limit := directLimit{f.direct, f.depth}
-	e.mu.Lock()
-	slots := e.directSlots[limit]
-	if slots == nil {
-		slots = make(chan struct{}, f.direct)
-		e.directSlots[limit] = slots
-	}
-	e.mu.Unlock()
-	busy := answer{status: statusBusy, time: directRetry}
-
-	for group := e.gather(f); group != nil; group = e.gather(f) {
-		select {
-		case slots <- struct{}{}:
-		default:
-			if e.holdUp(f, busy); !e.takeSlot(slots) {
-				continue
-			}
+// takeDirectSlot waits for a place within the limit, and returns the function that frees it. That
+// is nil if the caller has had to stop waiting.
+func (e *engine) takeDirectSlot(c *caller) (free func(), _ error) {
+	limit := directLimit{min(c.policy.directLoads, maxDirectLoads), runningIn(c.ctx).depth()}
+	known, ok := e.directSlots.Load(limit)
+	if !ok {
+		slots := make(chan struct{}, limit.count)
+		for len(slots) < cap(slots) {
+			slots <- struct{}{}
 		}
-		if group = e.gather(f); group == nil {
-			<-slots
-			return
-		}
-		ended := make(chan struct{})
-		h := e.deliver(f, group, answer{status: statusMiss, floor: noVersion}, func() { <-slots; close(ended) })
-		if h == nil {
-			<-slots
-			continue
-		}
-		e.holdUp(f, busy)
-		sleep(e.lifetime, ended, h.policy.maxLoad)
+		known, _ = e.directSlots.LoadOrStore(limit, slots)
 	}
-}
-
-func (e *engine) takeSlot(slots chan struct{}) bool {
-	timer := time.NewTimer(reviewEvery)
-	defer timer.Stop()
-	select {
-	case slots <- struct{}{}:
-		return true
-	case <-timer.C:
-	case <-e.lifetime.Done():
+	slots := known.(chan struct{})
+	stopped := false
+	err := e.await(c, slots, func() bool {
+		stopped = len(slots) == 0 && (c.mustShed() || c.mayStarveLoader())
+		return stopped
+	})
+	if err != nil || stopped {
+		return nil, err
 	}
-	return false
+	return func() { slots <- struct{}{} }, nil
 }

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -27,12 +26,16 @@ type target struct {
 	tag  bool
 }
 
+// anyTag stands for every key, since any may carry a tag.
+var anyTag = target{tag: true}
+
 // A write is an invalidation, or a put that becomes one if it may have been lost.
 type write struct {
 	target
 	invalidation
-	put []any  // The command of a put.
-	id  string // The change that it closes, if any.
+	put   []any  // The command of a put.
+	id    string // The change that it closes or opens, if any.
+	opens bool
 }
 
 func (w write) command(ctx context.Context) *redis.Cmd {
@@ -40,7 +43,9 @@ func (w write) command(ctx context.Context) *redis.Cmd {
 	if args == nil {
 		args = w.args(w.target)
 	}
-	if w.id != "" {
+	if args = withVersion(args, w.version); w.opens {
+		return redis.NewCmd(ctx, append(args, "open", w.id, millis(openTime))...)
+	} else if w.id != "" {
 		args = append(args, "close", w.id)
 	}
 	return redis.NewCmd(ctx, append(args, "withmark")...)
@@ -64,8 +69,9 @@ func markOf(cmd *redis.Cmd) (m mark) {
 // An outbox sends writes, and keeps each as an invalidation until no failover can lose it. It has a
 // goroutine only while it holds something.
 type outbox struct {
-	server *server
-	policy *policy
+	server   *server
+	policy   *policy
+	siblings *siblings
 
 	mu       sync.Mutex
 	sent     map[target]sentWrite
@@ -73,7 +79,15 @@ type outbox struct {
 	emptied  chan struct{} // Set while the goroutine runs.
 	draining bool
 	closed   bool
+	dropped  []string // Reported when the lock is released.
+	cause    error
 }
+
+func newOutbox(s *server, p *policy, siblings *siblings) *outbox {
+	return &outbox{server: s, policy: p, siblings: siblings, sent: map[target]sentWrite{}, unsent: map[target]unsentWrite{}}
+}
+
+var errOutboxFull = errors.New("the outbox is full, or closed")
 
 type sentWrite struct {
 	write
@@ -85,46 +99,10 @@ type unsentWrite struct {
 	since time.Time // Only what is sent after this takes its place.
 }
 
-// unsent counts the unsent writes of all outboxes, since caches on one client share keys and tags.
-var unsent = struct {
-	any atomic.Bool
-	sync.Mutex
-	counts map[unsentKey]int
-}{counts: map[unsentKey]int{}}
-
-type unsentKey struct {
-	pool any
-	target
-}
-
-// isUnsent reports whether the key may hold a value that this process has yet to invalidate.
-func isUnsent(pool any, key string) bool {
-	if !unsent.any.Load() {
-		return false
-	}
-	unsent.Lock()
-	defer unsent.Unlock()
-	return unsent.counts[unsentKey{pool, target{name: key}}] > 0 || unsent.counts[unsentKey{pool, target{tag: true}}] > 0
-}
-
-func (o *outbox) countUnsent(t target, change int) {
-	if t.tag { // Any key may carry it.
-		t.name = ""
-	}
-	unsent.Lock()
-	defer unsent.Unlock()
-	key := unsentKey{o.server.parking.pool, t}
-	if unsent.counts[key] += change; unsent.counts[key] == 0 {
-		delete(unsent.counts, key)
-	}
-	unsent.any.Store(len(unsent.counts) > 0)
-}
-
 // send makes one attempt at the writes, and returns the first error with its key or tag. With
 // oneTry, the client makes no further attempt either.
 func (o *outbox) send(ctx context.Context, writes []write, oneTry bool) (name string, err error) {
 	replies, began := o.exchange(ctx, writes, oneTry)
-	var dropped []string
 	o.mu.Lock()
 	for i, w := range writes {
 		failure := replies[i].Err()
@@ -133,16 +111,17 @@ func (o *outbox) send(ctx context.Context, writes []write, oneTry bool) (name st
 		}
 		// A put that was refused for good has left its change open.
 		failed := temporary(failure) || failure != nil && w.put != nil && w.id != ""
-		if w.put = nil; failed && !o.keepUnsent(w) || failure == nil && !o.keepSent(w, markOf(replies[i]), began) {
-			dropped = append(dropped, w.name)
+		if w.put = nil; failed {
+			o.keepUnsent(w)
+		} else if failure == nil {
+			o.keepSent(w, markOf(replies[i]), began)
 		}
 	}
 	if o.emptied == nil && len(o.sent)+len(o.unsent) > 0 {
 		o.emptied = make(chan struct{})
 		go o.run()
 	}
-	o.mu.Unlock()
-	o.drop(dropped, errors.New("the outbox is full, or closed"))
+	o.unlock()
 	return name, o.server.explain(ctx, name, err)
 }
 
@@ -156,6 +135,9 @@ func (o *outbox) exchange(ctx context.Context, writes []write, oneTry bool) (rep
 	}
 	began = time.Now()
 	o.server.send(ctx, cmds...)
+	for _, w := range writes {
+		o.siblings.forget(w.target)
+	}
 	return replies, began
 }
 
@@ -168,41 +150,52 @@ func (w write) and(later write) write {
 	return w
 }
 
-// keepUnsent and keepSent need the lock, and report whether there was room.
-func (o *outbox) keepUnsent(w write) bool {
+// keepUnsent, keepSent and drop need the lock.
+func (o *outbox) keepUnsent(w write) {
 	if earlier, ok := o.unsent[w.target]; ok {
 		w = earlier.and(w)
 	} else if o.closed || len(o.unsent) >= outboxSize {
-		return false
+		o.drop(w.target, errOutboxFull)
+		return
 	} else {
-		o.countUnsent(w.target, 1)
+		o.siblings.countUnsent(w.target, 1)
 	}
 	o.unsent[w.target] = unsentWrite{w, time.Now()}
-	return true
 }
 
-func (o *outbox) keepSent(w write, m mark, began time.Time) bool {
-	o.settle(w, began)
-	earlier, ok := o.sent[w.target]
-	switch {
+// keepSent also forgets the unsent write that w, which was sent at began, has made needless.
+func (o *outbox) keepSent(w write, m mark, began time.Time) {
+	if u, ok := o.unsent[w.target]; ok && !began.Before(u.since) && u.invalidation == w.invalidation && u.id == w.id {
+		delete(o.unsent, w.target)
+		o.siblings.countUnsent(w.target, -1)
+	}
+	switch earlier, ok := o.sent[w.target]; {
 	case m == mark{}:
-		return true
+		return
 	case !ok && (o.closed || len(o.sent) >= outboxSize):
-		return false
+		o.drop(w.target, errOutboxFull)
+		return
 	case ok && earlier.origin != m.origin: // The key has a new primary, which may lack the earlier write.
-		defer o.keepUnsent(earlier.write)
+		o.keepUnsent(earlier.write)
 	case ok:
 		w, m.number = earlier.and(w), max(m.number, earlier.number)
 	}
 	o.sent[w.target] = sentWrite{w, m}
-	return true
 }
 
-// settle forgets the unsent write that w, which was sent at began, has made needless.
-func (o *outbox) settle(w write, began time.Time) {
-	if u, ok := o.unsent[w.target]; ok && !began.Before(u.since) && u.invalidation == w.invalidation && u.id == w.id {
-		delete(o.unsent, w.target)
-		o.countUnsent(w.target, -1)
+func (o *outbox) drop(t target, cause error) { o.dropped, o.cause = append(o.dropped, t.name), cause }
+
+// unlock releases the lock, and then reports what has been dropped.
+func (o *outbox) unlock() {
+	names, cause := o.dropped, o.cause
+	o.dropped = nil
+	o.mu.Unlock()
+	for _, name := range names {
+		o.policy.emit(context.Background(), Event{Kind: EventDropped, Key: name, Err: cause})
+	}
+	if len(names) > 0 {
+		message := fmt.Sprintf("dropped %d invalidations from the outbox, so old values may be served", len(names))
+		o.policy.log(context.Background(), message, names[0], cause)
 	}
 }
 
@@ -238,26 +231,18 @@ func (o *outbox) resend() (progress bool) {
 			break
 		}
 	}
-	taken := time.Now()
 	o.mu.Unlock()
-	replies, _ := o.exchange(context.Background(), writes, false)
-	var dropped []string
-	cause := errors.New("the outbox is full")
+	replies, began := o.exchange(context.Background(), writes, false)
 	o.mu.Lock()
+	defer o.unlock()
 	for i, w := range writes {
-		err := replies[i].Err()
-		if temporary(err) || o.closed {
-			continue
-		}
-		if progress = true; err != nil {
-			cause = err
-		}
-		if kept := o.keepSent(w, markOf(replies[i]), taken); !kept || err != nil {
-			dropped = append(dropped, w.name)
+		if err := replies[i].Err(); !temporary(err) && !o.closed {
+			progress = true
+			if o.keepSent(w, markOf(replies[i]), began); err != nil {
+				o.drop(w.target, err)
+			}
 		}
 	}
-	o.mu.Unlock()
-	o.drop(dropped, cause)
 	return progress
 }
 
@@ -293,18 +278,16 @@ func (o *outbox) isPending(w sentWrite) bool {
 	if cmd.Err() != nil {
 		o.policy.warn(ctx, "cannot confirm invalidations, so a failover may lose them", w.name, cmd.Err())
 	}
-	var dropped []string
 	lost := cmd.Val() == "lost"
 	o.mu.Lock()
+	defer o.unlock()
 	for target, other := range o.sent {
 		if other.origin == w.origin && (lost || other.number <= w.number) {
-			if delete(o.sent, target); lost && !o.keepUnsent(other.write) {
-				dropped = append(dropped, target.name)
+			if delete(o.sent, target); lost {
+				o.keepUnsent(other.write)
 			}
 		}
 	}
-	o.mu.Unlock()
-	o.drop(dropped, errors.New("the outbox is full"))
 	return false
 }
 
@@ -317,27 +300,15 @@ func (o *outbox) close(deadline time.Time) {
 	if emptied != nil {
 		sleep(context.Background(), emptied, time.Until(deadline))
 	}
-	var dropped []string
 	o.mu.Lock()
+	defer o.unlock()
 	for target := range o.unsent {
-		o.countUnsent(target, -1)
+		o.siblings.countUnsent(target, -1)
 		delete(o.sent, target)
-		dropped = append(dropped, target.name)
+		o.drop(target, ErrClosed)
 	}
 	for target := range o.sent {
-		dropped = append(dropped, target.name)
+		o.drop(target, ErrClosed)
 	}
 	o.sent, o.unsent, o.closed = nil, nil, true
-	o.mu.Unlock()
-	o.drop(dropped, ErrClosed)
-}
-
-func (o *outbox) drop(names []string, cause error) {
-	for _, name := range names {
-		o.policy.emit(context.Background(), Event{Kind: EventDropped, Key: name, Err: cause})
-	}
-	if len(names) > 0 {
-		message := fmt.Sprintf("dropped %d invalidations from the outbox, so old values may be served", len(names))
-		o.policy.log(context.Background(), message, names[0], cause)
-	}
 }

@@ -37,14 +37,15 @@ func (c *Typed[T]) PutMany(ctx context.Context, rows []Row[T], options ...Option
 			return err
 		}
 		var data *string
+		key := p.prefix + row.Key
 		if !row.NotFound {
-			encoded, _, err := encode(own, row.Key, row.Value)
+			encoded, _, err := encode(own, key, row.Value)
 			if err != nil {
-				return p.failed(ctx, row.Key, err)
+				return p.failed(ctx, key, err)
 			}
 			data = &encoded
 		}
-		writes[i] = write{target: target{name: row.Key}, invalidation: invalidation{version: own.version}, put: writeArgs(own, row.Key, data)}
+		writes[i] = write{target: target{name: key}, invalidation: invalidation{version: own.version}, put: writeArgs(own, key, data)}
 	}
 	if scopeOf(ctx).open(c.engine, writes...) {
 		return nil
@@ -53,7 +54,7 @@ func (c *Typed[T]) PutMany(ctx context.Context, rows []Row[T], options ...Option
 	return p.failed(ctx, key, err)
 }
 
-// writeArgs returns the command that stores data, or the null marker if that is nil.
+// writeArgs returns the command that stores data, or the null marker if that is nil. It has no version yet.
 func writeArgs(p *policy, key string, data *string) []any {
 	args := make([]any, 0, 8+len(p.tags))
 	switch {
@@ -72,13 +73,10 @@ func writeArgs(p *policy, key string, data *string) []any {
 			args = append(args, "stale", millis(p.stale))
 		}
 	}
-	if p.version != noVersion {
-		args = append(args, "version", p.version)
-	}
 	if len(p.tags) > 0 {
 		args = append(args, "tags", len(p.tags))
 		for _, tag := range p.tags {
-			args = append(args, tag)
+			args = append(args, p.prefix+tag)
 		}
 	}
 	return args

@@ -19,7 +19,7 @@ type Queue[T any] struct {
 }
 
 // Queue returns the write-behind queue that is stored under the key name.
-func (c *Typed[T]) Queue(name string) *Queue[T] { return &Queue[T]{c, name} }
+func (c *Typed[T]) Queue(name string) *Queue[T] { return &Queue[T]{c, c.engine.policy.prefix + name} }
 
 // Set stores a value, and queues it for the database.
 func (q *Queue[T]) Set(ctx context.Context, key string, value T) error {
@@ -28,28 +28,30 @@ func (q *Queue[T]) Set(ctx context.Context, key string, value T) error {
 	if err != nil {
 		return p.failed(ctx, key, err)
 	}
-	_, err = q.write(ctx, key, "cache.wbset", q.name, key, data)
+	_, err = q.write(ctx, key, "cache.wbset", data)
 	return err
 }
 
 // Delete makes the key read as [ErrNotFound], and queues the deletion of its row.
 func (q *Queue[T]) Delete(ctx context.Context, key string) error {
-	_, err := q.write(ctx, key, "cache.wbdel", q.name, key)
+	_, err := q.write(ctx, key, "cache.wbdel")
 	return err
 }
 
-func (q *Queue[T]) write(ctx context.Context, key string, args ...any) (*redis.Cmd, error) {
+func (q *Queue[T]) write(ctx context.Context, key, command string, args ...any) (*redis.Cmd, error) {
 	e := q.cache.engine
 	if e.closed.Load() {
 		return nil, ErrClosed
 	} else if err := ended(ctx); err != nil {
 		return nil, err
 	}
-	cmd := redis.NewCmd(ctx, args...)
+	key = e.policy.prefix + key
+	cmd := redis.NewCmd(ctx, append([]any{command, q.name, key}, args...)...)
 	e.send(ctx, once(cmd))
+	e.siblings.forget(target{name: key})
 	err := e.explain(ctx, key, cmd.Err())
 	if unanswered(cmd) {
-		err = &clientError{ErrOutcomeUnknown, err}
+		err = because(ErrOutcomeUnknown, err)
 	}
 	return cmd, e.policy.failed(ctx, key, err)
 }
@@ -64,7 +66,7 @@ func (q *Queue[T]) Increment(ctx context.Context, key string, by int64, seed fun
 	deadline := time.Now().Add(e.policy.maxWait)
 	var pause backoff
 	for seeds := 0; ; seeds++ {
-		cmd, err := q.write(ctx, key, "cache.wbincrby", q.name, key, by)
+		cmd, err := q.write(ctx, key, "cache.wbincrby", by)
 		if err != nil {
 			return 0, err
 		} else if cmd.Err() == nil {
@@ -76,7 +78,7 @@ func (q *Queue[T]) Increment(ctx context.Context, key string, by int64, seed fun
 			}
 			sleep(ctx, e.lifetime.Done(), pause.next())
 		}
-		if err := q.seed(ctx, key, seed); err != nil {
+		if err := q.seed(ctx, e.policy.prefix+key, seed); err != nil {
 			return 0, err
 		}
 	}
@@ -85,7 +87,7 @@ func (q *Queue[T]) Increment(ctx context.Context, key string, by int64, seed fun
 // seed fetches the counter, with none of the options that could give a value that is not stored.
 func (q *Queue[T]) seed(ctx context.Context, key string, seed func(context.Context) (int64, error)) error {
 	e, p := q.cache.engine, *q.cache.engine.policy
-	if err := runningIn(ctx).checkKey(e.identity, key); err != nil {
+	if err := runningIn(ctx).checkKeys(e, key); err != nil {
 		return err
 	}
 	p.codec, p.raw, p.equal, p.lag = JSON, false, nil, 0
@@ -97,13 +99,13 @@ func (q *Queue[T]) seed(ctx context.Context, key string, seed func(context.Conte
 	if s := scopeOf(ctx); s != nil {
 		view = &scope{transaction: &transaction{began: s.began}}
 	}
-	err := newFetch[int64](ctx, e, &p, view, key).result(oneKey(func(ctx context.Context, _ *Load) (int64, error) {
+	_, err := fetchOne(e, newCaller(ctx, &p, view), key, answer{}, func(ctx context.Context, _ *Load) (int64, error) {
 		count, err := seed(ctx)
 		if errors.Is(err, ErrNotFound) {
 			return 0, nil
 		}
 		return count, err
-	})).err
+	})
 	if errors.Is(err, ErrNotFound) { // A reader has left a null marker, on which no lock is granted.
 		_, err = e.do(ctx, key, "cache.invalidate", key)
 	}

@@ -10,13 +10,6 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-func freshCmd(ctx context.Context, key string, margin time.Duration) *redis.StringCmd {
-	if margin > 0 {
-		return redis.NewStringCmd(ctx, "cache.fresh", key, millis(margin))
-	}
-	return redis.NewStringCmd(ctx, "cache.fresh", key)
-}
-
 // A question is a locking read. Callers share one only if their questions are equal.
 type question struct {
 	key          string
@@ -25,15 +18,17 @@ type question struct {
 	guarded      bool
 	filter, item string
 	batch        string
-	direct       int     // If positive, Redis is not asked, and this many callers may load.
-	depth        int     // Of a direct load: how many others it runs inside.
 	only         *caller // If set, nobody else shares the read.
+
+	direct        bool // Redis is not asked.
+	depth         int  // Of a direct load: how many loaders it runs inside.
+	inTransaction bool // Of a direct load.
 }
 
 func newQuestion(p *policy, key string) question {
 	q := question{key: key, logical: p.stale > 0, early: p.early, lag: p.lag}
 	if p.guard != nil {
-		q.guarded, q.filter, q.item = true, p.guard.name, p.item(key)
+		q.guarded, q.filter, q.item = true, p.guard.name, p.item(p.bare(key))
 	}
 	return q
 }
@@ -45,26 +40,35 @@ const (
 	statusMiss   = "miss"
 	statusBusy   = "busy"
 	statusShed   = "shed"
+
+	// These are not the server's.
+	statusBypassed = "bypassed" // Redis must not be asked about the key.
+	statusSkipped  = "skipped"  // CACHE.FRESH was not sent.
+	statusFailed   = "failed"   // The shared load ended in the answer's error.
+	statusPassed   = "passed"   // The shared load's result was for its own caller only.
 )
 
-// An answer is what a locking read gave.
+// An answer is what a read gave, or a load that the caller shared.
 type answer struct {
 	status string
 	value  string
+	bytes  []byte // The value again, if only one caller has it.
 	token  string
 	time   time.Duration // What WITHTTL appends.
 	floor  int64
 	err    error
-	at     time.Time // When it arrived.
 	// unstored says that the value is stale or was handed over, or that its fill was not stored.
 	unstored bool
 	refused  bool // The server refused the locking read, so this is a plain one's answer.
 }
 
-func (a answer) shed() *ShedError { return &ShedError{max(a.time, time.Millisecond)} }
+// plainMiss grants a direct load.
+var plainMiss = answer{status: statusMiss, floor: noVersion}
+
+func (a answer) grantsLoad() bool { return a.token != "" || a.status == statusMiss }
 
 func (s *server) lockingRead(ctx context.Context, q question, wait, lag time.Duration) *redis.Cmd {
-	args := append(make([]any, 0, 4), "cache.getlock", q.key)
+	args := append(make([]any, 0, 6), "cache.getlock", q.key)
 	if q.guarded && s.oneNode {
 		args[0] = "cache.bloomget"
 		if args = append(args, q.filter, q.item); q.logical {
@@ -92,58 +96,64 @@ func (s *server) lockingRead(ctx context.Context, q question, wait, lag time.Dur
 // ask sends the questions, which have the same filter, in a pipeline. Only a lone one may wait.
 func (s *server) ask(ctx context.Context, wait, lag time.Duration, questions ...question) []answer {
 	answers := make([]answer, len(questions))
-	if questions[0].guarded && !s.oneNode {
+	if !s.oneNode {
 		s.checkGuard(ctx, questions, answers)
 	}
 	cmds := make([]redis.Cmder, 0, len(questions))
 	for i, q := range questions {
-		if answers[i].status == "" && answers[i].err == nil {
+		if q.direct {
+			answers[i] = plainMiss
+		} else if answers[i].status == "" && answers[i].err == nil {
 			cmds = append(cmds, s.lockingRead(ctx, q, wait, lag))
 		}
 	}
 	s.send(ctx, cmds...)
-	arrived := time.Now()
-	for i := range answers {
+	for i, q := range questions {
 		a := &answers[i]
-		if a.status == "" && a.err == nil {
-			switch *a, cmds = parseAnswer(cmds[0].(*redis.Cmd)), cmds[1:]; {
-			case a.err == nil:
-				a.unstored = a.unstored || wait > 0 && a.time == 0
-			case interrupted(a.err):
-				*a = answer{status: statusBusy}
-			case refusesWrites(a.err):
-				*a = s.askReadOnly(ctx, questions[i], a.err)
-				a.refused = true
-			default:
-				a.err = s.explain(ctx, questions[i].key, a.err)
+		if a.status != "" || a.err != nil {
+			continue
+		}
+		switch *a, cmds = parseAnswer(cmds[0].(*redis.Cmd)), cmds[1:]; {
+		case a.err == nil:
+			a.unstored = a.unstored || wait > 0 && a.time == 0
+		case interrupted(a.err):
+			*a = answer{status: statusBusy}
+		default:
+			if a.err = s.explain(ctx, q.key, a.err); refusesWrites(a.err) {
+				if held := s.peek(ctx, q)[0]; held.status != "" {
+					*a = held
+					a.refused = true
+				}
 			}
 		}
-		a.at = arrived
 	}
 	return answers
 }
 
 // checkGuard answers the questions that their filter rejects, where it may be in another slot.
 func (s *server) checkGuard(ctx context.Context, questions []question, answers []answer) {
-	filter := questions[0].filter
-	args := []any{"cache.bfcheck", filter}
-	for _, q := range questions {
-		args = append(args, q.item)
+	var guarded, peeked []int
+	var items []any
+	for i, q := range questions {
+		if q.guarded {
+			guarded, items = append(guarded, i), append(items, q.item)
+		}
 	}
-	cmd := redis.NewCmd(ctx, args...)
+	if guarded == nil {
+		return
+	}
+	filter := questions[guarded[0]].filter
+	cmd := redis.NewCmd(ctx, append([]any{"cache.bfcheck", filter}, items...)...)
 	s.read(ctx, cmd)
 	passed, err := cmd.Int64Slice()
-	err = s.explain(ctx, filter, err)
+	if err = s.explain(ctx, filter, err); errors.Is(err, ErrUnavailable) {
+		return // A guard fails open, and the key's node may be well.
+	}
 	var peeks []question
-	var peeked []int
-	for i, q := range questions {
-		switch {
-		case errors.Is(err, ErrUnavailable): // A guard fails open, and the key's node may be well.
-		case err != nil:
-			answers[i].err = err
-		case passed[i] == 0:
-			if answers[i].status = statusAbsent; q.logical || q.early > 0 {
-				peeks, peeked = append(peeks, q), append(peeked, i)
+	for n, i := range guarded {
+		if answers[i].err = err; err == nil && passed[n] == 0 {
+			if answers[i].status = statusAbsent; questions[i].logical || questions[i].early > 0 {
+				peeks, peeked = append(peeks, questions[i]), append(peeked, i)
 			}
 		}
 	}
@@ -155,26 +165,18 @@ func (s *server) checkGuard(ctx context.Context, questions []question, answers [
 	}
 }
 
-// askReadOnly serves what the key holds, on a server that has refused the locking read. CACHE.GET
-// would also give a value from a snapshot that is older than a crash.
-func (s *server) askReadOnly(ctx context.Context, q question, refusal error) answer {
-	if fields, err := s.inspect(ctx, q.key); err == nil && len(fields) > 0 && fields["distrusted"] == nil {
-		if a := s.peek(ctx, q)[0]; a.status != "" {
-			return a
-		}
-	}
-	return answer{err: &clientError{ErrUnavailable, refusal}}
-}
-
-// peek reads with no lock. An answer has no status unless there is something to serve.
+// peek reads with no lock. An answer has no status unless there is something to serve. CACHE.GET
+// alone would also give a value from a snapshot that is older than a crash.
 func (s *server) peek(ctx context.Context, questions ...question) []answer {
-	cmds, answers := make([]redis.Cmder, len(questions)), make([]answer, len(questions))
-	for i, q := range questions {
-		cmds[i] = redis.NewCmd(ctx, "cache.get", q.key, "withttl")
+	var cmds []redis.Cmder
+	for _, q := range questions {
+		cmds = append(cmds, redis.NewCmd(ctx, "cache.inspect", q.key), redis.NewCmd(ctx, "cache.get", q.key, "withttl"))
 	}
 	s.read(ctx, cmds...)
+	answers := make([]answer, len(questions))
 	for i, q := range questions {
-		if a := parseAnswer(cmds[i].(*redis.Cmd)); a.status != statusMiss && (!a.unstored || q.logical) {
+		fields, a := parseFields(cmds[2*i].(*redis.Cmd)), parseAnswer(cmds[2*i+1].(*redis.Cmd))
+		if a.err != nil || len(fields) > 0 && fields["distrusted"] == nil && a.status != statusMiss && (!a.unstored || q.logical) {
 			answers[i] = a
 		}
 	}
@@ -185,13 +187,23 @@ func (s *server) peek(ctx context.Context, questions ...question) []answer {
 func (s *server) inspect(ctx context.Context, key string) (map[any]any, error) {
 	cmd := redis.NewCmd(ctx, "cache.inspect", key)
 	s.read(ctx, cmd)
+	return parseFields(cmd), s.explain(ctx, key, cmd.Err())
+}
+
+func (s *server) mayBeLocked(ctx context.Context, key string) bool {
+	fields, err := s.inspect(ctx, key)
+	lockTime, _ := fields["lock-ms"].(int64)
+	return err != nil || lockTime > 0
+}
+
+func parseFields(cmd *redis.Cmd) map[any]any {
 	fields, ok := cmd.Val().(map[any]any)
 	if pairs, _ := cmd.Val().([]any); !ok { // RESP2 has no maps.
 		for fields = map[any]any{}; len(pairs) >= 2; pairs = pairs[2:] {
 			fields[pairs[0]] = pairs[1]
 		}
 	}
-	return fields, s.explain(ctx, key, cmd.Err())
+	return fields
 }
 
 // parseAnswer reads [status, value, token, ms] and, after WITHVERSION, the floor.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math/rand"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -20,36 +21,64 @@ const (
 	// spareTimeout bounds a command for which neither the client nor the context has a limit. It is
 	// longer than any wait in the server.
 	spareTimeout = 5 * time.Second
+	maxWaiters   = 8
+	// longestWait bounds one WAIT, and so Close: go-redis cannot interrupt a command.
+	longestWait = time.Second
 )
+
+// A commander is a client, or one connection.
+type commander interface {
+	Process(context.Context, redis.Cmder) error
+	Pipeline() redis.Pipeliner
+}
+
+type clusterClient interface {
+	MasterForKey(context.Context, string) (*redis.Client, error)
+}
 
 // server sends commands through the user's client, and explains their errors.
 type server struct {
-	client         redis.UniversalClient
-	parking        parking
-	oneNode        bool // Any two keys can be in one command.
-	readReplicas   bool // The client may send read-only commands to replicas.
-	ring           bool // The servers know nothing of each other.
-	keepsDeadlines bool // The client may end a command at its context's deadline.
-	needsDeadline  bool // The client's only timeouts are the deadlines of contexts.
+	client         commander
+	pool           any           // The client's options, which identify its pool. A wrapper may hide them.
+	waiters        int           // How many of the pool's connections may WAIT.
+	longestWait    time.Duration // It ends well before the client's read timeout.
+	oneNode        bool          // Any two keys can be in one command.
+	readReplicas   bool          // The client may send read-only commands to replicas.
+	keepsDeadlines bool          // The client may end a command at its context's deadline.
+	needsDeadline  bool          // The client's only timeouts are the deadlines of contexts.
+	refusesMany    atomic.Bool   // CACHE.MFRESH has been refused.
+	keyProbe       atomic.Int32
 }
 
-func newServer(client redis.UniversalClient) server {
-	s := server{client: client}
+func newServer(client redis.UniversalClient) *server {
+	s := &server{client: client}
+	var size, active int
+	var timeout time.Duration
 	switch client := client.(type) {
 	case interface{ Options() *redis.Options }:
 		o := client.Options()
-		s.parking = newParking(o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout)
-		s.oneNode, s.keepsDeadlines, s.needsDeadline = true, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
+		s.pool, s.keepsDeadlines, s.oneNode = o, o.ContextTimeoutEnabled, true
+		size, active, timeout = o.PoolSize, o.MaxActiveConns, o.ReadTimeout
 	case interface{ Options() *redis.ClusterOptions }:
 		o := client.Options()
-		s.parking = newParking(o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout)
-		s.readReplicas, s.keepsDeadlines, s.needsDeadline = o.ReadOnly, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout <= 0
+		s.pool, s.keepsDeadlines, s.readReplicas = o, o.ContextTimeoutEnabled, o.ReadOnly
+		size, active, timeout = o.PoolSize, o.MaxActiveConns, o.ReadTimeout
 	case interface{ Options() *redis.RingOptions }:
 		o := client.Options()
-		s.parking = newParking(o, o.PoolSize, o.MaxActiveConns, o.ReadTimeout)
-		s.ring, s.keepsDeadlines, s.needsDeadline = true, o.ContextTimeoutEnabled, o.ContextTimeoutEnabled && o.ReadTimeout < 0
-	default: // A wrapper hides the options.
-		s.parking, s.readReplicas, s.keepsDeadlines = newParking(nil, 0, 0, 0), true, true
+		s.pool, s.keepsDeadlines = o, o.ContextTimeoutEnabled
+		size, active, timeout = o.PoolSize, o.MaxActiveConns, o.ReadTimeout
+	default:
+		s.readReplicas, s.keepsDeadlines, timeout = true, true, 2*longestWait
+	}
+	if size <= 0 { // It is hidden, or left to go-redis, whose default is at least this.
+		size = 8
+	}
+	if active > 0 {
+		size = min(size, active)
+	}
+	s.waiters, s.longestWait, s.needsDeadline = min(size/2, maxWaiters), longestWait, s.keepsDeadlines && timeout <= 0
+	if timeout > 0 {
+		s.longestWait = min(timeout/2, longestWait)
 	}
 	return s
 }
@@ -118,15 +147,15 @@ func (s *server) explain(ctx context.Context, key string, err error) error {
 	case replyOf(err) == "" && ended(ctx) != nil:
 		return ended(ctx)
 	case replied(err, "OOM invalidated"):
-		return &clientError{ErrIncomplete, err}
+		return because(ErrIncomplete, err)
 	case temporary(err):
-		return &clientError{ErrUnavailable, err}
+		return because(ErrUnavailable, err)
 	case unknownCommand(err) || replied(err, "ERR") && s.lacks(ctx, "cache.confirm", key):
 		// Unlike MODULE LIST and INFO, this needs no permission: an ACL never hides a command's absence.
 		if s.lacks(ctx, "cache.value", key) {
-			return &clientError{ErrNoModule, err}
+			return because(ErrNoModule, err)
 		}
-		return &clientError{ErrOldModule, err}
+		return because(ErrOldModule, err)
 	}
 	return err
 }

@@ -5,8 +5,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -78,10 +76,15 @@ func (s *scope) hasWritten() bool { return s != nil && s.written.Load() }
 
 // lag returns how old the caller's view of the database is at a moment, with the cache's own lag.
 func (s *scope) lag(at time.Time, fixed time.Duration) time.Duration {
+	return max(at.Sub(s.viewAt(at)), 0) + fixed
+}
+
+// viewAt returns when the view of a load that starts now began.
+func (s *scope) viewAt(now time.Time) time.Time {
 	if s == nil {
-		return fixed
+		return now
 	}
-	return max(at.Sub(s.began), 0) + fixed
+	return s.began
 }
 
 type transaction struct {
@@ -171,16 +174,17 @@ func (t *transaction) sendOpens(e *engine, writes []write) {
 	if t.silent {
 		return
 	}
-	cmds := make([]redis.Cmder, len(writes))
 	for i, w := range writes {
-		args := invalidation{stale: w.stale, version: noVersion}.args(w.target)
-		cmds[i] = once(redis.NewCmd(t.ctx, append(args, "open", t.id, millis(openTime))...))
+		writes[i] = write{target: w.target, invalidation: invalidation{stale: w.stale, version: noVersion}, id: t.id, opens: true}
 	}
-	e.send(t.ctx, cmds...)
-	for _, cmd := range cmds {
-		t.silent = t.silent || temporary(cmd.Err())
+	replies, _ := e.outbox.exchange(t.ctx, writes, true)
+	for i, reply := range replies {
+		if err := reply.Err(); err != nil {
+			t.silent = temporary(err)
+			e.policy.warn(t.ctx, "could not open a change", writes[i].name, err)
+			return
+		}
 	}
-	e.policy.report(t.ctx, "could not open a change", cmds)
 }
 
 func (t *transaction) reopen() {
@@ -217,50 +221,36 @@ func (t *transaction) end() {
 		t.prolong.Stop()
 	}
 	t.mu.Unlock()
-	var unclosed atomic.Bool
-	t.inEachCache(func(e *engine, part *part) {
-		var writes []write
-		for target, changes := range part.changes {
-			w := closing(changes, t.id)
-			if t.keys[target.name] != e {
-				w.put = nil
-			}
-			writes = append(writes, w)
-		}
-		if name, err := e.outbox.send(t.ctx, writes, true); err != nil {
-			unclosed.Store(true)
-			e.policy.warn(t.ctx, "could not close a change", name, err)
-		}
-	})
-	t.inEachCache(func(e *engine, part *part) {
-		if !unclosed.Load() && e.enter() {
-			defer e.tasks.Done()
-			t.fill(e, part.fills)
-		}
-	})
-}
-
-// inEachCache runs the tasks side by side, so that an outage costs one timeout in all.
-func (t *transaction) inEachCache(task func(*engine, *part)) {
-	var others sync.WaitGroup
-	defer others.Wait()
-	left := len(t.parts)
+	var caches sync.WaitGroup
+	defer caches.Wait()
 	for e, p := range t.parts {
-		if left--; left == 0 {
-			task(e, p)
-			return
-		}
-		others.Add(1)
-		go func(e *engine, p *part) {
-			defer others.Done()
-			task(e, p)
+		caches.Add(1)
+		go func(e *engine, p *part) { // Side by side, so that an outage costs one timeout in all.
+			defer caches.Done()
+			t.endIn(e, p)
 		}(e, p)
 	}
 }
 
+func (t *transaction) endIn(e *engine, p *part) {
+	var writes []write
+	for target, changes := range p.changes {
+		w := closing(changes, t.id)
+		if t.keys[target.name] != e {
+			w.put = nil
+		}
+		writes = append(writes, w)
+	}
+	if name, err := e.outbox.send(t.ctx, writes, true); err != nil {
+		e.policy.warn(t.ctx, "could not close a change", name, err)
+	} else if len(p.fills) > 0 && !t.silent {
+		t.fill(e, p.fills)
+	}
+}
+
 // closing returns the write that ends the changes of one key or tag: the last if that is a put, and
-// else an invalidation that does what all do. The value and version of one that was rolled back
-// were never the row's.
+// else an invalidation that does what all do. Either has the highest version. The value and version
+// of one that was rolled back were never the row's.
 func closing(changes []change, id string) write {
 	w := write{target: changes[0].target, id: id, invalidation: invalidation{stale: maxDuration, version: noVersion}}
 	for _, c := range changes {
@@ -276,26 +266,19 @@ func closing(changes []change, id string) write {
 // fill stores what the transaction has loaded, in the keys that nobody has filled or is loading.
 func (t *transaction) fill(e *engine, fills map[string]deferredFill) {
 	var questions []question
-	var batch string
-	if len(fills) > 1 {
-		batch = randomID()
-	}
+	batch := randomID()
 	for key, f := range fills {
-		if !f.scope.undone() && t.keys[key] == nil && !isUnsent(e.parking.pool, key) && !e.isDown(t.ctx, f.policy, key) {
+		if !f.scope.undone() && t.keys[key] == nil && !e.siblings.isUnsent(key) && !e.isDown(t.ctx, f.policy, key) {
 			questions = append(questions, question{key: key, batch: batch})
 		}
 	}
-	if len(questions) == 0 {
-		return
-	}
-	var locks []lock
-	for i, a := range e.ask(t.ctx, 0, 0, questions...) {
-		if a.token != "" {
-			locks = append(locks, lock{questions[i].key, a})
+	shares, _ := e.tryLocks(newCaller(t.ctx, e.policy, nil), questions...)
+	var endings []ending
+	for _, won := range shares {
+		if won.leads {
+			f := fills[won.lock.key]
+			endings = append(endings, won.lock.fill(f.policy, f.scope, f.data))
 		}
 	}
-	e.giveBack(t.ctx, e.policy, locks, func(l lock) []any {
-		f := fills[l.key]
-		return fill(f.policy, f.scope, f.data, l)
-	})
+	e.giveBack(endings)
 }

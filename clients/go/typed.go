@@ -21,7 +21,11 @@ func New[T any](client redis.UniversalClient, ttl time.Duration, options ...Opti
 	if err != nil {
 		return nil, err
 	}
-	return &Typed[T]{newEngine(client, p)}, nil
+	s := newServer(client)
+	if _, isCluster := client.(clusterClient); p.localSize > 0 && !s.oneNode && !isCluster {
+		return nil, invalid("a local cache cannot find the primaries of a %T", client)
+	}
+	return &Typed[T]{newEngine(s, p)}, nil
 }
 
 // Close gives back the cache's tokens, and returns once its goroutines have ended. It leaves the

@@ -184,6 +184,36 @@ func TestOwnKeyIsRefusedInAnyCacheOfTheClientWhileItsLoadRuns(t *testing.T) {
 	must(t, err)
 }
 
+func TestPrefixIsHiddenFromTheCallerAndSetsKeysApart(t *testing.T) {
+	client, key := closing(t, standalone(redis.UniversalOptions{})), newKey()
+	ours := open[string](t, client, cacheguard.WithPrefix("ours:"), cacheguard.WithEvents(func(_ context.Context, event cacheguard.Event) {
+		if event.Key != key {
+			t.Errorf("the event of a %s names %s", event.Kind, event.Key)
+		}
+	}))
+	wantValue(t, ours, key, func(ctx context.Context) (string, error) {
+		return open[string](t, client, cacheguard.WithPrefix("theirs:")).Fetch(ctx, key, giving("row", nil))
+	}, "row")
+	_, err := ours.Fetch(ctx, key, noQuery, cacheguard.WithPrefix("theirs:"))
+	wantError(t, err, cacheguard.ErrInvalid)
+}
+
+func TestLoadersThatFetchEachOthersKeysDoNotWaitForMaxLoad(t *testing.T) {
+	cache := open[string](t, closing(t, standalone(redis.UniversalOptions{})), cacheguard.WithMaxWait(0), cacheguard.WithMaxLoad(time.Hour))
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	keys := []string{newKey(), newKey()}
+	var loading atomic.Int32
+	together(2, func(i int) {
+		_, err := cache.Fetch(limited, keys[i], func(ctx context.Context) (string, error) {
+			loading.Add(1)
+			until(t, "the other load", func() bool { return loading.Load() == 2 })
+			return cache.Fetch(ctx, keys[1-i], giving("row", nil))
+		})
+		wantError(t, err, nil)
+	})()
+}
+
 func TestTransactionCoversEveryCacheAndEndsWithAPanic(t *testing.T) {
 	client := closing(t, standalone(redis.UniversalOptions{}))
 	cache, other, key := open[string](t, client), open[[]byte](t, client), newKey()
@@ -332,9 +362,9 @@ func TestCallersThatShareALoadLearnOfItsPanicOrGoexit(t *testing.T) {
 	}
 }
 
-// boarded counts the callers that wait in a flight.
+// boarded counts the callers that wait in a line.
 func boarded() int {
-	return len(slices.DeleteFunc(goroutinesIn("(*engine).share"), func(stack string) bool { return !strings.Contains(stack, "[select") }))
+	return len(slices.DeleteFunc(goroutinesIn("(*engine).join"), func(stack string) bool { return !strings.Contains(stack, "[select") }))
 }
 
 func TestPanicInABackgroundRefreshIsAnEvent(t *testing.T) {
@@ -371,7 +401,7 @@ func TestCloseLeavesNoGoroutineAndNoLock(t *testing.T) {
 			untilParked(t, nodeOf(client, slot), 2)
 			must(t, cache.Close())
 			// A goroutine that has told Close that it is done may still be returning.
-			for _, busy := range []string{"(*engine).fly", "(*hold).renew", "(*hold).release", "(*server)", "(*Queue[...]).claim"} {
+			for _, busy := range []string{"(*engine).readOn", "(*engine).renewLocks", "(*engine).giveBack", "(*server)", "(*Queue[...]).claim"} {
 				if left := goroutinesIn(busy); len(left) > 0 {
 					t.Errorf("still running after Close:\n%s", left[0])
 				}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // workerPause is how long a worker rests after Redis or its flush has failed.
@@ -65,11 +67,9 @@ func (q *Queue[T]) Work(ctx context.Context, flush func(context.Context, []Write
 	defer e.tasks.Done()
 
 	stop := e.lifetime.Done()
-	var pause backoff
-	for idle := false; ctx.Err() == nil && !e.closed.Load(); {
-		claimed, err := q.claim(ctx, settings, idle, &pause)
-		if idle = len(claimed) == 0; !idle {
-			pause = 0
+	for ctx.Err() == nil && !e.closed.Load() {
+		claimed, err := q.claim(ctx, settings)
+		if len(claimed) > 0 {
 			err = q.flush(context.WithoutCancel(ctx), settings, claimed, flush)
 		}
 		if errors.Is(err, ErrUnavailable) {
@@ -82,26 +82,22 @@ func (q *Queue[T]) Work(ctx context.Context, flush func(context.Context, []Write
 	return nil
 }
 
-// claim returns [key, value, sequence] for each write. If the queue was idle, it waits for one.
-func (q *Queue[T]) claim(ctx context.Context, settings claiming, idle bool, pause *backoff) ([]any, error) {
+// claim returns [key, value, sequence] for each write. If the queue is idle, it waits for one, but
+// then lets others have the connection.
+func (q *Queue[T]) claim(ctx context.Context, settings claiming) (claimed []any, err error) {
 	e := q.cache.engine
-	args := []any{"cache.wbclaim", q.name, settings.count, millis(settings.time)}
-	var free func()
-	if idle {
-		afterReaders := time.Now().Add(time.Hour) // A worker loses little by asking again.
-		if free = e.parking.take(ctx, e.lifetime.Done(), pause.next(), afterReaders); free != nil {
-			args = append(args, "wait", millis(e.parking.park))
-		} else if ctx.Err() != nil || e.closed.Load() {
-			return nil, nil
+	ask := func(wait time.Duration) (again bool) {
+		if ctx.Err() != nil || e.closed.Load() {
+			return false
 		}
+		var cmd *redis.Cmd
+		sent := time.Now()
+		cmd, err = e.do(context.WithoutCancel(ctx), q.name, "cache.wbclaim", q.name, settings.count, millis(settings.time), "wait", millis(wait))
+		claimed, _ = cmd.Slice()
+		return err == nil && len(claimed) == 0 && (wait == 0 || time.Since(sent) < wait/2)
 	}
-	sent := time.Now()
-	cmd, err := e.do(context.WithoutCancel(ctx), q.name, args...)
-	claimed, _ := cmd.Slice()
-	if free != nil {
-		if free(); len(claimed) == 0 && time.Since(sent) < e.parking.park/2 { // The server did not keep the waiter.
-			sleep(ctx, e.lifetime.Done(), pause.next())
-		}
+	if ask(0) {
+		e.siblings.park(ctx, e.lifetime.Done, ask)
 	}
 	return claimed, err
 }
@@ -117,7 +113,9 @@ func (q *Queue[T]) flush(ctx context.Context, settings claiming, claimed []any, 
 			p.warn(ctx, "leaving a write in its queue", write.Key, err)
 			continue
 		}
-		writes, ack = append(writes, write), append(ack, write.Key, write.Sequence)
+		key := write.Key
+		write.Key = p.bare(key)
+		writes, ack = append(writes, write), append(ack, key, write.Sequence)
 	}
 	if len(writes) == 0 {
 		return nil
@@ -144,7 +142,7 @@ func parseWrite[T any](p *policy, reply any) (write Write[T], err error) {
 	write.Sequence, _ = fields[2].(int64)
 	data, found := fields[1].(string)
 	if write.Deleted = !found; found {
-		write.Value, err = decode[T](p, write.Key, data)
+		write.Value, err = decode[T](p, write.Key, data, nil)
 	}
 	return write, err
 }

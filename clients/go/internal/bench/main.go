@@ -73,16 +73,20 @@ func main() {
 		return err
 	})
 
+	local, err := cacheguard.New[string](client, time.Hour, cacheguard.WithLocalCache(100))
+	check(err)
+	compare(0, "a string, from the local cache", 1, get, func() error { _, err := local.Fetch(ctx, "text:1", miss[string]); return err })
+	check(local.Close())
+
 	lamp := product{1, "Lamp", text[:130], []string{"home", "light"}}
-	misses(client, "a string", text, func(s string) (any, error) { return s, nil }, func(*redis.StringCmd) error { return nil })
-	misses(client, "a struct", lamp, func(p product) (any, error) { return json.Marshal(p) }, func(reply *redis.StringCmd) error {
-		data, _ := reply.Bytes()
-		return json.Unmarshal(data, new(product))
+	misses(client, "a string", text, func(s string) (any, error) { return s, nil }, func(string) error { return nil })
+	misses(client, "a struct", lamp, func(p product) (any, error) { return json.Marshal(p) }, func(data string) error {
+		return json.Unmarshal([]byte(data), new(product))
 	})
 }
 
 // misses measures a loader that costs nothing. The context can be cancelled, as a request's can.
-func misses[T any](client *redis.Client, name string, row T, encode func(T) (any, error), decode func(*redis.StringCmd) error) {
+func misses[T any](client *redis.Client, name string, row T, encode func(T) (any, error), decode func(string) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	const ttl = 5 * time.Minute
@@ -91,11 +95,23 @@ func misses[T any](client *redis.Client, name string, row T, encode func(T) (any
 	defer cache.Close()
 	plain := func(key string) error {
 		if reply := client.Get(ctx, key); reply.Err() == nil {
-			return decode(reply)
+			return decode(reply.Val())
 		}
 		data, err := encode(row)
 		check(err)
 		return client.SetEx(ctx, key, data, ttl).Err()
+	}
+	// The least that any library can do: the same two commands, and nothing else.
+	bare := func(key string) error {
+		reply, err := client.Do(ctx, "cache.getlock", key, "withttl", "withversion").Slice()
+		if check(err); reply[0] == "hit" {
+			return decode(reply[1].(string))
+		} else if reply[2] == nil { // Another caller is loading.
+			return nil
+		}
+		data, err := encode(row)
+		check(err)
+		return client.Do(ctx, "cache.setjitter", key, data, "5m", "token", reply[2]).Err()
 	}
 	library := func(key string) error {
 		_, err := cache.Fetch(ctx, key, func(context.Context) (T, error) { return row, nil })
@@ -112,10 +128,14 @@ func misses[T any](client *redis.Client, name string, row T, encode func(T) (any
 			return call(prefix + strconv.FormatInt(n, 10))
 		}
 	}
-	compare(1.25, name+", a miss", 1, keyed("a:", 1, plain), keyed("b:", 1, library))
-	check(client.FlushAll(ctx).Err())
-	compare(1/0.9, name+", 50% hits, 16 callers", 16, keyed("a:", 2, plain), keyed("b:", 2, library))
-	check(client.FlushAll(ctx).Err())
+	measure := func(target float64, name string, callers int, every int64, call func(string) error) {
+		compare(target, name, callers, keyed("a:", every, plain), keyed("b:", every, call))
+		check(client.FlushAll(ctx).Err())
+	}
+	measure(1.25, name+", a miss", 1, 1, library)
+	measure(0, "  the bare commands", 1, 1, bare)
+	measure(1/0.9, name+", 50% hits, 16 callers", 16, 2, library)
+	measure(0, "  the bare commands", 16, 2, bare)
 }
 
 func miss[T any](context.Context) (none T, _ error) { return none, errors.New("that was no hit") }

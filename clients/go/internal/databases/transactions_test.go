@@ -121,8 +121,7 @@ func onEach(t *testing.T, test func(shop)) {
 			must(t, errors.Join(orm.Migrator().DropTable(&Product{}), orm.AutoMigrate(&Product{}), orm.Create(make([]Product, 3)).Error))
 			must(t, client.FlushAll(ctx).Err())
 			s.T, s.ctx, s.redis = t, ctx, client
-			s.cache, err = cacheguard.New[Product](client, time.Hour,
-				cacheguard.WithAnswers(gorm.ErrRecordNotFound), cacheguard.WithStale(time.Hour), cacheguard.WithMaxWait(time.Hour))
+			s.cache, err = cacheguard.New[Product](client, time.Hour, cacheguard.WithStale(time.Hour), cacheguard.WithMaxWait(time.Hour))
 			must(t, err)
 			defer s.cache.Close()
 			test(s)

@@ -16,6 +16,7 @@ import (
 // A session is a client, and a cache of some type on it.
 type session struct {
 	client redis.UniversalClient
+	prefix string
 	cache  interface {
 		call(context.Context, message) (any, error)
 		close()
@@ -57,20 +58,20 @@ func (d *driver) call(ctx context.Context, m message) (any, error) {
 	case "disconnect":
 		return nil, s.client.Close()
 	case "get":
-		value, err := s.client.Get(ctx, m.Key).Result()
+		value, err := s.client.Get(ctx, s.prefix+m.Key).Result()
 		if errors.Is(err, redis.Nil) {
 			return nil, nil
 		}
 		return value, err
 	case "setex":
 		value, _ := parse[string](m.Value)
-		return nil, s.client.SetEx(ctx, m.Key, value, time.Duration(m.Seconds)*time.Second).Err()
+		return nil, s.client.SetEx(ctx, s.prefix+m.Key, value, time.Duration(m.Seconds)*time.Second).Err()
 	case "del":
-		return nil, s.client.Del(ctx, m.Key).Err()
+		return nil, s.client.Del(ctx, s.prefix+m.Key).Err()
 	case "filter_add":
-		return nil, cacheguard.NewFilter(s.client, m.Filter).Add(ctx, m.Items...)
+		return nil, cacheguard.NewFilter(s.client, m.Filter, cacheguard.WithPrefix(s.prefix)).Add(ctx, m.Items...)
 	case "filter_rebuild":
-		return nil, cacheguard.NewFilter(s.client, m.Filter).Rebuild(ctx, m.ErrorRate, m.Capacity, d.items(ctx, m.ID))
+		return nil, cacheguard.NewFilter(s.client, m.Filter, cacheguard.WithPrefix(s.prefix)).Rebuild(ctx, m.ErrorRate, m.Capacity, d.items(ctx, m.ID))
 	}
 	return s.cache.call(ctx, m)
 }
@@ -99,7 +100,7 @@ func (d *driver) open(m message) error {
 	if err != nil {
 		return err
 	}
-	s := &session{client: client}
+	s := &session{client: client, prefix: m.Client.Prefix}
 	switch m.Options.Codec {
 	case "bytes":
 		s.cache, err = newCache[[]byte](d, client, cacheguard.Bytes, m)
@@ -123,6 +124,7 @@ type cache[T any] struct {
 	*cacheguard.Typed[T]
 	driver *driver
 	client redis.UniversalClient
+	prefix cacheguard.Option
 
 	mu         sync.Mutex
 	events     map[string]float64
@@ -131,7 +133,7 @@ type cache[T any] struct {
 
 func newCache[T any](d *driver, client redis.UniversalClient, codec cacheguard.Codec, m message) (*cache[T], error) {
 	o := m.Options
-	c := &cache[T]{driver: d, client: client, events: map[string]float64{}}
+	c := &cache[T]{driver: d, client: client, prefix: cacheguard.WithPrefix(m.Client.Prefix), events: map[string]float64{}}
 	list, err := c.options(o)
 	if err != nil {
 		return nil, err
@@ -141,7 +143,7 @@ func newCache[T any](d *driver, client redis.UniversalClient, codec cacheguard.C
 			d.items(ctx, m.ID)(yield)
 		}))
 	}
-	list = append(list, cacheguard.WithAnswerFunc(isAnswer))
+	list = append(list, c.prefix, cacheguard.WithAnswerFunc(isAnswer))
 	c.Typed, err = cacheguard.New[T](client, o.TTL.duration(), append(list, cacheguard.WithCodec(codec), cacheguard.WithEvents(c.count))...)
 	return c, err
 }

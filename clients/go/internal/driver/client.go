@@ -19,6 +19,7 @@ type clientOptions struct {
 	Username, Password     string
 	Ports                  []int
 	Protocol, Database     int
+	Prefix                 string `json:"key_prefix"`
 	Resend                 bool
 	CA                     string `json:"tls_ca"`
 	Replicas               bool   `json:"read_from_replicas"`

@@ -24,6 +24,7 @@ type options struct {
 	JitterPercent *int     `json:"jitter_percent"`
 	Refreshes     *int     `json:"background_refresh"`
 	DirectLoads   *int     `json:"direct_loads"`
+	LocalSize     *int     `json:"local_size"`
 	Tags          []string
 	Version       *json.Number
 	Guard, Codec  string
@@ -68,9 +69,10 @@ func (c *cache[T]) options(o options) ([]cacheguard.Option, error) {
 	list = with(list, o.JitterPercent, cacheguard.WithJitterPercent)
 	list = with(list, o.Refreshes, cacheguard.WithBackgroundRefresh)
 	list = with(list, o.DirectLoads, cacheguard.WithDirectLoads)
+	list = with(list, o.LocalSize, cacheguard.WithLocalCache)
 	if o.Guard != "" {
 		item := func(key string) string { return key[strings.LastIndex(key, ":")+1:] }
-		list = append(list, cacheguard.WithGuard(cacheguard.NewFilter(c.client, o.Guard), item))
+		list = append(list, cacheguard.WithGuard(cacheguard.NewFilter(c.client, o.Guard, c.prefix), item))
 	}
 	if !isNull(o.Fallback) {
 		list = append(list, cacheguard.WithFallback(func(context.Context, string, *cacheguard.ShedError) (T, error) {
