@@ -29,6 +29,15 @@ func newCaller(ctx context.Context, p *policy, s *scope) *caller {
 	return &caller{ctx, p, s, now, s.viewAt(now), now.Add(p.maxWait)}
 }
 
+// Only callers of one kind share a direct load. Any other might be waiting for a key or a connection
+// that its loader holds.
+type kind struct {
+	inTransaction bool
+	depth         int32 // How many loaders it is inside.
+}
+
+func (c *caller) kind() kind { return kind{c.scope != nil, runningIn(c.ctx).depth()} }
+
 func (c *caller) overdue() bool { return !time.Now().Before(c.deadline) }
 
 func (c *caller) mustShed() bool { return c.policy.shedAtMaxWait && c.overdue() }
@@ -53,13 +62,23 @@ func (e *engine) mustStop(c *caller, q question) bool {
 	return c.overdue() && (running == nil || runningIn(c.ctx) != nil)
 }
 
+// follow waits for the outcome of another caller's load.
+func (e *engine) follow(c *caller, l *lock) answer {
+	outcome := &l.outcome
+	err := e.await(c, l.done, func() bool {
+		if e.running(*l.question) != nil && e.mustStop(c, *l.question) {
+			outcome = &answer{status: statusBusy, time: l.time}
+		}
+		return outcome != &l.outcome
+	})
+	if err != nil {
+		return answer{err: err}
+	}
+	return *outcome
+}
+
 // await waits until it receives from ready, or stop holds, which it calls with the engine's lock.
 func (e *engine) await(c *caller, ready <-chan struct{}, stop func() bool) error {
-	select {
-	case <-ready: // As after most reads, which then need no timer.
-		return nil
-	default:
-	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {

@@ -13,7 +13,7 @@
 // stops lookups of rows that do not exist, and a [Queue] writes to the database behind the cache.
 //
 // Every command goes through the client that you pass in, so its options and hooks apply. The
-// client stays yours to close.
+// client stays yours to close. Only [WithLocalCache] opens connections of its own.
 package cacheguard
 
 // Version is the release of this package.

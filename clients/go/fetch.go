@@ -113,18 +113,24 @@ func (f *fetch[T]) pass(pending []*want[T]) {
 			w.share = share{answer: answer{status: w.share.status}}
 		}
 	}()
+	began := time.Now()
 	hasStopped := f.read(pending)
 	var leading []*want[T]
 	for _, w := range pending {
-		if w.share.status != statusBusy || hasStopped {
-			f.use(w, w.share.answer)
-		} else {
+		s := &w.share
+		if s.leads {
+			leading = append(leading, w)
+		} else if s.lock != nil {
+			s.answer, s.waited = f.engine.follow(f.caller, s.lock), true
+		}
+		if s.waited || s.status == statusBusy {
 			f.count(w, EventMiss)
 		}
-		if w.share.leads {
-			leading = append(leading, w)
-		} else if w.share.lock != nil {
-			f.follow(w)
+		if s.waited {
+			f.policy.emit(f.ctx, Event{Kind: EventWait, Key: w.key, Duration: time.Since(began)})
+		}
+		if s.status != statusBusy || hasStopped || s.lock != nil {
+			f.use(w, s.answer)
 		}
 	}
 	if leading != nil {
@@ -142,10 +148,7 @@ func (f *fetch[T]) read(wants []*want[T]) (hasStopped bool) {
 		}
 	}
 	if w := wants[0]; !f.isBatch || !slices.ContainsFunc(wants, func(w *want[T]) bool { return w.share.status != statusBusy || w.direct }) {
-		began := time.Now()
-		if w.share = f.engine.join(f.caller, w.question); w.share.waited {
-			f.countWait(w, began)
-		} else if !f.isBatch && !w.direct {
+		if w.share = f.engine.join(f.caller, w.question); !f.isBatch && !w.direct && !w.share.waited {
 			f.engine.misses.count(w.share)
 		}
 		hasStopped, wants = w.share.status == statusBusy, wants[1:]
@@ -163,22 +166,6 @@ func (f *fetch[T]) read(wants []*want[T]) (hasStopped bool) {
 		}
 	}
 	return hasStopped
-}
-
-// follow waits for the outcome of another caller's load.
-func (f *fetch[T]) follow(w *want[T]) {
-	e, began, outcome := f.engine, time.Now(), &w.share.lock.outcome
-	err := e.await(f.caller, w.share.lock.done, func() bool {
-		stops := e.running(w.question) != nil && e.mustStop(f.caller, w.question)
-		if stops {
-			outcome = &answer{status: statusBusy, time: w.share.lock.time}
-		}
-		return stops
-	})
-	if f.countWait(w, began); err != nil {
-		outcome = &answer{err: err}
-	}
-	f.use(w, *outcome)
 }
 
 // use acts on an answer. A key that this leaves with no result is loaded, or read again.
@@ -260,14 +247,12 @@ func (f *fetch[T]) stopWaiting(w *want[T], busy answer) {
 	}
 }
 
-// goDirect has the key loaded without Redis. It shares that load only with callers that are inside
-// as many loaders, and like it in a transaction or not. Any other might be waiting for a key or a
-// connection that this caller holds.
+// goDirect has the key loaded without Redis.
 func (f *fetch[T]) goDirect(w *want[T], limited bool) {
 	if private(f.policy, f.scope) {
 		w.only = f.caller
 	}
-	w.question = question{key: w.key, lag: w.lag, only: w.only, direct: true, depth: runningIn(f.ctx).depth(), inTransaction: f.scope != nil}
+	w.direct, w.kind = true, f.caller.kind()
 	w.limited = limited && f.policy.directLoads > 0
 }
 
@@ -331,9 +316,4 @@ func (f *fetch[T]) count(w *want[T], kind EventKind) {
 		w.counted = true
 		f.policy.emit(f.ctx, Event{Kind: kind, Key: w.key})
 	}
-}
-
-func (f *fetch[T]) countWait(w *want[T], began time.Time) {
-	f.count(w, EventMiss)
-	f.policy.emit(f.ctx, Event{Kind: EventWait, Key: w.key, Duration: time.Since(began)})
 }

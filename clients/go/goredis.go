@@ -22,7 +22,7 @@ func toPrimaries(ctx context.Context, first redis.Cmder) redis.Cmder {
 // The states of a server's keyProbe.
 const (
 	keysUnknown = iota
-	keysProbed
+	keysProbed  // They are changed, or the probe is out.
 	keysKept
 )
 
@@ -37,9 +37,13 @@ func (s *server) keepsKeys(ctx context.Context, key string) bool {
 		defer func() { s.keyProbe.Store(state.Load()) }()
 		args := []any{"cache.fresh", key, nil, onWrite(func() error { return errProbe })}
 		args[2] = onWrite(func() error {
-			if state.Store(keysProbed); args[1] == key {
-				args[3] = onWrite(func() error { state.Store(keysKept); return errProbe })
-			}
+			state.Store(keysProbed)
+			args[3] = onWrite(func() error {
+				if args[1] == key {
+					state.Store(keysKept)
+				}
+				return errProbe
+			})
 			return nil
 		})
 		s.send(ctx, redis.NewStringCmd(ctx, args...))

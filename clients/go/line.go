@@ -21,7 +21,7 @@ type place struct {
 	asked bool // It was in the line when a read was sent.
 	left  bool
 	share share
-	ready chan struct{} // Closed when it has left.
+	ready chan struct{} // Made if it has to wait, and closed when it has left.
 }
 
 // A share is what one caller gets of a read. Busy means that it has stopped waiting.
@@ -35,17 +35,18 @@ type share struct {
 
 // leave needs the engine's lock.
 func (p *place) leave(s share) {
-	if !p.left {
-		p.share, p.left = s, true
+	if p.left {
+		return
+	} else if p.share, p.left = s, true; p.ready != nil {
 		close(p.ready)
 	}
 }
 
 // join has q asked, after this call began, and waits until the key is not busy.
 func (e *engine) join(c *caller, q question) share {
-	p := &place{caller: c, ready: make(chan struct{})}
+	p := &place{caller: c}
 	e.mu.Lock()
-	l, first := e.lines[q], false
+	l := e.lines[q]
 	switch running := e.running(q); {
 	case e.closed.Load():
 		p.leave(share{answer: answer{err: ErrClosed}})
@@ -54,13 +55,19 @@ func (e *engine) join(c *caller, q question) share {
 	case l != nil:
 		l.places = append(l.places, p)
 	default:
-		l, first, p.asked = &line{question: q, places: []*place{p}}, true, true
+		l, p.asked = &line{question: q, places: []*place{p}}, true
 		e.lines[q] = l
 		e.tasks.Add(1)
-	}
-	if e.mu.Unlock(); first {
+		e.mu.Unlock()
 		e.readFirst(l, c)
+		e.mu.Lock()
 	}
+	if p.left {
+		e.mu.Unlock()
+		return p.share
+	}
+	p.ready = make(chan struct{})
+	e.mu.Unlock()
 	if err := e.await(c, p.ready, func() bool { return e.review(l, p) }); err != nil {
 		e.mu.Lock()
 		defer e.mu.Unlock()
@@ -172,11 +179,14 @@ func (e *engine) deliver(l *line, sender *caller, a answer) (unused *lock) {
 	if a.grantsLoad() {
 		leader := l.newest()
 		if leader == nil {
-			return e.newLock(sender, l.question, a)
+			return e.newLock(sender, &l.question, a)
 		}
-		won := e.newLock(leader.caller, l.question, a)
+		won := e.newLock(leader.caller, &l.question, a)
 		if leader.leave(share{answer: a, lock: won, leads: true, waited: s.waited}); a.status == statusMiss {
 			s.lock = won
+		}
+		if l.direct {
+			e.invite(won)
 		}
 	}
 	for _, p := range l.places {
@@ -185,6 +195,19 @@ func (e *engine) deliver(l *line, sender *caller, a answer) (unused *lock) {
 		}
 	}
 	return nil
+}
+
+// invite has those that still wait in the server share the load of a caller that has stopped.
+func (e *engine) invite(won *lock) {
+	q := *won.question
+	if q.direct, q.kind = false, (kind{}); e.lines[q] == nil || e.lines[q].busy == nil {
+		return
+	}
+	for _, p := range e.lines[q].places {
+		if p.kind() == won.question.kind && !p.view.After(won.view) {
+			p.leave(share{answer: plainMiss, lock: won})
+		}
+	}
 }
 
 // tryLocks asks questions that nobody shares, in a pipeline that does not wait. It does so on
@@ -201,7 +224,7 @@ func (e *engine) tryLocks(c *caller, questions ...question) ([]share, error) {
 		e.mu.Lock()
 		for i, a := range answers {
 			if shares = append(shares, share{answer: a, leads: a.grantsLoad()}); a.grantsLoad() {
-				shares[i].lock = e.newLock(c, questions[i], a)
+				shares[i].lock = e.newLock(c, &questions[i], a)
 				won = append(won, shares[i].lock)
 			}
 		}

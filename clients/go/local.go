@@ -148,7 +148,7 @@ func (c *localCache) listen(ctx context.Context, listener *redis.PubSub) {
 	}
 }
 
-// copy returns only an error that ends the tracking.
+// copy returns only an error that is not the key's own.
 func (c *localCache) copy(ctx context.Context, reader *server, key string) error {
 	held, sent := new(localCopy), time.Now()
 	c.mu.Lock()
@@ -172,7 +172,7 @@ func (c *localCache) copy(ctx context.Context, reader *server, key string) error
 		}
 		delete(c.copies, other)
 	}
-	if replyOf(a.err) != "" {
+	if replied(a.err, "WRONGTYPE", "MOVED", "ASK ") {
 		return nil
 	}
 	return a.err

@@ -23,7 +23,7 @@ const (
 // exactly once. That of a direct load has no token.
 type lock struct {
 	*caller
-	question
+	*question
 	token    string
 	floor    int64
 	won      time.Time
@@ -37,7 +37,7 @@ type lock struct {
 }
 
 // newLock needs the engine's lock, and one of its tasks.
-func (e *engine) newLock(c *caller, q question, a answer) *lock {
+func (e *engine) newLock(c *caller, q *question, a answer) *lock {
 	now := time.Now()
 	l := &lock{
 		caller: c, question: q, token: a.token, floor: a.floor, won: now, view: c.scope.viewAt(now),
@@ -57,7 +57,7 @@ func (e *engine) newLock(c *caller, q question, a answer) *lock {
 // running returns the load in this process that q would wait for. It needs the engine's lock.
 func (e *engine) running(q question) *lock {
 	for _, l := range e.locks[q.key] {
-		if q.direct && l.question == q || !q.direct && l.token != "" {
+		if q.direct && *l.question == q || !q.direct && l.token != "" {
 			return l
 		}
 	}

@@ -40,7 +40,7 @@ func (r *running) checkKeys(e *engine, keys ...string) error {
 }
 
 // depth returns how many loaders a caller is inside.
-func (r *running) depth() int {
+func (r *running) depth() int32 {
 	if r == nil {
 		return 0
 	}

@@ -93,12 +93,12 @@ func (e *engine) probe(ctx context.Context, p *policy, key string, cause error, 
 
 // A directLimit names a set of slots for direct loads. A call may override their count. Each depth
 // has its own, or loaders that fetch could take them all and then wait for one.
-type directLimit struct{ count, depth int }
+type directLimit struct{ count, depth int32 }
 
 // takeDirectSlot waits for a place within the limit, and returns the function that frees it. That
 // is nil if the caller has had to stop waiting.
 func (e *engine) takeDirectSlot(c *caller) (free func(), _ error) {
-	limit := directLimit{min(c.policy.directLoads, maxDirectLoads), runningIn(c.ctx).depth()}
+	limit := directLimit{int32(min(c.policy.directLoads, maxDirectLoads)), runningIn(c.ctx).depth()}
 	known, ok := e.directSlots.Load(limit)
 	if !ok {
 		slots := make(chan struct{}, limit.count)

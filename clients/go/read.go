@@ -12,17 +12,14 @@ import (
 
 // A question is a locking read. Callers share one only if their questions are equal.
 type question struct {
-	key          string
-	logical      bool
-	early, lag   time.Duration
-	guarded      bool
-	filter, item string
-	batch        string
-	only         *caller // If set, nobody else shares the read.
-
-	direct        bool // Redis is not asked.
-	depth         int  // Of a direct load: how many loaders it runs inside.
-	inTransaction bool // Of a direct load.
+	key              string
+	early, lag       time.Duration
+	filter, item     string
+	batch            string
+	only             *caller // If set, nobody else shares the read.
+	logical, guarded bool
+	direct           bool // Redis is not asked.
+	kind             kind // Of the callers of a direct load.
 }
 
 func newQuestion(p *policy, key string) question {
@@ -68,7 +65,7 @@ var plainMiss = answer{status: statusMiss, floor: noVersion}
 func (a answer) grantsLoad() bool { return a.token != "" || a.status == statusMiss }
 
 func (s *server) lockingRead(ctx context.Context, q question, wait, lag time.Duration) *redis.Cmd {
-	args := append(make([]any, 0, 6), "cache.getlock", q.key)
+	args := append(make([]any, 0, 4), "cache.getlock", q.key)
 	if q.guarded && s.oneNode {
 		args[0] = "cache.bloomget"
 		if args = append(args, q.filter, q.item); q.logical {
@@ -135,7 +132,7 @@ func (s *server) checkGuard(ctx context.Context, questions []question, answers [
 	var guarded, peeked []int
 	var items []any
 	for i, q := range questions {
-		if q.guarded {
+		if q.guarded && !q.direct {
 			guarded, items = append(guarded, i), append(items, q.item)
 		}
 	}
@@ -176,7 +173,9 @@ func (s *server) peek(ctx context.Context, questions ...question) []answer {
 	answers := make([]answer, len(questions))
 	for i, q := range questions {
 		fields, a := parseFields(cmds[2*i].(*redis.Cmd)), parseAnswer(cmds[2*i+1].(*redis.Cmd))
-		if a.err != nil || len(fields) > 0 && fields["distrusted"] == nil && a.status != statusMiss && (!a.unstored || q.logical) {
+		if err := cmds[2*i].Err(); err != nil && err != redis.Nil {
+			answers[i].err = err
+		} else if a.err != nil || len(fields) > 0 && fields["distrusted"] == nil && a.status != statusMiss && (!a.unstored || q.logical) {
 			answers[i] = a
 		}
 	}
