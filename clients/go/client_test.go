@@ -322,7 +322,7 @@ func TestHookThatPrefixesFirstKeysIsNeverBypassed(t *testing.T) {
 	}
 	plain := closing(t, standalone(redis.UniversalOptions{}))
 	for _, h := range []redis.Hook{prefixing("cache."), prefixing("cache.fresh"), copying{prefixing("cache.fresh")}} {
-		client, a, b := closing(t, standalone(redis.UniversalOptions{ClientName: "hooked"})), newKey(), newKey()
+		client, a, b := closing(t, standalone(redis.UniversalOptions{})), newKey(), newKey()
 		client.AddHook(h)
 		must(t, plain.MSet(ctx, a, "theirs", b, "theirs", "shop:"+a, "ours", "shop:"+b, "ours").Err())
 		cache := open[string](t, client, cacheguard.WithLocalCache(10))
@@ -345,6 +345,19 @@ func untilLocal(t *testing.T, cache *cacheguard.Typed[string], client *redis.Cli
 		after := client.PoolStats()
 		return after.Hits+after.Misses == before.Hits+before.Misses
 	})
+}
+
+// It takes the race detector: go-redis changes some of a client's options as it connects.
+func TestLocalCacheStartsWhileTheClientConnects(t *testing.T) {
+	for i := 0; i < 10; i++ {
+		client, key := closing(t, standalone(redis.UniversalOptions{})), newKey()
+		cache := open[string](t, client, cacheguard.WithLocalCache(10))
+		connections := together(8, func(int) { wantError(t, client.BLPop(ctx, patience, key+"list").Err(), nil) })
+		wantValue(t, cache, key, giving("row", nil), "row")
+		untilLocal(t, cache, client, key, "row")
+		must(t, client.RPush(ctx, key+"list", make([]any, 8)...).Err())
+		connections()
+	}
 }
 
 // deaf loses the server's messages about changes.

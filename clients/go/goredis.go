@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"reflect"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -58,6 +59,18 @@ var errProbe = errors.New("cacheguard: this command only tests the client's hook
 type onWrite func() error
 
 func (f onWrite) MarshalBinary() ([]byte, error) { return nil, f() }
+
+// newClientLike returns a RESP2 client of the same server, which sends no command twice. It leaves
+// out the options of a newer go-redis that are for RESP3, and that their own client goes on changing.
+func newClientLike(o redis.Options) *redis.Client {
+	o.Protocol, o.MinIdleConns, o.MaxActiveConns, o.MaxRetries = 2, 0, 0, -1
+	for _, name := range []string{"MaintNotificationsConfig", "PushNotificationProcessor", "ClientSideCacheConfig", "ClientSideCache"} {
+		if field := reflect.ValueOf(&o).Elem().FieldByName(name); field.IsValid() {
+			field.SetZero()
+		}
+	}
+	return redis.NewClient(&o)
+}
 
 // once returns a command that the client does not send again after a timeout or a broken
 // connection. A cluster's redirections are still followed.

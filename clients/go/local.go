@@ -92,7 +92,6 @@ func (c *localCache) track(o redis.Options, wanted <-chan string) error {
 	defer cancel()
 	var lastID atomic.Int64
 	onConnect := o.OnConnect
-	o.Protocol, o.MinIdleConns, o.MaxActiveConns, o.MaxRetries = 2, 0, 0, -1
 	o.OnConnect = func(ctx context.Context, conn *redis.Conn) error {
 		id, err := conn.ClientID(ctx).Result()
 		if lastID.Store(id); err == nil && onConnect != nil {
@@ -100,7 +99,7 @@ func (c *localCache) track(o redis.Options, wanted <-chan string) error {
 		}
 		return err
 	}
-	client := redis.NewClient(&o)
+	client := newClientLike(o)
 	defer client.Close()
 	listener, reader := client.Subscribe(ctx, "__redis__:invalidate"), client.Conn()
 	defer listener.Close()
