@@ -96,6 +96,10 @@ for (const [name, connect] of Object.entries(clients)) {
   await compare("50 hits", 1, undefined, page, () => cache.fetchMany(PAGE, noQuery));
   await workload("a miss and its fill", 1, 1.25, newKey, lock);
   await workload("50% hits", 16, 1 / 0.9, eitherKey, lock);
+  const local = new Cache(client, { ttl: "1h", codec: json, localSize: CACHED.length });
+  const copied = () => local.fetch(PAGE[count++ % PAGE.length], noQuery);
+  await compare("a local hit", 1, undefined, () => aside(cachedKey()), copied);
+  await local.close();
   await cache.close();
   await client.quit();
 }

@@ -1,8 +1,9 @@
 import { ignore, type RedisClient } from "./clients/adapter.js";
 import type { Context } from "./context.js";
 import { optionalTime, POSITIVE, SHORT, SHORT_OR_ZERO, ZERO_OR_MORE } from "./duration.js";
-import { milliseconds, type Duration } from "./duration.js";
+import type { Duration } from "./duration.js";
 import { Reporter } from "./events.js";
+import type { Request } from "./fetch/call.js";
 import { stopDesertedLines } from "./fetch/line.js";
 import { fetchMany, fetchOne } from "./fetch/read-through.js";
 import { Filter } from "./filter.js";
@@ -14,7 +15,7 @@ import type { CacheOptions, FetchOptions, InvalidateOptions } from "./options.js
 import type { InvalidateTagOptions, PutOptions } from "./options.js";
 import { checkTag, count, DEFAULTS, override, requireTtl, version, type Policy } from "./policy.js";
 import { Queue, type QueueOptions } from "./queue.js";
-import { currentScope, taintOnError } from "./scope.js";
+import { currentScope, taintOnError, type Scope } from "./scope.js";
 import { commandOf, type Change } from "./server/change.js";
 import { Copies } from "./server/copies.js";
 import { untilConfirmed } from "./server/retry.js";
@@ -23,7 +24,6 @@ import { prepareRow } from "./server/writes.js";
 import { abortable } from "./signals.js";
 import { Slots } from "./slots.js";
 import { before } from "./timers.js";
-import type { Worker } from "./worker.js";
 
 const PUTS_IN_FLIGHT = 1000;
 /** How long `close` waits for Redis to take tokens back. Their locks run out in any case. */
@@ -41,7 +41,6 @@ type Options = FetchOptions<unknown> | undefined;
 export class Cache<T = string> {
   readonly #context: Context;
   readonly #policy: Policy;
-  readonly #workers = new Set<Worker>();
   #closed: Promise<void> | undefined;
 
   constructor(client: RedisClient, options: CacheOptions<T> = {}) {
@@ -60,6 +59,7 @@ export class Cache<T = string> {
       lifetime: new Lifetime(),
       missRate: new MissRate(),
       filterChecks: new Map(),
+      workers: new Set(),
       backgroundSlots: new Slots(count("maxBackgroundRefreshes", maxBackgroundRefreshes, 1)),
       directSlots: new Slots(count("maxDirectLoads", maxDirectLoads, 1)),
       waitPool: server.waitPool(count("maxWaitConnections", maxWaitConnections, 0)),
@@ -89,8 +89,7 @@ export class Cache<T = string> {
     return taintOnError((scope) => {
       checkKey(key);
       const [ttl, loader, options] = readArguments<Loader<unknown>>(rest);
-      const policy = this.#begin(options, ttl);
-      return fetchOne({ context: this.#context, policy, scope }, key, loader, options?.signal);
+      return fetchOne(this.#begin(scope, options, ttl), key, loader);
     });
   }
 
@@ -119,13 +118,7 @@ export class Cache<T = string> {
         checkKey(key);
       }
       const [ttl, loader, options] = readArguments<ManyLoader<unknown>>(rest);
-      const policy = this.#begin(options, ttl);
-      return fetchMany(
-        { context: this.#context, policy, scope },
-        distinct,
-        loader,
-        options?.signal,
-      );
+      return fetchMany(this.#begin(scope, options, ttl), distinct, loader);
     });
   }
 
@@ -177,21 +170,21 @@ export class Cache<T = string> {
   /** The write-behind queue of this name. */
   queue<C = T>(name: Key, options: QueueOptions<C> = {}): Queue<C> {
     const policy = override(this.#policy, options, this.#context.server.adapter.prefix);
-    return new Queue(this.#context, name, policy, this.#workers);
+    return new Queue(this.#context, name, policy);
   }
 
   /**
    * Stops the workers, aborts the fetches under way with `ClosedError`, gives their tokens back,
-   * drains the outbox, and closes the connections for waiting. Close the client afterwards.
+   * drains the outbox, and closes the cache's own connections. Close the client afterwards.
    */
   close(): Promise<void> {
     return (this.#closed ??= this.#close());
   }
 
   async #close(): Promise<void> {
-    const { server, lifetime, reporter, waitPool, copies } = this.#context;
+    const { server, lifetime, reporter, waitPool, copies, workers } = this.#context;
     // A flush in hand may itself use the cache.
-    if (this.#workers.size > 0) await Promise.all([...this.#workers].map((w) => w.stop()));
+    if (workers.size > 0) await Promise.all([...workers].map((worker) => worker.stop()));
     copies?.close();
     const ended = lifetime.end().then(() => stopDesertedLines(server));
     await before(performance.now() + CLOSE_MS, ended).catch(ignore);
@@ -201,21 +194,21 @@ export class Cache<T = string> {
     server.adapter.release();
   }
 
-  /** Checks that a call may begin, and gives its policy. */
-  #begin(options: Options, ttl?: Duration): Policy {
+  /** Checks that a call may begin, and lays its options over the cache's. */
+  #begin(scope: Scope, options: Options, ttl?: Duration): Request {
     const { server, lifetime } = this.#context;
     let policy = options ? override(this.#policy, options, server.adapter.prefix) : this.#policy;
-    if (ttl !== undefined && ttl !== null)
-      policy = { ...policy, ttl: milliseconds("ttl", ttl, POSITIVE) };
+    if (ttl !== undefined)
+      policy = { ...policy, ttl: optionalTime("ttl", ttl, POSITIVE) ?? policy.ttl };
     requireTtl(policy);
     lifetime.check(options?.signal);
-    return policy;
+    return { context: this.#context, policy, scope, signal: options?.signal };
   }
 
   async #put(rows: (readonly [Key, unknown])[], options: Options): Promise<number> {
     const { server, lifetime, reporter } = this.#context;
-    const policy = this.#begin(options);
-    const { savepoint } = currentScope();
+    const { policy, scope } = this.#begin(currentScope(), options);
+    const { savepoint } = scope;
     const puts = rows.map(([key, value]) => {
       checkKey(key);
       const name = server.name(key);

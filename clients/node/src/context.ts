@@ -16,6 +16,7 @@ export interface Context {
   readonly missRate: MissRate;
   readonly backgroundSlots: Slots;
   readonly directSlots: Slots;
+  readonly workers: Set<{ stop(): Promise<void> }>;
   /** For each filter that has a source, when it may next be inspected. */
   readonly filterChecks: Map<string, number>;
 }

@@ -17,17 +17,7 @@ export {
   type ManyLoadContext,
   type ManyLoader,
 } from "./loader.js";
-export type {
-  CacheOptions,
-  FetchOptions,
-  Guard,
-  InvalidateOptions,
-  InvalidateTagOptions,
-  PutOptions,
-  RetryOptions,
-  Source,
-  Version,
-} from "./options.js";
+export type * from "./options.js";
 export type { Queue, QueueOptions, Seed } from "./queue.js";
 export { transaction, type TransactionOptions } from "./scope.js";
 export type { Flush, Worker, WorkerOptions, Write } from "./worker.js";

@@ -1,8 +1,9 @@
 // A value that JSON holds exactly is stored as plain JSON, which every language reads. Any other is
 // stored as JSON that names each part's type, after a prefix that no JSON parser accepts.
 //
-// The audit compares bytes, so they must depend on the value alone. Those of `v8.serialize` also
-// depend on how the engine happens to hold a number, a string or an array.
+// The packages for this all change some values silently. Of the closest, devalue is no CommonJS
+// module, and seroval refuses entities that refer to each other. The audit compares bytes, and those
+// of `v8.serialize` depend on how the engine happens to hold a number, a string or an array.
 
 import { types } from "node:util";
 import { textCodec, type Codec } from "./codec.js";

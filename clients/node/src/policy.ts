@@ -10,71 +10,55 @@ const MAX_TAGS = 1000;
 const MAX_TAG_BYTES = 512;
 const MAX_VERSION = 2n ** 63n - 1n;
 
-/** The options that a call may override, as they are if nothing is given. */
-export const DEFAULTS = {
-  ttl: undefined as number | undefined,
+/** Gives what a policy holds for an option, or throws. `before` is what it held without it. */
+type Check<T> = (given: never, name: string, before: T, prefix: Key) => T;
+
+const option = <T>(initial: T, check: Check<NoInfer<T>>) => ({ initial, check });
+
+const time = <T extends number | undefined>(initial: T, range: Range) =>
+  option<T | number>(initial, (given, name) => milliseconds(name, given, range));
+
+const oneOf = <T>(initial: T, expected: string, fits: (given: T) => boolean) =>
+  option(initial, (given, name) => (fits(given) ? given : refuse(name, expected, given)));
+
+/** The options that a call may override. */
+const OPTIONS = {
+  ttl: time(undefined, POSITIVE),
   /** Milliseconds, or a percentage as the server reads it. */
-  jitter: undefined as number | string | undefined,
-  nullTtl: undefined as number | undefined,
-  stale: 0,
-  codec: text as Codec<unknown>,
-  tags: [] as readonly string[],
-  version: undefined as string | undefined,
-  early: 0,
-  maxWait: 10_000,
-  shedAtMaxWait: false,
-  backoff: 0,
-  lag: 0,
-  maxLoad: 60_000,
-  backgroundRefresh: false,
-  guard: null as Guard | null,
-  passError: (() => false) as (error: unknown) => boolean,
-  whenShed: "throw" as "throw" | Fallback<unknown>,
-  whenRedisFails: "throw" as "throw" | "load",
+  jitter: option<number | string | undefined>(undefined, jitter),
+  nullTtl: time(undefined, POSITIVE),
+  stale: time(0, ZERO_OR_MORE),
+  codec: oneOf<Codec<unknown>>(text, "an object with encode and decode, such as json", isCodec),
+  tags: option<readonly string[]>([], addTags),
+  version: option<string | undefined>(undefined, version),
+  early: time(0, ZERO_OR_MORE),
+  maxWait: time(10_000, UNLIMITED),
+  shedAtMaxWait: option<boolean>(false, Boolean),
+  backoff: time(0, SHORT_OR_ZERO),
+  lag: time(0, SHORT_OR_ZERO),
+  maxLoad: time(60_000, UNLIMITED),
+  backgroundRefresh: option<boolean>(false, Boolean),
+  guard: option<Guard | null>(null, guard),
+  passError: oneOf<(error: unknown) => boolean>(() => false, "a function", isFunction),
+  whenShed: oneOf<"throw" | Fallback<unknown>>("throw", '"throw" or a function', isWhenShed),
+  whenRedisFails: oneOf<string>("throw", '"throw" or "load"', (it) => /^(throw|load)$/.test(it)),
 };
+const NAMES = Object.keys(OPTIONS) as (keyof Policy)[];
 
 /** The options in force for a call, checked, with times in milliseconds. */
-export type Policy = Readonly<typeof DEFAULTS>;
+export type Policy = { readonly [N in keyof typeof OPTIONS]: (typeof OPTIONS)[N]["initial"] };
 
-type Check = (given: never, name: string, base: Policy, prefix: Key) => unknown;
-
-const time = (range: Range) => (given: Duration, name: string) => milliseconds(name, given, range);
-
-const mustBe =
-  (expected: string, fits: (given: never) => unknown): Check =>
-  (given, name) =>
-    fits(given) ? given : refuse(name, expected, given);
-
-const CHECKS = Object.entries<Check>({
-  ttl: time(POSITIVE),
-  jitter,
-  nullTtl: time(POSITIVE),
-  stale: time(ZERO_OR_MORE),
-  codec: mustBe("an object with encode and decode, such as the exported json", isCodec),
-  tags: (given, _, base, prefix) => addTags(given, base.tags, prefix),
-  version,
-  early: time(ZERO_OR_MORE),
-  maxWait: time(UNLIMITED),
-  shedAtMaxWait: Boolean,
-  backoff: time(SHORT_OR_ZERO),
-  lag: time(SHORT_OR_ZERO),
-  maxLoad: time(UNLIMITED),
-  backgroundRefresh: Boolean,
-  guard,
-  passError: mustBe("a function", isFunction),
-  whenShed: mustBe('"throw" or a function', (given) => given === "throw" || isFunction(given)),
-  whenRedisFails: mustBe('"throw" or "load"', (given) => given === "throw" || given === "load"),
-} satisfies Record<keyof Policy, Check>);
+export const DEFAULTS = Object.fromEntries(NAMES.map((n) => [n, OPTIONS[n].initial])) as Policy;
 
 /** Lays options over a policy. Null is as good as nothing, except that it turns a guard off. */
 export function override(base: Policy, options: FetchOptions<unknown>, prefix: Key): Policy {
-  const policy = { ...base };
-  for (const [name, check] of CHECKS) {
-    const given = options[name as keyof Policy];
+  const policy: Record<string, unknown> = { ...base };
+  for (const name of NAMES) {
+    const given = options[name];
     if (given === undefined || (given === null && name !== "guard")) continue;
-    (policy as Record<string, unknown>)[name] = check(given as never, name, base, prefix);
+    policy[name] = OPTIONS[name].check(given as never, name, base[name] as never, prefix);
   }
-  return policy;
+  return policy as Policy;
 }
 
 export function requireTtl({ ttl }: Policy): number {
@@ -118,8 +102,8 @@ export function checkTag(tag: string, prefix: Key): void {
   }
 }
 
-function addTags(more: readonly string[], base: readonly string[], prefix: Key): string[] {
-  if (!Array.isArray(more)) refuse("tags", "an array of strings", more);
+function addTags(more: string[], name: string, base: readonly string[], prefix: Key): string[] {
+  if (!Array.isArray(more)) refuse(name, "an array of strings", more);
   const tags = [...new Set<string>([...base, ...more])];
   if (tags.length > MAX_TAGS) {
     throw new RangeError(`a key can have at most ${MAX_TAGS} tags, not ${tags.length}`);
@@ -143,6 +127,10 @@ function jitter(given: Duration): number | string {
 
 function isCodec(given: Codec<unknown>): boolean {
   return isFunction(given.encode) && isFunction(given.decode);
+}
+
+function isWhenShed(given: unknown): boolean {
+  return given === "throw" || isFunction(given);
 }
 
 function guard(given: Guard | null): Guard | null {

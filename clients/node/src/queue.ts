@@ -28,15 +28,13 @@ export class Queue<T = string> {
   readonly #context: Context;
   readonly #name: Key;
   readonly #policy: Policy;
-  readonly #workers: Set<Worker>;
 
   /** @internal */
-  constructor(context: Context, name: Key, policy: Policy, workers: Set<Worker>) {
+  constructor(context: Context, name: Key, policy: Policy) {
     checkKey(name, "a queue's name");
     this.#context = context;
     this.#name = context.server.name(name);
     this.#policy = policy;
-    this.#workers = workers;
   }
 
   /** Stores a value, and queues it for the database. */
@@ -79,11 +77,7 @@ export class Queue<T = string> {
   work(flush: Flush<T>, options: WorkerOptions = {}): Worker {
     this.#context.lifetime.check();
     const job = { context: this.#context, queue: this.#name, policy: this.#policy };
-    const worker = new Worker(job, flush as Flush<unknown>, options, () => {
-      this.#workers.delete(worker);
-    });
-    this.#workers.add(worker);
-    return worker;
+    return new Worker({ ...job, flush: flush as Flush<unknown> }, options);
   }
 
   async #seed(key: Key, seed: Seed, signal: AbortSignal | undefined): Promise<void> {
@@ -95,7 +89,7 @@ export class Queue<T = string> {
     const context = { ...this.#context, copies: undefined };
     // The increment does not wait for a commit, so neither can its seed.
     const scope = { ...currentScope(), savepoint: undefined };
-    if ((await fetchOne({ context, policy, scope }, key, load, signal)) !== null) return;
+    if ((await fetchOne({ context, policy, scope, signal }, key, load)) !== null) return;
     // A null marker has nothing to add to, and grants no lock.
     await context.server.send(["CACHE.INVALIDATE", context.server.name(key)]);
   }

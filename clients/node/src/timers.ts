@@ -32,10 +32,11 @@ export function watch(deadline: number, callback: () => void): () => void {
   };
 }
 
-/** Settles as a command does, or rejects at the deadline. */
-export function before<T>(deadline: number, reply: Promise<T>): Promise<T> {
+/** Settles as a command does, or rejects at the deadline. `ref` keeps the process alive till then. */
+export function before<T>(deadline: number, reply: Promise<T>, ref = true): Promise<T> {
   return new Promise((resolve, reject) => {
     const timer = at(deadline, () => reject(new Error("no reply")));
+    if (!ref) timer.unref();
     reply.then(resolve, reject).then(() => clearTimeout(timer));
   });
 }

@@ -24,6 +24,7 @@ export interface Savepoint {
 /** What a transaction has asked for one key or tag. */
 interface Step {
   readonly savepoint: Savepoint;
+  readonly server: Server;
   readonly change: Change;
   readonly put: Command | undefined;
 }
@@ -42,9 +43,8 @@ export class Transaction {
   /** How many calls of `transaction` are running in it. */
   calls = 0;
   #id = "";
-  readonly #steps = new Map<Server, Map<string, Step[]>>();
-  /** The last step for each key and tag, on any client: two may share their keys. */
-  readonly #latest = new Map<string, Step>();
+  /** For each key and tag, on any client: two may share their keys. */
+  readonly #steps = new Map<string, Step[]>();
   readonly #deferred: Deferred[] = [];
   readonly #opening = new Set<Promise<unknown>>();
   #hasChangedTag = false;
@@ -53,7 +53,7 @@ export class Transaction {
 
   /** Whether the cache may hold an older row for this key than the transaction sees. */
   hasChanged(name: Key): boolean {
-    return this.#hasChangedTag || this.#latest.has(targetOf({ name }));
+    return this.#hasChangedTag || this.#steps.has(targetOf({ name }));
   }
 
   /** Opens a change, to be closed at the end. Gives the reply, or undefined if Redis has failed. */
@@ -61,14 +61,10 @@ export class Transaction {
     this.hasWritten = true;
     this.#hasChangedTag ||= change.isTag === true;
     this.#id ||= randomUUID();
-    this.#prolongs ??= setInterval(() => this.#prolong(), PROLONG_EVERY_MS).unref();
-    const byTarget = this.#steps.get(server) ?? new Map<string, Step[]>();
-    const target = targetOf(change);
-    const steps = byTarget.get(target) ?? [];
-    const step = { savepoint, change, put };
-    steps.push(step);
-    this.#latest.set(target, step);
-    this.#steps.set(server, byTarget.set(target, steps));
+    this.#prolongs ??= setInterval(this.#prolong, PROLONG_EVERY_MS).unref();
+    const steps = this.#steps.get(targetOf(change)) ?? [];
+    steps.push({ savepoint, server, change, put });
+    this.#steps.set(targetOf(change), steps);
     return this.#open(server, steps);
   }
 
@@ -96,20 +92,20 @@ export class Transaction {
   }
 
   #forEachTarget<T>(action: (server: Server, steps: Step[]) => T): T[] {
-    return [...this.#steps].flatMap(([server, byTarget]) => {
-      if (byTarget.size > 1) server.adapter.pipeline();
-      return [...byTarget.values()].map((steps) => action(server, steps));
-    });
+    return [...this.#steps.values()].flatMap((steps) =>
+      [...new Set(steps.map((step) => step.server))].map((server) => {
+        if (this.#steps.size > 1) server.adapter.pipeline();
+        return action(server, steps);
+      }),
+    );
   }
 
-  #prolong(): void {
-    this.#forEachTarget((server, steps) => this.#open(server, steps));
-  }
+  readonly #prolong = () => this.#forEachTarget((server, steps) => this.#open(server, steps));
 
   async #open(server: Server, steps: Step[]): Promise<unknown> {
     this.#mayOpen &&= !server.adapter.isReconnecting();
     if (!this.#mayOpen) return undefined;
-    const change = steps.map((step) => uncommitted(step.change)).reduce(merge);
+    const change = mergeSteps(server, steps, () => false);
     const sent = server.write([...commandOf(change), "OPEN", this.#id, ms(OPEN_MS)], change);
     const opening = before(performance.now() + PATIENCE_MS, sent)
       .catch((error) => {
@@ -123,16 +119,13 @@ export class Transaction {
 
   /** Returns false if that has failed. The outbox then has it, unless Redis refuses it for good. */
   async #close(server: Server, steps: Step[]): Promise<boolean> {
-    const merged = steps
-      .map(({ savepoint, change }) => (isCommitted(savepoint) ? change : uncommitted(change)))
-      .reduce(merge);
-    const change = { ...merged, close: this.#id };
+    const change = { ...mergeSteps(server, steps, isCommitted), close: this.#id };
     if (server.adapter.isReconnecting()) {
       server.outbox.keep(change);
       return false;
     }
-    const last = this.#latest.get(targetOf(change));
-    const put = last && last === steps.at(-1) && isCommitted(last.savepoint) ? last.put : undefined;
+    const last = steps.at(-1);
+    const put = last?.server === server && isCommitted(last.savepoint) ? last.put : undefined;
     try {
       await server.outbox.send(change, performance.now() + PATIENCE_MS, put);
       return true;
@@ -141,6 +134,14 @@ export class Transaction {
       return false;
     }
   }
+}
+
+/** One change for all the steps on one client. */
+function mergeSteps(server: Server, steps: Step[], counts: typeof isCommitted): Change {
+  return steps
+    .filter((step) => step.server === server)
+    .map(({ savepoint, change }) => (counts(savepoint) ? change : uncommitted(change)))
+    .reduce(merge);
 }
 
 function isCommitted({ hasFailed, parent }: Savepoint): boolean {

@@ -36,32 +36,25 @@ interface Job {
   readonly context: Context;
   readonly queue: Key;
   readonly policy: Policy;
+  readonly flush: Flush<unknown>;
 }
 
 type Claimed = [name: Buffer, value: Buffer | null, sequence: string | number];
 
 /** Moves a queue's writes to the database. It outlives failures of both, and logs them. */
 export class Worker {
-  readonly #job: Job;
-  readonly #flush: Flush<unknown>;
-  readonly #claim: Command;
-  readonly #ttl: number;
-  readonly #waitPool: WaitPool;
   readonly #stopping = new AbortController();
   readonly #givingUp = new AbortController();
   readonly #stopped: Promise<void>;
 
   /** @internal */
-  constructor(job: Job, flush: Flush<unknown>, options: WorkerOptions, onStop: () => void) {
-    if (!isFunction(flush)) refuse("flush", "a function", flush);
+  constructor(job: Job, options: WorkerOptions) {
+    if (!isFunction(job.flush)) refuse("flush", "a function", job.flush);
+    requireTtl(job.policy);
     const batchSize = count("batchSize", options.batchSize ?? 100, 1);
     const claimFor = optionalTime("claimFor", options.claimFor, SHORT) ?? 30_000;
-    this.#job = job;
-    this.#flush = flush;
-    this.#claim = ["CACHE.WBCLAIM", job.queue, `${batchSize}`, ms(claimFor)];
-    this.#ttl = requireTtl(job.policy);
-    this.#waitPool = new WaitPool(job.context.server.adapter, 1);
-    this.#stopped = this.#run().finally(onStop);
+    job.context.workers.add(this);
+    this.#stopped = this.#run(job, ["CACHE.WBCLAIM", job.queue, `${batchSize}`, ms(claimFor)]);
   }
 
   /** Resolves once the batch in hand, if any, is flushed and acknowledged. */
@@ -71,53 +64,46 @@ export class Worker {
     return this.#stopped.finally(() => clearTimeout(timer));
   }
 
-  async #run(): Promise<void> {
-    const { signal } = this.#stopping;
-    const { context, queue } = this.#job;
-    for (let failures = 0; !signal.aborted;) {
+  async #run(job: Job, claim: Command): Promise<void> {
+    const { server, reporter, workers } = job.context;
+    const [stopping, { signal }] = [this.#stopping.signal, this.#givingUp];
+    const waitPool = new WaitPool(server.adapter, 1);
+    for (let failures = 0; !stopping.aborted;) {
       try {
-        const claimed = await this.#claimNext();
-        if (claimed.length > 0) await this.#flushAndAcknowledge(claimed);
+        // The application's client follows redirects and failovers, so it goes first.
+        let claimed = (await abortable(server.send(claim), signal)) as Claimed[];
+        if (claimed.length === 0 && !stopping.aborted) {
+          const waited = await waitPool.send(claim, { ms: WAIT_MS, signal });
+          claimed = (waited?.reply ?? []) as Claimed[];
+          if (claimed.length === 0 && !waited?.parked) await backOff(5, WAIT_MS, stopping);
+        }
+        await flushAndAcknowledge(job, claimed);
         failures = 0;
       } catch (error) {
-        context.reporter.warn("a write-behind worker could not finish a batch", queue, error);
-        await backOff(4 + failures++, LONGEST_PAUSE_MS, signal);
+        reporter.warn("a write-behind worker could not finish a batch", job.queue, error);
+        await backOff(4 + failures++, LONGEST_PAUSE_MS, stopping);
       }
     }
-    this.#waitPool.closeIdle();
+    waitPool.closeIdle();
+    workers.delete(this);
   }
+}
 
-  async #claimNext(): Promise<Claimed[]> {
-    const [stopping, { signal }] = [this.#stopping.signal, this.#givingUp];
-    // The application's client follows redirects and failovers, so it goes first.
-    const ready = (await abortable(
-      this.#job.context.server.send(this.#claim),
-      signal,
-    )) as Claimed[];
-    if (ready.length > 0 || stopping.aborted) return ready;
-    const waited = await this.#waitPool.send(this.#claim, { ms: WAIT_MS, signal });
-    const claimed = (waited?.reply ?? []) as Claimed[];
-    if (claimed.length === 0 && !waited?.parked) await backOff(5, WAIT_MS, stopping);
-    return claimed;
-  }
-
-  async #flushAndAcknowledge(claimed: Claimed[]): Promise<void> {
-    const { context, queue, policy } = this.#job;
-    const prefixLength = Buffer.byteLength(context.server.adapter.prefix);
-    const writes: Write<unknown>[] = [];
-    const ack: Command = ["CACHE.WBACK", queue, ms(this.#ttl)];
-    for (const [name, bytes, sequence] of claimed) {
-      const key = name.toString("utf8", prefixLength);
-      try {
-        const value = bytes === null ? null : policy.codec.decode(bytes);
-        writes.push({ key, value, sequence: Number(sequence) });
-        ack.push(name, `${sequence}`);
-      } catch (error) {
-        context.reporter.warn("leaving a write queued, as it cannot be decoded", key, error);
-      }
+async function flushAndAcknowledge({ context, queue, policy, flush }: Job, claimed: Claimed[]) {
+  const prefixLength = Buffer.byteLength(context.server.adapter.prefix);
+  const writes: Write<unknown>[] = [];
+  const ack: Command = ["CACHE.WBACK", queue, ms(requireTtl(policy))];
+  for (const [name, bytes, sequence] of claimed) {
+    const key = name.toString("utf8", prefixLength);
+    try {
+      const value = bytes === null ? null : policy.codec.decode(bytes);
+      writes.push({ key, value, sequence: Number(sequence) });
+      ack.push(name, `${sequence}`);
+    } catch (error) {
+      context.reporter.warn("leaving a write queued, as it cannot be decoded", key, error);
     }
-    if (writes.length === 0) return;
-    await this.#flush(writes);
-    await context.server.sendUntilConfirmed(ack, {});
   }
+  if (writes.length === 0) return;
+  await flush(writes);
+  await context.server.sendUntilConfirmed(ack, {});
 }

@@ -10,6 +10,7 @@ export interface Request {
   readonly context: Context;
   readonly policy: Policy;
   readonly scope: Scope;
+  readonly signal?: AbortSignal | undefined;
 }
 
 /** One call of `fetch` or `fetchMany` that has missed: what its keys share, and its patience. */

@@ -1,20 +1,26 @@
+import { setImmediate } from "node:timers/promises";
+import { idOf } from "../key.js";
 import type { Server } from "../server/server.js";
 import { backOff, watch } from "../timers.js";
 import type { Call } from "./call.js";
 import { ageAt, Load, UNLOCK } from "./load.js";
-import { MISS, type Answer, type Read, type Reader } from "./reader.js";
+import { bare, type Answer, type Read, type Reader } from "./reader.js";
 
 const LONGEST_WAIT_MS = 10_000;
 const OVERDUE_WAIT_MS = 1000;
 const LONGEST_PAUSE_MS = 100;
 
+/** One key of a call. */
 export interface Caller {
   readonly call: Call;
+  readonly reader: Reader;
   /** It may share any read that is sent after this. */
   readonly began: number;
-  readonly batch: string | undefined;
-  /** Whether it must stop waiting. Undefined if it does not wait at all. */
-  readonly mustStop: ((isLoadingHere: boolean) => boolean) | undefined;
+  /** Whether it shares no read and no load. */
+  readonly isAlone: boolean;
+  /** Whether it loads without the server. Its line then grants one load at a time, with no token. */
+  readonly isDirect: boolean;
+  mustStop(isLoadingHere: boolean): boolean;
 }
 
 /** What a caller leaves the line with. `busy` means that it could not wait any longer. */
@@ -31,6 +37,8 @@ export interface Turn {
 
 interface Place {
   readonly caller: Caller;
+  readonly waits: boolean;
+  readonly batch: string | undefined;
   readonly resolve: (turn: Turn) => void;
   readonly reject: (error: unknown) => void;
   /** Set once the key has been busy. */
@@ -40,16 +48,26 @@ interface Place {
 /** The lines of all the caches on each client. */
 const allLines = new WeakMap<Server, Map<unknown, Line>>();
 
-/** Waits in the key's line for an answer. A caller that `isAlone` shares its read with nobody. */
-export function join(reader: Reader, caller: Caller, isAlone: boolean): Promise<Turn> {
+/** Stands in the key's line for an answer. Only if the caller `waits` does it stay on `busy`. */
+export function join(caller: Caller, waits: boolean, batch?: string): Promise<Turn> {
   const { context, task } = caller.call;
   task.throwIfAborted();
-  const lines = allLines.get(context.server) ?? new Map<unknown, Line>();
-  if (lines.size === 0) allLines.set(context.server, lines);
-  const id = isAlone ? Symbol() : reader.id;
+  let lines = allLines.get(context.server);
+  if (!lines) allLines.set(context.server, (lines = new Map()));
+  const id = lineIdOf(caller);
   let line = lines.get(id);
-  if (!line) lines.set(id, (line = new Line(reader, () => lines.delete(id))));
-  return line.join(caller);
+  if (!line) lines.set(id, (line = new Line(caller, () => lines.delete(id))));
+  return line.join(caller, waits, batch);
+}
+
+/**
+ * A direct load is shared only by callers that are inside as many loaders, and alike in a transaction
+ * or not. Any other might be waiting for a slot, a key or a connection that one of them holds.
+ */
+function lineIdOf({ call, reader, isAlone, isDirect }: Caller): unknown {
+  if (isAlone) return Symbol();
+  if (!isDirect) return reader.id;
+  return `direct ${call.scope.frames.length} ${call.view !== undefined} ${idOf(reader.key)}`;
 }
 
 /** Stops the waits that no caller is left for, and resolves once any token of theirs is back. */
@@ -67,10 +85,10 @@ function isNewEnough(view: number, caller: Caller): boolean {
   return viewAt(caller, caller.began) <= view;
 }
 
-function newestOf(places: Iterable<Place>, time: number): Caller | undefined {
+function newestOf(places: Iterable<Place>, time: number): Place | undefined {
   let newest;
-  for (const { caller } of places) {
-    if (!newest || viewAt(caller, time) > viewAt(newest, time)) newest = caller;
+  for (const place of places) {
+    if (!newest || viewAt(place.caller, time) > viewAt(newest.caller, time)) newest = place;
   }
   return newest;
 }
@@ -82,6 +100,7 @@ function newestOf(places: Iterable<Place>, time: number): Caller | undefined {
  */
 class Line {
   readonly #reader: Reader;
+  readonly #isDirect: boolean;
   readonly #onUnused: () => void;
   readonly #places = new Set<Place>();
   /** Each with the time when its read was sent, and its loader's view. */
@@ -92,17 +111,18 @@ class Line {
   #pause: AbortController | undefined;
   #wait: AbortController | undefined;
 
-  constructor(reader: Reader, onUnused: () => void) {
+  constructor({ reader, isDirect }: Caller, onUnused: () => void) {
     this.#reader = reader;
+    this.#isDirect = isDirect;
     this.#onUnused = onUnused;
   }
 
-  join(caller: Caller): Promise<Turn> {
+  join(caller: Caller, waits: boolean, batch: string | undefined): Promise<Turn> {
     // No fill will serve a caller that comes late for a direct load, so it shares that if it may.
-    const load = this.#reader.isDirect ? this.#shareable(caller) : undefined;
-    if (load) return Promise.resolve({ answer: MISS, load, leads: false });
+    const load = this.#isDirect ? this.#shareable(caller) : undefined;
+    if (load) return Promise.resolve({ answer: bare("miss"), load, leads: false });
     return new Promise((resolve, reject) => {
-      const place: Place = { caller, resolve, reject, waiting: undefined };
+      const place: Place = { caller, waits, batch, resolve, reject, waiting: undefined };
       this.#places.add(place);
       caller.call.task.onAbort((reason) => this.#fail(place, reason));
       if (this.#busy) this.#hold(place, this.#busy);
@@ -123,22 +143,21 @@ class Line {
     )?.load;
   }
 
-  readonly #isLoading = (): boolean => this.#loads.some(({ load }) => !load.isHung);
+  #isLoading(): boolean {
+    return this.#loads.some(({ load }) => !load.isHung);
+  }
 
   async #readUntilEmpty(): Promise<void> {
     await undefined; // Lets the rest of a burst of callers join first.
     for (let pauses = 0, mayWait = true; this.#places.size > 0;) {
       const sent = performance.now();
-      const sender = newestOf(this.#places, sent) as Caller;
-      const lag = ageAt(sender.call, sent);
-      const read = { sent, batch: sender.batch, lag, isLoading: this.#isLoading };
+      const { caller: sender, batch } = newestOf(this.#places, sent) as Place;
+      const read = { sent, batch, lag: ageAt(sender.call, sent) };
       const isWait: boolean = this.#busy !== undefined && mayWait;
       let pausing: Promise<void> | undefined;
       const pause = (): Promise<void> => (pausing ??= this.#backOff(pauses++));
       try {
-        const answer: Answer | undefined = await (isWait
-          ? this.#waitInServer(read, pause)
-          : this.#reader.read(read));
+        const answer: Answer | undefined = await this.#ask(read, isWait, pause);
         const unused = answer && this.#deliver(answer, sent, sender);
         if (unused) await unused.unlock(UNLOCK.unused);
         mayWait = answer !== undefined;
@@ -153,7 +172,10 @@ class Line {
     this.#dropIfUnused();
   }
 
-  #waitInServer(read: Read, pause: () => Promise<void>): Promise<Answer | undefined> {
+  #ask(read: Read, isWait: boolean, pause: () => Promise<void>): Promise<Answer | undefined> {
+    // The delay lets the other callers that have just been turned away join the line.
+    if (this.#isDirect) return setImmediate().then(() => bare(this.#isLoading() ? "busy" : "miss"));
+    if (!isWait) return this.#reader.read(read);
     let [rank, last] = [Infinity, 0];
     for (const { caller } of this.#places) {
       rank = Math.min(rank, caller.began);
@@ -181,8 +203,8 @@ class Line {
     }
     const isGranted = answer.token || answer.status === "miss";
     const leader = isGranted ? newestOf(entitled, sent) : undefined;
-    const load = isGranted ? this.#startLoad(answer, sent, leader ?? sender) : undefined;
-    for (const place of entitled) this.#leave(place, answer, load, place.caller === leader);
+    const load = isGranted ? this.#startLoad(answer, sent, leader?.caller ?? sender) : undefined;
+    for (const place of entitled) this.#leave(place, answer, load, place === leader);
     return leader ? undefined : load;
   }
 
@@ -198,12 +220,12 @@ class Line {
 
   /** `maxWait` bounds the wait for another's load, not the wait for Redis's first answer. */
   #hold(place: Place, busy: Answer): void {
-    const { call, mustStop } = place.caller;
-    if (!mustStop) return this.#leave(place, busy);
+    const { caller, waits } = place;
+    if (!waits) return this.#leave(place, busy);
     const check = (): void => {
-      if (this.#busy && mustStop(this.#isLoading())) this.#leave(place, this.#busy);
+      if (this.#busy && caller.mustStop(this.#isLoading())) this.#leave(place, this.#busy);
     };
-    place.waiting ??= { since: performance.now(), unwatch: watch(call.deadline, check) };
+    place.waiting ??= { since: performance.now(), unwatch: watch(caller.call.deadline, check) };
   }
 
   #leave(place: Place, answer: Answer, load?: Load, leads = false): void {

@@ -7,7 +7,7 @@ import type { Key } from "../key.js";
 import { DEFAULTS, type Policy } from "../policy.js";
 import type { Row } from "../server/writes.js";
 import { onTick } from "../timers.js";
-import { MAX_LAG_MS, ServerReader, type Answer, type Reader } from "./reader.js";
+import { MAX_LAG_MS, Reader, type Answer } from "./reader.js";
 
 /** How a load ended, for the callers that shared it. */
 export type Outcome =
@@ -90,7 +90,7 @@ export class Load {
 
   /** Takes a key's lock, unless it has something to serve or is locked. It may reject. */
   static async try(owner: Owner, key: Key, batch?: string): Promise<Load | undefined> {
-    const reader = new ServerReader(owner.context, key, DEFAULTS);
+    const reader = new Reader(owner.context, key, DEFAULTS);
     const answer = await reader.read({ sent: performance.now(), batch, lag: 0 });
     return answer.token ? new Load(owner, reader, answer) : undefined;
   }

@@ -4,14 +4,10 @@ import { pairsOf, type LoadContext, type Loader, type ManyLoader, type Rows } fr
 
 type Wanted = readonly { key: Key; floor: bigint | null }[];
 
-/** The application's loader, for one key or many. */
-export interface Query {
-  /** Whether it takes many keys, so that their locks are one batch. */
-  readonly isBatch: boolean;
-  run(wanted: Wanted, task: Task): unknown;
-  /** Gives a result for each key. It throws if what `run` returned has the wrong shape. */
-  split(result: unknown, wanted: Wanted): unknown[];
-}
+/** The application's loader. That of a batch comes with all the keys that were asked for. */
+export type Query =
+  | { readonly loader: Loader<unknown>; readonly batch?: undefined }
+  | { readonly loader: ManyLoader<unknown>; readonly batch: ReadonlySet<string> };
 
 /** A getter in an object literal would keep each call alive until a full garbage collection. */
 class LazyContext implements LoadContext {
@@ -32,31 +28,22 @@ class LazyContext implements LoadContext {
   }
 }
 
-export function queryOne(loader: Loader<unknown>): Query {
-  return {
-    isBatch: false,
-    run: (wanted, task) => loader(new LazyContext(wanted[0]?.floor ?? null, task)),
-    split: (result) => [result],
-  };
+export function runQuery({ loader, batch }: Query, wanted: Wanted, task: Task): unknown {
+  if (!batch) return loader(new LazyContext(wanted[0]?.floor ?? null, task));
+  const floors = new Map<string, bigint>();
+  for (const { key, floor } of wanted) if (floor !== null) floors.set(`${key}`, floor);
+  const keys = wanted.map(({ key }) => `${key}`);
+  return loader(keys, { signal: task.signal, floors });
 }
 
-export function queryMany(loader: ManyLoader<unknown>, asked: ReadonlySet<string>): Query {
-  return {
-    isBatch: true,
-    run(wanted, { signal }) {
-      const floors = new Map<string, bigint>();
-      for (const { key, floor } of wanted) if (floor !== null) floors.set(`${key}`, floor);
-      const keys = wanted.map(({ key }) => `${key}`);
-      return loader(keys, { signal, floors });
-    },
-    split(result, wanted) {
-      const rows = new Map(pairsOf(result as Rows<unknown>, "the result of fetchMany's loader"));
-      // Rows under their ids instead of their keys would all be cached as missing.
-      for (const key of rows.keys()) {
-        if (asked.has(key)) continue;
-        throw new TypeError(`the loader gave a row for ${show(key)}, which is not one of the keys`);
-      }
-      return wanted.map(({ key }) => rows.get(`${key}`));
-    },
-  };
+/** Gives a result for each key. It throws if what the loader gave has the wrong shape. */
+export function splitResult({ batch }: Query, wanted: Wanted, result: unknown): unknown[] {
+  if (!batch) return [result];
+  const rows = new Map(pairsOf(result as Rows<unknown>, "the result of fetchMany's loader"));
+  // Rows under their ids instead of their keys would all be cached as missing.
+  for (const key of rows.keys()) {
+    if (batch.has(key)) continue;
+    throw new TypeError(`the loader gave a row for ${show(key)}, which is not one of the keys`);
+  }
+  return wanted.map(({ key }) => rows.get(`${key}`));
 }

@@ -4,34 +4,24 @@ import type { Key } from "../key.js";
 import type { Loader, ManyLoader } from "../loader.js";
 import { refuseOwnKey } from "../scope.js";
 import { abortable } from "../signals.js";
-import { Call, type Request } from "./call.js";
+import type { Request } from "./call.js";
 import { fresh, freshEach, knownOutage, useCopy, useFresh } from "./fresh.js";
-import { queryMany, queryOne } from "./queries.js";
-import { fetchInRounds } from "./rounds.js";
+import { fetchMissing } from "./rounds.js";
 import { SKIPPED, type Missing } from "./want.js";
 
-export function fetchOne(
-  request: Request,
-  key: Key,
-  loader: Loader<unknown>,
-  signal: AbortSignal | undefined,
-): Promise<unknown> {
-  const { server, lifetime, missRate } = request.context;
+export function fetchOne(request: Request, key: Key, loader: Loader<unknown>): Promise<unknown> {
+  const { server, missRate } = request.context;
   const name = server.name(key);
   const began = performance.now();
   const miss = (failure?: unknown): Promise<unknown> =>
-    lifetime
-      .run(signal, (task) =>
-        fetchInRounds(new Call(request, queryOne(loader), task), [{ key, failure, began }]),
-      )
-      .then((values) => values[0]);
+    fetchMissing(request, { loader }, [{ key, failure, began }]);
 
   if (mustBypass(request, key, name)) return miss();
   const copy = useCopy(request, key, name);
   if (copy !== undefined) return Promise.resolve(copy);
   const locks = !request.scope.savepoint?.transaction.hasWritten;
   if (locks && missRate.isHigh(began) && !knownOutage(request, name)) return miss(SKIPPED);
-  return abortable(fresh(request, name), signal).then((reply) => {
+  return abortable(fresh(request, name), request.signal).then((reply) => {
     const value = useFresh(request, key, reply);
     if (value === undefined) return miss();
     missRate.count(false);
@@ -43,9 +33,8 @@ export async function fetchMany(
   request: Request,
   keys: ReadonlySet<string>,
   loader: ManyLoader<unknown>,
-  signal: AbortSignal | undefined,
 ): Promise<Map<Key, unknown>> {
-  const { server, lifetime } = request.context;
+  const { server } = request.context;
   const began = performance.now();
   const results = new Map<Key, unknown>();
   const asked: Key[] = [];
@@ -58,7 +47,7 @@ export async function fetchMany(
     if (bypasses) missing.push({ key, began });
     else if (copy === undefined) asked.push(key);
   }
-  const replies = await abortable(freshEach(request, asked), signal);
+  const replies = await abortable(freshEach(request, asked), request.signal);
   asked.forEach((key, index) => {
     const reply = replies[index];
     const { failure } = (reply ?? {}) as Partial<Missing>;
@@ -67,9 +56,7 @@ export async function fetchMany(
     else results.set(key, value);
   });
   if (missing.length === 0) return results;
-  const values = await lifetime.run(signal, (task) =>
-    fetchInRounds(new Call(request, queryMany(loader, keys), task), missing),
-  );
+  const values = (await fetchMissing(request, { loader, batch: keys }, missing)) as unknown[];
   missing.forEach(({ key }, index) => results.set(key, values[index]));
   return results;
 }

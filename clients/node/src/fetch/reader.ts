@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { Command, Replies } from "../clients/adapter.js";
 import { slotOf } from "../clients/slot.js";
 import { isGarbled, repliesFor, type Stored } from "../codec.js";
@@ -34,34 +33,22 @@ export interface Read {
   readonly batch: string | undefined;
   /** The age of their newest view. */
   readonly lag: number;
-  /** Whether their line has a load running. */
-  readonly isLoading?: () => boolean;
 }
 
-/** Asks for one key on behalf of all the callers in its line. */
-export interface Reader {
+type Reply = [status: unknown, value: Stored | null, token: Key | null, ...rest: unknown[]];
+
+/** An answer that did not come from the server. */
+export function bare(status: Answer["status"]): Answer {
+  return { status, stored: null, ms: 0 };
+}
+
+/** Sends one key's locking reads. */
+export class Reader {
   /** Equal for readers whose answers are interchangeable. */
   readonly id: string;
   readonly key: Key;
   /** The key with its prefix. */
   readonly name: Key;
-  readonly isDirect: boolean;
-  read(read: Read): Promise<Answer>;
-  /** Reads with `WAIT`, or gives undefined if that cannot be done now. It never rejects. */
-  wait(read: Read, wait: Wait): Promise<Answer | undefined>;
-}
-
-type Reply = [status: unknown, value: Stored | null, token: Key | null, ...rest: unknown[]];
-
-const bare = (status: Answer["status"]): Answer => ({ status, stored: null, ms: 0 });
-export const MISS = bare("miss");
-
-/** Sends locking reads. */
-export class ServerReader implements Reader {
-  readonly id: string;
-  readonly key: Key;
-  readonly name: Key;
-  readonly isDirect = false;
   readonly #context: Context;
   readonly #command: Command;
   /** Set if the filter is in another slot than the key, and so must be asked separately. */
@@ -77,7 +64,7 @@ export class ServerReader implements Reader {
     this.#context = context;
     this.#mayHaveValue = stale > 0 || early > 0;
     this.#replies = this.#mayHaveValue ? "bytes" : repliesFor(codec);
-    this.#command = [stale ? "cache.logicalget" : "cache.getlock", name];
+    this.#command = [stale ? "cache.logicalget" : "cache.getlock", name, "WITHTTL", "WITHVERSION"];
     if (guard) {
       const filter = server.name(guard.filter);
       const item = typeof guard.item === "function" ? guard.item(`${key}`) : guard.item;
@@ -85,7 +72,7 @@ export class ServerReader implements Reader {
       if (server.adapter.isCluster && slotOf(filter) !== slotOf(name)) {
         this.#check = ["CACHE.BFCHECK", ...asked];
       } else {
-        this.#command = ["CACHE.BLOOMGET", name, ...asked, ...(stale ? ["LOGICAL"] : [])];
+        this.#command.splice(0, 2, "CACHE.BLOOMGET", name, ...asked, ...(stale ? ["LOGICAL"] : []));
       }
     }
     if (early) this.#command.push("EARLY", ms(early));
@@ -113,6 +100,7 @@ export class ServerReader implements Reader {
     }
   }
 
+  /** Reads with `WAIT`, or gives undefined if that cannot be done now. It never rejects. */
   async wait(read: Read, wait: Wait): Promise<Answer | undefined> {
     const { waitPool, reporter } = this.#context;
     try {
@@ -138,7 +126,7 @@ export class ServerReader implements Reader {
   }
 
   #build({ batch, lag }: Read): Command {
-    const command: Command = [...this.#command, "WITHTTL", "WITHVERSION"];
+    const command = this.#command.slice() as Command;
     if (batch) command.push("BATCH", batch);
     if (lag >= 1) command.push("LAG", ms(Math.min(Math.floor(lag), MAX_LAG_MS)));
     return command;
@@ -154,26 +142,4 @@ export class ServerReader implements Reader {
     // The clients write a command much faster if it has only strings.
     return { status, stored, ms, token: String(token), floor };
   }
-}
-
-/** Stands in for the server: it grants one load of the key at a time, with no token. */
-export class DirectReader implements Reader {
-  readonly id: string;
-  readonly key: Key;
-  readonly name: Key;
-  readonly isDirect = true;
-
-  /** Only callers of one `kind` share a load. */
-  constructor({ key, name }: Reader, kind: string) {
-    this.id = `direct ${kind} ${idOf(key)}`;
-    this.key = key;
-    this.name = name;
-  }
-
-  async read({ isLoading }: Read): Promise<Answer> {
-    await setImmediate(); // Lets the other callers that have just been turned away join the line.
-    return isLoading?.() ? bare("busy") : MISS;
-  }
-
-  async wait(): Promise<undefined> {}
 }

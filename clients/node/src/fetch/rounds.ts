@@ -6,46 +6,62 @@ import { randomUUID } from "node:crypto";
 import { ignore } from "../clients/adapter.js";
 import { OUTSIDE } from "../scope.js";
 import type { Slots } from "../slots.js";
-import { Call } from "./call.js";
+import { Call, type Request } from "./call.js";
 import type { Load } from "./load.js";
+import type { Query } from "./queries.js";
 import { runLoader } from "./run-loader.js";
 import { Want, type Missing } from "./want.js";
 
-/** Gives a value for each key that `CACHE.FRESH` did not serve. */
-export async function fetchInRounds(call: Call, missing: Missing[]): Promise<unknown[]> {
+const hasFailed = (want: Want) => want.failure;
+const isPending = (want: Want) => want.isPending;
+const leads = (want: Want) => want.led;
+const hasLoad = (want: Want) => want.led ?? want.shared;
+const isShed = (want: Want) => want.shed;
+
+/** Gives the value of a key that `CACHE.FRESH` did not serve, or for a batch a list of them. */
+export function fetchMissing(request: Request, query: Query, missing: Missing[]): Promise<unknown> {
+  const { lifetime } = request.context;
+  return lifetime.run(request.signal, (task) => goRounds(new Call(request, query, task), missing));
+}
+
+async function goRounds(call: Call, missing: Missing[]): Promise<unknown> {
   const wants = missing.map((each) => new Want(call, each));
-  for (const want of wants) if (want.failure) await want.recover(want.failure);
-  for (let left = wants; left.length > 0; left = left.filter((want) => want.isPending)) {
+  if (wants.some(hasFailed))
+    for (const want of wants.filter(hasFailed)) await want.recover(want.failure);
+  for (let left = wants; left.length > 0; left = left.filter(isPending)) {
+    const patient = choosePatient(call, left);
     try {
-      const patient = await (call.query.isBatch ? readBatch(call, left) : left[0]?.read(true));
+      await (call.query.batch ? readBatch(call, left, patient) : patient?.read(true));
       if (patient?.busy) await Promise.all(left.map((want) => want.stopWaiting()));
-      const leaders = left.filter((want) => want.led);
-      if (leaders.length > 0) await lead(call, leaders);
+      if (left.some(leads)) await lead(call, left.filter(leads));
     } catch (error) {
       for (const want of left) want.dropLoad();
       throw error;
     }
-    const loading = left.filter((want) => want.led ?? want.shared).map((want) => want.collect());
-    if (loading.length > 0) await (loading.length > 1 ? Promise.all(loading) : loading[0]);
+    if (!left.some(hasLoad)) continue;
+    await (left.length > 1 ? Promise.all(left.map((want) => want.collect())) : left[0]?.collect());
   }
-  if (wants.some((want) => want.shed)) await Promise.all(wants.map((want) => want.fallBack()));
+  if (wants.some(isShed)) await Promise.all(wants.map((want) => want.fallBack()));
   const outer = call.scope.frames.at(-1);
   if (outer && !wants.every((want) => want.isFresh)) outer.isTainted = true;
-  return wants.map((want) => want.value);
+  return call.query.batch ? wants.map((want) => want.value) : wants[0]?.value;
 }
 
-/** A batch waits only when all its keys are busy. Returns the key that it has waited for. */
-async function readBatch(call: Call, wants: Want[]): Promise<Want | undefined> {
-  const batch = randomUUID();
+/** The key to wait for in this round. A batch waits only when all its keys are busy. */
+function choosePatient({ query }: Call, wants: Want[]): Want | undefined {
+  if (query.batch && !wants.every((want) => want.busy)) return undefined;
   // Chosen at random, so that keys which come free one by one take few rounds.
-  const chosen = wants[Math.floor(Math.random() * wants.length)];
-  const patient = wants.every((want) => want.busy) ? await chosen?.read(true, batch) : undefined;
+  return wants[Math.floor(Math.random() * wants.length)];
+}
+
+async function readBatch(call: Call, wants: Want[], patient: Want | undefined): Promise<void> {
+  const batch = randomUUID();
+  await patient?.read(true, batch);
   call.context.server.adapter.pipeline();
   const reads = wants.filter((want) => want !== patient).map((want) => want.read(false, batch));
   // Every read must end before any error is thrown, so that no lock is won afterwards.
   await Promise.allSettled(reads);
   await Promise.all(reads);
-  return patient;
 }
 
 /** Runs the loader for the keys that the call holds. */

@@ -8,6 +8,7 @@ import { prepareRow, type Row } from "../server/writes.js";
 import { Slots } from "../slots.js";
 import type { Call } from "./call.js";
 import { Load, UNLOCK, type Outcome } from "./load.js";
+import { runQuery, splitResult } from "./queries.js";
 import { checkGuard } from "./source.js";
 
 /**
@@ -27,7 +28,7 @@ export async function runLoader(call: Call, loads: Load[], slots?: Slots): Promi
       const isTimeout = (reason as Error | null)?.name === "TimeoutError";
       unlockAll(loads, isTimeout ? UNLOCK.timedOut : UNLOCK.unused);
     });
-    result = await inLoader(scope, frame, () => query.run(loads, task));
+    result = await inLoader(scope, frame, () => runQuery(query, loads, task));
   } catch (error) {
     [result, failed] = [error, true];
   }
@@ -64,7 +65,7 @@ function endFailed({ context, policy, scope }: Call, loads: Load[], error: unkno
 function endLoaded(call: Call, loads: Load[], result: unknown, frame: Frame): void {
   const { context, policy, query } = call;
   const { savepoint } = call.scope;
-  const results = query.split(result, loads);
+  const results = splitResult(query, loads, result);
   // Every row is checked before any is stored.
   const endings = loads.map((load, index) => {
     const given = results[index];

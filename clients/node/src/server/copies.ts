@@ -23,6 +23,7 @@ interface Copy {
   readonly freshUntil: number;
   readonly keptUntil: number;
   readonly tracker: Tracker;
+  wasUsed: boolean;
 }
 
 const open = new Set<Copies>();
@@ -36,7 +37,6 @@ export class Copies {
   readonly #adapter: Adapter;
   readonly #reporter: Reporter;
   readonly #limits: { size: number; maxAge: number };
-  /** The least recently used first. */
   readonly #copies = new Map<string, Copy>();
   readonly #trackers = new Map<string, Tracker>();
   /** One read is in flight at a time: a key that is hot will soon have its turn. */
@@ -52,11 +52,9 @@ export class Copies {
 
   /** Gives what is stored, or undefined if no copy stays fresh for `margin`. */
   get(name: Key, margin: number): Stored | null | undefined {
-    const [id, now] = [idOf(name), performance.now()];
-    const copy = this.#copies.get(id);
-    this.#copies.delete(id);
+    const [copy, now] = [this.#copies.get(idOf(name)), performance.now()];
     if (!copy || !isUp(copy.tracker) || now >= copy.keptUntil) return undefined;
-    this.#copies.set(id, copy);
+    copy.wasUsed = true;
     return now + margin < copy.freshUntil ? copy.stored : undefined;
   }
 
@@ -65,7 +63,7 @@ export class Copies {
     if (this.#reading || performance.now() < this.#restUntil) return;
     this.#reading = { id: idOf(name), isOutdated: false };
     const node = this.#adapter.nodeOf(name);
-    before(performance.now() + PATIENCE_MS, this.#copy(node, name, stored, this.#reading))
+    before(performance.now() + PATIENCE_MS, this.#copy(node, name, stored), false)
       .catch((error) => {
         if (isRedirect(error) || !open.has(this)) return;
         this.#reporter.warn("the local cache has no tracking", name, error);
@@ -86,30 +84,43 @@ export class Copies {
   close(): void {
     open.delete(this);
     this.#restUntil = Infinity;
+    this.#reading = undefined;
     this.#trackers.forEach(end);
     this.#copies.clear();
   }
 
-  async #copy(node: string, name: Key, stored: Stored | null, reading: { isOutdated: boolean }) {
+  async #copy(node: string, name: Key, stored: Stored | null): Promise<void> {
+    const reading = this.#reading;
     const known = this.#trackers.get(node);
     const tracker = known && isUp(known) ? known : await this.#track(node, name);
     const sent = performance.now();
     const reply = await tracker[0].send(["CACHE.GET", name, "WITHTTL"]);
     const [status, bytes, , ms] = reply as [Buffer, Buffer | null, null, number | string];
     const isSame = stored === null ? bytes === null : bytes?.equals(Buffer.from(stored));
-    if (!["hit", "absent"].includes(`${status}`) || !isSame || reading.isOutdated) return;
+    const isCurrent = reading === this.#reading && !reading?.isOutdated;
+    if (!["hit", "absent"].includes(`${status}`) || !isSame || !isCurrent) return;
     const freshUntil = Number(ms) < 0 ? Infinity : sent + Number(ms);
     const keptUntil = sent + this.#limits.maxAge;
     // A client's Buffer is part of a larger one, which a copy must not keep alive.
     const own = Buffer.isBuffer(stored) ? Buffer.from(stored) : stored;
-    this.#copies.set(idOf(name), { stored: own, freshUntil, keptUntil, tracker });
-    if (this.#copies.size > this.#limits.size)
-      this.#copies.delete(this.#copies.keys().next().value!);
+    this.#makeRoom();
+    this.#copies.set(idOf(name), { stored: own, freshUntil, keptUntil, tracker, wasUsed: false });
+  }
+
+  /** The oldest copy goes, but one that was used since its last turn gets a second chance. */
+  #makeRoom(): void {
+    for (const [id, copy] of this.#copies) {
+      if (this.#copies.size < this.#limits.size) return;
+      this.#copies.delete(id);
+      if (copy.wasUsed) this.#copies.set(id, { ...copy, wasUsed: false });
+    }
   }
 
   async #track(node: string, name: Key): Promise<Tracker> {
+    const reading = this.#reading;
     const primary = await this.#adapter.primaryOf(name);
-    if (!primary || !open.has(this)) throw new Error("no more connections can be opened");
+    if (!primary) throw new Error("the client cannot be duplicated, or may not send CLIENT INFO");
+    if (reading !== this.#reading) throw new Error("the read was given up");
     const tracker = [primary.connect(), primary.connect()] as const;
     const [reader, listener] = tracker;
     end(this.#trackers.get(node));

@@ -1,4 +1,4 @@
-import type { Command } from "../clients/adapter.js";
+import { ignore, type Command } from "../clients/adapter.js";
 import { isRedisFailure, mayRetry } from "../errors.js";
 import type { Reporter } from "../events.js";
 import type { Key } from "../key.js";
@@ -125,7 +125,7 @@ export class Outbox {
       const size = this.#unsent.size;
       // A node that does not answer must not hold up the changes for the others.
       const resent = Promise.all(batch.map((pair) => this.#resend(...pair)));
-      await before(performance.now() + LONGEST_PAUSE_MS, resent).catch(() => undefined);
+      await before(performance.now() + LONGEST_PAUSE_MS, resent, false).catch(ignore);
       failures = this.#unsent.size < size ? 0 : failures + 1;
     }
     this.#isResending = false;

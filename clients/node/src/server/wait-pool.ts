@@ -72,7 +72,7 @@ export class WaitPool {
     let waited;
     try {
       const sent = abortable(connection.send([...command, "WAIT", `${time}ms`]), wait.signal);
-      const reply = await before(started + time + GRACE_MS, sent);
+      const reply = await before(started + time + GRACE_MS, sent, false);
       waited = { reply, parked: performance.now() - started >= time / 2 };
     } catch (error) {
       if (!isRedirect(error)) {
