@@ -41,7 +41,7 @@ export interface IoCommand {
   transformReply(reply: unknown): unknown;
 }
 
-export type IoCommandClass = new (name: string, args: Key[], options: object) => IoCommand;
+type IoCommandClass = new (name: string, args: Key[], options: object) => IoCommand;
 
 const PING = "*1\r\n$4\r\nPING\r\n";
 
@@ -65,7 +65,7 @@ export const ioredis = {
    * ioredis writes a command again after a reconnection, and has no switch for one command. So the
    * second write is a PING, unless the first was refused with a reply such as MOVED.
    */
-  sendOnce(command: IoCommand, send: () => Promise<unknown>): Promise<unknown> {
+  sendOnce(command: IoCommand, send: (command: IoCommand) => Promise<unknown>): Promise<unknown> {
     const serialize = command.toWritable.bind(command);
     let unanswered = false;
     command.toWritable = (socket) => {
@@ -78,7 +78,7 @@ export const ioredis = {
       unanswered = true;
       return serialize(socket);
     };
-    const reply = send();
+    const reply = send(command);
     const redirectOrReject = command.reject.bind(command); // A cluster has just replaced it.
     command.reject = (error) => {
       if (replyCode(error)) unanswered = false;

@@ -1,8 +1,8 @@
 import type { Socket } from "node:net";
 import type { Key } from "../key.js";
 import { ignore } from "./adapter.js";
-import type { Adapter, Command, Connection, Primary, RedisClient } from "./adapter.js";
-import { ioredis, type IoCommand, type IoCommandClass } from "./internals.js";
+import type { Adapter, Command, Connection, RedisClient } from "./adapter.js";
+import { ioredis, type IoCommand } from "./internals.js";
 import { slotOf } from "./slot.js";
 
 interface Common {
@@ -26,7 +26,7 @@ interface Redis extends Common {
   isCluster: false;
   stream?: Socket;
   duplicate(overrides: object): Redis;
-  on(event: string, listener: (...args: never[]) => void): unknown;
+  on(event: string, listener: (...args: never[]) => void): Redis;
   subscribe(channel: string): Promise<unknown>;
   connect(): Promise<void>;
   disconnect(): void;
@@ -39,127 +39,109 @@ interface Cluster extends Common {
   nodes(role: "master"): Redis[];
 }
 
-export class IoredisAdapter implements Adapter {
-  readonly prefix: Key;
-  readonly isCluster: boolean;
-  readonly #client: Redis | Cluster;
-  readonly #Command: IoCommandClass;
+export function adaptIoredis(given: RedisClient): Adapter {
+  const client = given as Redis | Cluster;
+  const Built = ioredis.commandClass(client);
   /** Stands in for a client that asks its sentinels for a replica. */
-  #ownPrimary: Redis | undefined;
-  #corked = false;
+  let ownPrimary: Redis | undefined;
+  let isCorked = false;
+  if (!client.isCluster && wantsReplica(client)) client.on("end", release);
 
-  constructor(given: RedisClient) {
-    const client = given as Redis | Cluster;
-    this.#client = client;
-    this.prefix = client.options.keyPrefix ?? "";
-    this.isCluster = client.isCluster;
-    this.#Command = ioredis.commandClass(client);
-    if (!client.isCluster && wantsReplica(client)) client.on("end", () => this.release());
+  function target(): Redis | Cluster {
+    if (client.isCluster || !wantsReplica(client) || client.status === "end") return client;
+    ownPrimary ??= client
+      .duplicate({ role: "master", enableOfflineQueue: true })
+      .on("error", ignore);
+    return ownPrimary;
   }
 
-  isReconnecting(): boolean {
-    return this.#target.status === "reconnecting";
+  function release(): void {
+    if (ownPrimary) disconnect(ownPrimary);
+    ownPrimary = undefined;
   }
 
-  send(command: Command): Promise<unknown> {
-    return this.#send(this.#build(command));
+  function build(command: Command): IoCommand {
+    const errorStack = client.options.showFriendlyErrorStack ? new Error() : undefined;
+    const built = new Built(command[0], command.slice(1), { errorStack });
+    if (client.isCluster) ioredis.route(built, command[1]);
+    return built;
   }
 
-  sendOnce(command: Command): Promise<unknown> {
-    const built = this.#build(command);
-    return ioredis.sendOnce(built, () => this.#send(built));
+  function send(command: IoCommand): Promise<unknown> {
+    if (client.options.enableAutoPipelining) pipeline();
+    return target().sendCommand(command);
   }
 
   // ioredis's own pipelines would send a module's commands to a random node of a cluster.
-  pipeline(): void {
-    if (this.#corked) return;
-    const target = this.#target;
-    const sockets = (target.isCluster ? target.nodes("master") : [target]).map((n) => n.stream);
-    this.#corked = true;
+  function pipeline(): void {
+    if (isCorked) return;
+    const sockets = primariesOf(target()).map((node) => node.stream);
+    isCorked = true;
     for (const socket of sockets) socket?.cork();
     setImmediate(() => {
-      this.#corked = false;
+      isCorked = false;
       for (const socket of sockets) socket?.uncork();
     });
   }
 
-  nodeOf(key: Key): string {
-    return (this.#client.isCluster && this.#client.slots[slotOf(key)]?.[0]) || "";
-  }
+  const nodeOf = (key: Key): string => (client.isCluster && client.slots[slotOf(key)]?.[0]) || "";
 
-  async primaryOf(key: Key): Promise<Primary | undefined> {
-    const target = this.#target;
-    const address = this.nodeOf(key);
-    const node = target.isCluster
-      ? target.nodes("master").find(({ options }) => `${options.host}:${options.port}` === address)
-      : target;
-    if (!node) return undefined;
-    const { commandTimeout, socketTimeout } = node.options;
-    return {
-      id: `${address} ${ioredis.database(node) ?? 0}`,
-      timeout: Math.min(commandTimeout || Infinity, socketTimeout || Infinity),
-      connect: () => this.#connectLike(node),
-    };
-  }
+  return {
+    prefix: client.options.keyPrefix ?? "",
+    isCluster: client.isCluster,
+    isReconnecting: () => target().status === "reconnecting",
+    send: (command) => send(build(command)),
+    sendOnce: (command) => ioredis.sendOnce(build(command), send),
+    pipeline,
+    nodeOf,
+    release,
+    async primaryOf(key) {
+      const address = nodeOf(key);
+      const node = primariesOf(target()).find(
+        ({ options }) => !client.isCluster || `${options.host}:${options.port}` === address,
+      );
+      if (!node) return undefined;
+      const { commandTimeout, socketTimeout } = node.options;
+      return {
+        id: `${address} ${ioredis.database(node) ?? 0}`,
+        timeout: Math.min(commandTimeout || Infinity, socketTimeout || Infinity),
+        connect: () => connectLike(node, build),
+      };
+    },
+  };
+}
 
-  release(): void {
-    if (this.#ownPrimary) disconnect(this.#ownPrimary);
-    this.#ownPrimary = undefined;
-  }
+function primariesOf(client: Redis | Cluster): Redis[] {
+  return client.isCluster ? client.nodes("master") : [client];
+}
 
-  get #target(): Redis | Cluster {
-    const client = this.#client;
-    if (client.isCluster || !wantsReplica(client) || client.status === "end") return client;
-    if (!this.#ownPrimary) {
-      this.#ownPrimary = client.duplicate({ role: "master", enableOfflineQueue: true });
-      this.#ownPrimary.on("error", ignore);
-    }
-    return this.#ownPrimary;
-  }
-
-  #send(command: IoCommand): Promise<unknown> {
-    if (this.#client.options.enableAutoPipelining) this.pipeline();
-    return this.#target.sendCommand(command);
-  }
-
-  #build(command: Command): IoCommand {
-    const errorStack = this.#client.options.showFriendlyErrorStack ? new Error() : undefined;
-    const built = new this.#Command(command[0], command.slice(1), { errorStack });
-    if (this.isCluster) ioredis.route(built, command[1]);
-    return built;
-  }
-
-  #connectLike(node: Redis): Connection {
-    const db = ioredis.database(node);
-    const client = node.duplicate({
-      ...(db !== undefined && { db }),
-      protocol: 2,
-      replyMapping: "legacy",
-      lazyConnect: true,
-      retryStrategy: null,
-      sentinelRetryStrategy: null,
-      reconnectOnError: null,
-      failoverDetector: false,
-      disconnectTimeout: 0,
-    });
-    client.on("error", ignore);
-    client.on("connect", () => client.stream?.unref());
-    const connected = client.connect();
-    let isDestroyed = false; // The status changes only later.
-    connected.catch(ignore);
-    return {
-      isOpen: () => !isDestroyed && client.status !== "end",
-      subscribe(channel, listener) {
-        client.on("messageBuffer", (_: never, names: never) => listener(names));
-        return client.subscribe(channel);
-      },
-      send: (command) => connected.then(() => client.sendCommand(this.#build(command))),
-      destroy() {
-        isDestroyed = true;
-        disconnect(client);
-      },
-    };
-  }
+function connectLike(node: Redis, build: (command: Command) => IoCommand): Connection {
+  const db = ioredis.database(node);
+  const client = node.duplicate({
+    ...(db !== undefined && { db }),
+    protocol: 2,
+    replyMapping: "legacy",
+    lazyConnect: true,
+    retryStrategy: null,
+    sentinelRetryStrategy: null,
+    reconnectOnError: null,
+    failoverDetector: false,
+    disconnectTimeout: 0,
+  });
+  client.on("error", ignore).on("connect", () => client.stream?.unref());
+  const connected = client.connect();
+  connected.catch(ignore);
+  let isDestroyed = false; // The status changes only later.
+  return {
+    isOpen: () => !isDestroyed && client.status !== "end",
+    send: (command) => connected.then(() => client.sendCommand(build(command))),
+    subscribe: (channel, listener) =>
+      client.on("messageBuffer", (_, names) => listener(names)).subscribe(channel),
+    destroy() {
+      isDestroyed = true;
+      disconnect(client);
+    },
+  };
 }
 
 function wantsReplica({ options }: Redis): boolean {

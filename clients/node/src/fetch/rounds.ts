@@ -4,7 +4,7 @@
 
 import { randomUUID } from "node:crypto";
 import { ignore } from "../clients/adapter.js";
-import { OUTSIDE } from "../scope.js";
+import { OUTSIDE, type Frame } from "../scope.js";
 import type { Slots } from "../slots.js";
 import { Call, type Request } from "./call.js";
 import type { Load } from "./load.js";
@@ -86,10 +86,10 @@ async function lead(call: Call, leaders: Want[]): Promise<void> {
 
 /** Gives the place to return it to. Inside a direct load, every other slot may be waiting too. */
 async function takeDirectSlot(call: Call): Promise<Slots | undefined> {
-  const { context, scope } = call;
-  if (context.directSlots.tryTake()) return context.directSlots;
-  const lender = scope.frames.findLast((frame) => frame.context === context && frame.slot);
-  const slots = lender?.slot ?? context.directSlots;
+  const { directSlots } = call.context;
+  if (directSlots.tryTake()) return directSlots;
+  const lends = ({ context, slot }: Frame) => slot && context.directSlots === directSlots;
+  const slots = call.scope.frames.findLast(lends)?.slot ?? directSlots;
   const mustStop = (): boolean => call.mustShed || call.mayStarveLoader;
   return (await slots.take((turn) => call.waitFor(turn, mustStop))) ? slots : undefined;
 }

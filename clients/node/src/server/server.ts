@@ -1,5 +1,5 @@
 import type { Adapter, Command, RedisClient } from "../clients/adapter.js";
-import { IoredisAdapter } from "../clients/ioredis.js";
+import { adaptIoredis } from "../clients/ioredis.js";
 import { adaptNodeRedis } from "../clients/node-redis.js";
 import { messageOf, ModuleError } from "../errors.js";
 import { isFunction, refuse, withPrefix, type Key } from "../key.js";
@@ -38,7 +38,7 @@ export class Server {
   }
 
   private constructor(client: RedisClient) {
-    this.adapter = "callBuffer" in client ? new IoredisAdapter(client) : adaptNodeRedis(client);
+    this.adapter = "callBuffer" in client ? adaptIoredis(client) : adaptNodeRedis(client);
     this.outages = new Outages(this.adapter);
   }
 
