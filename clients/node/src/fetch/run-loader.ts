@@ -21,7 +21,8 @@ export async function runLoader(call: Call, loads: Load[], slots?: Slots): Promi
   const slot = slots && slots !== context.backgroundSlots ? new Slots(1) : undefined;
   const frame: Frame = { context, keys, slot, isTainted: false, hasEnded: false };
   const started = performance.now();
-  let [result, failed]: [unknown, boolean] = [undefined, false];
+  let result: unknown;
+  let failed = false;
   try {
     task.throwIfAborted();
     task.onAbort((reason) => {
