@@ -23,6 +23,7 @@ const EVERY_COMMAND: &str = "\
     CACHE.SETNULL @other
     CACHE.INVALIDATE @other AGAIN 1h
     CACHE.INVALIDATETAG @tag
+    CACHE.FENCE prefix
     CACHE.CONFIRM @key 1:1
     CACHE.GATES
     CACHE.STATS
