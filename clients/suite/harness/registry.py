@@ -9,16 +9,7 @@ from pathlib import Path
 
 SUITE = Path(__file__).resolve().parent.parent
 CLIENTS = SUITE.parent
-FEATURES = {
-    "local_cache",
-    "key_prefix",
-    "deadline",
-    "cancel_waiting",
-    "resp2",
-    "resp3",
-    "own_connections",
-    "mfresh",
-}
+FEATURES = {"deadline", "cancel_waiting", "own_connections"}
 
 
 @dataclass

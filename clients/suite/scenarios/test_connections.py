@@ -11,9 +11,9 @@ USER = {"username": "app", "password": "secret"}
 RULES = "reset on >secret ~product* ~lamp ~{posts}* +@all -@dangerous +cluster|slots +cluster|nodes"
 
 CLIENTS = [
-    pytest.param({"protocol": 2}, id="RESP2", marks=pytest.mark.needs("resp2")),
-    pytest.param({"protocol": 3}, id="RESP3", marks=pytest.mark.needs("resp3")),
-    pytest.param({"key_prefix": "shop:"}, id="key prefix", marks=pytest.mark.needs("key_prefix")),
+    pytest.param({"protocol": 2}, id="RESP2"),
+    pytest.param({"protocol": 3}, id="RESP3"),
+    pytest.param({"key_prefix": "shop:"}, id="key prefix"),
     pytest.param({"other_reply_types": True}, id="reply types"),
     pytest.param(USER, id="ACL user"),
 ]

@@ -6,8 +6,6 @@ from harness.calls import HOUR
 from harness.stories import KEY, products
 from servers import until
 
-pytestmark = pytest.mark.needs("local_cache")
-
 
 def is_local(cache, node, key, value, stored=None):
     """Whether a fetch gives this value, with no command for it."""
@@ -123,9 +121,9 @@ def test_it_holds_no_value_that_was_handed_over_or_refused(connect, server):
 @pytest.mark.parametrize(
     "client",
     [
-        pytest.param({"protocol": 2}, marks=pytest.mark.needs("resp2")),
-        pytest.param({"protocol": 3}, marks=pytest.mark.needs("resp3")),
-        pytest.param({"key_prefix": "shop:"}, marks=pytest.mark.needs("key_prefix")),
+        {"protocol": 2},
+        {"protocol": 3},
+        {"key_prefix": "shop:"},
         {"database": 3},
     ],
     ids=str,

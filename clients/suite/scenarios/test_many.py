@@ -31,7 +31,6 @@ def test_the_misses_are_one_load_and_one_batch(connect, deployment):
     assert found(again) == expected
 
 
-@pytest.mark.needs("mfresh")
 def test_the_hits_are_one_command(cache, server):
     values = rows(products(50))
     for key, value in values.items():

@@ -117,7 +117,6 @@ def test_a_writer_is_served_hits_except_for_what_it_changed(cache, server, chang
     assert writer.fetch(KEY).loads("its own") == "its own"
 
 
-@pytest.mark.needs("local_cache")
 def test_a_writer_is_not_served_its_own_change_from_the_local_cache(connect, server, change):
     cache = connect(server, local_size=10)
     writer = cache.transaction()
