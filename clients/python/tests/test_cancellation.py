@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import redis.asyncio
 
-from cacheguard import AsyncCache
+from cacheguard import AsyncCache, Cache
 from servers import HOST, PATIENCE
 
 
@@ -51,6 +51,28 @@ def test_a_call_that_is_cancelled_at_any_step_leaves_no_lock(port, key, is_batch
             assert asyncio.all_tasks() == {asyncio.current_task()}
 
     asyncio.run(main())
+
+
+def test_a_call_that_is_interrupted_leaves_its_reply_to_nobody(port, server, key):
+    interruptions = []
+
+    class Distant(redis.Connection):
+        def can_read(self, timeout=0):
+            return False  # The pool cannot see a reply that is still on its way.
+
+        def read_response(self, *arguments, **options):
+            if interruptions:
+                raise interruptions.pop()
+            return super().read_response(*arguments, **options)
+
+    server.mset({key: "first", key + "+": "second"})
+    pool = redis.ConnectionPool(connection_class=Distant, host=HOST, port=port)
+    with Cache(redis.Redis(connection_pool=pool), ttl=60) as cache:
+        assert cache.fetch(key, bytes) == b"first"
+        interruptions.append(KeyboardInterrupt())
+        with pytest.raises(KeyboardInterrupt):
+            cache.fetch(key, bytes)
+        assert cache.fetch(key + "+", bytes) == b"second"
 
 
 def test_a_greenlet_that_is_killed_at_any_switch_leaves_no_lock(port, key):

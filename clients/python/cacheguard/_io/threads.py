@@ -200,6 +200,11 @@ class ThreadClient(Client):
         connection = borrow(pool)
         try:
             return connection.retry.call_with_retry(attempt, lambda _: connection.disconnect())
+        except BaseException as error:
+            # After an interruption, the reply may be on its way, and the next caller would get it.
+            if not isinstance(error, redis.RedisError):
+                connection.disconnect()
+            raise
         finally:
             pool.release(connection)
 
