@@ -109,8 +109,13 @@ class Copies:
         with self._mutex:
             self._poll(tracker)
             tracker.is_reply_outdated = False
+        reader = tracker.wires[1]
+        # CACHE.GET also gives a value from before a crash. FRESH would not give a null marker.
+        fields = await reader.call(("CACHE.INSPECT", name))
+        if not fields or b"distrusted" in fields:
+            return True
         sent = time.monotonic()
-        status, data, _, ms = await tracker.wires[1].call(("CACHE.GET", name, "WITHTTL"))
+        status, data, _, ms = await reader.call(("CACHE.GET", name, "WITHTTL"))
         # A logical expiry changes nothing in the key, so no message announces it.
         fresh_until = float("inf") if ms < 0 else sent + ms / 1000
         copy = Copy(data, fresh_until, sent + self._max_age, tracker)
