@@ -122,6 +122,11 @@ public final class Load<V> implements LoadContext {
     if (!isWritten) {
       return send(lock, payload);
     }
+    if (transaction.isSession) { // What it has written is committed already.
+      return lock.release(Outcome.APART, "PASS")
+          .thenCompose(passed -> fillAfterCommit(payload))
+          .thenApply(sent -> null);
+    }
     // A load around this one is in the same transaction, or goes on only once that has ended.
     isFresh =
         transaction.defer(

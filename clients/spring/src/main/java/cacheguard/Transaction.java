@@ -45,6 +45,9 @@ public final class Transaction {
   /** A place to roll back to. */
   public record Savepoint(long step) {}
 
+  /** Whether it never was a transaction, and so has nothing to roll back. */
+  final boolean isSession;
+
   private final Map<Outbox, Changes> changes = new ConcurrentHashMap<>();
   private volatile boolean active;
   private volatile boolean holdsConnection;
@@ -58,6 +61,7 @@ public final class Transaction {
 
   private Transaction(boolean active) {
     this.active = active;
+    this.isSession = !active;
     this.holdsConnection = active;
   }
 

@@ -36,7 +36,9 @@ import org.junit.jupiter.api.function.Executable;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
+import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.dao.DuplicateKeyException;
 import org.springframework.jdbc.core.JdbcTemplate;
@@ -588,6 +590,34 @@ abstract class DatabaseBehaviour extends TwoInstances {
           query.result.complete(1);
           return other.get();
         });
+  }
+
+  @Test
+  void requestThatHasCommittedStillFillsOtherKeys() {
+    until(
+        () -> {
+          inView(
+              () -> {
+                price(Access.JPA);
+                update(2);
+                return one.unsynchronized(id + "other", () -> "row");
+              });
+          return cache("products").get(id + "other") != null;
+        });
+  }
+
+  @Test
+  void storeIsWrittenWhenAHiddenTransactionEnds() throws Exception {
+    var codes = new TransactionAwareCacheDecorator(cache("codes"));
+    Cache aware = first.getBean(CacheguardCaches.class).guard(codes, "codes");
+    String transaction = LocalTxUtil.startTransaction();
+    try {
+      Database.mapper(first.getBean(DynamicRoutingDataSource.class)).setPrice(id, 2);
+      aware.put(id, "code");
+    } finally {
+      LocalTxUtil.commit(transaction);
+    }
+    until(() -> redis.exists("codes::" + id) == 1);
   }
 
   @Test

@@ -164,7 +164,6 @@ public final class Followed {
   public void adopt(Followed around) {
     after(true, () -> around.end(!doubtful));
     after(false, () -> around.end(false));
-    watchForEnd();
   }
 
   private void watchForEnd() {
@@ -183,6 +182,7 @@ public final class Followed {
   /** A write that is no part of the changes, and follows them. */
   public synchronized void after(boolean commit, Runnable write) {
     (commit ? afterCommit : afterRollback).add(write);
+    watchForEnd();
   }
 
   public synchronized void noteEviction(Object cache) {

@@ -30,6 +30,7 @@ final class Sql {
           cast coalesce convert decode greatest if ifnull isnull least nullif nvl unnest
           abs ceil ceiling floor mod nextval power rand random round sqrt trunc truncate
           char_length concat concat_ws find_in_set instr left length locate lower lpad position replace
+          field format ltrim md5 regexp_replace rtrim split_part st_contains st_distance st_within
           right rpad substr substring substring_index to_char to_tsquery to_tsvector trim upper
           curdate current_date current_timestamp date date_add date_format date_part date_sub
           date_trunc datediff day extract from_unixtime getdate hour month now str_to_date
