@@ -1,6 +1,5 @@
 """Fetching many keys with one loader."""
 
-import pytest
 
 import servers
 from harness.calls import HOUR
