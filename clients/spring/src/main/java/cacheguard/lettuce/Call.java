@@ -15,6 +15,7 @@ import io.netty.buffer.ByteBuf;
 import io.netty.util.Timeout;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.TimeUnit;
 
 /** One sending of a request, and its reply. It completes on Lettuce's event loop. */
@@ -64,18 +65,27 @@ final class Call extends AsyncCommand<byte[], byte[], Object> {
         : new RedisException(cause);
   }
 
-  /** Sends it under the connection's timeout. */
   Call sendOn(StatefulConnection<byte[], byte[]> connection) {
+    sendAll(List.of(this), connection);
+    return this;
+  }
+
+  /** Sends them in one write, under the connection's timeout. */
+  static void sendAll(List<Call> calls, StatefulConnection<byte[], byte[]> connection) {
     try {
       // Unless told to, Lettuce times out only the commands of its blocking API.
       if (!connection.getOptions().getTimeoutOptions().isTimeoutCommands()) {
-        expireAfter(connection.getTimeout(), connection);
+        calls.forEach(call -> call.expireAfter(connection.getTimeout(), connection));
       }
-      connection.dispatch(this);
+      if (calls.size() == 1) {
+        connection.dispatch(calls.get(0));
+      } else if (!calls.isEmpty()) {
+        connection.dispatch(calls);
+      }
     } catch (RuntimeException e) {
-      completeExceptionally(e instanceof RedisException ? e : new RedisException(e));
+      RuntimeException fault = e instanceof RedisException ? e : new RedisException(e);
+      calls.forEach(call -> call.completeExceptionally(fault));
     }
-    return this;
   }
 
   void expireAfter(Duration time, StatefulConnection<?, ?> connection) {

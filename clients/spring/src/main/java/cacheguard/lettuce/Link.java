@@ -33,6 +33,7 @@ final class Link implements Connection {
   private final Threads threads;
   private final Throttle refreshes = new Throttle(Duration.ofSeconds(1));
   private volatile StatefulConnection<byte[], byte[]> current;
+  private volatile Batcher batcher;
 
   /** The client's timeout, which parking changes on the connection. */
   private volatile Duration timeout;
@@ -51,18 +52,21 @@ final class Link implements Connection {
 
   @Override
   public CompletableFuture<Object> send(Request request) {
+    Batcher open = batcher;
     Call call = new Call(request);
     CompletableFuture<Object> result = new CompletableFuture<>();
     call.whenComplete(
         (reply, error) -> {
+          if (error == null && open != null) {
+            open.noteEventLoop();
+          }
           if (call.wasRedirected()) {
             refreshTopology();
           }
           Futures.complete(result, reply, error == null ? null : noteFailure(error));
         });
-    StatefulConnection<byte[], byte[]> connection = current;
-    if (connection != null && connection.isOpen()) {
-      call.sendOn(connection);
+    if (open != null && open.connection == current && isUsable(open.connection)) {
+      open.send(call);
     } else {
       connection().thenApply(call::sendOn).whenComplete((sent, error) -> fail(call, error));
     }
@@ -256,6 +260,7 @@ final class Link implements Connection {
     try {
       connection = opener.get();
       timeout = connection.getTimeout();
+      batcher = new Batcher(connection);
     } catch (RuntimeException e) {
       error = e;
     }

@@ -19,6 +19,8 @@ import io.lettuce.core.protocol.CommandArgs;
 import io.lettuce.core.protocol.ProtocolKeyword;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
+import java.lang.management.CompilationMXBean;
+import java.lang.management.ManagementFactory;
 import java.lang.reflect.Proxy;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
@@ -37,16 +39,19 @@ import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.LongFunction;
+import java.util.stream.IntStream;
 import java.util.stream.LongStream;
 
 /**
  * The library beside Lettuce's GET and SETEX, and its local level beside Caffeine, on values of 200
  * bytes and with a loader that costs nothing. The contenders take turns in short rounds, and each
- * figure is a median over the rounds.
+ * figure is a median over the rounds that follow a warm-up.
  */
 public final class Benchmark {
   private static final Long[] KEYS = LongStream.range(0, 200).boxed().toArray(Long[]::new);
-  private static final Duration HALF = Duration.ofSeconds(4);
+  private static final Duration WARMING = Duration.ofSeconds(3);
+  private static final int MOST_WARMINGS = 8;
+  private static final Duration MEASURING = Duration.ofSeconds(6);
   private static final int CALLERS = 16;
   private static final int DELAY_MS = 200;
   private static final String VALUE = "x".repeat(200);
@@ -288,27 +293,11 @@ public final class Benchmark {
             }));
   }
 
-  /** Prints each one's time, and the ratio of the last one's to it. The first half warms up. */
+  /** Prints each one's time, and the ratio of the last one's to it. */
   private static void compare(Contender... contenders) throws Exception {
     int last = contenders.length - 1;
-    List<double[]> times = new ArrayList<>();
-    List<Integer> order = new ArrayList<>();
-    for (int each = 0; each <= last; each++) {
-      order.add(each);
-    }
-    long warm = System.nanoTime() + HALF.toNanos();
-    while (System.nanoTime() - warm < HALF.toNanos()) {
-      double[] time = new double[contenders.length];
-      Collections.shuffle(order);
-      for (int each : order) {
-        long start = System.nanoTime();
-        int calls = contenders[each].round().call() / VALUE.length();
-        time[each] = (double) (System.nanoTime() - start) / calls;
-      }
-      if (System.nanoTime() - warm > 0) {
-        times.add(time);
-      }
-    }
+    warmUp(contenders);
+    List<double[]> times = rounds(contenders, MEASURING);
     for (int each = 0; each <= last; each++) {
       int index = each;
       double nanos = median(times.stream().mapToDouble(time -> time[index]).toArray());
@@ -316,6 +305,35 @@ public final class Benchmark {
       System.out.printf("  %-20s %8.0f ns", contenders[each].name(), nanos);
       System.out.printf(each == last ? "%n%n" : "    the library takes %.2fx%n", ratio);
     }
+  }
+
+  /** Goes on until the compiler is nearly idle, which on two cores takes long. */
+  private static void warmUp(Contender[] contenders) throws Exception {
+    CompilationMXBean compiler = ManagementFactory.getCompilationMXBean();
+    for (int turn = 0; turn < MOST_WARMINGS; turn++) {
+      long before = compiler.getTotalCompilationTime();
+      rounds(contenders, WARMING);
+      if (compiler.getTotalCompilationTime() - before < WARMING.toMillis() / 10) {
+        return;
+      }
+    }
+  }
+
+  /** Gives each round's times for a call, in the contenders' order. */
+  private static List<double[]> rounds(Contender[] contenders, Duration lasting) throws Exception {
+    List<Integer> order = new ArrayList<>(IntStream.range(0, contenders.length).boxed().toList());
+    List<double[]> times = new ArrayList<>();
+    for (long end = System.nanoTime() + lasting.toNanos(); System.nanoTime() - end < 0; ) {
+      double[] time = new double[contenders.length];
+      Collections.shuffle(order);
+      for (int each : order) {
+        long start = System.nanoTime();
+        int calls = contenders[each].round().call() / VALUE.length();
+        time[each] = (double) (System.nanoTime() - start) / calls;
+      }
+      times.add(time);
+    }
+    return times;
   }
 
   private static double median(double[] values) {
