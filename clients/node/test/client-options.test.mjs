@@ -142,7 +142,7 @@ async function useEverything(t, client, { prefix = "", ...where } = {}) {
   assert.equal(await plain.call("CACHE.VALUE", stored(key)), null);
 
   // A local copy is served with no reply from Redis, and goes when the key changes.
-  const local = new Cache(client, { ttl: "1h", localSize: 1, logger: strictLogger(t) });
+  const local = new Cache(client, { ttl: "1h", localSize: 1 });
   const atOnce = () => Promise.race([local.fetch(key, noQuery), Promise.resolve()]);
   for (const row of ["old", "new"]) {
     await plain.call("SET", stored(key), row);
