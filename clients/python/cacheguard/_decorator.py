@@ -49,7 +49,7 @@ class Recipe:
         self._usual_size = -1
         """How many positional arguments make a call whose key needs no names."""
         if isinstance(self._key, _Template):
-            declared = {name: declared_classes(function, it) for name, it in parameters.items()}
+            declared = partial(declared_classes, function)
             self._key.check_as_key({ignore} if isinstance(ignore, str) else set(ignore), declared)
             if self._key.by_position and not self._is_variadic:
                 self._usual_size = len(self._names)
@@ -154,7 +154,7 @@ class _Template:
     def __contains__(self, parameter: str) -> bool:
         return parameter in self._named
 
-    def check_as_key(self, ignored: set[str], declared: Mapping[str, list[type]]) -> None:
+    def check_as_key(self, ignored: set[str], declared: Callable[[str], list[type]]) -> None:
         for name in ignored.difference(self._parameters):
             raise ValueError(f"ignore names {name!r}, which is not a parameter of the function")
         if left_out := [it for it in self._parameters if it not in self._named | ignored]:
@@ -166,7 +166,7 @@ class _Template:
         for slot, after in zip(self._slots, self._literals[1:], strict=True):
             is_last = len(self._fields) == len(self._slots) - 1
             separator = "" if is_last else self._separator(slot[0], after)
-            field = Field(slot[0], separator, declared.get(slot[0], ()))
+            field = Field(slot[0], separator, declared(slot[0]))
             self._fields.append((*slot, field, after))
         names = self._parameters
         if all(

@@ -93,8 +93,8 @@ class Field:
             self._has_warned = True
             log.warning(
                 f"a call is not cached: {{{self._name}}} is given as {kind.__name__}, and would "
-                f"share its key with the {owner.__name__} that prints alike. Annotate the "
-                f"parameter with its type, or write {{{self._name}!s}} if both mean the same"
+                f"share its key with the {owner.__name__} that prints alike. Annotate it "
+                f"with its type, or write {{{self._name}!s}} if both mean the same"
             )
         raise TakenKeyError
 

@@ -1,5 +1,6 @@
 """Reads a cached function's parameters, and the classes that they are annotated with."""
 
+import contextlib
 import inspect
 import sys
 import typing
@@ -17,13 +18,33 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-def declared_classes(function: Callable[..., Any], parameter: inspect.Parameter) -> list[type]:
-    """A default stands in for a missing annotation. One that cannot be resolved declares none."""
+def declared_classes(function: Callable[..., Any], path: str) -> list[type]:
+    """Of a parameter or its attribute, as in `user.id`. A default stands in for an annotation."""
+    name, *attributes = path.split(".")
+    if not (parameter := signature_of(function).parameters.get(name)):
+        return []
     if parameter.annotation is parameter.empty:
-        return [type(parameter.default)]
-    alone = SimpleNamespace(__annotations__={"it": parameter.annotation})
-    try:
+        classes = [type(parameter.default)]
+    else:
         names = getattr(inspect.unwrap(function), "__globals__", {})
+        classes = _resolved(parameter.annotation, names)
+    for attribute in attributes:
+        classes = [kind for it in classes for kind in _of_attribute(it, attribute)]
+    return classes
+
+
+def _of_attribute(owner: type, name: str) -> list[type]:
+    with contextlib.suppress(Exception):
+        for base in owner.__mro__:
+            if name in (annotations := inspect.get_annotations(base)):
+                return _resolved(annotations[name], vars(sys.modules[base.__module__]))
+    return []
+
+
+def _resolved(annotation: object, names: dict[str, Any]) -> list[type]:
+    """An annotation that cannot be resolved declares no class."""
+    alone = SimpleNamespace(__annotations__={"it": annotation})
+    try:
         return _classes_in(typing.get_type_hints(alone, names)["it"])
     except Exception:
         return []
@@ -33,7 +54,7 @@ def _classes_in(hint: Any) -> list[type]:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, UnionType):
         return [kind for it in arguments for kind in _classes_in(it)]
-    if origin is typing.Annotated:
+    if origin is typing.Annotated or getattr(origin, "__name__", "") == "Mapped":  # SQLAlchemy's.
         return _classes_in(arguments[0])
     if origin is typing.Literal:
         return [type(it) for it in arguments]

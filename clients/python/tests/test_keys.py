@@ -19,6 +19,7 @@ import pytest
 import redis
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sqlalchemy.orm import Mapped
 
 from cacheguard import JSON, Cache, Guard, Loaded
 from cacheguard._decorator import Recipe
@@ -196,6 +197,39 @@ def test_a_default_declares_a_type_and_an_unknown_annotation_spoils_no_other():
 
     recipe = Recipe(search, "{words}:{page}", 60, ["session"], {}, Settings({}))
     assert recipe.key_of((None, "7", "8"), {}) == "7:8"
+
+
+class Account(pydantic.BaseModel):
+    id: str
+
+
+class Row:
+    id: "Mapped[str]"
+
+
+@dataclass
+class Order:
+    account: Account | None
+    id: str
+    note: "OnlyForTheTypeChecker" = None  # noqa: F821
+
+
+class Receipt(Row):
+    def __init__(self, id):
+        self.id = id
+
+
+@pytest.mark.parametrize(
+    ("path", "make"),
+    [
+        ("id", lambda id: Order(id=id, account=None)),
+        ("account.id", lambda id: Order(id="a", account=Account.model_construct(id=id))),
+        ("id", Receipt),
+    ],
+)
+def test_an_attributes_annotation_gives_the_key_to_text(path, make):
+    key = key_maker(f"x:{{a.{path}}}:{{b}}", type(make("7")))
+    assert (key(make("7"), "a"), key(make(7), "a")) == ("x:7:a", None)
 
 
 def test_text_that_is_declared_to_mean_the_number_shares_its_key():
