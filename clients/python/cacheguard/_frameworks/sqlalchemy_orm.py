@@ -20,7 +20,7 @@ from sqlalchemy.util import await_only
 from .._rules.transactions import Transaction, add_source
 from .functions import any_writes
 from .patching import Hook, around, once_imported
-from .statements import is_read_committed, understood
+from .statements import Statement, is_read_committed, understood
 from .watch import Watch
 
 _MOST_IDLE = 8
@@ -191,10 +191,10 @@ def _end(session: Session, ended: SessionTransaction) -> None:
 
 @event.listens_for(Engine, "before_cursor_execute")
 def _execute(connection: Connection, _: object, sql: str, *rest: object) -> None:
-    def calls_a_writer(names: frozenset[str]) -> bool:
+    def calls_a_writer(statement: Statement) -> bool:
         url = connection.engine.url
         database = url.host, url.port, url.database
-        return any_writes(database, connection.dialect.name, connection.connection, names)
+        return any_writes(database, connection.dialect.name, connection.connection, statement)
 
     statement = understood(sql)
     if statement.sets_isolation:

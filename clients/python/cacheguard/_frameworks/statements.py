@@ -15,12 +15,13 @@ _WRITING = re.compile(
 )
 _SECOND_STATEMENT = re.compile(r";\s*\S")
 _CALL = re.compile(r"""\b(\w+)["`]?\s*\(""")
+_FROM = re.compile(r"\bfrom\b(?!\s+dual\b)", _FLAGS)
 _SAVEPOINT = re.compile(
     r"(?:\s+(?:work|tran|transaction|to|savepoint)\b)*\s*([^\s;/]*)", re.IGNORECASE
 )
-_ISOLATION = re.compile(
-    _START + r"(?:set|begin|start)\b.*isolation(?!\s+level\s+read\s+committed)", _FLAGS
-)
+_ISOLATION = re.compile(_START + r"(?:set|begin|start)\b.*isolation", _FLAGS)
+# Django's default on MySQL. A level that is set for one transaction says nothing of the next.
+_SESSION_READS_COMMITTED = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
 _LONGEST_REMEMBERED = 10_000
 
 
@@ -28,8 +29,9 @@ class Statement(NamedTuple):
     writes: bool = True
     calls: frozenset[str] = frozenset()
     """Each word before a bracket, which may name a function that writes."""
+    reads_tables: bool = False
     sets_isolation: bool = False
-    """To a level that may keep a snapshot."""
+    """So that the connection may keep a snapshot."""
     begins: str | None = None
     """The savepoint that it sets."""
     undoes: str | None = None
@@ -54,7 +56,8 @@ def _understood(text: str) -> Statement:
     return Statement(
         writes,
         names_called(text) if is_query and not writes else frozenset(),
-        sets_isolation=bool(_ISOLATION.match(text)),
+        reads_tables=is_query and bool(_FROM.search(text)),
+        sets_isolation=text != _SESSION_READS_COMMITTED and bool(_ISOLATION.match(text)),
         begins=savepoint if verb in ("savepoint", "save") else None,
         undoes=savepoint if verb == "rollback" else None,
     )

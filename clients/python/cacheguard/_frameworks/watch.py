@@ -18,15 +18,14 @@ class Watch:
         self.has_failed = False
         """A COMMIT may now store nothing, with no error: on PostgreSQL, or after a deadlock."""
 
-    def note(self, statement: Statement, any_writes: Callable[[frozenset[str]], bool]) -> None:
+    def note(self, statement: Statement, any_writes: Callable[[Statement], bool]) -> None:
         """Call it before the statement runs."""
         if statement.begins is not None:
             self.begin_savepoint(statement.begins)
         elif statement.undoes is not None:
             self.roll_back_to(statement.undoes)
         if not self.has_written:
-            calls = statement.calls
-            self.has_written = statement.writes or bool(calls and any_writes(calls))
+            self.has_written = statement.writes or bool(statement.calls and any_writes(statement))
 
     def begin_savepoint(self, savepoint: object) -> None:
         mark = self.transaction.savepoint() if self.transaction else 0

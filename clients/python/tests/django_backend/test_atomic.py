@@ -70,6 +70,19 @@ def test_a_level_that_is_set_by_a_statement_counts(cache, key, row):
     assert (elsewhere(request), cache.get(key)) == ("old", None)
 
 
+def test_a_lower_level_for_one_transaction_is_not_taken_for_the_connections(cache, key, row):
+    def request():
+        with transaction.atomic("snapshot"):
+            sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", using="snapshot")
+            name_of(key, "snapshot")
+        with transaction.atomic("snapshot"):
+            sql("SELECT 1 FROM product", using="snapshot")
+            elsewhere(rename_and_invalidate, key)
+            return name_of(key, "snapshot")
+
+    assert (elsewhere(request), cache.get(key)) == ("old", None)
+
+
 def test_a_transaction_that_began_before_the_import_stores_nothing(cache, key, row):
     with transaction.atomic():
         rename(key, "new")
