@@ -75,6 +75,39 @@ def test_a_call_that_is_interrupted_leaves_its_reply_to_nobody(port, server, key
         assert cache.fetch(key + "+", bytes) == b"second"
 
 
+def test_a_task_that_is_interrupted_leaves_its_reply_to_nobody(port, server, key):
+    interruptions = []
+
+    class Distant(redis.asyncio.Connection):
+        async def can_read(self, timeout=0):
+            return False
+
+        can_read_destructive = can_read
+
+        async def read_response(self, *arguments, **options):
+            if interruptions:
+                raise interruptions.pop()
+            return await super().read_response(*arguments, **options)
+
+    async def load():
+        return b"loaded"
+
+    async def main():
+        pool = redis.asyncio.ConnectionPool(connection_class=Distant, host=HOST, port=port)
+        async with (
+            redis.asyncio.Redis.from_pool(pool) as client,
+            AsyncCache(client, ttl=60) as cache,
+        ):
+            assert await cache.fetch(key, load) == b"first"
+            interruptions.append(KeyboardInterrupt())
+            with pytest.raises(KeyboardInterrupt):
+                await cache.fetch(key, load)
+            assert await cache.fetch(key + "+", load) == b"second"
+
+    server.mset({key: "first", key + "+": "second"})
+    asyncio.run(main())
+
+
 def test_a_greenlet_that_is_killed_at_any_switch_leaves_no_lock(port, key):
     program = Path(__file__).parent / "apps" / "killed_greenlets.py"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -238,6 +238,11 @@ class TaskClient(Client):
             return await connection.retry.call_with_retry(
                 attempt, lambda _: connection.disconnect()
             )
+        except BaseException as error:
+            # After an interruption, the reply may be on its way, and the next caller would get it.
+            if not isinstance(error, redis.RedisError):
+                await connection.disconnect(nowait=True)
+            raise
         finally:
             await pool.release(connection)
 
