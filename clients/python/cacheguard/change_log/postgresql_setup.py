@@ -99,7 +99,11 @@ class Postgresql:
         """What they wrote before the table was published is not in the log, even at the commit."""
         assert self._control
         relations = list(self._proved[table.name].relations)
-        return {id for (id,) in self._control.execute(_WRITERS, [relations])}
+        ids = {id for (id,) in self._control.execute(_WRITERS, [relations])}
+        if ids:
+            listed = ", ".join(map(str, sorted(ids)))
+            log.warning("%s: its sweep waits for transactions to end: %s", table.place, listed)
+        return ids
 
     def close(self) -> None:
         if self._control:

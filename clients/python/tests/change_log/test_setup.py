@@ -285,5 +285,6 @@ def test_the_redis_user_of_the_manual(postgresql, command, server, port):
         postgresql.sql("INSERT INTO products VALUES (1)")
         servers.until(lambda: server.execute_command("CACHE.BFCHECK", "products", 1, 2) == [1, 0])
     assert "trying again" not in command.log()
+    assert server.acl_dryrun("follower", "CLIENT", "PAUSE", 1) != b"OK"
     server.execute_command("ACL", "SETUSER", "follower", "-cache.confirm")
     assert "may not run CACHE.CONFIRM" in command.problem()

@@ -74,6 +74,9 @@ def test_a_sweep_waits_for_what_was_written_before_the_table_was_published(
     ):
         write = writer.cursor().execute
         write("BEGIN; INSERT INTO products VALUES (1)")
+        [(id,)] = postgresql.sql(
+            "SELECT backend_xid FROM pg_stat_activity WHERE state = 'idle in transaction'"
+        )
         postgresql.sql("ALTER PUBLICATION cache ADD TABLE products")
         if is_logged:
             waiting.enter_context(standbys(postgresql, "absent"))
@@ -83,6 +86,7 @@ def test_a_sweep_waits_for_what_was_written_before_the_table_was_published(
             until(lambda: not left(server))
             cache(server, "product:1")
             assert not postgresql.sql("SELECT * FROM products")
+            assert f"waits for transactions to end: {id}\n" in command.log()
             waiting.close()
             commit.result() if is_logged else write("COMMIT")
             until(lambda: not left(server))
