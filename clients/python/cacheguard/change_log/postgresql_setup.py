@@ -75,6 +75,11 @@ class Postgresql:
     def prove(self) -> dict[str, str]:
         assert self._control
         settings = self._settings
+        if self.is_replica():
+            raise SetupError(
+                "postgresql.dsn: the server is a standby, which does not show the transactions"
+                " that a sweep must wait for. Follow the primary"
+            )
         prove_server(self._control, settings.slot, settings.publication)
         self._proved = {
             table.name: prove_table(self._control, settings.publication, table)

@@ -249,6 +249,14 @@ def test_a_filter_on_the_binary_log(mysql, command, server):
         assert not server.exists("product:1")
 
 
+def test_a_postgresql_standby_is_refused(postgresql, command):
+    with databases.running(type(postgresql)) as standby:
+        Path(standby.options["cwd"], "standby.signal").touch()
+        standby.restart()
+        command.configure(standby, PRODUCTS)
+        assert "is a standby" in command.problem()
+
+
 def test_a_replica_must_log_what_it_applies_and_cannot_feed_a_guard(mysql, command):
     mysql.create("products", "id int PRIMARY KEY")
     command.configure(mysql, PRODUCTS + 'guard = { filter = "products", item = "{id}" }')
