@@ -1,6 +1,5 @@
 """Fetching many keys with one loader."""
 
-
 import servers
 from harness.calls import HOUR
 from harness.deployment import LOCKING_READS
