@@ -30,13 +30,21 @@ export class Callbacks {
 // Node warns of a leak past ten listeners, and one signal may cover any number of calls.
 const listeners = new WeakMap<AbortSignal, Callbacks>();
 
+function callListeners(this: AbortSignal): void {
+  listeners.get(this)?.call();
+}
+
 /** Calls `callback` when a signal that is still live aborts. Returns the way to stop listening. */
 export function onAbort(signal: AbortSignal, callback: () => void): () => void {
-  if (!listeners.has(signal)) {
-    listeners.set(signal, new Callbacks());
-    signal.addEventListener("abort", () => listeners.get(signal)?.call());
-  }
-  return (listeners.get(signal) as Callbacks).add(callback);
+  const callbacks = listeners.get(signal) ?? new Callbacks();
+  listeners.set(signal, callbacks);
+  if (callbacks.size === 0) signal.addEventListener("abort", callListeners);
+  const remove = callbacks.add(callback);
+  return () => {
+    remove();
+    // Node never frees a signal from `AbortSignal.any` that has a listener.
+    if (callbacks.size === 0) signal.removeEventListener("abort", callListeners);
+  };
 }
 
 /** Settles as `promise` does, unless `signal` aborts first. */

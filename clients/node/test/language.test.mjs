@@ -280,7 +280,7 @@ it("sends nothing under a signal that has aborted", async (t) => {
   assert.equal(await client.exists(key), 0);
 });
 
-it("adds one listener to a signal, however many calls share it", async (t) => {
+it("adds one listener to a signal, however many calls share it, and removes it", async (t) => {
   const { cache } = await setUp(t);
   const [{ signal }, query] = [new AbortController(), slowQuery()];
   const calls = Array.from({ length: 50 }, () => cache.fetch(randomUUID(), query.run, { signal }));
@@ -288,6 +288,7 @@ it("adds one listener to a signal, however many calls share it", async (t) => {
   assert.equal(getEventListeners(signal, "abort").length, 1);
   query.finish("row");
   await Promise.all(calls);
+  assert.equal(getEventListeners(signal, "abort").length, 0);
 });
 
 it("shares a load between caches on one client, and closes each by itself", async (t) => {
