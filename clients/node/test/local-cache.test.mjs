@@ -60,6 +60,13 @@ it("drops a copy for the other callers when a change is opened", async (t) => {
   assert.equal(read, "new");
 });
 
+it("gives a loader no copy, since its result would outlive that", async (t) => {
+  const [cache, key, page] = [await deafCache(t), randomUUID(), randomUUID()];
+  await hold(cache, key);
+  await (await plainClient()).call("CACHE.INVALIDATE", key);
+  assert.equal(await cache.fetch(page, () => cache.fetch(key, () => "new")), "new");
+});
+
 it("keeps no copy past localMaxAge", async (t) => {
   const [cache, key] = [await deafCache(t, { localMaxAge: "200ms" }), randomUUID()];
   await hold(cache, key);

@@ -61,6 +61,8 @@ export function useFresh(request: Request, key: Key, reply: unknown): unknown {
 
 /** Gives the value in the local cache, or undefined if there is none to return. */
 export function useCopy(request: Request, key: Key, name: Key): unknown {
+  // A copy can lag behind Redis, and what a loader built from it would be stored for a whole ttl.
+  if (request.scope.frames.length > 0) return undefined;
   const stored = request.context.copies?.get(name, request.policy.early);
   return stored === undefined ? undefined : serve(request, key, stored);
 }

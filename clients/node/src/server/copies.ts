@@ -61,6 +61,7 @@ export class Copies {
   /** Tries to make a copy of what Redis has served as fresh. */
   keep(name: Key, stored: Stored | null): void {
     if (this.#reading || performance.now() < this.#restUntil) return;
+    if (this.get(name, 0) !== undefined) return; // Its caller could not use the copy.
     this.#reading = { id: idOf(name), isOutdated: false };
     const node = this.#adapter.nodeOf(name);
     before(performance.now() + PATIENCE_MS, this.#copy(node, name, stored), false)
