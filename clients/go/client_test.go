@@ -54,6 +54,24 @@ func TestHooksSeeEveryCommandWithItsCallersContext(t *testing.T) {
 	})
 }
 
+func TestCallerWhoseHookPanicsIsGivenNoLock(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	var panicked atomic.Bool
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if cmd.Name() == "cache.getlock" && !panicked.Swap(true) {
+			panic(errDown)
+		}
+		return send()
+	}))
+	cache, key := open[string](t, client), newKey()
+	func() {
+		defer func() { wantError(t, recover().(error), errDown) }()
+		_, _ = cache.Fetch(ctx, key, noQuery)
+	}()
+	until(t, "the reads to end", func() bool { return len(goroutinesIn("(*engine).read")) == 0 })
+	wantError(t, client.Do(ctx, "cache.inspect", key).Err(), redis.Nil)
+}
+
 func TestWaitersOfAllCachesLeaveHalfOfThePool(t *testing.T) {
 	for _, o := range []redis.UniversalOptions{{PoolSize: 1}, {PoolSize: 4}, {PoolSize: 40, MaxActiveConns: 40}} {
 		client, other := closing(t, standalone(o)), closing(t, standalone(redis.UniversalOptions{}))
@@ -242,17 +260,23 @@ func TestReadOnlyClusterClientReadsFromThePrimary(t *testing.T) {
 	wantValue(t, open[string](t, struct{ redis.UniversalClient }{client}), key, noQuery, "new")
 }
 
-func TestRefusedReadServesNothingFromBeforeACrash(t *testing.T) {
-	dir, program := t.TempDir(), os.Getenv("REDIS_SERVER")
+func startServer(t *testing.T, args ...string) (crash func()) {
+	program := os.Getenv("REDIS_SERVER")
 	if program == "" {
 		program = "redis-server"
 	}
+	server := exec.Command(program, args...)
+	must(t, server.Start())
+	crash = func() { _, _ = server.Process.Kill(), server.Wait() }
+	t.Cleanup(crash)
+	return crash
+}
+
+func TestRefusedReadServesNothingFromBeforeACrash(t *testing.T) {
+	dir := t.TempDir()
 	socket := filepath.Join(dir, "s")
 	start := func() (client *redis.Client, crash func()) {
-		server := exec.Command(program, "--port", "0", "--unixsocket", socket, "--dir", dir, "--loadmodule", os.Getenv("CACHEGUARD_MODULE"))
-		must(t, server.Start())
-		crash = func() { _, _ = server.Process.Kill(), server.Wait() }
-		t.Cleanup(crash)
+		crash = startServer(t, "--port", "0", "--unixsocket", socket, "--dir", dir, "--loadmodule", os.Getenv("CACHEGUARD_MODULE"))
 		client = closing(t, redis.NewClient(&redis.Options{Network: "unix", Addr: socket, ReadTimeout: patience}))
 		until(t, "the server", func() bool { return client.DBSize(ctx).Err() == nil })
 		return client, crash
@@ -358,6 +382,71 @@ func TestLocalCacheStartsWhileTheClientConnects(t *testing.T) {
 		must(t, client.RPush(ctx, key+"list", make([]any, 8)...).Err())
 		connections()
 	}
+}
+
+// tapped calls its function before each write.
+type tapped struct {
+	net.Conn
+	before func(data string)
+}
+
+func (c tapped) Write(data []byte) (int, error) {
+	c.before(string(data))
+	return c.Conn.Write(data)
+}
+
+// A key has no copy while it is being read, so one that was read for each miss would never have one.
+func TestHotKeyIsCopiedOnce(t *testing.T) {
+	hot, last, fetched := newKey(), newKey(), make(chan struct{})
+	var reads atomic.Int32
+	client := closing(t, standalone(redis.UniversalOptions{Dialer: func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return tapped{conn, func(data string) {
+			if strings.Contains(data, "cache.inspect") && strings.Contains(data, hot) {
+				reads.Add(1)
+				<-fetched
+			}
+		}}, err
+	}}))
+	must(t, client.MSet(ctx, hot, "row", last, "row").Err())
+	cache := open[string](t, client, cacheguard.WithLocalCache(10))
+	for i := 0; i < 20; i++ {
+		wantValue(t, cache, hot, noQuery, "row")
+	}
+	close(fetched)
+	if untilLocal(t, cache, client, last, "row"); reads.Load() != 1 { // Copies are made in turn.
+		t.Errorf("it was read %d times", reads.Load())
+	}
+}
+
+// After a planned failover, the old primary goes on answering until Sentinel demotes it.
+func TestLocalCopiesGoWithAPrimaryThatSentinelHasReplaced(t *testing.T) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	_, port, _ := net.SplitHostPort(free.Addr().String())
+	config := filepath.Join(t.TempDir(), "sentinel.conf")
+	must(t, errors.Join(free.Close(), os.WriteFile(config, []byte("bind 127.0.0.1\nport "+port), 0o600)))
+	startServer(t, config, "--sentinel")
+	sentinel := closing(t, redis.NewSentinelClient(&redis.Options{Addr: free.Addr().String(), ReadTimeout: patience}))
+	until(t, "Sentinel", func() bool { return sentinel.Ping(ctx).Err() == nil })
+	key := newKey()
+	appoint := func(primary *redis.Client, row string) {
+		host, port, _ := net.SplitHostPort(primary.Options().Addr)
+		sentinel.Remove(ctx, "main")
+		must(t, errors.Join(primary.Set(ctx, key, row, 0).Err(), sentinel.Monitor(ctx, "main", host, port, "1").Err()))
+	}
+	appoint(closing(t, standalone(redis.UniversalOptions{})), "old")
+	client := closing(t, redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{free.Addr().String()}, ReadTimeout: patience}))
+	cache := open[string](t, client, cacheguard.WithLocalCache(10))
+	untilLocal(t, cache, client, key, "old")
+	appoint(nodeOf(closing(t, redis.NewClusterClient(patient(redis.UniversalOptions{}, "CLUSTER_PORT").Cluster())), key), "new")
+	limited, cancel := context.WithTimeout(ctx, patience/2) // Every copy goes after a minute.
+	defer cancel()
+	until(t, "the new primary's row", func() bool {
+		must(t, limited.Err())
+		row, _ := cache.Fetch(ctx, key, noQuery)
+		return row == "new"
+	})
 }
 
 // deaf loses the server's messages about changes.

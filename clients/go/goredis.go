@@ -6,6 +6,7 @@ package cacheguard
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"reflect"
 	"sync/atomic"
@@ -70,6 +71,22 @@ func newClientLike(o redis.Options) *redis.Client {
 		}
 	}
 	return redis.NewClient(&o)
+}
+
+// locate returns the address that a client of one server now connects to, or "" if there is none. A
+// failover client tells only by dialling.
+func locate(ctx context.Context, o *redis.Options) string {
+	if o == nil {
+		return ""
+	} else if o.Addr != "FailoverClient" {
+		return o.Addr
+	}
+	conn, err := o.Dialer(ctx, o.Network, o.Addr)
+	if err != nil {
+		return ""
+	}
+	defer conn.Close()
+	return fmt.Sprint(conn.RemoteAddr())
 }
 
 // once returns a command that the client does not send again after a timeout or a broken

@@ -59,7 +59,7 @@ func (e *engine) join(c *caller, q question) share {
 		e.lines[q] = l
 		e.tasks.Add(1)
 		e.mu.Unlock()
-		e.readFirst(l, c)
+		e.readFirst(l, p)
 		e.mu.Lock()
 	}
 	if p.left {
@@ -86,16 +86,23 @@ func (e *engine) review(l *line, p *place) (left bool) {
 
 // readFirst sends the first read, which does not wait, on its caller's goroutine. Later ones have a
 // goroutine of their own, so that any caller can leave at once.
-func (e *engine) readFirst(l *line, c *caller) {
+func (e *engine) readFirst(l *line, p *place) {
+	panicked := true
 	defer func() {
+		if panicked { // As a hook may. The caller has gone, and must not be given a lock.
+			e.mu.Lock()
+			p.leave(share{})
+			e.mu.Unlock()
+		}
 		if !e.endIfEmpty(l) {
 			go e.readOn(l)
 		}
 	}()
 	// A context ends a command before it is sent, and so loses no token, unless the client keeps its deadline.
-	if _, hurried := c.ctx.Deadline(); !hurried || !e.keepsDeadlines {
-		e.readFor(c.ctx, l, c, 0)
+	if _, hurried := p.ctx.Deadline(); !hurried || !e.keepsDeadlines {
+		e.readFor(p.ctx, l, p.caller, 0)
 	}
+	panicked = false
 }
 
 // readOn reads until the line is empty.

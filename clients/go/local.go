@@ -15,7 +15,7 @@ const (
 	// has been replaced and does not know.
 	trackingTime = time.Minute
 	// pingEvery is how soon a broken connection is noticed: the server ends the tracking of a closed
-	// reader, and tells nobody.
+	// reader, and tells nobody. So is a primary that the client has left, which may still answer.
 	pingEvery = time.Second
 	// maxWanted is how many keys wait to be copied. A key that is hot will soon be wanted again.
 	maxWanted = 64
@@ -57,7 +57,7 @@ func (c *localCache) get(ctx context.Context, key string, margin time.Duration) 
 	if e := c.engine; e.keepsKeys(ctx, key) {
 		if primary := e.primaryOf(ctx, key); primary != nil {
 			select {
-			case c.wantedFrom(primary) <- key:
+			case c.wantedFrom(primary, key) <- key:
 			default:
 			}
 		}
@@ -65,8 +65,8 @@ func (c *localCache) get(ctx context.Context, key string, margin time.Duration) 
 	return answer{}
 }
 
-// wantedFrom returns the queue of a primary, whose tracking it starts if need be.
-func (c *localCache) wantedFrom(primary *redis.Options) chan<- string {
+// wantedFrom returns the queue of the key's primary, whose tracking it starts if need be.
+func (c *localCache) wantedFrom(primary *redis.Options, key string) chan<- string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e, wanted := c.engine, c.wanted[primary.Addr]
@@ -74,7 +74,7 @@ func (c *localCache) wantedFrom(primary *redis.Options) chan<- string {
 		wanted = make(chan string, maxWanted)
 		c.wanted[primary.Addr] = wanted
 		e.spawn(func() {
-			if err := c.track(*primary, wanted); err != nil && !e.closed.Load() {
+			if err := c.track(*primary, key, wanted); err != nil && !e.closed.Load() {
 				e.policy.log(e.lifetime, "keeping no local copies for now, as tracking failed", primary.Addr, err)
 				sleep(e.lifetime, nil, pingEvery)
 			}
@@ -86,10 +86,12 @@ func (c *localCache) wantedFrom(primary *redis.Options) chan<- string {
 	return wanted
 }
 
-// track copies the wanted keys until a connection fails or trackingTime has passed.
-func (c *localCache) track(o redis.Options, wanted <-chan string) error {
+// track copies the wanted keys until a connection fails, the first key has another primary, or
+// trackingTime has passed.
+func (c *localCache) track(o redis.Options, first string, wanted <-chan string) error {
 	ctx, cancel := context.WithTimeout(c.engine.lifetime, trackingTime)
 	defer cancel()
+	address := locate(ctx, &o)
 	var lastID atomic.Int64
 	onConnect := o.OnConnect
 	o.OnConnect = func(ctx context.Context, conn *redis.Conn) error {
@@ -122,6 +124,9 @@ func (c *localCache) track(o redis.Options, wanted <-chan string) error {
 		case key := <-wanted:
 			err = c.copy(ctx, &server{client: reader}, key)
 		case <-pings.C:
+			if locate(ctx, c.engine.primaryOf(ctx, first)) != address {
+				return nil
+			}
 			err = errors.Join(listener.Ping(ctx), reader.Ping(ctx).Err())
 		case <-ctx.Done():
 		}
@@ -151,9 +156,12 @@ func (c *localCache) listen(ctx context.Context, listener *redis.PubSub) {
 func (c *localCache) copy(ctx context.Context, reader *server, key string) error {
 	held, sent := new(localCopy), time.Now()
 	c.mu.Lock()
-	if ctx.Err() == nil { // A change's message can overtake the reply. It then removes this.
-		c.copies[key] = held
+	// Each miss has asked for the key. To read it again would cause more misses, without end.
+	if earlier := c.copies[key]; ctx.Err() != nil || earlier != nil && earlier.freshUntil.After(sent) {
+		c.mu.Unlock()
+		return nil
 	}
+	c.copies[key] = held // A change's message can overtake the reply. It then removes this.
 	c.mu.Unlock()
 	a := reader.peek(ctx, question{key: key})[0]
 	if a.time < 0 {
