@@ -159,6 +159,12 @@ final class Fetch<K, V, R> {
         replies.add(store.readFresh(want.name, options.early, thread != null));
       }
     }
+    if (store.isWrittenBehind) {
+      learnView();
+      for (int i = 0; loadsAlone && i < unread.size(); i++) {
+        replies.set(i, store.orDeleted(unread.get(i).name, replies.get(i)));
+      }
+    }
     // An asynchronous hit stays on the event loop: another thread would add half to its time.
     after(
         Futures.allOf(replies),
@@ -173,6 +179,10 @@ final class Fetch<K, V, R> {
 
   private void readMissed(List<Want<K, V>> missed) {
     learnView();
+    if (missed.removeIf(Want::recall)) {
+      round();
+      return;
+    }
     List<Want<K, V>> untried = new ArrayList<>(0);
     for (Want<K, V> want : missed) {
       // A direct load lends its slot to the calls inside it, since it waits for them.

@@ -37,6 +37,9 @@ final class Store<K, V> {
   /** Null if callers are to get Redis's errors. */
   final Slots<Boolean> directLoads;
 
+  /** Whether the database may be behind the cache. */
+  volatile boolean isWrittenBehind;
+
   private final Function<? super K, byte[]> keys;
   private final boolean sharesValues;
 
@@ -132,6 +135,15 @@ final class Store<K, V> {
                 answer == null
                     ? engine.commands.fresh(name, early, false)
                     : completedFuture(answer.isFresh() ? answer : null));
+  }
+
+  /** For a caller that sends no locking read: {@code FRESH} does not tell of a queued deletion. */
+  CompletableFuture<Answer> orDeleted(Bytes name, CompletableFuture<Answer> fresh) {
+    return fresh.thenCompose(
+        hit ->
+            hit != null
+                ? completedFuture(hit)
+                : engine.commands.peek(name).thenApply(held -> held.isDeleted() ? held : null));
   }
 
   /** Counts a fetch that needed a locking read, or one that {@code FRESH} could have served. */

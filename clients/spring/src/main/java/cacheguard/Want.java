@@ -67,10 +67,7 @@ final class Want<K, V> {
       return;
     }
     read = plan.read(key, name);
-    Answer own = transaction == null ? null : transaction.recall(store.engine.outbox, name);
-    if (own != null) {
-      serve(own.copy());
-    } else if (store.isOutdated(name, transaction) || store.isDown(name)) {
+    if (store.isOutdated(name, transaction) || store.isDown(name)) {
       loadDirectly(true);
     }
   }
@@ -108,6 +105,15 @@ final class Want<K, V> {
     } else if (reply.join() != null) {
       serve(reply.join());
     }
+  }
+
+  /** Says whether it has been served a row that its transaction loaded earlier. */
+  boolean recall() {
+    Answer own = transaction == null ? null : transaction.recall(store.engine.outbox, name);
+    if (own != null) {
+      serve(own.copy());
+    }
+    return own != null;
   }
 
   Caller join(Terms terms) {

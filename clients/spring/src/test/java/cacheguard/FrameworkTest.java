@@ -63,6 +63,21 @@ class FrameworkTest extends Servers {
   }
 
   @Test
+  void whatAWriterStoresAtOnceGoesBeforeTheRowThatItLoaded() {
+    transaction.markWritten().repeatsReads(true);
+    inside.get("a", key -> "loaded");
+    inside.writeBehind(stored("queue")).set("a", "written");
+    assertThat(inside.get("a", NEVER)).isEqualTo("written");
+  }
+
+  @Test
+  void aWriterIsNotServedARowThatItHasDeletedBehind() {
+    transaction.markWritten();
+    inside.writeBehind(stored("queue")).delete("a");
+    assertThat(inside.get("a", key -> "not yet flushed")).isNull();
+  }
+
+  @Test
   void aWriterThatSeesOthersCommitsLoadsAColdKeyAgain() {
     transaction.markWritten().viewSince(System.nanoTime());
     inside.get("a", key -> "old");

@@ -18,6 +18,8 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
 import org.springframework.data.redis.connection.RedisConfiguration;
@@ -88,6 +90,31 @@ class LettuceTest extends Servers {
           .isInstanceOf(RedisCommandTimeoutException.class);
     } finally {
       client("UNPAUSE");
+    }
+  }
+
+  @Test
+  void theTimeoutHoldsWhileTheApplicationBlocksTheEventLoop() {
+    var fixed = TimeoutOptions.enabled(Duration.ofSeconds(1));
+    GuardedCache<String, String> hasty = cacheWith(ClientOptions.builder().timeoutOptions(fixed));
+    until(() -> hasty.putAsync("a", "Lamp").exceptionally(slow -> false).join());
+    Semaphore unblocked = new Semaphore(0);
+    Runnable block =
+        () -> {
+          if (Thread.currentThread().getName().contains("EventLoop")) {
+            unblocked.acquireUninterruptibly();
+          }
+        };
+    try {
+      until(
+          () -> {
+            hasty.putAsync("a", "Lamp").thenRun(block);
+            return unblocked.hasQueuedThreads();
+          });
+      assertThatThrownBy(() -> hasty.putAsync("a", "Desk").get(20, TimeUnit.SECONDS))
+          .hasCauseInstanceOf(RedisCommandTimeoutException.class);
+    } finally {
+      unblocked.release(Integer.MAX_VALUE);
     }
   }
 

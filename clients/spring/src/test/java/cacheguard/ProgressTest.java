@@ -16,6 +16,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -74,6 +75,28 @@ class ProgressTest extends Servers {
     assertThat(patient.get("a", key -> "mine")).isEqualTo("mine");
     lock.unlock();
     assertThat(other.join()).isEqualTo("theirs");
+  }
+
+  @Test
+  void callersGoOnWaitingWhileTheLoaderQueuesBehindOtherWork() throws InterruptedException {
+    Object monitor = new Object();
+    CompletableFuture<Void> started = new CompletableFuture<>();
+    Loader<String, String> blocked =
+        key -> {
+          started.complete(null);
+          synchronized (monitor) {
+            return "theirs";
+          }
+        };
+    Executor apart = task -> new Thread(task).start();
+    CompletableFuture<String> waiter;
+    synchronized (monitor) {
+      apart.execute(() -> cache.get("a", blocked));
+      started.join();
+      waiter = CompletableFuture.supplyAsync(() -> cache.get("a", NEVER), apart);
+      Thread.sleep(1000);
+    }
+    assertThat(waiter.join()).isEqualTo("theirs");
   }
 
   @Test

@@ -57,6 +57,11 @@ public record Answer(
     return new Answer(status, value == null ? null : value.clone(), token, ttl, floor, isUnstored);
   }
 
+  /** Whether it is a null marker with no end, as that of a deletion which has yet to be flushed. */
+  public boolean isDeleted() {
+    return status == Status.ABSENT && ttl.isNegative();
+  }
+
   public boolean isFresh() {
     return status == Status.HIT || status == Status.ABSENT;
   }

@@ -15,7 +15,7 @@ import java.util.concurrent.RejectedExecutionException;
  */
 final class Batcher {
   final StatefulConnection<byte[], byte[]> connection;
-  private final boolean mayBatch;
+  private volatile boolean mayBatch;
   private volatile EventExecutor eventLoop;
   private List<Call> queued = new ArrayList<>();
 
@@ -31,7 +31,11 @@ final class Batcher {
   /** Is called where a reply has arrived, since Lettuce does not tell a connection's event loop. */
   void noteEventLoop() {
     if (mayBatch && (eventLoop == null || !eventLoop.inEventLoop())) {
-      eventLoop = ThreadExecutorMap.currentExecutor();
+      try {
+        eventLoop = ThreadExecutorMap.currentExecutor();
+      } catch (LinkageError gone) {
+        mayBatch = false; // The class is Netty's own, and a later release may drop it.
+      }
     }
   }
 
@@ -41,6 +45,8 @@ final class Batcher {
       call.sendOn(connection);
       return;
     }
+    // Lettuce's own timeout would start only once the event loop is free.
+    call.expireAfter(call.timeoutOn(connection), connection);
     boolean isFirst;
     synchronized (this) {
       isFirst = queued.isEmpty();
@@ -48,7 +54,7 @@ final class Batcher {
     }
     try {
       if (loop.inEventLoop()) {
-        flush(); // The sender may go on to block it, and the timeout starts only with the write.
+        flush(); // The sender may go on to block it.
       } else if (isFirst) {
         loop.execute(this::flush);
       }

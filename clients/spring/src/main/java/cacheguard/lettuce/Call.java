@@ -1,5 +1,7 @@
 package cacheguard.lettuce;
 
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
 import cacheguard.base.Futures;
 import cacheguard.redis.Request;
 import io.lettuce.core.RedisCommandTimeoutException;
@@ -13,10 +15,10 @@ import io.lettuce.core.protocol.CommandType;
 import io.lettuce.core.protocol.ProtocolKeyword;
 import io.netty.buffer.ByteBuf;
 import io.netty.util.Timeout;
+import io.netty.util.TimerTask;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
-import java.util.concurrent.TimeUnit;
 
 /** One sending of a request, and its reply. It completes on Lettuce's event loop. */
 final class Call extends AsyncCommand<byte[], byte[], Object> {
@@ -66,17 +68,17 @@ final class Call extends AsyncCommand<byte[], byte[], Object> {
   }
 
   Call sendOn(StatefulConnection<byte[], byte[]> connection) {
+    // Unless told to, Lettuce times out only the commands of its blocking API.
+    if (!connection.getOptions().getTimeoutOptions().isTimeoutCommands()) {
+      expireAfter(connection.getTimeout(), connection);
+    }
     sendAll(List.of(this), connection);
     return this;
   }
 
-  /** Sends them in one write, under the connection's timeout. */
+  /** Sends them in one write. */
   static void sendAll(List<Call> calls, StatefulConnection<byte[], byte[]> connection) {
     try {
-      // Unless told to, Lettuce times out only the commands of its blocking API.
-      if (!connection.getOptions().getTimeoutOptions().isTimeoutCommands()) {
-        calls.forEach(call -> call.expireAfter(connection.getTimeout(), connection));
-      }
       if (calls.size() == 1) {
         connection.dispatch(calls.get(0));
       } else if (!calls.isEmpty()) {
@@ -88,21 +90,30 @@ final class Call extends AsyncCommand<byte[], byte[], Object> {
     }
   }
 
+  /** The time that the application's settings give this command. */
+  Duration timeoutOn(StatefulConnection<?, ?> connection) {
+    var options = connection.getOptions().getTimeoutOptions();
+    return options.isTimeoutCommands() && !options.isApplyConnectionTimeout()
+        ? Duration.of(
+            options.getSource().getTimeout(this), options.getSource().getTimeUnit().toChronoUnit())
+        : connection.getTimeout();
+  }
+
   void expireAfter(Duration time, StatefulConnection<?, ?> connection) {
-    if (time.isZero()) {
+    if (time.isZero() || time.isNegative()) {
       return;
     }
-    Timeout timeout =
-        connection
-            .getResources()
-            .timer()
-            .newTimeout(
-                expired ->
-                    completeExceptionally(
-                        new RedisCommandTimeoutException(getType() + " timed out after " + time)),
-                time.toNanos(),
-                TimeUnit.NANOSECONDS);
-    whenComplete((result, error) -> timeout.cancel());
+    TimerTask expire =
+        expired ->
+            completeExceptionally(
+                new RedisCommandTimeoutException(getType() + " timed out after " + time));
+    try {
+      Timeout timeout =
+          connection.getResources().timer().newTimeout(expire, time.toNanos(), NANOSECONDS);
+      whenComplete((result, error) -> timeout.cancel());
+    } catch (RuntimeException timerStopped) {
+      completeExceptionally(new RedisException(timerStopped));
+    }
   }
 
   boolean wasRedirected() {

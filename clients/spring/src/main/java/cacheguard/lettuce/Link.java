@@ -118,14 +118,7 @@ final class Link implements Connection {
 
   /** How long a command may wait in the server, and still be answered within its timeout. */
   private static Duration longestWait(StatefulConnection<?, ?> on, Request request, Duration most) {
-    var options = on.getOptions().getTimeoutOptions();
-    Duration timeout =
-        options.isTimeoutCommands() && !options.isApplyConnectionTimeout()
-            ? Duration.of(
-                options.getSource().getTimeout(new Call(request)),
-                options.getSource().getTimeUnit().toChronoUnit())
-            : on.getTimeout();
-    Duration half = timeout.dividedBy(2);
+    Duration half = new Call(request).timeoutOn(on).dividedBy(2);
     return half.toMillis() > 0 && half.compareTo(most) < 0 ? half : most;
   }
 

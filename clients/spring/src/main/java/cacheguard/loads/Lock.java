@@ -11,7 +11,6 @@ import cacheguard.redis.Server;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.concurrent.locks.LockSupport;
 import java.util.function.BiConsumer;
 
 /** The right to load a key, with the server's token or with none. It ends once. */
@@ -84,20 +83,13 @@ public final class Lock {
 
   /** Renews even a lock that has been voided, so that a gate knows that the load is alive. */
   void tick(long now) {
-    ticksLockedOut = terms.thread() != null && isLockedOut(terms.thread()) ? ticksLockedOut + 1 : 0;
+    ticksLockedOut = Monitors.mayBeDeadlocked(terms.thread()) ? ticksLockedOut + 1 : 0;
     if (isOpen() && now - granted >= terms.maxLoad().toNanos()) {
       outcome.complete(Outcome.TOGETHER);
     } else if (isOpen() && hasToken() && now - renewed >= ttl.toNanos() / 3) {
       renewed = now;
       send(new Request("CACHE.RENEW", read.key()).add(token).add(read.lockTtl()), "renew a lock");
     }
-  }
-
-  private static boolean isLockedOut(Thread thread) {
-    Object blocker = LockSupport.getBlocker(thread);
-    return thread.getState() == Thread.State.BLOCKED
-        || blocker != null
-            && blocker.getClass().getName().startsWith("java.util.concurrent.locks.Reentrant");
   }
 
   /** Sends the write as a fill, and says whether it was stored as fresh. */
