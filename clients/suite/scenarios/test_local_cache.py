@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.calls import HOUR
+from harness.calls import HOUR, Within
 from harness.stories import KEY, products
 from servers import until
 
@@ -56,6 +56,16 @@ def test_a_process_reads_its_own_writes(connect, server):
         cache.do(("invalidate", "invalidate_tag")[turn % 2], key=KEY, tag="lamp")
         assert cache.fetch(KEY).loads("loaded") == "loaded"
         until(lambda: is_local(cache, server, KEY, "loaded"))
+
+
+def test_a_loader_is_given_no_copy(connect, server):
+    """A message that is on its way would leave an old row in the result for all of its ttl."""
+    cache = connect(server, local_size=100)
+    hold(cache, server, KEY, "Lamp")
+    load = cache.fetch("page").asked()
+    server.record()
+    assert Within(load).fetch(KEY).without_load() == "Lamp"
+    assert server.sent(key=KEY)
 
 
 def test_it_is_bounded(connect, server):

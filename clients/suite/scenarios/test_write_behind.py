@@ -1,7 +1,7 @@
 import pytest
 
 from harness.calls import HOUR
-from harness.stories import is_about
+from harness.stories import found, is_about
 from servers import until
 
 QUEUE, LIKES = "{posts}queue", "{posts}likes:7"
@@ -17,6 +17,13 @@ def work(cache, count=100, claim_ms=600_000):
 
 def values(flush):
     return {write["key"]: write["value"] for write in flush["writes"]}
+
+
+def test_a_transaction_that_writes_does_not_load_a_row_whose_deletion_is_queued(cache, server):
+    server.call("CACHE.WBDEL", QUEUE, LIKES)
+    writer = cache.transaction()
+    assert writer.fetch(LIKES).without_load() is None
+    assert found(writer.fetch_many([LIKES])) == {}
 
 
 def test_a_worker_flushes_the_latest_writes_and_acknowledges_them(connect, deployment):
