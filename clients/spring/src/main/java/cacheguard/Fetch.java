@@ -159,22 +159,44 @@ final class Fetch<K, V, R> {
         replies.add(store.readFresh(want.name, options.early, thread != null));
       }
     }
-    if (store.isWrittenBehind) {
-      learnView();
-      for (int i = 0; loadsAlone && i < unread.size(); i++) {
-        replies.set(i, store.orDeleted(unread.get(i).name, replies.get(i)));
-      }
-    }
     // An asynchronous hit stays on the event loop: another thread would add half to its time.
     after(
         Futures.allOf(replies),
         thread == null && !isBatch ? Runnable::run : steps(),
         () -> {
-          for (int i = 0; i < unread.size(); i++) {
-            unread.get(i).takeFresh(replies.get(i));
+          List<Want<K, V>> missed = take(unread, replies);
+          if (!missed.isEmpty()) {
+            learnView();
           }
+          if (loadsAlone) {
+            readDeletions(missed);
+          } else {
+            round();
+          }
+        });
+  }
+
+  /** For a caller that sends no locking read: {@code FRESH} does not tell of a queued deletion. */
+  private void readDeletions(List<Want<K, V>> missed) {
+    var replies = missed.stream().map(want -> store.readDeletion(want.name)).toList();
+    after(
+        Futures.allOf(replies),
+        steps(),
+        () -> {
+          take(missed, replies);
           round();
         });
+  }
+
+  /** Hands each key its reply, and gives those for which Redis had nothing. */
+  private List<Want<K, V>> take(List<Want<K, V>> asked, List<CompletableFuture<Answer>> replies) {
+    List<Want<K, V>> missed = new ArrayList<>(0);
+    for (int i = 0; i < asked.size(); i++) {
+      if (asked.get(i).takeFresh(replies.get(i))) {
+        missed.add(asked.get(i));
+      }
+    }
+    return missed;
   }
 
   private void readMissed(List<Want<K, V>> missed) {

@@ -8,6 +8,7 @@ import cacheguard.base.Bytes;
 import cacheguard.base.Slots;
 import cacheguard.commands.Answer;
 import cacheguard.commands.Payload;
+import cacheguard.loads.Nesting;
 import cacheguard.local.LocalLevel;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -36,9 +37,6 @@ final class Store<K, V> {
 
   /** Null if callers are to get Redis's errors. */
   final Slots<Boolean> directLoads;
-
-  /** Whether the database may be behind the cache. */
-  volatile boolean isWrittenBehind;
 
   private final Function<? super K, byte[]> keys;
   private final boolean sharesValues;
@@ -103,10 +101,13 @@ final class Store<K, V> {
         || transaction != null && transaction.hasChanged(engine.outbox, key);
   }
 
-  /** The value of the local copy, or {@link #NOTHING}. */
+  /**
+   * The value of the local copy, or {@link #NOTHING}. A loader gets none: a copy can lag behind
+   * Redis, and what is built from it would be stored for a whole ttl.
+   */
   Object local(Bytes key, Transaction transaction) {
     LocalLevel.Copy copy = local == null ? null : local.get(key);
-    if (copy == null || isOutdated(key, transaction)) {
+    if (copy == null || Nesting.innermost() != null || isOutdated(key, transaction)) {
       return NOTHING;
     }
     Object value = copy.shared;
@@ -137,13 +138,12 @@ final class Store<K, V> {
                     : completedFuture(answer.isFresh() ? answer : null));
   }
 
-  /** For a caller that sends no locking read: {@code FRESH} does not tell of a queued deletion. */
-  CompletableFuture<Answer> orDeleted(Bytes name, CompletableFuture<Answer> fresh) {
-    return fresh.thenCompose(
-        hit ->
-            hit != null
-                ? completedFuture(hit)
-                : engine.commands.peek(name).thenApply(held -> held.isDeleted() ? held : null));
+  /** Gives the marker of a queued deletion, or null if there is none or Redis does not say. */
+  CompletableFuture<Answer> readDeletion(Bytes name) {
+    return engine
+        .commands
+        .peek(name)
+        .handle((held, error) -> error == null && held.isDeleted() ? held : null);
   }
 
   /** Counts a fetch that needed a locking read, or one that {@code FRESH} could have served. */

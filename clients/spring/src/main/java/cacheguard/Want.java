@@ -98,13 +98,17 @@ final class Want<K, V> {
     way = Way.ALONE;
   }
 
-  void takeFresh(CompletableFuture<Answer> reply) {
+  /** Says whether Redis has answered that it has nothing to serve. */
+  boolean takeFresh(CompletableFuture<Answer> reply) {
     state = State.MISSED;
     if (reply.isCompletedExceptionally()) {
       readFailed(Futures.errorOf(reply));
     } else if (reply.join() != null) {
       serve(reply.join());
+    } else {
+      return true;
     }
+    return false;
   }
 
   /** Says whether it has been served a row that its transaction loaded earlier. */

@@ -57,7 +57,6 @@ public final class WriteBehind<K, V> {
     this.options = options;
     this.engine = store.engine;
     this.queue = engine.name(queue);
-    store.isWrittenBehind = true;
     this.seeds =
         new Plan<>(
             new Store<Bytes, Long>(
