@@ -13,6 +13,7 @@ import { runLoader } from "./run-loader.js";
 import { Want, type Missing } from "./want.js";
 
 const hasFailed = (want: Want) => want.failure;
+const isAlone = (want: Want) => want.isAlone;
 const isPending = (want: Want) => want.isPending;
 const leads = (want: Want) => want.led;
 const hasLoad = (want: Want) => want.led ?? want.shared;
@@ -28,7 +29,8 @@ async function goRounds(call: Call, missing: Missing[]): Promise<unknown> {
   const wants = missing.map((each) => new Want(call, each));
   if (wants.some(hasFailed))
     for (const want of wants.filter(hasFailed)) await want.recover(want.failure);
-  for (let left = wants; left.length > 0; left = left.filter(isPending)) {
+  if (wants.some(isAlone)) await Promise.all(wants.map((want) => want.checkDeletion()));
+  for (let left = wants.filter(isPending); left.length > 0; left = left.filter(isPending)) {
     const patient = choosePatient(call, left);
     try {
       await (call.query.batch ? readBatch(call, left, patient) : patient?.read(true));

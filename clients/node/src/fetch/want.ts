@@ -71,6 +71,23 @@ export class Want implements Caller {
     );
   }
 
+  /** For a caller that sends no locking read: `CACHE.FRESH` does not tell of a queued deletion. */
+  async checkDeletion(): Promise<void> {
+    const { context, scope } = this.call;
+    const { key, name } = this.reader;
+    if (this.isLimited || context.server.outbox.withholds(name)) return;
+    if (scope.savepoint?.transaction.hasChanged(name)) return;
+    try {
+      const reply = await context.server.adapter.send(["CACHE.GET", name, "WITHTTL"]);
+      const [status, , , ms] = reply as unknown[];
+      if (String(status) !== "absent" || Number(ms) >= 0) return; // Only such a marker has no end.
+    } catch (error) {
+      return this.recover(error);
+    }
+    this.#finish(null, true);
+    context.reporter.emit({ type: "hit", key, status: "absent" });
+  }
+
   /** Acts on a failure of Redis: it serves a hit, turns to loading the key directly, or throws. */
   async recover(failure: unknown): Promise<void> {
     const { context, policy, task } = this.call;
