@@ -6,20 +6,32 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { it } from "node:test";
 import { Cache, transaction } from "cacheguard";
+import { Redis } from "ioredis";
 import { createClient } from "redis";
-import { HOST, plainClient, strictLogger, until, url } from "./support.mjs";
+import { HOST, noQuery, plainClient, strictLogger, until, url } from "./support.mjs";
 
-/** A cache whose listener never hears of a change. */
-async function deafCache(t, options) {
+const CLIENTS = {
+  "node-redis": (url) =>
+    createClient({ url })
+      .on("error", () => {})
+      .connect(),
+  ioredis: (url) => new Redis(url),
+};
+
+/** A cache whose listener never hears of a change. The client's socket is the first of `sockets`. */
+async function deafCache(t, options, open = CLIENTS["node-redis"], sockets = []) {
   const proxy = createServer((near) => {
+    sockets.push(near);
     const far = connect(process.env.STANDALONE_PORT, HOST);
     near.pipe(far).on("data", (reply) => reply.includes("\nmessage\r") || near.write(reply));
     near.on("error", () => far.destroy());
   });
   await once(proxy.listen(0, HOST), "listening");
-  const client = await createClient({ url: url(proxy.address().port) }).connect();
+  const client = await open(url(proxy.address().port));
   const cache = new Cache(client, { ttl: "1h", localSize: 9, logger: strictLogger(t), ...options });
-  t.after(() => cache.close().then(() => (client.destroy(), proxy.close())));
+  t.after(() =>
+    cache.close().then(() => ((client.destroy ?? client.disconnect).call(client), proxy.close())),
+  );
   return cache;
 }
 
@@ -66,6 +78,18 @@ it("gives a loader no copy, since its result would outlive that", async (t) => {
   await (await plainClient()).call("CACHE.INVALIDATE", key);
   assert.equal(await cache.fetch(page, () => cache.fetch(key, () => "new")), "new");
 });
+
+for (const [name, open] of Object.entries(CLIENTS)) {
+  it(`drops its copies when ${name} reconnects, as that may be to a new primary`, async (t) => {
+    const [sockets, key] = [[], randomUUID()];
+    const cache = await deafCache(t, {}, open, sockets);
+    await hold(cache, key);
+    await (await plainClient()).call("SET", key, "new");
+    sockets[0].end();
+    await until(() => cache.invalidate(randomUUID()).then(() => sockets.length > 3));
+    assert.equal(await cache.fetch(key, noQuery), "new");
+  });
+}
 
 it("keeps no copy past localMaxAge", async (t) => {
   const [cache, key] = [await deafCache(t, { localMaxAge: "200ms" }), randomUUID()];

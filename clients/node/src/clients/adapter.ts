@@ -46,6 +46,7 @@ export interface Primary {
 
 /** A connection of the library's own. It never reconnects, nor keeps the process alive. */
 export interface Connection {
+  /** False also once the client has replaced its own connection, perhaps to follow a failover. */
   isOpen(): boolean;
   send(command: Command): Promise<unknown>;
   /** Listens for lists of keys, once `send` has had a reply. It speaks RESP 2, as all clients can. */

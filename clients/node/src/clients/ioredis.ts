@@ -132,8 +132,9 @@ function connectLike(node: Redis, build: (command: Command) => IoCommand): Conne
   const connected = client.connect();
   connected.catch(ignore);
   let isDestroyed = false; // The status changes only later.
+  const { stream } = node;
   return {
-    isOpen: () => !isDestroyed && client.status !== "end",
+    isOpen: () => !isDestroyed && client.status !== "end" && node.stream === stream,
     send: (command) => connected.then(() => client.sendCommand(build(command))),
     subscribe: (channel, listener) =>
       client.on("messageBuffer", (_, names) => listener(names)).subscribe(channel),

@@ -174,8 +174,9 @@ function connectLike(node: Client, database: number | undefined): Connection {
   client.unref();
   const connected = client.connect();
   connected.catch(ignore);
+  const { socketEpoch } = node;
   return {
-    isOpen: () => client.isOpen,
+    isOpen: () => client.isOpen && node.isOpen && node.socketEpoch === socketEpoch,
     subscribe: (channel, listener) => client.subscribe(channel, listener, true),
     send: (command) => connected.then(() => client.sendCommand(command, BYTES)),
     destroy() {
