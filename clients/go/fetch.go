@@ -76,6 +76,7 @@ type want[T any] struct {
 	share    share // Of its latest read.
 	done     bool
 	skipped  bool // It has not sent CACHE.FRESH.
+	unasked  bool // It takes no lock, and so has not been told of a null marker.
 	limited  bool // Its load counts towards the limit on direct loads.
 	queued   bool // It was once busy past max-wait, though nobody held its lock.
 	counted  bool // As a hit or a miss.
@@ -87,13 +88,32 @@ func (f *fetch[T]) add(key string, fresh answer) {
 	if f.wants = append(f.wants, w); fresh.err != nil || fresh.status == statusAbsent {
 		f.use(w, fresh)
 	} else if private(f.policy, f.scope) {
+		w.unasked = fresh.status != statusBypassed
 		f.goDirect(w, false)
 	} else if fresh.status == statusBypassed {
 		f.goDirect(w, true)
 	}
 }
 
+// findDeleted ends the search for rows whose deletion has yet to be flushed. Their null markers have
+// no end. A key is loaded if Redis does not tell.
+func (f *fetch[T]) findDeleted() {
+	var wants []*want[T]
+	var questions []question
+	for _, w := range f.wants {
+		if w.unasked {
+			wants, questions = append(wants, w), append(questions, w.question)
+		}
+	}
+	for i, a := range f.engine.peek(f.ctx, questions...) {
+		if a.status == statusAbsent && a.time < 0 {
+			f.use(wants[i], a)
+		}
+	}
+}
+
 func (f *fetch[T]) run() {
+	f.findDeleted()
 	for pending := slices.Clone(f.wants); ; f.pass(pending) {
 		if pending = slices.DeleteFunc(pending, func(w *want[T]) bool { return w.done }); len(pending) == 0 {
 			break

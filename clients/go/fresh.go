@@ -39,7 +39,7 @@ func hit[T any](ctx context.Context, p *policy, key string, a answer) (value T, 
 func (e *engine) recall(ctx context.Context, p *policy, s *scope, key string) answer {
 	if s.changed(key) || e.isDown(ctx, p, key) || e.siblings.isUnsent(key) {
 		return answer{status: statusBypassed}
-	} else if e.local != nil {
+	} else if e.local != nil && runningIn(ctx) == nil { // A loader would keep an outdated copy for a whole TTL.
 		return e.local.get(ctx, key, margin(p, s))
 	}
 	return answer{}

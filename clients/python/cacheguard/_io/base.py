@@ -158,6 +158,11 @@ class Client(ABC):
         except RedisClusterException:
             return ""
 
+    def sentinels_primary(self) -> object:
+        """The primary that Sentinel last named to the client, or None with no Sentinel."""
+        pool = None if self.is_cluster else self._client.connection_pool
+        return getattr(pool, "master_address", None)
+
     def server(self, key: bytes) -> object:
         """Is equal for any two clients that reach the key's primary by one address."""
         if self.is_cluster:

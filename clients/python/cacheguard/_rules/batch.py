@@ -14,7 +14,15 @@ from .changes import changing
 from .engine import Engine
 from .loads import Results, log_failed_refresh
 from .outcomes import LoadFailed, Raised, Served, Shed
-from .reads import Answer, Target, can_do_without_fresh, locks_of, read_fresh, target_of
+from .reads import (
+    Answer,
+    Target,
+    can_do_without_fresh,
+    find_deleted,
+    locks_of,
+    read_fresh,
+    target_of,
+)
 
 Answers = dict[Target, Answer]
 
@@ -93,8 +101,16 @@ class Batch(Call):
             if isinstance(reply, Exception) and not can_do_without_fresh(engine, reply):
                 self._fail_over(target, reply)
             else:
-                (pending if may_lock else self._unlocked).append(target)
-        return pending
+                pending.append(target)
+        if may_lock:
+            return pending
+        deleted = await find_deleted(engine, [it.name for it in pending])
+        for target in pending:
+            if target.name in deleted:
+                self._take(target.key, None)
+            else:
+                self._unlocked.append(target)
+        return []
 
     def _may_read(self, key: Key, name: bytes) -> bool:
         engine = self.engine

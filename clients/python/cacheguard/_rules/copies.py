@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from redis import ResponseError
+from redis import RedisError, ResponseError
 
 from .._io.base import Client, TrackingWire
 
@@ -23,6 +23,7 @@ class Tracker:
 
     def __init__(self, address: str) -> None:
         self.address = address
+        self.sentinels_primary: object = None
         self.wires: list[TrackingWire] = []
         self.is_up = False
         self.polled_at = 0.0
@@ -131,8 +132,9 @@ class Copies:
         return copy if is_fresh else True
 
     async def _connect(self, tracker: Tracker, name: bytes) -> None:
-        for _ in range(2):
-            tracker.wires.append(await self._client.tracking_wire(name))
+        tracker.wires.append(await self._client.tracking_wire(name))
+        tracker.sentinels_primary = self._client.sentinels_primary()  # Connecting has asked for it.
+        tracker.wires.append(await self._client.tracking_wire(name))
         listener, reader = tracker.wires
         listener_id = await listener.call(("CLIENT", "ID"))
         await listener.call(("SUBSCRIBE", "__redis__:invalidate"))
@@ -143,6 +145,8 @@ class Copies:
     def _poll(self, tracker: Tracker) -> None:
         if not tracker.is_up:
             return
+        if tracker.sentinels_primary != self._client.sentinels_primary():
+            raise RedisError("Sentinel has named another primary")  # The old one may still answer.
         listener, reader = tracker.wires
         started = time.monotonic()
         if tracker.reading is None:

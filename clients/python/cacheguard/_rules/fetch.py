@@ -20,7 +20,7 @@ from .engine import Engine
 from .lines import Caller, Lead, Line, Turn, newest_view
 from .loads import log_failed_refresh
 from .outcomes import LoadFailed, Private, Raised, RedisFailed, Served, Shed, Step
-from .reads import Answer, can_do_without_fresh, fresh, target_of
+from .reads import Answer, can_do_without_fresh, find_deleted, fresh, target_of
 from .skipping import OFTEN
 from .transactions import is_changed
 
@@ -92,11 +92,16 @@ async def fetch(
         return await call.in_line()
     if policy.early:  # This caller cannot refresh, so a value that is due is still a hit.
         return await fetch(engine, key, policy.changed({"early": 0}), loader, deadline)
+    if await find_deleted(engine, [name]):
+        engine.reporter.emit("hit", key)
+        return None
     return await call.alone()
 
 
 async def _read_fresh(engine: Engine, key: Key, name: bytes, policy: Policy) -> bytes | Copy | None:
-    copy = engine.copies and await _copy(engine, engine.copies, key, name, policy)
+    # A loader would keep a copy whose message is on its way in its own result, for a whole ttl.
+    copies = None if running.get() else engine.copies
+    copy = copies and await _copy(engine, copies, key, name, policy)
     if copy:
         return copy if isinstance(copy, Copy) else None
     data: bytes | None = await engine.link.call(fresh(name, policy))

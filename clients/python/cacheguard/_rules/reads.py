@@ -171,11 +171,7 @@ class Reader:
         CACHE.GET also gives a distrusted value, which may be an old row from before a crash.
         """
         states = await self._engine.link.send([("CACHE.INSPECT", it.name) for it in targets])
-        targets = [
-            target
-            for target, fields in zip(targets, map(_fields_of, states), strict=True)
-            if fields and b"distrusted" not in fields
-        ]
+        targets = [it for it, state in zip(targets, states, strict=True) if _is_trusted(state)]
         replies = await self._engine.link.send([("CACHE.GET", it.name) for it in targets])
         usable = (b"hit", b"absent", b"stale") if self._policy.stale else (b"hit", b"absent")
         return {
@@ -209,6 +205,12 @@ def _fields_of(reply: Any) -> dict[bytes, Any] | None:
     )
 
 
+def _is_trusted(state: Any) -> bool:
+    """Whether a reply to CACHE.INSPECT is of a key that exists, and not from before a crash."""
+    fields = _fields_of(state)
+    return bool(fields and b"distrusted" not in fields)
+
+
 def fresh(name: bytes, policy: Policy) -> Command:
     return ("CACHE.FRESH", name, policy.margin) if policy.margin else ("CACHE.FRESH", name)
 
@@ -231,6 +233,17 @@ async def read_fresh(engine: Engine, names: Sequence[bytes], policy: Policy) -> 
                 return replies + [error] * (len(names) - len(replies))
             engine.mfresh_paused_until = time.monotonic() + _MFRESH_PAUSE
     return await link.send([fresh(name, policy) for name in names])
+
+
+async def find_deleted(engine: Engine, names: Sequence[bytes]) -> set[bytes]:
+    """FRESH hides a null marker. One with no end is a deletion that has yet to be flushed."""
+    questions = [(("CACHE.INSPECT", it), ("CACHE.GET", it, "WITHTTL")) for it in names]
+    replies = await engine.link.send([command for pair in questions for command in pair])
+    return {
+        name
+        for name, state, reply in zip(names, replies[::2], replies[1::2], strict=True)
+        if _is_trusted(state) and isinstance(reply, list) and reply[0] == b"absent" and reply[3] < 0
+    }
 
 
 def can_do_without_fresh(engine: Engine, error: Exception) -> bool:
