@@ -105,10 +105,14 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} fail, in the family {{ $labels.family }}"
           runbook: docs/runbook.md#the-database-is-failing
 
-      # Each mismatch is a wrong answer that users got, so one is enough.
+      # Each mismatch is a wrong answer that users got, so one is enough. A quiet family's series
+      # begins with its first mismatch, and so shows no increase.
       - alert: CacheServesOldRows
         expr: |
           increase(redis_cache_mismatched_total[15m]) > 0
+          or (redis_cache_mismatched_total > 0 unless redis_cache_mismatched_total offset 15m)
+          and ignoring (family)
+          sum without (key) (increase(redis_script_values{key="cache_mismatched"}[15m])) > 0
           or ignoring (family)
           sum without (key) (increase(redis_script_values{key="cache_mismatched"}[15m])) > 0
         labels:

@@ -104,7 +104,7 @@ if exists and is_allowed then
     for _, status in ipairs(STATUSES) do
       answers = answers + stats[status]
     end
-    if answers >= FEWEST_ANSWERS then
+    if answers >= FEWEST_ANSWERS or (stats.mismatched or 0) > 0 then
       add_family(stats)
     end
   end

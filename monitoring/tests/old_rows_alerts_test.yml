@@ -21,6 +21,23 @@ tests:
               runbook: docs/runbook.md#the-audit-finds-old-rows
       - { alertname: CacheServesOldRows, eval_time: 25m }
 
+  - name: a family whose series begins with its mismatch is named too
+    interval: 1m
+    input_series:
+      - series: redis_cache_mismatched_total{instance="sick",family="product"}
+        values: _x5 1x30
+      - series: redis_script_values{key="cache_mismatched",instance="sick"}
+        values: 0x4 1x30
+    alert_rule_test:
+      - alertname: CacheServesOldRows
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { instance: sick, family: product, severity: critical }
+            exp_annotations:
+              summary: The audit on sick found cached rows that differ from the database, in the family product
+              runbook: docs/runbook.md#the-audit-finds-old-rows
+      - { alertname: CacheServesOldRows, eval_time: 25m }
+
   - name: a few fills from old views are normal
     interval: 1m
     input_series:
