@@ -24,7 +24,8 @@ const (
 //     Transaction was called.
 //
 // A failure of Redis never fails the transaction's invalidations and puts: the cache sends them
-// later. A call inside another is a savepoint.
+// later. A call inside another is a savepoint. If it outlives that one, on another goroutine, the
+// changes of both take effect when it returns.
 func Transaction(ctx context.Context, body func(context.Context) error) error {
 	return transact(ctx, body, true)
 }
@@ -38,17 +39,20 @@ func ReadOnlyTransaction(ctx context.Context, body func(context.Context) error) 
 
 func transact(ctx context.Context, body func(context.Context) error, writes bool) error {
 	s := &scope{outer: scopeOf(ctx)}
-	if s.outer != nil {
+	if s.outer != nil && s.outer.join() {
 		s.transaction = s.outer.transaction
 	} else {
-		s.transaction = &transaction{ctx: context.WithoutCancel(ctx), began: time.Now()}
-		defer s.end()
+		s = &scope{transaction: &transaction{ctx: context.WithoutCancel(ctx), began: time.Now(), calls: 1}}
 	}
 	if writes {
 		s.written.Store(true)
 	}
 	committed := false
-	defer func() { s.rolledBack.Store(!committed) }()
+	defer func() {
+		s.rolledBack.Store(!committed)
+		s.returned.Store(true)
+		s.leave()
+	}()
 	err := body(context.WithValue(ctx, scopeKey{}, s))
 	committed = err == nil
 	return err
@@ -57,18 +61,20 @@ func transact(ctx context.Context, body func(context.Context) error, writes bool
 // A scope is a transaction or one of its savepoints. A caller that is in neither has a nil one.
 type scope struct {
 	*transaction
-	outer      *scope
-	rolledBack atomic.Bool
+	outer                *scope
+	returned, rolledBack atomic.Bool
 }
 
 type scopeKey struct{}
 
 func scopeOf(ctx context.Context) *scope {
-	if s, _ := ctx.Value(scopeKey{}).(*scope); s != nil && !s.ended.Load() {
+	if s, _ := ctx.Value(scopeKey{}).(*scope); s.running() {
 		return s
 	}
 	return nil
 }
+
+func (s *scope) running() bool { return s != nil && (!s.returned.Load() || s.outer.running()) }
 
 func (s *scope) undone() bool { return s != nil && (s.rolledBack.Load() || s.outer.undone()) }
 
@@ -88,11 +94,12 @@ func (s *scope) viewAt(now time.Time) time.Time {
 }
 
 type transaction struct {
-	ctx            context.Context
-	began          time.Time
-	written, ended atomic.Bool
+	ctx     context.Context
+	began   time.Time
+	written atomic.Bool
 
 	mu       sync.Mutex // It is held while OPEN is sent, so that none can follow its CLOSE.
+	calls    int        // Its scopes that have not returned. It ends with the last.
 	id       string
 	parts    map[*engine]*part
 	keys     map[string]*engine // Those that it has invalidated or put, with the last cache to do so.
@@ -147,7 +154,7 @@ func (s *scope) open(e *engine, writes ...write) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ended.Load() {
+	if s.calls == 0 {
 		return false
 	}
 	if s.written.Store(true); s.id == "" {
@@ -190,7 +197,7 @@ func (t *transaction) sendOpens(e *engine, writes []write) {
 func (t *transaction) reopen() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ended.Load() {
+	if t.calls == 0 {
 		return
 	}
 	t.prolong.Reset(prolongEvery)
@@ -207,7 +214,7 @@ func (t *transaction) reopen() {
 func (s *scope) deferFill(e *engine, p *policy, key string, data *string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.ended.Load() && !s.tagged && s.deferred < maxDeferred {
+	if s.calls > 0 && !s.tagged && s.deferred < maxDeferred {
 		fills := s.partIn(e).fills
 		s.deferred -= len(fills)
 		fills[key] = deferredFill{p, data, s}
@@ -215,12 +222,30 @@ func (s *scope) deferFill(e *engine, p *policy, key string, data *string) {
 	}
 }
 
-func (t *transaction) end() {
+// join counts another scope, unless the transaction has ended.
+func (t *transaction) join() bool {
 	t.mu.Lock()
-	if t.ended.Store(true); t.prolong != nil {
+	defer t.mu.Unlock()
+	if t.calls > 0 {
+		t.calls++
+	}
+	return t.calls > 0
+}
+
+func (t *transaction) leave() {
+	t.mu.Lock()
+	t.calls--
+	last := t.calls == 0
+	t.mu.Unlock()
+	if last {
+		t.end()
+	}
+}
+
+func (t *transaction) end() {
+	if t.prolong != nil {
 		t.prolong.Stop()
 	}
-	t.mu.Unlock()
 	var caches sync.WaitGroup
 	defer caches.Wait()
 	for e, p := range t.parts {

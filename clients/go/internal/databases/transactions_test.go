@@ -215,6 +215,34 @@ func TestSavepointThatIsRolledBackStoresNoPut(t *testing.T) {
 	})
 }
 
+func TestTransactionOfAGoroutineMayOutliveTheOneThatStartedIt(t *testing.T) {
+	onEach(t, func(s shop) {
+		begun, outlived, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+		job := func(tx shop) error {
+			_, before := tx.add(1)
+			close(begun)
+			<-outlived
+			savepoint := tx.in(cacheguard.Transaction, func(tx shop) error {
+				_, err := tx.add(2)
+				return err
+			})
+			s.want(1, 0)
+			s.want(2, 0)
+			return errors.Join(before, savepoint)
+		}
+		must(s.T, s.in(cacheguard.Transaction, func(request shop) error {
+			request.store = s.store
+			go func() { ended <- request.in(cacheguard.Transaction, job) }()
+			<-begun
+			return nil
+		}))
+		close(outlived)
+		must(s.T, <-ended)
+		s.want(1, 1)
+		s.want(2, 1)
+	})
+}
+
 func TestDeletedRowGivesTheDriversOwnErrorAndNoStaleValue(t *testing.T) {
 	onEach(t, func(s shop) {
 		must(s.T, errors.Join(s.cache.Put(s.ctx, key(9), Product{}), s.cache.Invalidate(s.ctx, key(9), cacheguard.KeepStale(time.Hour))))
