@@ -216,15 +216,6 @@ def _fail(context: ExceptionContext) -> None:
         watch.has_failed = not watch.commits_each_statement
 
 
-@event.listens_for(Engine, "commit")
-@event.listens_for(Engine, "commit_twophase")
-def _before_commit(connection: Connection, *_: object) -> None:
-    """The session's own event comes before its last flush, whose listeners may invalidate."""
-    for watch in _watching(connection):
-        if watch.transaction:
-            watch.transaction.before_commit()
-
-
 # A connection has no event after its commit, and `begin` comes before there is a transaction.
 @around(RootTransaction, "__init__")
 def _begin_root(begin: Hook, root: RootTransaction, *args: Any, **kwargs: Any) -> None:
@@ -243,14 +234,29 @@ def _enter_root(enter: Hook, root: RootTransaction) -> Any:
     return enter(root)
 
 
-@around(RootTransaction, "commit", "rollback", "close")
-def _end_root(end: Hook, root: RootTransaction) -> None:
+@around(RootTransaction, "commit")
+def _commit_root(commit: Hook, root: RootTransaction) -> None:
+    """No event will do. The session's comes before its last flush, whose listeners may invalidate.
+
+    If a task is cancelled in the engine's, its connection returns to the pool with no rollback.
+    """
+    for watch in _watching(root.connection):
+        if watch.transaction:
+            watch.transaction.before_commit()
     committed = False
     try:
-        end(root)
-        committed = end.__name__ == "commit"
+        commit(root)
+        committed = True
     finally:
         _watch(root).end(committed)
+
+
+@around(RootTransaction, "rollback", "close")
+def _abandon_root(abandon: Hook, root: RootTransaction) -> None:
+    try:
+        abandon(root)
+    finally:
+        _watch(root).end(committed=False)
 
 
 def _follow_into_threads(to_thread: ModuleType) -> None:

@@ -52,9 +52,9 @@ def rename_elsewhere(rows_server, server, key):
 
 @pytest.fixture
 def in_asyncio(engine, port, row, cache):
-    def run(test, **options):
+    def run(test, driver="asyncpg", **options):
         async def main():
-            database = create_async_engine(engine.url.set("postgresql+asyncpg"), **options)
+            database = create_async_engine(engine.url.set(f"postgresql+{driver}"), **options)
             async with (
                 redis.asyncio.Redis(host=HOST, port=port) as client,
                 AsyncCache(client, codec=TEXT, ttl=60) as cache,

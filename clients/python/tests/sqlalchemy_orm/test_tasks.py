@@ -1,16 +1,19 @@
 """Async sessions and connections, and FastAPI's requests."""
 
 import asyncio
+import itertools
+import time
 from typing import Annotated
 
 import httpx
 import pytest
 from fastapi import Depends, FastAPI, HTTPException
 from products import SNAPSHOT, Product, renaming
-from sqlalchemy import text
+from sqlalchemy import func, select, text
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlmodel import Session
 
+from cacheguard._frameworks import functions
 from servers import PATIENCE, until
 
 
@@ -55,6 +58,39 @@ def test_an_async_sessions_put_follows_its_commit(in_asyncio, key, stored, end, 
             assert stored() == left
 
     in_asyncio(test)
+
+
+@pytest.mark.parametrize("driver", ["asyncpg", "psycopg"])
+def test_a_writer_that_is_cancelled_at_any_step_leaves_no_transaction_in_the_pool(
+    monkeypatch, in_asyncio, rows_server, key, driver
+):
+    """The pool's next user would commit the writes, or find that its own COMMIT does nothing."""
+    monkeypatch.setattr(functions, "_TRUSTED_FOR", 0)
+    unfinished = "SELECT 1 FROM pg_stat_activity WHERE state LIKE 'idle in transaction%%'"
+
+    async def test(database, cache):
+        async def write():
+            async with AsyncSession(database) as session:
+                await session.connection()
+                has_begun.set()
+                await session.execute(select(func.pi()))
+                await session.execute(renaming(key, "new"))
+                await cache.invalidate(key)
+                await session.commit()
+
+        for steps in itertools.count():
+            has_begun = asyncio.Event()
+            writer = asyncio.create_task(write())
+            await has_begun.wait()
+            for _ in range(steps):
+                time.sleep(0.001)  # For the reply, so that each run takes the same steps.
+                await asyncio.sleep(0)
+            if not writer.cancel():
+                return writer.result()
+            await asyncio.wait([writer])
+            await asyncio.to_thread(until, lambda: not rows_server.sql(unfinished))
+
+    in_asyncio(test, driver)
 
 
 def test_tasks_do_not_see_each_others_sessions(in_asyncio, key, stored):
