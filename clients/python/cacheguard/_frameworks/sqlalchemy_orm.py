@@ -194,7 +194,11 @@ def _execute(connection: Connection, _: object, sql: str, *rest: object) -> None
     def calls_a_writer(statement: Statement) -> bool:
         url = connection.engine.url
         database = url.host, url.port, url.database
-        return any_writes(database, connection.dialect.name, connection.connection, statement)
+        try:
+            return any_writes(database, connection.dialect.name, connection.connection, statement)
+        except BaseException as interruption:  # SQLAlchemy 2.0 would pool it, in an unknown state.
+            connection.invalidate(interruption)
+            raise
 
     statement = understood(sql)
     if statement.sets_isolation:
