@@ -12,7 +12,7 @@ from typing import Any
 from django.conf import settings
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.utils import CursorWrapper
+from django.db.backends.utils import CursorDebugWrapper, CursorWrapper
 from django.db.transaction import Atomic, get_connection
 
 from .._rules.transactions import Transaction, add_source
@@ -132,6 +132,14 @@ def _call(call: Hook, cursor: Any, *args: Any, **kwargs: Any) -> Any:
 @around(CursorWrapper, "__getattr__")
 def _reach_the_driver(reach: Hook, cursor: Any, name: str) -> Any:
     return _run(cursor, "COPY", reach, name) if name.startswith("copy") else reach(cursor, name)
+
+
+@around(CursorDebugWrapper, "debug_sql")
+def _log(log: Hook, cursor: Any, *args: Any, **kwargs: Any) -> Any:
+    """With DEBUG, a COPY goes straight to the driver. Only other statements give these options."""
+    if kwargs.get("use_last_executed_query") or kwargs.get("many"):
+        return log(cursor, *args, **kwargs)
+    return _run(cursor, "COPY", log, *args, **kwargs)
 
 
 @around(BaseDatabaseWrapper, "connect")

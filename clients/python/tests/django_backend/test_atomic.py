@@ -6,7 +6,7 @@ import pytest
 from django.core.cache import caches
 from django.db import DatabaseError, connections, models, transaction
 from django.http import Http404
-from django.test import TestCase
+from django.test import TestCase, override_settings
 from project import elsewhere, serve, urlpatterns
 
 from cacheguard.django import cached
@@ -166,6 +166,19 @@ def test_a_row_that_was_never_committed_is_not_cached(cache, key, row, undo):
 def test_a_function_that_writes_inside_a_query_is_a_write(cache, key, row):
     with transaction.atomic():
         sql("SELECT id, renamed(id, 'unborn') FROM product WHERE id = %s", key)
+        assert name_of(key) == "unborn"
+        transaction.set_rollback(True)
+    assert key not in cache
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_a_copy_is_a_write(cache, key, debug):
+    with override_settings(DEBUG=debug), transaction.atomic():
+        with (
+            connections["default"].cursor() as cursor,
+            cursor.copy("COPY product FROM STDIN") as it,
+        ):
+            it.write_row((key, "unborn"))
         assert name_of(key) == "unborn"
         transaction.set_rollback(True)
     assert key not in cache
