@@ -3,6 +3,7 @@
 import threading
 from contextvars import ContextVar
 
+from ._frameworks.anyio_threads import hand_back
 from ._rules.transactions import Transaction, add_source
 
 
@@ -18,6 +19,7 @@ class _Shared(Transaction):
 _mutex = threading.Lock()
 _current: ContextVar[tuple[_Shared, ...]] = ContextVar("cacheguard.transaction", default=())
 add_source(_current.get)
+hand_back(_current, lambda it: _current.set((it,)))
 
 
 class transaction:

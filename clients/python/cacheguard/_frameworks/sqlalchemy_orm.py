@@ -7,8 +7,6 @@ import math
 import sys
 import time
 from contextvars import ContextVar
-from functools import wraps
-from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -18,8 +16,9 @@ from sqlalchemy.orm import Session, SessionTransaction, SessionTransactionOrigin
 from sqlalchemy.util import await_only
 
 from .._rules.transactions import Transaction, add_source
+from .anyio_threads import hand_back
 from .functions import any_writes
-from .patching import Hook, around, once_imported
+from .patching import Hook, around
 from .statements import Statement, is_read_committed, understood
 from .watch import Watch
 
@@ -144,6 +143,13 @@ def _make(make: Hook, session: Session, *args: Any, **kwargs: Any) -> None:
     _adopt(_watch(session))
 
 
+@around(Session, "get", "add", "add_all", "delete")
+def _use(use: Hook, session: Session, *args: Any, **kwargs: Any) -> Any:
+    """These may send no statement, in a thread that has been handed the session."""
+    _adopt(_watch(session))
+    return use(session, *args, **kwargs)
+
+
 @event.listens_for(Session, "after_transaction_create")
 def _begin(session: Session, transaction: SessionTransaction) -> None:
     watch = _watch(session)
@@ -152,7 +158,8 @@ def _begin(session: Session, transaction: SessionTransaction) -> None:
         if not _remembers_rows(session):
             watch.since = time.monotonic()
     elif transaction.nested:
-        watch.begin_savepoint(transaction)  # Its SAVEPOINT is sent only before its first query.
+        # Its SAVEPOINT waits for its first query. The object itself would keep the session alive.
+        watch.begin_savepoint(id(transaction))
     _adopt(watch)
 
 
@@ -184,8 +191,8 @@ def _end(session: Session, ended: SessionTransaction) -> None:
         watch.end(watch.has_committed)
     elif ended.nested:
         if not watch.has_committed:
-            watch.roll_back_to(ended)
-        watch.savepoints.pop(ended, None)
+            watch.roll_back_to(id(ended))
+        watch.savepoints.pop(id(ended), None)
         watch.has_committed = False
 
 
@@ -263,31 +270,5 @@ def _abandon_root(abandon: Hook, root: RootTransaction) -> None:
         _watch(root).end(committed=False)
 
 
-def _follow_into_threads(to_thread: ModuleType) -> None:
-    """FastAPI runs each `def` dependency and handler in its own copy of the request's context.
-
-    So the sessions that one of them has used are handed back to the request, for the next.
-    """
-
-    run_sync = to_thread.run_sync
-
-    async def run_and_hand_back(func: Hook, *args: Any, **options: Any) -> Any:
-        used: list[_Watch] = []
-
-        def run() -> Any:
-            try:
-                return func(*args)
-            finally:
-                used.extend(_ours.get())
-
-        try:
-            return await run_sync(run, **options)
-        finally:
-            for watch in used:
-                _adopt(watch)
-
-    vars(to_thread)["run_sync"] = wraps(run_sync)(run_and_hand_back)
-
-
-once_imported("anyio.to_thread", _follow_into_threads)
+hand_back(_ours, _adopt)
 add_source(_current)

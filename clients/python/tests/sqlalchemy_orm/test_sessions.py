@@ -59,6 +59,21 @@ def test_a_row_from_an_old_view_is_not_cached(
     assert (name_in(session), stored()) == ("old", None)
 
 
+def test_a_thread_that_is_handed_a_session_does_not_cache_the_rows_that_it_remembers(
+    session, key, name_in, rename_elsewhere, stored
+):
+    _remembered = remember_the_row(session, key)
+    rename_elsewhere()
+    assert (elsewhere(lambda: name_in(session)), stored()) == ("old", None)
+
+
+def test_a_thread_that_adds_to_an_open_session_is_in_its_transaction(session, cache, key, stored):
+    session.execute(text("SELECT 1"))
+    elsewhere(lambda: [session.add(Product(id=f"{key}+", name="unborn")), cache.put(key, "unborn")])
+    session.rollback()
+    assert stored() is None
+
+
 @pytest.mark.parametrize(
     "begin",
     [
@@ -194,12 +209,16 @@ def test_both_of_two_sessions_are_found_after_their_use_in_a_thread(
     assert stored() is None
 
 
-def test_a_session_that_is_dropped_closes_its_changes(engine, cache, key, row, stored):
+@pytest.mark.parametrize("savepoint", [False, True])
+def test_a_session_that_is_dropped_closes_its_changes(engine, cache, key, row, stored, savepoint):
     session = Session(engine)
+    if savepoint:
+        session.begin_nested()
     session.execute(text("SELECT 1"))
     cache.invalidate(key)
     del session
     gc.collect()
+    assert not engine.pool.checkedout()
     until(lambda: elsewhere(lambda: cache.fetch(key, row)) and stored())
 
 

@@ -6,6 +6,7 @@ import time
 from typing import Annotated
 
 import httpx
+import psycopg
 import pytest
 from fastapi import Depends, FastAPI, HTTPException
 from products import SNAPSHOT, Product, renaming
@@ -13,8 +14,9 @@ from sqlalchemy import func, select, text
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlmodel import Session
 
+from cacheguard import transaction
 from cacheguard._frameworks import functions
-from servers import PATIENCE, until
+from servers import HOST, PATIENCE, until
 
 
 def test_an_async_connection_is_followed(in_asyncio, key, stored):
@@ -142,6 +144,32 @@ def test_a_fastapi_handler_finds_the_session_of_its_dependency(
             return (await client.get(f"http://shop/{handler}")).json()
 
     assert (in_asyncio(test), stored()) == ("old", None)
+
+
+@pytest.mark.parametrize(("status", "left"), [(200, "mine"), (409, None)])
+def test_a_fastapi_handler_is_in_the_transaction_that_its_dependency_has_wrapped(
+    in_asyncio, rows_server, cache, key, stored, status, left
+):
+    app = FastAPI()
+
+    def connect():
+        address = f"postgresql://test@{HOST}:{rows_server.port}/postgres"
+        with transaction(), psycopg.connect(address) as connection:
+            yield connection
+
+    @app.get("/")
+    def rename(connection: Annotated[psycopg.Connection, Depends(connect)]):
+        connection.execute("UPDATE product SET name = 'mine' WHERE id = %s", [key])
+        query = "SELECT name FROM product WHERE id = %s"
+        cache.fetch(key, lambda: connection.execute(query, [key]).fetchone()[0])
+        if status != 200:
+            raise HTTPException(status)
+
+    async def test(*_):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            return (await client.get("http://shop/")).status_code
+
+    assert (in_asyncio(test), stored()) == (status, left)
 
 
 def test_a_sync_session_ends_the_changes_of_an_async_cache(in_asyncio, engine, key, stored):
