@@ -1,11 +1,10 @@
 """Caches a function in one of Django's `CACHES`."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Any, cast
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 
@@ -59,6 +58,6 @@ def cached(
 
         vars(plain).update(key=recipe.key, invalidate=invalidate)
         vars(awaited).update(key=recipe.key, invalidate=sync_to_async(invalidate))
-        return awaited if inspect.iscoroutinefunction(function) else plain
+        return awaited if iscoroutinefunction(function) else plain
 
     return cast("_Decorator", decorate)

@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.core.cache import caches
 from django.db import OperationalError, transaction
 from django.http import Http404
@@ -235,6 +236,20 @@ def test_the_decorator_takes_coroutines_and_other_backends(key, alias):
     @cached("{id}", 60, cache=alias, tags=["tag:{id}"])
     async def name(id: str):
         return Loaded(next(names))
+
+    async def main():
+        return [await name(key), await name(key), await name.invalidate(key), await name(key)]
+
+    assert asyncio.run(main()) == ["old", "old", True, "new"]
+
+
+def test_the_decorator_takes_a_function_that_sync_to_async_has_made(key):
+    names = iter(["old", "new"])
+
+    @cached("{id}")
+    @sync_to_async
+    def name(id: str):
+        return next(names)
 
     async def main():
         return [await name(key), await name(key), await name.invalidate(key), await name(key)]
