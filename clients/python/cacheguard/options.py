@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 import time
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from decimal import Decimal
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, TypedDict
 
@@ -111,7 +111,7 @@ def seconds(name: str, value: object, *, zero: bool = False, most: float = TEN_Y
     return number
 
 
-@functools.lru_cache(maxsize=64)
+@lru_cache(maxsize=64)
 def as_argument(duration: float) -> str:
     """Rounds up, as the server does, but not because of a float's last digits."""
     if duration == NEVER:
@@ -149,10 +149,14 @@ def check_tags(tags: Iterable[bytes]) -> list[bytes]:
     return distinct
 
 
+def several(name: str, keys: Iterable[Key]) -> tuple[Key, ...]:
+    if isinstance(keys, (str, bytes)):
+        raise TypeError(f"{name} must be a list: write [{keys!r}]")
+    return tuple(keys)
+
+
 def tag_names(name: str, value: Iterable[Key]) -> tuple[Key, ...]:
-    if isinstance(value, (str, bytes)):
-        raise TypeError(f"{name} must be a list: write [{value!r}]")
-    tags = tuple(value)
+    tags = several(name, value)
     for tag in tags:
         if not isinstance(tag, (str, bytes)):
             raise TypeError(f"a tag must be str or bytes, not {tag!r}")
@@ -194,22 +198,13 @@ def _optional(check: Callable[[str, Any], Any], none: Any = None) -> Callable[[s
     return lambda name, value: none if value is None else check(name, value)
 
 
-def _window(name: str, value: object) -> float:
-    return seconds(name, value, zero=True)
-
-
 def _ttl(name: str, value: object) -> float:
     return NEVER if value in (NEVER, "never") else seconds(name, value)
 
 
-def _brief(name: str, value: object) -> float:
-    return seconds(name, value, zero=True, most=HOUR)
-
-
-def _patience(name: str, value: object) -> float:
-    return seconds(name, value, zero=True, most=math.inf)
-
-
+_window = partial(seconds, zero=True)
+_brief = partial(seconds, zero=True, most=HOUR)
+_patience = partial(seconds, zero=True, most=math.inf)
 _function = _optional(_instance(Callable, "a function"))
 _OF_A_CALL: Mapping[str, Callable[[str, Any], Any]] = {
     "ttl": _optional(_ttl),
@@ -221,7 +216,7 @@ _OF_A_CALL: Mapping[str, Callable[[str, Any], Any]] = {
     "max_wait": _patience,
     "shed_at_max_wait": _instance(bool, "True or False"),
     "backoff": _optional(_brief, 0.0),
-    "max_load": lambda name, value: seconds(name, value, most=math.inf),
+    "max_load": partial(seconds, most=math.inf),
     "timeout": _optional(_patience),
     "codec": _instance(Codec, "a Codec, such as JSON"),
     "guard": _optional(_instance(Guard, "a Guard")),

@@ -13,7 +13,7 @@ from ._front import Front
 from ._io.base import Work
 from ._io.tasks import TaskClient, Tasks
 from ._rules import filters, write_behind, writes
-from ._rules.batch import fetch_many
+from ._rules.batch import Batch
 from ._rules.fetch import NOT_SENT, begins_with_fresh, fetch
 from ._rules.skipping import DECAY
 from .events import Key
@@ -117,7 +117,7 @@ class AsyncCache(Front):
         """Returns each key's value. `loader` gets the misses, and returns those with a row."""
         policy, loader = self._prepare(first, second, options)
         deadline = policy.deadline()
-        work = fetch_many(self._engine(), keys, policy, loader, deadline)
+        work = Batch(self._engine(), policy, loader, deadline).fetch(keys)
         return await (work if deadline is None else asyncio.wait_for(work, policy.timeout))
 
     def cached(

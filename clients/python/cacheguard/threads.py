@@ -15,7 +15,7 @@ from ._decorator import Recipe, bare
 from ._front import Front
 from ._io.threads import ThreadClient, Threads, finish
 from ._rules import filters, write_behind, writes
-from ._rules.batch import fetch_many
+from ._rules.batch import Batch
 from ._rules.engine import DRAIN
 from ._rules.fetch import NOT_SENT, begins_with_fresh, fetch
 from ._rules.skipping import DECAY
@@ -122,7 +122,7 @@ class Cache(Front):
     ) -> Any:
         """Returns each key's value. `loader` gets the misses, and returns those with a row."""
         policy, loader = self._prepare(first, second, options)
-        return finish(fetch_many(self._engine(), keys, policy, loader, policy.deadline()))
+        return finish(Batch(self._engine(), policy, loader, policy.deadline()).fetch(keys))
 
     def cached(
         self,

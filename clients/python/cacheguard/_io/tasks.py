@@ -129,11 +129,10 @@ class Tasks:
             for task in pending:
                 task.cancel()
 
-    def _start(self, work: Work[T], name: str) -> asyncio.Task[T]:
+    def _start(self, work: Work[Any], name: str) -> None:
         task = asyncio.create_task(work, name=name)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        return task
 
 
 class TaskWire:

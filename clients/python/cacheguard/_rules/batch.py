@@ -7,7 +7,7 @@ from typing import Any
 
 from ..events import Key
 from ..loaders import running
-from ..options import Policy
+from ..options import Policy, several
 from . import nesting
 from .calls import CHECK, DIRECT_RETRY_AFTER, UNREADABLE, Call, Verdict
 from .changes import changing
@@ -27,19 +27,6 @@ from .reads import (
 Answers = dict[Target, Answer]
 
 
-async def fetch_many(
-    engine: Engine,
-    keys: Iterable[Key],
-    policy: Policy,
-    loader: Callable[..., Any],
-    deadline: float | None,
-) -> dict[Any, Any]:
-    if isinstance(keys, str | bytes):
-        raise TypeError(f"keys must be a list: write [{keys!r}]")
-    engine.check_open()
-    return await Batch(engine, policy, loader, deadline).fetch(list(keys))
-
-
 class Batch(Call):
     is_batch = True
 
@@ -57,7 +44,9 @@ class Batch(Call):
         self._needs_slot = False
         self._is_abandoned = False
 
-    async def fetch(self, keys: list[Key]) -> dict[Key, Any]:
+    async def fetch(self, keys: Iterable[Key]) -> dict[Key, Any]:
+        keys = several("keys", keys)
+        self.engine.check_open()
         pending = await self._take_fresh(keys)
         must_wait = False
         # Each round fills what it holds before the next one waits, so batches cannot deadlock.
@@ -83,7 +72,7 @@ class Batch(Call):
     def _age(self) -> float:
         return time.monotonic() - self.began
 
-    async def _take_fresh(self, keys: list[Key]) -> list[Target]:
+    async def _take_fresh(self, keys: Iterable[Key]) -> list[Target]:
         """Returns the keys that need a locking read."""
         engine = self.engine
         names = {key: engine.link.name(key) for key in keys}
@@ -137,7 +126,7 @@ class Batch(Call):
             raise
 
     async def _abandon(self, answers: Answers) -> None:
-        await self.engine.locks.unlock(locks_of(list(answers.values())))
+        await self.engine.locks.unlock(locks_of(answers.values()))
 
     async def _go_on_waiting(self, busy: list[Target], answers: Answers) -> list[Target]:
         """Returns the keys to wait for."""
@@ -157,7 +146,7 @@ class Batch(Call):
     async def _settle(self, answers: Answers) -> list[Target]:
         """Acts on one round's answers, and returns the keys to ask for again."""
         targets = [target for target, answer in answers.items() if answer.lock]
-        locks = locks_of(list(answers.values()))
+        locks = locks_of(answers.values())
         try:
             again = [it for it, answer in answers.items() if not await self._accept(it, answer)]
         except BaseException:

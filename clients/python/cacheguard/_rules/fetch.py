@@ -17,7 +17,7 @@ from .calls import CHECK, DIRECT_RETRY_AFTER, UNREADABLE, Call, Verdict
 from .changes import changing
 from .copies import Copies, Copy
 from .engine import Engine
-from .lines import Caller, Lead, Line, Turn, newest_view
+from .lines import Caller, Lead, Line, Turn
 from .loads import log_failed_refresh
 from .outcomes import LoadFailed, Private, Raised, RedisFailed, Served, Shed, Step
 from .reads import Answer, can_do_without_fresh, find_deleted, fresh, target_of
@@ -326,7 +326,7 @@ class Fetch(Call):
 
     async def _read(self, line: Line, callers: list[Caller]) -> None:
         """Sends one locking read, which waits in the server if the last one was told `busy`."""
-        lines, view = self.engine.lines, newest_view(callers)
+        lines, view = self.engine.lines, max(it.view for it in callers)
         if line.may_park:
             line.may_park = False
             until = max(time.monotonic() + _SHORTEST_WAIT, *(it.until for it in callers))

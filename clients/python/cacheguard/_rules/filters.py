@@ -25,7 +25,7 @@ async def add(engine: Engine, filter_key: Key, items: Sequence[Item]) -> None:
         ("CACHE.BFMADD", name, *encoded[start : start + _ITEMS_PER_COMMAND])
         for start in range(0, len(encoded), _ITEMS_PER_COMMAND)
     ]
-    for flags in await insist(engine, filter_key, commands):
+    for flags in await insist(engine, filter_key, engine.link.send, commands):
         checked(flags)
 
 
@@ -35,7 +35,7 @@ async def rebuild(
     check_rebuild(scan, capacity, error_rate)
     verb = ("CACHE.BFREBUILD", engine.link.name(filter_key))
     begin = (*verb, "BEGIN", error_rate, capacity)
-    [token] = await insist(engine, filter_key, [begin])
+    [token] = await insist(engine, filter_key, engine.link.send, [begin])
     try:
         total, chunk = 0, []
         async for item in engine.runtime.iterate(await engine.runtime.call(scan)):

@@ -126,10 +126,9 @@ class Lines:
             present = self._take(line, callers)
             if not present:
                 return False
-            loader = present[0]
-            if present[1:]:
-                loader = max(present, key=_view_of)
-                present.remove(loader)
+            loader = max(present, key=lambda it: it.view)
+            present.remove(loader)
+            if present:
                 group = lead.group = Line(is_group=True)
                 for caller in present:
                     if lead.old:
@@ -148,14 +147,6 @@ class Lines:
             del line.callers[caller]
             caller.has_waited |= line.busy_until is not None
         return present
-
-
-def newest_view(callers: Iterable[Caller]) -> float:
-    return max(map(_view_of, callers))
-
-
-def _view_of(caller: Caller) -> float:
-    return caller.view
 
 
 def _give(caller: Caller, turn: Turn) -> None:

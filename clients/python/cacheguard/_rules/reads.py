@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -137,8 +137,7 @@ class Reader:
     def _answer(self, target: Target, reply: Any) -> Answer:
         if isinstance(reply, Exception):
             return Answer(b"error", error=reply)
-        if self._engine.outages.down:
-            self._engine.outages.note_up(target.name)
+        self._engine.outages.note_up(target.name)
         status, data, token, ms, version = reply
         lock = None
         if token is not None:
@@ -187,7 +186,7 @@ class Reader:
         return answers
 
 
-def locks_of(answers: Sequence[Answer]) -> list[Lock]:
+def locks_of(answers: Iterable[Answer]) -> list[Lock]:
     return [answer.lock for answer in answers if answer.lock]
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._io.base import REDIS_ERRORS, Command
+from .._io.base import REDIS_ERRORS
 from ..events import Key
-from ..options import HOUR, Duration, Policy, count, seconds, tag_names
+from ..options import HOUR, Duration, Policy, count, seconds, several, tag_names
 from .engine import Engine
 from .invalidations import Invalidation, Write
 from .link import checked
@@ -42,8 +42,7 @@ async def invalidate_many(
     keep: bool = False,
 ) -> int:
     """With `keep`, it acts at once in a transaction too, whose end spares a value written since."""
-    if isinstance(keys, str | bytes):
-        raise TypeError(f"keys must be a list: write [{keys!r}]")
+    versions = keys if isinstance(keys, Mapping) else dict.fromkeys(several("keys", keys))
     model = _timed(stale, again)._replace(
         hold=None if hold is None else seconds("hold", hold, zero=True, most=HOUR), keep=keep
     )
@@ -53,7 +52,7 @@ async def invalidate_many(
             name=engine.link.name(key),
             version=None if version is None else count("version", version),
         )
-        for key, version in (keys if isinstance(keys, Mapping) else dict.fromkeys(keys)).items()
+        for key, version in versions.items()
     ]
     return sum(reply == 1 for reply in await _invalidate(engine, invalidations))
 
@@ -65,9 +64,14 @@ async def invalidate_tag(
     await _invalidate(engine, [_timed(stale, again)._replace(key=tag, name=name, is_tag=True)])
 
 
-async def insist(engine: Engine, subject: Key, commands: Sequence[Command]) -> list[Any]:
-    """Sends commands that are safe to repeat, for up to `max_retry`."""
-    return await _insist(engine, subject, engine.link.send, commands)
+async def insist(engine: Engine, subject: Key, send: Any, work: Sequence[Any]) -> list[Any]:
+    """Sends work that is safe to repeat, for up to `max_retry`."""
+    engine.check_open()
+    try:
+        return await engine.link.insist(send, work, engine.settings.max_retry)
+    except REDIS_ERRORS as error:
+        engine.reporter.emit("error", subject, error=error)
+        raise
 
 
 def _timed(stale: Duration | None, again: Duration | None) -> Invalidation:
@@ -84,7 +88,7 @@ async def _invalidate(engine: Engine, invalidations: list[Invalidation]) -> list
     if (replies := await _join_transactions(engine, writes)) is not None:
         return checked(replies) if any(it.keep for it in invalidations) else replies
     send = partial(engine.outbox.send, resend=True)
-    return await _insist(engine, invalidations[0].key, send, writes)
+    return await insist(engine, invalidations[0].key, send, writes)
 
 
 async def _join_transactions(engine: Engine, writes: list[Write]) -> list[Any] | None:
@@ -100,12 +104,3 @@ async def _join_transactions(engine: Engine, writes: list[Write]) -> list[Any] |
         writes = [Write(it.invalidation) for it in writes]
     replies = [await it.change(engine, writes) for it in transactions]
     return replies[0] if replies else None if writes else []
-
-
-async def _insist(engine: Engine, subject: Key, send: Any, work: Sequence[Any]) -> list[Any]:
-    engine.check_open()
-    try:
-        return await engine.link.insist(send, work, engine.settings.max_retry)
-    except REDIS_ERRORS as error:
-        engine.reporter.emit("error", subject, error=error)
-        raise

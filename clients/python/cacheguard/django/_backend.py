@@ -4,7 +4,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from asgiref.sync import sync_to_async
 from django.core import exceptions
@@ -15,17 +15,14 @@ from redis import ResponseError
 
 from .._decorator import bare
 from .._frameworks import django_orm
-from .._io.base import REDIS_ERRORS
+from .._io.base import REDIS_ERRORS, T
 from .._io.threads import finish
 from .._rules import writes
-from .._rules.link import Link
 from ..codecs import Codec
 from ..options import NEVER, TEN_YEARS, Duration
 from ..threads import Cache
 from . import _pages
 from ._defaults import is_a_load, load_boxed, result_of, run, unboxed
-
-T = TypeVar("T")
 
 _ENTRY = b"cache-ent"
 # Django renders these again on a miss, so one from before a crash need not be served.
@@ -127,18 +124,10 @@ class CacheguardCache(RedisCache):
         ttl = ttl if ttl and ttl <= TEN_YEARS else NEVER
         return unboxed(self._shared.cache.fetch(name, ttl, load, **options))
 
-    async def aget_or_set(
-        self,
-        key: Any,
-        default: Any,
-        timeout: Any = DEFAULT_TIMEOUT,
-        version: int | None = None,
-        **options: Any,
-    ) -> Any:
-        lazy = (
-            partial(run, default) if callable(default) or inspect.isawaitable(default) else default
-        )
-        return await sync_to_async(self.get_or_set)(key, lazy, timeout, version, **options)
+    async def aget_or_set(self, key: Any, default: Any, *args: Any, **options: Any) -> Any:
+        if callable(default) or inspect.isawaitable(default):
+            default = partial(run, default)
+        return await sync_to_async(self.get_or_set)(key, default, *args, **options)
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         is_rendered = isinstance(key, str) and key.startswith(_RENDERED)
@@ -252,12 +241,9 @@ class CacheguardCache(RedisCache):
     def _as_a_string(self, name: str, *command: str | int) -> Any:
         return self._call("EVAL", _AS_A_STRING, 1, name, *command)
 
-    def _link(self) -> Link:
-        return self._shared.cache._engine().link
-
     def _call(self, *command: str | int) -> Any:
         django_orm.open_changes()
-        return finish(self._link().call(command))
+        return finish(self._shared.cache._engine().link.call(command))
 
     def _queued(self, call: Callable[..., T], *arguments: Any) -> T:
         """`RedisCache` has a pool for each thread, so its calls do not expect to find one full."""
@@ -270,4 +256,5 @@ class CacheguardCache(RedisCache):
             return call(*arguments)
         except REDIS_ERRORS as error:
             failure = error
-        return cast("T", finish(self._link().recover(failure, send, (call.__name__,))))
+        link = self._shared.cache._engine().link
+        return cast("T", finish(link.recover(failure, send, (call.__name__,))))
