@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from ._decorator import Recipe, bare
 from ._front import Front
-from ._io.threads import ThreadClient, Threads, finish
+from ._io.steps import finish
+from ._io.threads import ThreadClient, Threads
 from ._rules import filters, write_behind, writes
 from ._rules.batch import Batch
 from ._rules.engine import DRAIN

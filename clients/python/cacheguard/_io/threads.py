@@ -1,4 +1,4 @@
-"""The interfaces for threads. Nothing here suspends."""
+"""The interfaces for threads."""
 
 import asyncio
 import contextvars
@@ -9,30 +9,16 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import redis
 
-from .base import AsyncCallbackError, Client, Command, T, Wait, Work, borrow, connection_like
+from .base import Client, Command, T, Wait, Work, borrow, connection_like
+from .steps import ThreadSignal, awaited, finish
 
 log = logging.getLogger("cacheguard")
 
 _INTERRUPT_CHECK = 0.1
-_LONGEST_WAIT = min(threading.TIMEOUT_MAX, 1e9)
-
-
-def finish(work: Work[T]) -> T:
-    """Runs a rule to its end."""
-    try:
-        work.send(None)
-    except StopIteration as end:
-        return cast("T", end.value)
-    except RuntimeError as error:
-        # Python wraps a loader's StopIteration, as from next(rows), when it leaves a coroutine.
-        if str(error) == "coroutine raised StopIteration" and error.__cause__:
-            raise error.__cause__ from None
-        raise
-    raise AssertionError("a rule awaited something that suspends")
 
 
 async def _in_a_greenlet(work: Work[T], abandoned: Callable[[T], Work[None]] | None) -> T:
@@ -59,20 +45,6 @@ async def _in_a_greenlet(work: Work[T], abandoned: Callable[[T], Work[None]] | N
     return result
 
 
-class ThreadSignal:
-    def __init__(self) -> None:
-        self._event = threading.Event()
-
-    def set(self) -> None:
-        self._event.set()
-
-    def clear(self) -> None:
-        self._event.clear()
-
-    async def wait(self, timeout: float) -> bool:
-        return self._event.wait(min(timeout, _LONGEST_WAIT))
-
-
 class Threads:
     signal = ThreadSignal
     blocks = True
@@ -87,11 +59,7 @@ class Threads:
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         result = function(*arguments)
-        if isinstance(result, Awaitable):
-            if inspect.iscoroutine(result):
-                result.close()
-            raise AsyncCallbackError("Cache cannot await an async function: use AsyncCache")
-        return result
+        return await awaited(result) if isinstance(result, Awaitable) else result
 
     def as_callback(self, rule: Callable[[], Work[T]]) -> Callable[[], T]:
         return lambda: finish(rule())

@@ -132,7 +132,8 @@ class Loading:
 
     async def _run(self, frame: Frame, began: float) -> Any:
         engine, key, failure = self.engine, frame.targets[0].key, None
-        context = running.set(frame)
+        outer = running.get()  # A token would not do: a rule may resume in a copy of its context.
+        running.set(frame)
         frames.add(frame)
         try:
             if self.is_batch:
@@ -145,7 +146,8 @@ class Loading:
             raise _LoaderRaised(error) from None
         finally:
             frames.discard(frame)
-            running.reset(context)
+            if running.get() is frame:
+                running.set(outer)
             if engine.reporter.listener:
                 engine.reporter.emit("load", key, time.monotonic() - began, failure)
 

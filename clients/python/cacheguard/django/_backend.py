@@ -1,6 +1,5 @@
 """A Django cache backend that stores what `RedisCache` stores, and fences `get_or_set`."""
 
-import inspect
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
@@ -16,13 +15,14 @@ from redis import ResponseError
 from .._decorator import bare
 from .._frameworks import django_orm
 from .._io.base import REDIS_ERRORS, T
-from .._io.threads import finish
+from .._io.steps import finish, finish_in_steps
 from .._rules import writes
+from .._rules.fetch import fetch
 from ..codecs import Codec
 from ..options import NEVER, TEN_YEARS, Duration
 from ..threads import Cache
 from . import _pages
-from ._defaults import is_a_load, load_boxed, result_of, run, unboxed
+from ._defaults import is_a_load, load_boxed, load_for_a_task, run, unboxed
 
 _ENTRY = b"cache-ent"
 # Django renders these again on a miss, so one from before a crash need not be served.
@@ -51,6 +51,15 @@ if value and fields.tags then
 end
 return ARGV[1] == 'INCRBY' and type(reply) == 'number' and value or reply
 """
+
+
+class _OfThisThread(threading.local):
+    def __init__(self) -> None:
+        self.suspended: list[str] = []
+        """The keys of the tasks' fetches that need this thread in order to go on."""
+
+
+_thread = _OfThisThread()
 
 
 class _Shared:
@@ -116,18 +125,41 @@ class CacheguardCache(RedisCache):
         ttl = self.get_backend_timeout(timeout)
         if ttl == 0:
             found = self.get(key, self, version)
-            return bare(result_of(default)) if found is self else found
+            return bare(run(default)) if found is self else found
         name = self.make_and_validate_key(key, version=version)
+        if name in _thread.suspended:
+            return bare(run(default))
+        load, options = partial(load_boxed, default), self._options_for(key, options)
+        return unboxed(self._shared.cache.fetch(name, _lasting(ttl), load, **options))
+
+    async def aget_or_set(self, *args: Any, **options: Any) -> Any:
+        return await finish_in_steps(self._get_or_set_in_steps(*args, **options), sync_to_async)
+
+    async def _get_or_set_in_steps(
+        self,
+        key: Any,
+        default: Any,
+        timeout: Any = DEFAULT_TIMEOUT,
+        version: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """It runs on Django's thread, which has the request's connections, and perhaps a tenant."""
+        ttl = self.get_backend_timeout(timeout)
+        if ttl == 0 or not (options or is_a_load(default)):
+            return self.get_or_set(key, default, timeout, version, **options)
+        cache, name = self._shared.cache, self.make_and_validate_key(key, version=version)
+        load, options = partial(load_for_a_task, default), self._options_for(key, options)
+        policy, loader = cache._prepare(_lasting(ttl), load, options)
+        (suspended := _thread.suspended).append(name)
+        try:
+            return unboxed(await fetch(cache._engine(), name, policy, loader, policy.deadline()))
+        finally:
+            suspended.remove(name)
+
+    def _options_for(self, key: Any, options: dict[str, Any]) -> dict[str, Any]:
         if fallback := options.pop("fallback", self._shared.fallback):
             options["fallback"] = lambda _, error: (fallback(key, error),)
-        load = partial(load_boxed, default)
-        ttl = ttl if ttl and ttl <= TEN_YEARS else NEVER
-        return unboxed(self._shared.cache.fetch(name, ttl, load, **options))
-
-    async def aget_or_set(self, key: Any, default: Any, *args: Any, **options: Any) -> Any:
-        if callable(default) or inspect.isawaitable(default):
-            default = partial(run, default)
-        return await sync_to_async(self.get_or_set)(key, default, *args, **options)
+        return options
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         is_rendered = isinstance(key, str) and key.startswith(_RENDERED)
@@ -258,3 +290,7 @@ class CacheguardCache(RedisCache):
             failure = error
         link = self._shared.cache._engine().link
         return cast("T", finish(link.recover(failure, send, (call.__name__,))))
+
+
+def _lasting(ttl: float | None) -> float:
+    return ttl if ttl and ttl <= TEN_YEARS else NEVER

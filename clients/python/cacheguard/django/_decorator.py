@@ -1,7 +1,7 @@
 """Caches a function in one of Django's `CACHES`."""
 
 from collections.abc import Callable, Iterable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, cast
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
@@ -9,6 +9,7 @@ from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 
 from .._decorator import Recipe, bare
+from .._io.steps import awaited, finish_in_steps
 from ..options import NEVER, Settings
 from ..threads import _Decorator
 from ._backend import CacheguardCache
@@ -33,15 +34,26 @@ def cached(
         recipe = Recipe(function, key, NEVER, ignore, options, Settings({}))
         templated = options.keys() & {"tags", "guard"}
 
-        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            backend, name = caches[cache], recipe.key_of(args, kwargs)
+        def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+            """Gives a call's key, loader and options."""
+            name = recipe.key_of(args, kwargs)
             policy, load = recipe.for_a_miss(args, kwargs)
+            return name, load, options | {it: getattr(policy, it) for it in templated}
+
+        def call(name: Any, load: Callable[[], Any], filled: dict[str, Any]) -> Any:
             if name is None:
                 return bare(run(load))
-            if isinstance(backend, CacheguardCache):
-                filled = options | {it: getattr(policy, it) for it in templated}
-                return backend.get_or_set(name, partial(run, load), timeout, version, **filled)
+            if isinstance(backend := caches[cache], CacheguardCache):
+                return backend.get_or_set(name, load, timeout, version, **filled)
             return backend.get_or_set(name, lambda: bare(run(load)), timeout, version)
+
+        async def call_in_steps(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            name, load, filled = prepare(args, kwargs)
+            if name is None:
+                return bare(await awaited(load()))
+            if isinstance(backend := caches[cache], CacheguardCache):
+                return await backend._get_or_set_in_steps(name, load, timeout, version, **filled)
+            return call(name, load, filled)
 
         def invalidate(*args: Any, **kwargs: Any) -> bool:
             backend, name = caches[cache], recipe.key(*args, **kwargs)
@@ -50,14 +62,14 @@ def cached(
 
         @wraps(function)
         def plain(*args: Any, **kwargs: Any) -> Any:
-            return call(args, kwargs)
+            return call(*prepare(args, kwargs))
 
         @wraps(function)
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await sync_to_async(call)(args, kwargs)
+        async def for_a_task(*args: Any, **kwargs: Any) -> Any:
+            return await finish_in_steps(call_in_steps(args, kwargs), sync_to_async)
 
         vars(plain).update(key=recipe.key, invalidate=invalidate)
-        vars(awaited).update(key=recipe.key, invalidate=sync_to_async(invalidate))
-        return awaited if iscoroutinefunction(function) else plain
+        vars(for_a_task).update(key=recipe.key, invalidate=sync_to_async(invalidate))
+        return for_a_task if iscoroutinefunction(function) else plain
 
     return cast("_Decorator", decorate)

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from asgiref.sync import async_to_sync, sync_to_async
 from django.core.cache import caches
 from django.db import DatabaseError, connections, models, transaction
 from django.http import Http404
@@ -54,6 +55,19 @@ def test_a_load_is_cached_only_if_its_view_is_current(cache, key, row, using, se
         elsewhere(rename_and_invalidate, key)
         assert name_of(key, using) == seen
     assert cache.get(key) == ("new" if seen == "new" else None)
+
+
+def test_an_async_loader_is_in_its_callers_transaction(cache, key, row):
+    @async_to_sync
+    @cached("{id}")
+    async def name(id: str):
+        return await sync_to_async(name_of.__wrapped__)(id)
+
+    with transaction.atomic():
+        rename(key, "never was")
+        assert name(key) == "never was"
+        transaction.set_rollback(True)
+    assert name(key) == cache.get(key) == "old"
 
 
 def test_a_level_that_is_set_by_a_statement_counts(cache, key, row):

@@ -11,9 +11,9 @@ from django.http import Http404
 from project import elsewhere, raising
 from redis import ResponseError
 
-from cacheguard import Guard, Loaded
+from cacheguard import Guard, Loaded, OwnKeyError, Uncached
 from cacheguard.django import cached
-from servers import until
+from servers import PATIENCE, until
 
 VALUES = [7, -(2**62), True, None, "7", b"\xff", {"name": "Lamp"}, 1.5]
 
@@ -215,6 +215,78 @@ def test_aget_or_set_is_guarded_and_awaits_a_coroutine(cache, key):
         assert await cache.aget_or_set(key, lambda: query()) == "old"
         assert await cache.aget_or_set(key, lambda: "new") == "new"
         assert await cache.aget(key) == "new"
+
+    asyncio.run(main())
+
+
+def test_async_loaders_run_side_by_side_and_leave_djangos_thread_free(key):
+    loading, go_on = [], asyncio.Event()
+
+    @cached(key + "{id}")
+    async def double(id: int):
+        loading.append(id)
+        await go_on.wait()
+        return await sync_to_async(lambda: id * 2)()
+
+    async def main():
+        calls = asyncio.gather(*(double(id) for id in (1, 2, 3, 1, 2, 3)))
+        async with asyncio.timeout(PATIENCE):
+            while await sync_to_async(len)(loading) < 3:
+                pass
+            go_on.set()
+            return await calls
+
+    assert (asyncio.run(main()), sorted(loading)) == ([2, 4, 6] * 2, [1, 2, 3])
+
+
+def test_sync_code_does_not_wait_for_an_async_loader_that_needs_its_thread(cache, key):
+    async def query():
+        return await sync_to_async(cache.get_or_set)(key + "inner", lambda: "inner")
+
+    async def main():
+        began, go_on = asyncio.Event(), asyncio.Event()
+
+        async def slow_query():
+            began.set()
+            await go_on.wait()
+            return await query()
+
+        call = asyncio.create_task(cache.aget_or_set(key, slow_query))
+        await began.wait()
+        async with asyncio.timeout(PATIENCE / 2):
+            own = await sync_to_async(cache.get_or_set)(key, lambda: "own")
+        go_on.set()
+        return own, await call
+
+    assert asyncio.run(main()) == ("own", "inner")
+    assert cache.get_many([key, key + "inner"]) == {key: "inner", key + "inner": "inner"}
+
+
+@pytest.mark.parametrize("turns", range(12))
+def test_a_task_that_is_cancelled_leaves_no_lock(cache, key, turns):
+    async def main():
+        call = asyncio.create_task(cache.aget_or_set(key, asyncio.Event().wait))
+        for turn in range(turns):
+            await (sync_to_async(int)() if turn % 4 == 3 else asyncio.sleep(0))
+        call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+
+    asyncio.run(main())
+    assert cache._call("TYPE", cache.make_key(key)) == b"none"
+
+
+def test_an_async_loader_is_inside_its_load(cache, key):
+    async def missing():
+        raise Http404
+
+    async def main():
+        with pytest.raises(Http404):
+            await cache.aget_or_set(key, missing)
+        with pytest.raises(OwnKeyError):
+            await cache.aget_or_set(key, lambda: cache.aget_or_set(key, no_query))
+        assert await cache.aget_or_set(key, lambda: cache.aget_or_set(key + "1", Uncached(7))) == 7
+        assert await cache.aget_or_set(key, lambda: 8) == 8
 
     asyncio.run(main())
 
