@@ -86,7 +86,8 @@ def test_a_tasks_block_that_outlives_its_parents_can_still_roll_back(cache, serv
             cache.fetch(key, lambda: b"never was")
             has_loaded.set()
             await parent_has_ended.wait()
-            cache.put(f"{key}+", b"never was")
+            with transaction():
+                cache.put(f"{key}+", b"never was")
             raise LookupError
 
     async def main():
