@@ -45,7 +45,7 @@ impl Module for Engine {
             .min(change::timeout::run(self, ctx, access, now))
             .min(tag::imports::tell_replicas(self, ctx, access, now))
             .min(tag::sweep::run(self, ctx, access, now))
-            .min(tag::cluster::time_out(self, access, now))
+            .min(tag::cluster::keep_up(self, access, now))
             // A load that has ended here makes room for a waiter.
             .min(gate::sweep(self, now))
             .min(wait::serve(self, ctx, access, now))

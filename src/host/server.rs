@@ -110,6 +110,8 @@ pub type NodeId = [u8; 40];
 pub struct Node {
     pub id: NodeId,
     pub is_other_primary: bool,
+    /// This node is a replica of it.
+    pub is_own_primary: bool,
     /// Most primaries agree that it is down.
     pub has_failed: bool,
 }

@@ -2,13 +2,15 @@
 //!
 //! ```text
 //! 3   id  stale  again  step  change  time  with_mark  count  node...  and then the tag's bytes
-//! 4   id  confirmation  origin  number
+//! 4   id  confirmation  node  origin  number
 //! 5   origin  number
 //! 6   origin  number  safety
 //! ```
 //!
 //! The first word is the kind. A new layout takes a new kind, which older releases ignore. `step` is
-//! 1 to open a change and 2 to close it, and a number of 0 is no mark.
+//! 1 to open a change and 2 to close it, and a number of 0 is no mark. A node is a hash of its id.
+
+use Confirmation::{CannotWrite, Done, NoRepeat, ReplicaOf, UnknownPrimary};
 
 use super::registry::LONGEST_TAG;
 use crate::change::ChangeId;
@@ -23,7 +25,7 @@ pub enum Message<'a> {
         id: u64,
         tag: &'a [u8],
         options: Invalidation,
-        /// A hash of each primary to which this is sent.
+        /// Each node to which this is sent.
         told: Vec<u64>,
     },
     Confirm {
@@ -37,13 +39,15 @@ pub enum Message<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Confirmation {
-    Done = 0,
+    Done,
     /// Invalidated, but there was no memory for the repeat.
-    NoRepeat = 1,
-    /// It is a replica by now, or is paused, loading or in a script.
-    CannotWrite = 2,
-    /// Invalidated, but it knows of a primary that the sender has not told.
-    UnknownPrimary = 3,
+    NoRepeat,
+    /// It is paused, loading or in a script.
+    CannotWrite,
+    /// It knows of a primary that the sender has not told.
+    UnknownPrimary(u64),
+    /// It is a replica by now, of the sender or of a node that has been told.
+    ReplicaOf(u64),
 }
 
 impl<'a> Message<'a> {
@@ -65,7 +69,15 @@ impl<'a> Message<'a> {
                 words::encode(&head).into_iter().chain(nodes).chain(tag.iter().copied()).collect()
             }
             Self::Confirm { id, confirmation, mark } => {
-                with(&[4, id.cast_signed(), confirmation as i64], mark.unwrap_or_default(), &[])
+                let (code, node) = match confirmation {
+                    Done => (0, 0),
+                    NoRepeat => (1, 0),
+                    CannotWrite => (2, 0),
+                    UnknownPrimary(node) => (3, node),
+                    ReplicaOf(node) => (4, node),
+                };
+                let head = [4, id.cast_signed(), code, node.cast_signed()];
+                with(&head, mark.unwrap_or_default(), &[])
             }
             Self::Ask(mark) => with(&[5], mark, &[]),
             Self::Answer(mark, safety) => with(&[6], mark, &[safety as i64]),
@@ -73,9 +85,15 @@ impl<'a> Message<'a> {
     }
 
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        use Confirmation::{CannotWrite, Done, NoRepeat, UnknownPrimary};
-        if let Some([4, id, code @ 0..4, mark @ ..]) = words::decode::<5>(bytes) {
-            let confirmation = [Done, NoRepeat, CannotWrite, UnknownPrimary][code as usize];
+        if let Some([4, id, code, node, mark @ ..]) = words::decode::<6>(bytes) {
+            let confirmation = match (code, node.cast_unsigned()) {
+                (0, 0) => Done,
+                (1, 0) => NoRepeat,
+                (2, 0) => CannotWrite,
+                (3, node) => UnknownPrimary(node),
+                (4, node) => ReplicaOf(node),
+                _ => return None,
+            };
             let mark = Some(Mark::from_words(mark)).filter(|mark| *mark != Mark::default());
             return Some(Self::Confirm { id: id.cast_unsigned(), confirmation, mark });
         }

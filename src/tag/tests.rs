@@ -80,14 +80,14 @@ fn messages_keep_their_bytes_and_are_not_read_when_cut_short() {
     let (mark, step) = (Mark { origin: 5, number: 6 }, Step::Open { id: ChangeId(8), time: 48 });
     let (again, step, with_mark) = (Some(32), Some(step), true);
     let options = Invalidation { stale: 16, again, step, with_mark, ..Invalidation::default() };
-    let confirmation = Confirmation::CannotWrite;
+    let confirmation = Confirmation::ReplicaOf(9);
     for (message, words, tag) in [
         (
             Message::Invalidate { id: 7, tag: b"t", options, told: vec![9] },
             &[3, 7, 16, 32, 1, 8, 48, 1, 1, 9][..],
             "t",
         ),
-        (Message::Confirm { id: 7, confirmation, mark: Some(mark) }, &[4, 7, 2, 5, 6], ""),
+        (Message::Confirm { id: 7, confirmation, mark: Some(mark) }, &[4, 7, 4, 9, 5, 6], ""),
         (Message::Ask(mark), &[5, 5, 6], ""),
         (Message::Answer(mark, Safety::Lost), &[6, 5, 6, 2], ""),
     ] {

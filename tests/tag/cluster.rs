@@ -208,6 +208,59 @@ fn a_cluster_of_one_primary_needs_no_wait() {
 }
 
 #[test]
+fn it_waits_for_a_primary_that_is_paused_for_a_moment() {
+    let pages = Pages::start();
+    wait_until("a call outlasts the pause", || {
+        pages.invalidate_until_confirmed("");
+        pages.fill();
+        pages.client(2).expect("CLIENT PAUSE 500 WRITE", "OK");
+        pages.client(0).call(&pages.invalidate()).matches("OK")
+    });
+    pages.expect_everywhere(MISS);
+}
+
+#[test]
+fn only_the_first_caller_waits_for_a_silent_primary() {
+    let pages = Pages::start();
+    let (mut c, mut watcher) = (pages.client(0), pages.client(0));
+    pages.cluster.primary(2).signal("STOP");
+    c.expect(&pages.invalidate(), "-TRYAGAIN *");
+    c.send(&pages.invalidate());
+    watcher.wait_for_stat("cache_tag_invalidations", 2);
+    assert_eq!(watcher.stat("blocked_clients"), 0);
+    c.expect_reply("-TRYAGAIN *");
+    pages.cluster.primary(2).signal("CONT");
+    pages.invalidate_until_confirmed("");
+}
+
+#[test]
+fn it_replies_ok_while_nodes_disagree_about_a_demoted_primary() {
+    /// On Redis 7, two nodes that both drop these packets never learn each other's new roles.
+    const PING: u8 = 0;
+    for deaf in [0, 1] {
+        let pages = Pages::start();
+        let (cluster, key) = (&pages.cluster, &pages.keys[2]);
+        let (mut demoted, mut promoted) = (pages.client(2), cluster.replica(2).client());
+        let [old, new] = [&mut demoted, &mut promoted].map(|it| it.call("CLUSTER MYID").text());
+        let knows = |shard: usize, id: &str, role: &str| {
+            let nodes = pages.client(shard).call("CLUSTER NODES").text();
+            nodes.lines().any(|line| line.starts_with(id) && line.contains(role))
+        };
+        cluster.sync();
+        for shard in [deaf, 2] {
+            pages.client(shard).expect(&format!("DEBUG DROP-CLUSTER-PACKET-FILTER {PING}"), "OK");
+        }
+        promoted.expect("CLUSTER FAILOVER", "OK");
+        wait_until("all know of the promotion", || (0..3).all(|it| knows(it, &new, " master")));
+        wait_until("one knows of the demotion", || knows(1 - deaf, &old, " slave"));
+
+        promoted.expect(&format!("CACHE.GET {key}"), HIT);
+        pages.client(0).eventually(&format!("{} WITHMARK", pages.invalidate()), "[OK *]");
+        promoted.expect(&format!("CACHE.GET {key}"), MISS);
+    }
+}
+
+#[test]
 fn a_node_that_has_missed_a_failover_does_not_reply_ok() {
     /// The type of the bus's packets that carry news of a promotion.
     const PONG: u8 = 1;

@@ -1,9 +1,10 @@
 //! One call invalidates a tag on every primary. The node that gets it tells the others over the
 //! cluster bus, and keeps its caller blocked until all of them have confirmed.
+//!
+//! For seconds after a failover, nodes disagree about who the primaries are. So one that is asked
+//! names any primary that the sender has left out, and one that has become a replica names its own.
 
-use xxhash_rust::xxh3::xxh3_64;
-
-use super::callers::{Callers, Pending};
+use super::callers::{Callers, Pending, Request, hash};
 use super::index::CONFIRM_WITHIN;
 use super::invalidate::invalidate;
 use crate::engine::cache::repeat;
@@ -17,6 +18,9 @@ use crate::mark::Mark;
 use crate::syntax::Invalidation;
 use crate::tag::{Confirmation, Message, TagInvalidation};
 use crate::time::{Millis, NEVER};
+
+/// A planned failover pauses a primary's writes for a moment.
+const ASK_AGAIN_AFTER: Millis = 20;
 
 fn unconfirmed(node: &[u8], why: &str) -> Error {
     let node = node.escape_ascii();
@@ -47,8 +51,9 @@ pub fn invalidate_everywhere(
     let is_told = |node: &&Node| node.is_other_primary && (lost.is_some() || !node.has_failed);
     let primaries: Vec<_> = nodes.iter().filter(is_told).map(|node| node.id).collect();
     let id = engine.callers.with(Callers::next_id);
-    let told = primaries.iter().map(|node| xxh3_64(node)).collect();
-    let message = Message::Invalidate { id, tag: tag.bytes(), options, told }.encode();
+    let told = primaries.iter().map(hash).collect();
+    let request = Request { id, tag: tag.bytes().into(), options, told };
+    let message = request.encode();
     // All that can be reached are told, whatever the reply will be.
     let unreached = primaries.iter().filter(|node| !engine.host.send(node, &message));
     if let Some(node) = unreached.map(|node| node.to_vec()).chain(lost).last() {
@@ -61,15 +66,19 @@ pub fn invalidate_everywhere(
              wait for the other primaries inside MULTI or a script, or on a replica",
         ));
     }
+    let now = engine.host.monotonic();
+    if let Some(node) = engine.callers.with(|callers| callers.find_silent(&primaries, now)) {
+        return Err(unconfirmed(&node, "has not confirmed in time"));
+    }
     let waiting = engine.callers.with(|callers| callers.pending.len());
     if !wait::has_room_for(engine, 1 + waiting, 0, call.flags()) {
         return Err(unconfirmed(first, "cannot be waited for within cache.maxmemory-waiters"));
     }
     let marks = options.with_mark.then(|| Vec::from_iter(mark.map(|mark| (None, mark))));
-    let (client, deadline) = (call.block(), engine.host.monotonic() + CONFIRM_WITHIN);
-    engine.callers.with(|it| {
-        it.add(id, Pending { client, unconfirmed: primaries, deadline, outcome, marks })
-    });
+    let (client, deadline) = (call.block(), now + CONFIRM_WITHIN);
+    let (unconfirmed, replicas) = (primaries, Vec::new());
+    let pending = Pending { client, request, unconfirmed, replicas, deadline, outcome, marks };
+    engine.callers.with(|callers| callers.add(pending));
     engine.host.run_timer_by(engine.host.now() + CONFIRM_WITHIN);
     Ok(None)
 }
@@ -132,21 +141,22 @@ fn lost_owner(
 pub fn on_message(engine: &Engine, ctx: &mut impl Context, sender: NodeId, message: &[u8]) {
     match Message::decode(message) {
         Some(Message::Invalidate { id, tag, options, told }) => {
-            let is_unknown = |node: &Node| {
-                node.is_other_primary
-                    && !node.has_failed
-                    && node.id != sender
-                    && !told.contains(&xxh3_64(&node.id))
-            };
             // Like a timer, this has to check for itself that it may write.
             let may_write = WriteAccess::of(&*engine.host) == WriteAccess::Allowed
                 && !ctx.flags().interrupted();
             let done = may_write.then(|| invalidate_here(engine, ctx, tag.into(), &options));
-            let confirmation = match done {
-                None => Confirmation::CannotWrite,
-                _ if engine.host.nodes().0.iter().any(is_unknown) => Confirmation::UnknownPrimary,
-                Some((Ok(()), _)) => Confirmation::Done,
-                Some((Err(_), _)) => Confirmation::NoRepeat,
+            let (nodes, _) = engine.host.nodes();
+            let unknown = nodes.iter().find(|node| {
+                (node.is_own_primary || node.is_other_primary && !node.has_failed)
+                    && node.id != sender
+                    && !told.contains(&hash(&node.id))
+            });
+            let confirmation = match (unknown, nodes.iter().find(|it| it.is_own_primary), &done) {
+                (Some(node), ..) => Confirmation::UnknownPrimary(hash(&node.id)),
+                (_, Some(primary), _) => Confirmation::ReplicaOf(hash(&primary.id)),
+                (.., None) => Confirmation::CannotWrite,
+                (.., Some((Ok(()), _))) => Confirmation::Done,
+                (.., Some((Err(_), _))) => Confirmation::NoRepeat,
             };
             let mark = done.and_then(|(_, mark)| mark);
             engine.host.send(&sender, &Message::Confirm { id, confirmation, mark }.encode());
@@ -173,26 +183,51 @@ fn confirmed(
     confirmation: Confirmation,
     mark: Option<Mark>,
 ) {
-    let refusal = match confirmation {
-        Confirmation::Done | Confirmation::NoRepeat => None,
-        Confirmation::CannotWrite => Some("is paused, busy or no longer a primary"),
-        Confirmation::UnknownPrimary => Some("knows of a primary that this node does not"),
-    };
-    let is_over = engine.callers.with(|callers| {
+    if confirmation == Confirmation::CannotWrite {
+        engine.callers.with(|callers| callers.refused.push((id, node)));
+        return engine.host.run_timer_by(engine.host.now() + ASK_AGAIN_AFTER);
+    }
+    let ending = engine.callers.with(|callers| {
+        callers.note_heard(&node);
         let pending = callers.pending.get_mut(&id)?;
-        if confirmation == Confirmation::NoRepeat {
-            pending.outcome = Err(repeat::none_kept());
+        match confirmation {
+            Confirmation::UnknownPrimary(other) => {
+                let why = "knows of a primary that this node does not";
+                return (!ask_too(engine, pending, &node, other)).then_some(Some(why));
+            }
+            Confirmation::ReplicaOf(primary) => {
+                // With a second failover between their answers, each of two could name the other.
+                if pending.replicas.iter().any(|&(it, its)| it == primary || its == hash(&node)) {
+                    return Some(Some("is no longer a primary"));
+                }
+                pending.replicas.push((hash(&node), primary));
+            }
+            Confirmation::NoRepeat => pending.outcome = Err(repeat::none_kept()),
+            Confirmation::Done | Confirmation::CannotWrite => {}
         }
-        pending
-            .marks
-            .iter_mut()
-            .for_each(|marks| marks.extend(mark.map(|mark| (Some(node), mark))));
+        if let Some(marks) = &mut pending.marks {
+            marks.extend(mark.map(|mark| (Some(node), mark)));
+        }
         pending.unconfirmed.retain(|other| *other != node);
-        Some(refusal.is_some() || pending.unconfirmed.is_empty())
+        pending.unconfirmed.is_empty().then_some(None)
     });
-    if is_over == Some(true) {
+    if let Some(refusal) = ending {
         answer(engine, id, refusal.map(|why| unconfirmed(&node, why)));
     }
+}
+
+/// Tells a primary that `informant` has named, and asks that again, since it may know of more.
+fn ask_too(engine: &Engine, pending: &mut Pending, informant: &NodeId, primary: u64) -> bool {
+    let mut asked = vec![*informant];
+    if !pending.request.told.contains(&primary) {
+        let (nodes, _) = engine.host.nodes();
+        let Some(node) = nodes.iter().find(|node| hash(&node.id) == primary) else { return false };
+        pending.request.told.push(primary);
+        pending.unconfirmed.push(node.id);
+        asked.push(node.id);
+    }
+    let message = pending.request.encode();
+    asked.iter().all(|node| engine.host.send(node, &message))
 }
 
 fn answer(engine: &Engine, id: u64, error: Option<Error>) {
@@ -203,14 +238,23 @@ fn answer(engine: &Engine, id: u64, error: Option<Error>) {
 }
 
 /// The timer's job. Returns when it is next needed.
-pub fn time_out(engine: &Engine, access: WriteAccess, wall_clock: Millis) -> Millis {
+pub fn keep_up(engine: &Engine, access: WriteAccess, wall_clock: Millis) -> Millis {
+    engine.callers.with(|callers| {
+        for (id, node) in std::mem::take(&mut callers.refused) {
+            if let Some(pending) = callers.pending.get(&id) {
+                engine.host.send(&node, &pending.request.encode());
+            }
+        }
+    });
     let first = |callers: &mut Callers| {
         callers.pending.first_key_value().map(|(&id, it)| (id, it.deadline, it.unconfirmed[0]))
     };
     while let Some((id, deadline, node)) = engine.callers.with(first) {
-        let left = deadline - engine.host.monotonic();
-        if left > 0 && access != WriteAccess::Replica {
-            return wall_clock + left;
+        let now = engine.host.monotonic();
+        if deadline <= now {
+            engine.callers.with(|callers| callers.note_silent(node, now));
+        } else if access != WriteAccess::Replica {
+            return wall_clock + deadline - now;
         }
         answer(engine, id, Some(unconfirmed(&node, "has not confirmed in time")));
     }

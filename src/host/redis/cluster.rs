@@ -28,37 +28,42 @@ pub(super) fn nodes() -> (Vec<Node>, usize) {
         if list.is_null() {
             return (Vec::new(), 0);
         }
-        let nodes = (0..count).map(|index| node(*(*list.add(index)).cast())).collect();
+        let own_primary = own_id().map(|id| flags_and_primary(&id).1);
+        let nodes = (0..count).map(|index| node(*(*list.add(index)).cast(), own_primary)).collect();
         api!(RedisModule_FreeClusterNodesList(list));
         (nodes, api!(RedisModule_GetClusterSize()).saturating_sub(count))
     }
 }
 
-fn node(id: NodeId) -> Node {
-    let flags = flags_of(&id);
+fn node(id: NodeId, own_primary: Option<NodeId>) -> Node {
+    let (flags, _) = flags_and_primary(&id);
     let role = flags & (raw::REDISMODULE_NODE_MASTER | raw::REDISMODULE_NODE_MYSELF);
     Node {
         id,
         is_other_primary: role == raw::REDISMODULE_NODE_MASTER,
+        is_own_primary: own_primary == Some(id),
         has_failed: flags & raw::REDISMODULE_NODE_FAIL != 0,
     }
 }
 
 pub(super) fn is_replica() -> bool {
-    // SAFETY: the id is null outside a cluster.
-    let id = unsafe { api!(RedisModule_GetMyClusterID()).cast::<NodeId>().as_ref() };
-    id.is_some_and(|id| flags_of(id) & raw::REDISMODULE_NODE_SLAVE != 0)
+    own_id().is_some_and(|id| flags_and_primary(&id).0 & raw::REDISMODULE_NODE_SLAVE != 0)
 }
 
-/// Zero for an unknown node. Only a cluster has ids to ask about.
-fn flags_of(id: &NodeId) -> u32 {
-    let (id, none, mut flags) = (terminated(id), ptr::null_mut(), 0);
-    // SAFETY: the outputs that are not wanted may be null.
+fn own_id() -> Option<NodeId> {
+    // SAFETY: the id is null outside a cluster.
+    unsafe { api!(RedisModule_GetMyClusterID()).cast::<NodeId>().as_ref().copied() }
+}
+
+/// Zeros for an unknown node, or for no primary. Only a cluster has ids to ask about.
+fn flags_and_primary(id: &NodeId) -> (u32, NodeId) {
+    let (id, none, mut flags, mut primary) = (terminated(id), ptr::null_mut(), 0, [0; 40]);
+    // SAFETY: the outputs that are not wanted may be null, and the primary's id takes 40 bytes.
     unsafe {
-        let id = id.as_ptr();
-        api!(RedisModule_GetClusterNodeInfo(detached(), id, none, none, none.cast(), &mut flags))
+        let (id, primary) = (id.as_ptr(), primary.as_mut_ptr().cast());
+        api!(RedisModule_GetClusterNodeInfo(detached(), id, none, primary, none.cast(), &mut flags))
     };
-    flags.cast_unsigned()
+    (flags.cast_unsigned(), primary)
 }
 
 pub(super) fn send(to: &NodeId, message: &[u8]) -> bool {
