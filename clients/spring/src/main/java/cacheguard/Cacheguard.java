@@ -149,6 +149,11 @@ public final class Cacheguard implements AutoCloseable {
     engine.hangUp(false);
   }
 
+  /** Stops workers and schedules, which is the first step of {@link #close}. */
+  public void stopJobs() {
+    engine.stopJobs();
+  }
+
   /** Sets what all caches share. */
   public static final class Builder {
     private final Connector connector;

@@ -154,10 +154,14 @@ final class Engine implements Outbox.Reports {
     return job;
   }
 
+  void stopJobs() {
+    jobs.forEach(Job::stop);
+    jobs.forEach(Job::close);
+  }
+
   void close() {
     if (closing.compareAndSet(false, true)) {
-      jobs.forEach(Job::stop);
-      jobs.forEach(Job::close);
+      stopJobs();
       closed = true;
       lines.refuse(closedError());
       hangUp(true);

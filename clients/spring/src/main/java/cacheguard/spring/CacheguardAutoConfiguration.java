@@ -22,6 +22,7 @@ import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Conditional;
 import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.DependsOn;
 import org.springframework.context.annotation.Lazy;
 import org.springframework.context.annotation.Role;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
@@ -38,7 +39,8 @@ import org.springframework.data.redis.connection.RedisConnectionFactory;
 public final class CacheguardAutoConfiguration {
 
   @Bean
-  Clients cacheguardClients(ApplicationContext context) {
+  @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
+  static Clients cacheguardClients(ApplicationContext context) {
     return new Clients(context);
   }
 
@@ -71,7 +73,7 @@ public final class CacheguardAutoConfiguration {
   }
 
   /** Lazy, so that only an application that uses the typed API must have a factory that fits. */
-  @Bean
+  @Bean(destroyMethod = "")
   @Lazy
   @ConditionalOnMissingBean
   Cacheguard cacheguardClient(Clients clients, RedisConnectionFactory factory) {
@@ -82,6 +84,7 @@ public final class CacheguardAutoConfiguration {
   @ConditionalOnProperty(name = "cacheguard.enabled", matchIfMissing = true)
   static class Enabled {
     @Bean
+    @DependsOn("cacheguardClients") // What is made first is destroyed last.
     static Takeover cacheguardTakeover(ConfigurableListableBeanFactory beans) {
       Internals.check();
       return new Takeover(beans);

@@ -13,7 +13,10 @@ import org.springframework.context.event.ContextClosedEvent;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.util.ClassUtils;
 
-/** One client for each connection factory. They are closed just before the factories stop. */
+/**
+ * One client for each connection factory. They disconnect just before the factories stop, and close
+ * last of all, since Redisson's goes on serving tasks that finish and beans that are destroyed.
+ */
 final class Clients
     implements SmartLifecycle, ApplicationListener<ContextClosedEvent>, AutoCloseable {
   /** Null without Micrometer. */
@@ -68,10 +71,9 @@ final class Clients
   public void stop() {
     running = false;
     if (closing) {
-      close();
-    } else {
-      all().forEach(Cacheguard::disconnect);
+      all().forEach(Cacheguard::stopJobs);
     }
+    all().forEach(Cacheguard::disconnect);
   }
 
   @Override

@@ -17,6 +17,7 @@ import org.redisson.Redisson;
 import org.redisson.api.RedissonClient;
 import org.redisson.config.Config;
 import org.redisson.spring.data.connection.RedissonConnectionFactory;
+import org.springframework.beans.factory.DisposableBean;
 import org.springframework.context.annotation.Bean;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 
@@ -43,7 +44,32 @@ class WithoutLettuceTest {
     }
   }
 
+  @Test
+  void beanMayUseACacheWhileItIsDestroyedAsRedissonStillRuns() {
+    String id = UUID.randomUUID().toString();
+    List<Object> rows = new ArrayList<>();
+    try (var app = App.on(false).sources(OnRedisson.class).run()) {
+      Shop shop = App.shop(app);
+      app.getBean(LastWords.class).task = () -> rows.add(shop.unsynchronized(id, () -> "row"));
+    }
+    assertThat(rows).containsExactly("row");
+  }
+
+  static class LastWords implements DisposableBean {
+    Callable<?> task = () -> null;
+
+    @Override
+    public void destroy() throws Exception {
+      task.call();
+    }
+  }
+
   static class OnRedisson {
+    @Bean
+    LastWords lastWords(RedissonConnectionFactory factory) {
+      return new LastWords();
+    }
+
     @Bean(destroyMethod = "shutdown")
     RedissonClient redisson() {
       Config config = new Config();
