@@ -198,6 +198,12 @@ public final class Transaction {
     changes.values().forEach(each -> each.rollbackAfter(savepoint.step));
   }
 
+  /** Makes changes again, just before {@link #commit}. Those that came after them still prevail. */
+  public synchronized void repeat(Savepoint start, Supplier<?> calls) {
+    steps = start.step;
+    call(calls);
+  }
+
   /** Opens the changes, in one round trip, and from now on each at once. It never throws. */
   public void beforeCommit() {
     synchronized (this) {
@@ -271,7 +277,8 @@ public final class Transaction {
     written = true;
     Changes own = changes.computeIfAbsent(outbox, Changes::new);
     own.add(++steps, change);
-    return opensAtOnce ? own.open(change) : completedFuture(null);
+    // A put's row is old if another writer commits before it is stored, which only OPEN can tell.
+    return opensAtOnce || change.put() != null ? own.open(change) : completedFuture(null);
   }
 
   /** Says whether there is a commit for the fill to follow. */

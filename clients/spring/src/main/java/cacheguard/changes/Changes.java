@@ -1,5 +1,6 @@
 package cacheguard.changes;
 
+import static java.util.Comparator.comparingLong;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.stream.Collectors.partitioningBy;
 import static java.util.stream.Collectors.toSet;
@@ -89,6 +90,7 @@ public final class Changes {
   /** One change for each key or group, which does the work of all its steps. */
   private Collection<Change> net() {
     Map<Subject, Change> net = new LinkedHashMap<>();
+    steps.sort(comparingLong(Step::number));
     for (Step step : steps) {
       if (step.change.subject().kind() != Kind.KEY) {
         net.replaceAll((subject, old) -> step.change.removes(old) ? old.withoutValue() : old);
@@ -146,11 +148,7 @@ public final class Changes {
       prolonging.cancel(false);
     }
     List<Change> closes =
-        net().stream()
-            // With no id, a put would be stored whatever has happened since the commit.
-            .map(change -> id == null ? change.withoutValue() : change.closing(id))
-            .map(change -> committed ? change : change.rolledBack())
-            .toList();
+        net().stream().map(each -> (committed ? each : each.rolledBack()).closing(id)).toList();
     fills.keySet().removeIf(key -> !committed || include(key));
     // Not every client keeps its commands in order, and a late OPEN would stay open.
     return Futures.settled(opening).thenCompose(answered -> close(closes));

@@ -1,5 +1,6 @@
 package cacheguard.spring;
 
+import static java.sql.Types.VARCHAR;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_DEFAULT;
@@ -7,6 +8,7 @@ import static org.springframework.transaction.TransactionDefinition.ISOLATION_RE
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_READ_UNCOMMITTED;
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_REPEATABLE_READ;
 import static org.springframework.transaction.TransactionDefinition.PROPAGATION_NESTED;
+import static org.springframework.transaction.TransactionDefinition.PROPAGATION_NOT_SUPPORTED;
 import static org.springframework.transaction.TransactionDefinition.PROPAGATION_REQUIRES_NEW;
 
 import cacheguard.spring.Database.Item;
@@ -18,11 +20,13 @@ import com.zaxxer.hikari.HikariDataSource;
 import jakarta.persistence.EntityManager;
 import jakarta.persistence.EntityManagerFactory;
 import java.sql.Connection;
+import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -42,6 +46,8 @@ import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.dao.DuplicateKeyException;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.core.PreparedStatementCreatorFactory;
+import org.springframework.jdbc.core.RowCallbackHandler;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
 import org.springframework.orm.jpa.EntityManagerHolder;
 import org.springframework.orm.jpa.JpaTransactionManager;
@@ -326,6 +332,26 @@ abstract class DatabaseBehaviour extends TwoInstances {
   }
 
   @Test
+  void rowChangedThroughAResultSetIsNotCachedBeforeTheCommit() {
+    var query = new PreparedStatementCreatorFactory("SELECT * FROM item WHERE id = ?", VARCHAR);
+    query.setResultSetType(ResultSet.TYPE_SCROLL_INSENSITIVE);
+    query.setUpdatableResults(true);
+    RowCallbackHandler change =
+        row -> {
+          row.updateInt("price", 2);
+          row.updateRow();
+        };
+    run(
+        transaction(Access.JDBC, ISOLATION_READ_COMMITTED),
+        false,
+        () -> {
+          jdbc.query(query.newPreparedStatementCreator(List.of(id)), change);
+          assertThat(cached(Access.JDBC)).isEqualTo(2);
+        });
+    assertThat(stored()).isNull();
+  }
+
+  @Test
   void poolWithItsOwnTypeOfConnectionIsWatched() throws Exception {
     DruidDataSource own = new DruidDataSource();
     own.setUrl(url);
@@ -508,6 +534,80 @@ abstract class DatabaseBehaviour extends TwoInstances {
                   run(transaction(PROPAGATION_REQUIRES_NEW), true, () -> setPrice(Access.JDBC, 2)));
           assertThat(stored()).isNull();
         });
+  }
+
+  @Test
+  void putThatWaitsForItsCommitDoesNotOutlastALaterChange() throws Exception {
+    commit(
+        () -> {
+          one.put("products", id, price(Access.JDBC));
+          updateElsewhere(2);
+        });
+    assertThat(cached(Access.JDBC)).isEqualTo(2);
+  }
+
+  @Test
+  void methodThatCommitsOnItsOwnDoesNotPutOverALaterWriter() throws Exception {
+    Runnable overtaken =
+        () -> {
+          run(transaction(PROPAGATION_REQUIRES_NEW), true, () -> setPrice(Access.JDBC, 2));
+          CompletableFuture.runAsync(() -> update(3), threads).join();
+        };
+    commit(() -> one.saveBy(id, "2", overtaken));
+    assertThat(cached(Access.JDBC)).isEqualTo(3);
+  }
+
+  @Test
+  void putDoesNotOutlastAnEvictionThroughTheTypedApi() {
+    commit(
+        () -> {
+          one.put("copies", id, 1);
+          first.getBean(CacheguardCaches.class).typed("copies").evict(id);
+        });
+    assertThat(cache("copies").get(id)).isNull();
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void resultOfAMethodThatRollsBackAndReturnsIsNotPut(Access access) throws Exception {
+    TransactionTemplate own = transaction(access, ISOLATION_DEFAULT);
+    one.saveBy(id, "2", () -> run(own, false, () -> setPrice(access, 2)));
+    assertThat(cached(access)).isEqualTo(1);
+  }
+
+  @Test
+  void resultOfAMethodThatRollsBackToItsSavepointIsNotPut() throws Exception {
+    Runnable undone =
+        () -> run(transaction(PROPAGATION_NESTED), false, () -> setPrice(Access.JDBC, 2));
+    commit(() -> one.saveBy(id, "2", undone));
+    assertThat(cached(Access.JDBC)).isEqualTo(1);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void loadThatRollsBackIsCachedUnlessItHadWritten(boolean writes) throws Exception {
+    Callable<Object> trial =
+        () ->
+            transaction(Access.JDBC, ISOLATION_DEFAULT)
+                .execute(
+                    status -> {
+                      if (writes) {
+                        setPrice(Access.JDBC, 2);
+                      }
+                      status.setRollbackOnly();
+                      return price(Access.JDBC);
+                    });
+    assertThat(one.unsynchronized(id, trial)).isEqualTo(writes ? 2 : 1);
+    assertThat(stored()).isEqualTo(writes ? null : 1);
+  }
+
+  @Test
+  void callBesideASuspendedTransactionIsNoPartOfIt() {
+    run(
+        transaction(Access.JDBC, ISOLATION_DEFAULT),
+        false,
+        () -> run(transaction(PROPAGATION_NOT_SUPPORTED), true, () -> one.put("codes", id, 1)));
+    assertThat(cache("codes").get(id, Integer.class)).isOne();
   }
 
   @Test

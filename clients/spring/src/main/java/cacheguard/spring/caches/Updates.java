@@ -31,6 +31,8 @@ public final class Updates {
    * @param atOnce whether it must not wait for that transaction
    */
   public record Timing(Followed transaction, boolean atOnce) {
+    static final Timing NOW = new Timing(null, true);
+
     public static Timing ofCaller(boolean atOnce) {
       return new Timing(Transactions.current(), atOnce);
     }
@@ -57,8 +59,7 @@ public final class Updates {
       return now(write);
     }
     if (entries.usage.hasLoaders) {
-      open.change(write::get);
-      return isAtOnce(timing) ? undo(entry) : completedFuture(null);
+      return open.change(write);
     }
     // An earlier eviction closes at the commit, and would take this value with it.
     if (transactionAware || open.hasEvictedFrom(entries.core)) {
@@ -67,7 +68,7 @@ public final class Updates {
     if (transactionAware) {
       return completedFuture(null);
     }
-    open.after(false, () -> Outcomes.await(undo(entry)));
+    open.after(false, () -> Outcomes.await(withdraw(entry, Timing.NOW)));
     return now(write);
   }
 
@@ -80,15 +81,15 @@ public final class Updates {
     if (stored) {
       entries.statistics.incPuts(entries.spring.getName());
       if (open != null) {
-        open.after(false, () -> Outcomes.await(undo(entry)));
+        open.after(false, () -> Outcomes.await(withdraw(entry, Timing.NOW)));
       }
     }
     return stored;
   }
 
-  /** A value that was rolled back must not be served even as stale. */
-  private CompletableFuture<Boolean> undo(Entry entry) {
-    return now(() -> entries.core.evictAsync(entry.name, Policy.ONCE));
+  /** Stands for a put whose value may be untrue, and so must not be served even as stale. */
+  public CompletableFuture<Boolean> withdraw(Entry entry, Timing timing) {
+    return remove(timing, isFinal -> entries.core.evictAsync(entry.name, Policy.ONCE));
   }
 
   /** The result is that of the evicting method, or null. */
@@ -165,14 +166,10 @@ public final class Updates {
     }
     // A cache that this application only evicts from has its loaders in another.
     open.noteEviction(entries.core);
-    open.change(() -> removal.apply(true));
-    return isStore && !transactionAware || isAtOnce(timing)
-        ? now(() -> removal.apply(false))
-        : completedFuture(false);
-  }
-
-  private boolean isAtOnce(Timing timing) {
-    return timing.atOnce() || timing.transaction().isReadOnly() && !transactionAware;
+    CompletableFuture<Boolean> opened = open.change(() -> removal.apply(true));
+    return timing.atOnce() || !transactionAware && (isStore || open.isReadOnly())
+        ? now(() -> removal.apply(false)).thenCombine(opened, (existed, never) -> existed)
+        : opened;
   }
 
   private static <T> CompletableFuture<T> now(Supplier<CompletableFuture<T>> send) {

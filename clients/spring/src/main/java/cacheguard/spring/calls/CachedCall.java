@@ -40,18 +40,18 @@ final class CachedCall {
 
   Object run() {
     AsyncResult async = AsyncResult.of(invocation.getMethod());
-    if (async != null) {
-      CompletableFuture<?> early = changes.evictEarlyAsync();
-      List<Place> places = places();
-      return finish(
-          async,
-          places.isEmpty() ? proceed() : async.read(early, () -> read(places), this::proceed));
-    }
-    if (changes.isEmpty()) {
+    if (async == null && changes.isEmpty()) {
       return fetch();
     }
-    changes.evictEarly();
     try {
+      if (async != null) {
+        CompletableFuture<?> early = changes.evictEarlyAsync();
+        List<Place> places = places();
+        return finish(
+            async,
+            places.isEmpty() ? proceed() : async.read(early, () -> read(places), this::proceed));
+      }
+      changes.evictEarly();
       changes.open();
       Object result = fetch();
       async = AsyncResult.ofValue(result);

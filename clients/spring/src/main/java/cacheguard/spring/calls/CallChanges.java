@@ -6,6 +6,7 @@ import cacheguard.spring.caches.CacheguardCache;
 import cacheguard.spring.caches.Entries.Entry;
 import cacheguard.spring.caches.Outcomes;
 import cacheguard.spring.caches.Updates.Timing;
+import cacheguard.spring.database.Activity;
 import cacheguard.spring.database.Followed;
 import cacheguard.spring.database.Transactions;
 import cacheguard.spring.settings.Formula.Input;
@@ -28,7 +29,7 @@ final class CallChanges {
   private final List<Operation> operations = new ArrayList<>(0);
   private final CacheErrorHandler errors;
   private final boolean reads;
-  private long commitsBefore;
+  private final Activity activity = new Activity();
 
   /** The early evictions of an asynchronous method, and when they have been made. */
   private List<Update> early = List.of();
@@ -39,7 +40,6 @@ final class CallChanges {
   private Followed around;
 
   private List<Update> announced;
-  private Runnable opener;
 
   CallChanges(MethodInvocation invocation, List<Operation> all, CacheErrorHandler errors) {
     this.invocation = invocation;
@@ -74,12 +74,12 @@ final class CallChanges {
 
   void evictEarly() {
     updates(Operation::evictsEarly, null).forEach(Update::await);
-    commitsBefore = Transactions.commits();
+    activity.watch();
   }
 
   CompletableFuture<?> evictEarlyAsync() {
     early = updates(Operation::evictsEarly, null);
-    commitsBefore = Transactions.commits();
+    activity.watch();
     return evictedEarly = start(early);
   }
 
@@ -95,7 +95,7 @@ final class CallChanges {
     Followed changes = Followed.aroundMethod();
     announced = new ArrayList<>();
     operations.forEach(operation -> announce(operation, changes));
-    opener =
+    Runnable opener =
         () -> {
           around = announced.isEmpty() ? null : changes;
           changes.beforeCommit();
@@ -103,7 +103,7 @@ final class CallChanges {
     if (announced.stream().anyMatch(Update::opensFirst)) {
       opener.run();
     } else {
-      Transactions.beforeWrite(opener);
+      activity.beforeWrite = opener;
     }
   }
 
@@ -158,7 +158,7 @@ final class CallChanges {
 
   /** Closes whatever is still open. */
   void abandon() {
-    Transactions.forget(opener);
+    activity.stop();
     close(false);
   }
 
@@ -255,11 +255,15 @@ final class CallChanges {
 
     private CompletableFuture<?> send() {
       // The method may have committed on its own, as with REQUIRES_NEW.
-      boolean atOnce = operation.evictsEarly() || Transactions.commits() != commitsBefore;
+      boolean atOnce = operation.evictsEarly() || activity.hasCommitted;
       Timing timing =
           around != null && hasLoaders() ? new Timing(around, false) : Timing.ofCaller(atOnce);
       if (!operation.evicts()) {
-        return ours.updates.put(entry, value, timing);
+        // No change was open over such a commit, so a later writer may have been and gone.
+        boolean isLate = timing.atOnce() && timing.transaction() != null;
+        return hasLoaders() && (isLate || activity.hasRolledBack)
+            ? ours.updates.withdraw(entry, timing)
+            : ours.updates.put(entry, value, timing);
       }
       return key == null ? ours.updates.clear(timing) : ours.updates.evict(entry, value, timing);
     }

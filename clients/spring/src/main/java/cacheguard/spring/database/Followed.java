@@ -2,8 +2,9 @@ package cacheguard.spring.database;
 
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
+import cacheguard.Scope;
 import cacheguard.Transaction;
-import cacheguard.base.Futures;
+import cacheguard.Transaction.Savepoint;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.IdentityHashMap;
@@ -23,15 +24,15 @@ public final class Followed {
   private static final Executor SOON =
       CompletableFuture.delayedExecutor(20, MILLISECONDS, Runnable::run);
 
-  private record Mark(Transaction.Savepoint savepoint, int changes) {}
+  private record Noted(Savepoint start, Supplier<?> change) {}
 
   private final Transaction core = Transaction.begin();
   private final boolean readOnly;
-  private final List<Supplier<CompletableFuture<?>>> changes = new ArrayList<>();
+  private final List<Noted> changes = new ArrayList<>();
   private final List<Runnable> afterCommit = new ArrayList<>();
   private final List<Runnable> afterRollback = new ArrayList<>();
   private final Set<Object> evictedFrom = new HashSet<>();
-  private final Map<Object, Mark> savepoints = new IdentityHashMap<>(2);
+  private final Map<Object, Savepoint> savepoints = new IdentityHashMap<>(2);
 
   /** When the snapshot began. Null while each statement sees the newest rows. */
   private Long since;
@@ -140,6 +141,15 @@ public final class Followed {
   void doubt() {
     doubtful = true;
     noteIsolation(false);
+    noteRollback();
+  }
+
+  /** A method that undoes its writes may still return the rows, as after setRollbackOnly. */
+  private void noteRollback() {
+    Activity.noteRollback();
+    if (written) {
+      Scope.current().doNotCache();
+    }
   }
 
   /** Whether one of its statements is blind to others' commits. It counts only if all are. */
@@ -152,12 +162,12 @@ public final class Followed {
    * Notes an eviction or a put. It is run again after the commit, so that it can use what JPA sets
    * only when it flushes, such as a version.
    */
-  public void change(Supplier<CompletableFuture<?>> change) {
-    note(change);
-    synchronized (this) { // A reactive transaction has many threads.
-      changes.add(change);
-    }
+  public synchronized <T> T change(Supplier<T> change) {
+    Savepoint start = core.savepoint();
+    T opened = note(change);
+    changes.add(new Noted(start, change));
     watchForEnd();
+    return opened;
   }
 
   /** Keeps the changes around a method open until this transaction, which it began, has ended. */
@@ -173,10 +183,9 @@ public final class Followed {
     }
   }
 
-  /** Notes a change only once. If it opens at once, that is done when this returns. */
-  public void note(Supplier<? extends CompletableFuture<?>> change) {
-    CompletableFuture<?> opened = core.call(change);
-    Futures.await(opened);
+  /** Notes a change only once. */
+  public <T> T note(Supplier<T> change) {
+    return core.call(change);
   }
 
   /** A write that is no part of the changes, and follows them. */
@@ -194,7 +203,7 @@ public final class Followed {
   }
 
   void savepoint(Object savepoint) {
-    savepoints.put(savepoint, new Mark(core.savepoint(), changes.size()));
+    savepoints.put(savepoint, core.savepoint());
   }
 
   void release(Object savepoint) {
@@ -205,12 +214,13 @@ public final class Followed {
     if (Sessions.haveEntities()) {
       noteSnapshot(Sessions.unknown()); // They keep what has been undone.
     }
-    Mark mark = savepoints.get(savepoint);
+    Savepoint mark = savepoints.get(savepoint);
     if (mark == null) {
       doubt();
     } else {
-      core.rollbackTo(mark.savepoint());
-      changes.subList(Math.min(mark.changes(), changes.size()), changes.size()).clear();
+      noteRollback();
+      core.rollbackTo(mark);
+      changes.removeIf(each -> each.start.step() >= mark.step());
     }
   }
 
@@ -246,7 +256,7 @@ public final class Followed {
       ended = true;
     }
     if (committed && !doubtful && (written || !sawEdits)) {
-      changes.forEach(change -> logging(() -> note(change)));
+      changes.forEach(each -> logging(() -> core.repeat(each.start, each.change)));
       core.commit();
     } else {
       core.rollback();

@@ -58,9 +58,6 @@ public final class Transactions {
   /** Spring's transactions that wait for an inner one. */
   private final List<Hooks> suspended = new ArrayList<>(0);
 
-  private final List<Runnable> beforeWrite = new ArrayList<>(0);
-  private long commits;
-
   /** Those that were open before Spring last took a connection for a transaction. */
   private List<Followed> beforeBegin = List.of();
 
@@ -91,12 +88,14 @@ public final class Transactions {
       return managed;
     }
     List<Followed> open = new ArrayList<>(ofConnections());
-    if (managed != null) {
+    if (managed != null || !thread.suspended.isEmpty()) {
       // The statements on Spring's connections have counted for its transactions.
       open.removeIf(each -> !each.hasSnapshot());
+    }
+    if (managed != null) {
       open.add(managed);
     }
-    return open.size() == 1 ? open.get(0) : thread.anyOf(open);
+    return open.isEmpty() ? null : open.size() == 1 ? open.get(0) : thread.anyOf(open);
   }
 
   /** A call may belong to any of these, so it caches nothing, and its changes outlast them all. */
@@ -126,30 +125,6 @@ public final class Transactions {
     } finally {
       thread.visiting = before;
     }
-  }
-
-  /** A number that grows whenever this thread commits. */
-  public static long commits() {
-    return OF_THREAD.get().commits;
-  }
-
-  /** Runs the action once, just before this thread next writes to a database. */
-  public static void beforeWrite(Runnable action) {
-    OF_THREAD.get().beforeWrite.add(action);
-  }
-
-  public static void forget(Runnable action) {
-    OF_THREAD.get().beforeWrite.remove(action);
-  }
-
-  static void noteWrite() {
-    List<Runnable> waiting = OF_THREAD.get().beforeWrite;
-    waiting.forEach(Runnable::run);
-    waiting.clear();
-  }
-
-  static void noteCommit() {
-    OF_THREAD.get().commits++;
   }
 
   static List<Followed> ofConnections() {
@@ -232,7 +207,7 @@ public final class Transactions {
     @Override
     public void beforeCommit(boolean readOnly) {
       if (transaction.hasRunAWrite()) {
-        noteWrite();
+        Activity.noteWrite();
       }
       transaction.beforeCommit();
     }
@@ -244,12 +219,13 @@ public final class Transactions {
 
     @Override
     public void afterCompletion(int status) {
-      if (!isInner) {
-        transaction.end(status == STATUS_COMMITTED);
-      } else if (status != STATUS_COMMITTED) {
+      if (status != STATUS_COMMITTED) {
         transaction.doubt();
       }
-      noteCommit();
+      if (!isInner) {
+        transaction.end(status == STATUS_COMMITTED);
+      }
+      Activity.noteCommit();
     }
   }
 }

@@ -6,6 +6,7 @@ import static java.sql.Connection.TRANSACTION_READ_UNCOMMITTED;
 import cacheguard.Scope;
 import cacheguard.spring.reflect.Internals;
 import java.sql.Connection;
+import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
 import java.util.Map;
@@ -13,6 +14,7 @@ import java.util.Objects;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicBoolean;
 import javax.sql.DataSource;
+import org.springframework.util.ObjectUtils;
 
 /** A JDBC connection that tells its thread's transaction what it does. It changes no statement. */
 public final class WatchedConnection {
@@ -81,8 +83,7 @@ public final class WatchedConnection {
     switch (call.name()) {
       case "createStatement", "prepareStatement", "prepareCall" -> {
         return Internals.interfaceProxy(
-            (Statement) call.proceed(),
-            (statement, each) -> onStatement(self, first instanceof String sql ? sql : null, each));
+            (Statement) call.proceed(), (statement, each) -> onStatement(self, call, each));
       }
       case "setAutoCommit" -> {
         boolean commits = (Boolean) first;
@@ -138,7 +139,7 @@ public final class WatchedConnection {
     return null;
   }
 
-  private Object onStatement(Object connection, String prepared, Internals.Invoked call)
+  private Object onStatement(Object connection, Internals.Invoked made, Internals.Invoked call)
       throws Throwable {
     if (call.name().equals("getConnection")) {
       return connection;
@@ -146,7 +147,9 @@ public final class WatchedConnection {
     if (!call.name().startsWith("execute")) {
       return call.proceed();
     }
-    Followed open = noteStatement(call.argument() instanceof String sql ? sql : prepared);
+    Object text = call.argument() instanceof String ? call.argument() : made.argument();
+    boolean isUpdatable = ObjectUtils.containsElement(made.arguments(), ResultSet.CONCUR_UPDATABLE);
+    Followed open = noteStatement(!isUpdatable && text instanceof String sql ? sql : null);
     try {
       return call.proceed();
     } catch (SQLException e) {
@@ -166,7 +169,7 @@ public final class WatchedConnection {
     Followed open = autoCommits ? null : transaction();
     boolean writes = sql == null || Sql.mayWrite(sql, open != null && open.isReadOnly());
     if (writes) {
-      Transactions.noteWrite();
+      Activity.noteWrite();
     }
     Scope scope = Scope.current();
     boolean isDirtyRead =
@@ -176,8 +179,8 @@ public final class WatchedConnection {
       scope.doNotCache();
     }
     if (autoCommits) {
-      if (writes && Transactions.current() != null) {
-        Transactions.noteCommit();
+      if (writes) {
+        Activity.noteCommit();
       }
       return null;
     }
@@ -230,7 +233,7 @@ public final class WatchedConnection {
       if (ends && own != null) {
         own.end(commits && succeeded);
         own = null;
-        Transactions.noteCommit();
+        Activity.noteCommit();
       }
     }
   }
