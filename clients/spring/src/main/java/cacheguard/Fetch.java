@@ -119,9 +119,9 @@ final class Fetch<K, V, R> {
 
   private void learnView() {
     if (view == null) {
-      long lag = options.lag.toNanos();
-      boolean isWritten = transaction != null && transaction.hasWritten();
-      view = transaction == null ? new View(began, null, lag, false) : transaction.view(began, lag);
+      Transaction callers = transaction == null ? Transaction.session() : transaction;
+      boolean isWritten = callers.hasWritten();
+      view = callers.view(began, options.lag.toNanos());
       loadsAlone = isWritten || began - view.ofLoadAt(began) > Read.LONGEST_LAG;
     }
   }

@@ -11,6 +11,7 @@ import cacheguard.changes.Changes;
 import cacheguard.changes.Outbox;
 import cacheguard.commands.Answer;
 import cacheguard.loads.View;
+import cacheguard.loads.View.Connected;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
@@ -50,7 +51,7 @@ public final class Transaction {
 
   private final Map<Outbox, Changes> changes = new ConcurrentHashMap<>();
   private volatile boolean active;
-  private volatile boolean holdsConnection;
+  private volatile Connected connected;
   private volatile Long viewSince;
   private volatile boolean written;
   private volatile boolean repeatsReads;
@@ -62,7 +63,7 @@ public final class Transaction {
   private Transaction(boolean active) {
     this.active = active;
     this.isSession = !active;
-    this.holdsConnection = active;
+    this.connected = active ? Connected.PERHAPS : Connected.NO;
   }
 
   /**
@@ -143,7 +144,7 @@ public final class Transaction {
     }
   }
 
-  /** A transaction for a framework to end. It holds a connection, and has no view and no write. */
+  /** A transaction for a framework to end. It may hold a connection, and has no view or write. */
   public static Transaction begin() {
     return new Transaction(true);
   }
@@ -160,7 +161,7 @@ public final class Transaction {
   }
 
   public Transaction holdsConnection(boolean holds) {
-    holdsConnection = holds;
+    connected = holds ? Connected.YES : Connected.NO;
     return this;
   }
 
@@ -224,7 +225,7 @@ public final class Transaction {
 
   private synchronized CompletableFuture<Void> end(boolean committed) {
     active = false;
-    holdsConnection = false;
+    connected = Connected.NO;
     List<CompletableFuture<Void>> ends =
         changes.values().stream().map(each -> each.end(committed)).toList();
     changes.clear();
@@ -255,7 +256,7 @@ public final class Transaction {
 
   /** The view of a call that began at this time. */
   View view(long began, long lag) {
-    return new View(began, viewSince, lag, holdsConnection);
+    return new View(began, viewSince, lag, connected);
   }
 
   boolean hasChanged(Outbox outbox, Bytes key) {

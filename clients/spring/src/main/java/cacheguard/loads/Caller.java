@@ -3,6 +3,7 @@ package cacheguard.loads;
 import cacheguard.commands.Answer;
 import cacheguard.commands.Read;
 import cacheguard.loads.Lock.Outcome;
+import cacheguard.loads.View.Connected;
 import java.util.concurrent.CompletableFuture;
 
 /** One caller's place among those who want a key. It completes on any thread. */
@@ -45,9 +46,8 @@ public final class Caller extends CompletableFuture<Outcome> {
 
   /** Whether it holds a database connection that the load which it waits for may need. */
   boolean mayStarveLoader() {
-    return waitingSince != 0
-        && terms.view().holdsConnection()
-        && (shares == null || !shares.terms.view().holdsConnection());
+    Connected loader = shares == null ? Connected.NO : shares.terms.view().connected();
+    return waitingSince != 0 && loader.compareTo(terms.view().connected()) < 0;
   }
 
   void answer(Answer answer) {

@@ -253,7 +253,7 @@ final class Line {
       } else if (now - caller.waitingSince > PATIENCE
           && caller.mayStarveLoader()
           && (caller.shares != null || busy != null)
-          && Locks.mayBeStarved()) {
+          && Locks.mayBeStarvedBy(caller.terms.view())) {
         load(callers.stream().filter(Caller::mayStarveLoader).toList(), Answer.MISS);
       } else if (isStuck && caller.terms.thread() != null) {
         grant(caller, Answer.MISS);

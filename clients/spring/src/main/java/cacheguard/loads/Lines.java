@@ -54,7 +54,7 @@ public final class Lines {
    * {@code viewSince} may be null.
    */
   public CompletableFuture<Lock> tryLock(Bytes key, Long viewSince, Duration maxLoad) {
-    View view = new View(System.nanoTime(), viewSince, 0, true);
+    View view = new View(System.nanoTime(), viewSince, 0, View.Connected.YES);
     Terms terms = new Terms(view, 0, false, maxLoad, null, null);
     Caller caller = new Caller(Read.plain(key), Way.ALONE, terms, null);
     join(caller);

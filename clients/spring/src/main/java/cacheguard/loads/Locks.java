@@ -10,13 +10,14 @@ import java.time.Duration;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicIntegerArray;
 import java.util.function.BiConsumer;
+import java.util.stream.IntStream;
 
 /** The locks that are held, which it renews. */
 final class Locks {
-  /** The loads in the whole process whose callers have yet to get a database connection. */
-  private static final AtomicInteger UNCONNECTED = new AtomicInteger();
+  /** How many loads there are in the whole process, for each {@link View.Connected}. */
+  private static final AtomicIntegerArray LOADS = new AtomicIntegerArray(3);
 
   private final Server server;
   final Threads threads;
@@ -36,9 +37,9 @@ final class Locks {
     this.tickSoon = threads.alarm(Duration.ofMillis(10), this::tick);
   }
 
-  /** Whether a caller that holds a database connection may be keeping a loader from one. */
-  static boolean mayBeStarved() {
-    return UNCONNECTED.get() > 0;
+  /** Whether a loader is less sure of a database connection than this caller, who may have it. */
+  static boolean mayBeStarvedBy(View caller) {
+    return IntStream.range(0, caller.connected().ordinal()).anyMatch(less -> LOADS.get(less) > 0);
   }
 
   /** Takes up the answer's token, or starts a load that has none. */
@@ -48,12 +49,11 @@ final class Locks {
     }
     Duration ttl = read.lockTtl() == null ? usualTtl : read.lockTtl();
     Lock lock = new Lock(server, log, read, answer.token(), ttl, terms);
-    int unconnected = terms.view().holdsConnection() ? 0 : 1;
-    UNCONNECTED.addAndGet(unconnected);
+    LOADS.incrementAndGet(terms.view().connected().ordinal());
     held.add(lock);
     lock.outcome.thenRun(
         () -> {
-          UNCONNECTED.addAndGet(-unconnected);
+          LOADS.decrementAndGet(terms.view().connected().ordinal());
           held.remove(lock);
         });
     tickSoon.run();

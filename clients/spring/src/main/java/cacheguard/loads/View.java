@@ -6,9 +6,16 @@ package cacheguard.loads;
  * @param called when its call began
  * @param since when its transaction or session began, or null if each query sees the database anew
  * @param lag how far its database may be behind the primary
- * @param holdsConnection whether the caller has a database connection that a loader may need
+ * @param connected whether the caller has a database connection that a loader may need
  */
-public record View(long called, Long since, long lag, boolean holdsConnection) {
+public record View(long called, Long since, long lag, Connected connected) {
+  /** A transaction may take its connection only at its first statement. */
+  public enum Connected {
+    NO,
+    PERHAPS,
+    YES
+  }
+
   /** When the view of a load that starts at this time began. */
   public long ofLoadAt(long time) {
     return (since == null ? time : since) - lag;

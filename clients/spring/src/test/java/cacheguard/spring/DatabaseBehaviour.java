@@ -33,6 +33,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import javax.sql.DataSource;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -49,6 +50,7 @@ import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.core.PreparedStatementCreatorFactory;
 import org.springframework.jdbc.core.RowCallbackHandler;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
+import org.springframework.jdbc.datasource.LazyConnectionDataSourceProxy;
 import org.springframework.orm.jpa.EntityManagerHolder;
 import org.springframework.orm.jpa.JpaTransactionManager;
 import org.springframework.orm.jpa.SharedEntityManagerCreator;
@@ -776,6 +778,38 @@ abstract class DatabaseBehaviour extends TwoInstances {
     }
     until(() -> openChanges("products::" + id) == 0);
     assertThat(cached(Access.JDBC)).isEqualTo(2);
+  }
+
+  @Test
+  void waiterDoesNotStarveATransactionThatTakesItsConnectionLate() throws Exception {
+    try (HikariDataSource single = new HikariDataSource()) {
+      single.setJdbcUrl(url);
+      single.setMaximumPoolSize(1);
+      var beans = first.getBeanFactory();
+      var lazy =
+          (DataSource) beans.initializeBean(new LazyConnectionDataSourceProxy(single), "lazy");
+      var manager = new DataSourceTransactionManager(lazy);
+      var transaction = new TransactionTemplate(manager);
+      beans.initializeBean(manager, "lazyTransactions");
+      CountDownLatch loading = new CountDownLatch(1);
+      Callable<Object> query =
+          () -> {
+            loading.countDown();
+            return new JdbcTemplate(lazy).queryForObject("SELECT 1", int.class);
+          };
+      Executable read = () -> assertThat(one.unsynchronized(id, query)).isEqualTo(1);
+      List<Future<?>> loaders = new ArrayList<>();
+      run(
+          transaction,
+          true,
+          () -> {
+            new JdbcTemplate(lazy).execute("SELECT 1");
+            loaders.add(threads.submit(() -> run(transaction, true, read)));
+            loading.await();
+            read.execute();
+          });
+      loaders.get(0).get();
+    }
   }
 
   @Test

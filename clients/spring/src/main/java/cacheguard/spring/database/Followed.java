@@ -111,7 +111,7 @@ public final class Followed {
     Sessions.Memory memory = Sessions.memory(!readOnly);
     Long oldest = Sessions.older(since, memory.since());
     if (oldest != null) {
-      core.viewSince(oldest);
+      core.viewSince(oldest).holdsConnection(true);
     }
     sawEdits |= !readOnly && memory.hasEdits();
     return written || memory.hasWritten() || !readOnly && (memory.hasEdits() || memory.isOpaque());
@@ -140,7 +140,7 @@ public final class Followed {
 
   void doubt() {
     doubtful = true;
-    noteIsolation(false);
+    core.repeatsReads(false);
     noteRollback();
   }
 
@@ -152,10 +152,10 @@ public final class Followed {
     }
   }
 
-  /** Whether one of its statements is blind to others' commits. It counts only if all are. */
-  void noteIsolation(boolean repeatsReads) {
+  /** Being blind to others' commits counts only if all its statements are. */
+  void noteStatement(boolean repeatsReads) {
     readsAnew |= !repeatsReads;
-    core.repeatsReads(!readsAnew);
+    core.holdsConnection(true).repeatsReads(!readsAnew && !doubtful);
   }
 
   /**

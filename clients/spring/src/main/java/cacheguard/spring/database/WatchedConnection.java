@@ -190,7 +190,7 @@ public final class WatchedConnection {
     if (writes) {
       open.noteWrite();
     }
-    open.noteIsolation(isolation() > TRANSACTION_READ_COMMITTED);
+    open.noteStatement(isolation() > TRANSACTION_READ_COMMITTED);
     // Only in Spring's transactions can we see whether a session remembers rows.
     if (open == own || open.hasRunAWrite() || isolation() != TRANSACTION_READ_COMMITTED) {
       open.noteSnapshot(isDirtyRead ? Sessions.unknown() : now);
