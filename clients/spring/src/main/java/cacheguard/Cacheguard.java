@@ -100,11 +100,7 @@ public final class Cacheguard implements AutoCloseable {
    * all the keys in Redis: prefer a tag.
    */
   public long evictPrefix(String keyPrefix) {
-    return Futures.await(evictPrefixAsync(keyPrefix.getBytes(UTF_8)));
-  }
-
-  public CompletableFuture<Long> evictPrefixAsync(byte[] keyPrefix) {
-    return evictPrefixAsync(keyPrefix, Options.defaults().retryFor);
+    return Futures.await(evictPrefixAsync(keyPrefix.getBytes(UTF_8), Options.defaults().retryFor));
   }
 
   public CompletableFuture<Long> evictPrefixAsync(byte[] keyPrefix, Duration retryFor) {

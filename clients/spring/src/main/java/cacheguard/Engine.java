@@ -5,7 +5,6 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
 import cacheguard.base.Bytes;
-import cacheguard.base.Futures;
 import cacheguard.base.Threads;
 import cacheguard.changes.Change;
 import cacheguard.changes.Outbox;
@@ -30,7 +29,7 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /** What the caches, filters and queues of one Cacheguard share. */
-final class Engine implements Outbox.Reports {
+final class Engine {
   private static final long CLOSING_SECONDS = 2;
 
   /** See the builder's methods of these names. */
@@ -80,7 +79,7 @@ final class Engine implements Outbox.Reports {
             threads,
             events::warn,
             waits.limit(connector.mostWaits(setup.waitConnections)).toList());
-    outbox = new Outbox(server, threads, this);
+    outbox = new Outbox(server, threads, events, this::changed);
   }
 
   /** A filter's, a queue's or a tag's name in Redis. */
@@ -104,15 +103,10 @@ final class Engine implements Outbox.Reports {
     if (noted != null) {
       return noted.thenApply(opened -> null);
     }
-    return Server.retry(() -> outbox.send(change), retryFor, server.faults::isRedisFailure)
-        .handle(
-            (reply, error) -> {
-              if (error != null) {
-                report.error("could not evict or put a key", error); // Nobody may be looking.
-                throw Futures.unchecked(error);
-              }
-              return reply == null ? (Object) 0L : reply;
-            });
+    var sent = Server.retry(() -> outbox.send(change), retryFor, server.faults::isRedisFailure);
+    return report
+        .reporting("could not evict or put a key", sent) // Nobody may be looking.
+        .thenApply(reply -> reply == null ? (Object) 0L : reply);
   }
 
   synchronized LocalLevel newLocalLevel(long size, Duration maxAge) {
@@ -129,19 +123,8 @@ final class Engine implements Outbox.Reports {
     localLevels.forEach(level -> level.accept(key));
   }
 
-  @Override
-  public void changed(Change.Subject subject) {
+  private void changed(Change.Subject subject) {
     dropCopies(subject.kind() == Change.Kind.KEY ? subject.name() : null);
-  }
-
-  @Override
-  public void error(String what, Throwable error) {
-    events.error(what, error);
-  }
-
-  @Override
-  public void dropped(int count, String why) {
-    events.dropped(count, why);
   }
 
   Job startJob(Consumer<Job> step, Runnable last) {
@@ -171,22 +154,18 @@ final class Engine implements Outbox.Reports {
 
   /** Waiters go first, or the server would pass them the locks that are given back. */
   void hangUp(boolean forGood) {
-    briefly(lines.hangUp(forGood));
-    briefly(tracking == null ? completedFuture(null) : tracking.close(forGood));
-    CompletableFuture<Void> released = briefWait(lines.releaseAll());
+    briefly(lines.hangUp(forGood)).join();
+    briefly(tracking == null ? completedFuture(null) : tracking.close(forGood)).join();
+    CompletableFuture<Void> released = briefly(lines.releaseAll());
     outbox.drain();
     released.join();
     if (forGood) {
       outbox.close();
     }
-    briefly(server.connection.close(forGood));
+    briefly(server.connection.close(forGood)).join();
   }
 
-  private static void briefly(CompletableFuture<Void> step) {
-    briefWait(step).join();
-  }
-
-  private static CompletableFuture<Void> briefWait(CompletableFuture<Void> step) {
+  private static CompletableFuture<Void> briefly(CompletableFuture<Void> step) {
     return step.exceptionally(error -> null).completeOnTimeout(null, CLOSING_SECONDS, SECONDS);
   }
 

@@ -2,6 +2,7 @@ package cacheguard;
 
 import cacheguard.base.Futures;
 import cacheguard.base.Throttle;
+import cacheguard.changes.Outbox;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -10,7 +11,7 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /** Reports one cache's events to the listener, and its troubles to the log. */
-final class Events {
+final class Events implements Outbox.Reports {
   private static final Logger LOG = LoggerFactory.getLogger("cacheguard.Cacheguard");
 
   private final String name;
@@ -36,7 +37,8 @@ final class Events {
     tell((to, cache) -> to.waited(cache, Duration.ofNanos(System.nanoTime() - since)));
   }
 
-  void dropped(int count, String why) {
+  @Override
+  public void dropped(int count, String why) {
     tell((to, cache) -> to.dropped(count));
     warn(
         "has dropped %s invalidations, as %s".formatted(count == 1 ? "one of its" : count, why),
@@ -47,8 +49,16 @@ final class Events {
     tell((to, cache) -> to.error(cache, Futures.unwrap(error)));
   }
 
+  /** Follows a future. */
+  void ifFailed(Object result, Throwable error) {
+    if (error != null) {
+      error(error);
+    }
+  }
+
   /** For an error that no caller is given. */
-  void error(String what, Throwable error) {
+  @Override
+  public void error(String what, Throwable error) {
     warn(what, error);
     error(error);
   }

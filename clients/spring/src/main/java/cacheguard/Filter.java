@@ -78,15 +78,8 @@ public final class Filter {
     for (Iterator<?> each = items.iterator(); each.hasNext(); ) {
       chunks.add(adding(each));
     }
-    return Futures.all(chunks.stream().map(this::send).toList())
-        .handle(
-            (added, error) -> {
-              if (error != null) {
-                events.error("could not add to its filter", error);
-                throw Futures.unchecked(error);
-              }
-              return null;
-            });
+    var added = Futures.all(chunks.stream().map(this::send).toList());
+    return events.reporting("could not add to its filter", added).thenApply(replies -> null);
   }
 
   /**

@@ -160,7 +160,8 @@ public final class GuardedCache<K, V> {
     if (copy != Store.NOTHING || store.isOutdated(name, transaction)) {
       return completedFuture(peeked(copy));
     }
-    return reported(isProbe ? store.readFresh(name, null, false) : engine.commands.peek(name))
+    return (isProbe ? store.readFresh(name, null, false) : engine.commands.peek(name))
+        .whenComplete(store.events::ifFailed)
         .thenApplyAsync(
             answer ->
                 peeked(answer != null && answer.isFresh() ? store.serve(answer) : Store.NOTHING),
@@ -247,7 +248,7 @@ public final class GuardedCache<K, V> {
     }
     return engine
         .change(Change.put(name, payload), Duration.ZERO, store.events)
-        .thenApply(reply -> stored(!Long.valueOf(0).equals(reply)));
+        .thenApply(reply -> !Long.valueOf(0).equals(reply));
   }
 
   /** Stores a value at once, if the key holds nothing, not even a lock or a stale value. */
@@ -261,16 +262,12 @@ public final class GuardedCache<K, V> {
   }
 
   private CompletableFuture<Boolean> write(Bytes name, Request request) {
-    return reported(engine.server.send(request.once()))
+    return engine
+        .server
+        .send(request.once())
+        .whenComplete(store.events::ifFailed)
         .whenComplete((reply, error) -> engine.dropCopies(name))
-        .thenApply(reply -> stored(reply != null));
-  }
-
-  private boolean stored(boolean isStored) {
-    if (isStored) {
-      store.events.tell(Listener::put);
-    }
-    return isStored;
+        .thenApply(reply -> reply != null);
   }
 
   /** Stores each value, with a jitter of its own. If one cannot be encoded, none is stored. */
@@ -309,31 +306,22 @@ public final class GuardedCache<K, V> {
     return engine
         .change(
             how.of(Change.Kind.KEY, store.key(key)), how.retryForOr(options.retryFor), store.events)
-        .thenApply(
-            existed -> {
-              store.events.tell(Listener::evict);
-              return Long.valueOf(1).equals(existed);
-            });
+        .thenApply(Long.valueOf(1)::equals);
   }
 
   /** Sets the time that a plain value has left. A value with a stale window is not prolonged. */
   public CompletableFuture<Boolean> expireAsync(K key, Duration ttl) {
     long millis = Options.check("ttl", ttl, Options.SHORTEST, Options.LONGEST).toMillis();
     Request request = new Request("PEXPIRE", store.key(key)).add(Math.max(1, millis));
-    return reported(engine.server.send(request)).thenApply(set -> set.equals(1L));
+    return engine
+        .server
+        .send(request)
+        .whenComplete(store.events::ifFailed)
+        .thenApply(set -> set.equals(1L));
   }
 
   /** Writes to this cache's keys that reach the database later, through this queue. */
   public WriteBehind<K, V> writeBehind(String queue) {
     return new WriteBehind<>(store, options, queue);
-  }
-
-  private <T> CompletableFuture<T> reported(CompletableFuture<T> reply) {
-    return reply.whenComplete(
-        (result, error) -> {
-          if (error != null) {
-            store.events.error(error);
-          }
-        });
   }
 }

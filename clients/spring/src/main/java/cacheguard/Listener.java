@@ -35,11 +35,6 @@ public interface Listener {
   /** Redis, the codec or a loader failed, whether or not a caller was told. */
   default void error(String cache, Throwable error) {}
 
-  /** A value or a null marker was stored, by a fill or a put. */
-  default void put(String cache) {}
-
-  default void evict(String cache) {}
-
   /** The outbox was full or was closed, so this many invalidations may have been lost. */
   default void dropped(long count) {}
 }

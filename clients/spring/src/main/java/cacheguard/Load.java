@@ -15,7 +15,6 @@ import java.util.OptionalLong;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
-import java.util.stream.Stream;
 
 /**
  * The load of one key. Its lock is renewed until it ends, which whoever acquired it must see to, in
@@ -25,8 +24,6 @@ import java.util.stream.Stream;
  * logged: once the loader has run, its outcome matters more to the caller.
  */
 public final class Load<V> implements LoadContext {
-  private static final int DEEPEST_CAUSE = 20;
-
   final Lock lock;
   private final Store<?, V> store;
   private final Long floor;
@@ -155,10 +152,7 @@ public final class Load<V> implements LoadContext {
               if (Futures.unwrap(error) instanceof ModuleException mistake) {
                 throw mistake;
               }
-              if (error == null && stored) {
-                isFresh = true;
-                store.events.tell(Listener::put);
-              }
+              isFresh = error == null && stored;
               return error == null ? null : notStored(error);
             });
   }
@@ -212,8 +206,7 @@ public final class Load<V> implements LoadContext {
       return end(Ending.PASS, Outcome.APART, "PASS", isWritten ? null : "DROP")
           .thenApply(ended -> false);
     }
-    return fail(error, isWritten ? Outcome.APART : new Outcome(null, null, error))
-        .thenApply(ended -> true);
+    return (isWritten ? fail(error, Outcome.APART) : fail(error)).thenApply(ended -> true);
   }
 
   private boolean isAnswer(Throwable error) {
@@ -226,8 +219,7 @@ public final class Load<V> implements LoadContext {
   }
 
   private static boolean isCancellation(Throwable error) {
-    return Stream.iterate(error, cause -> cause != null, Throwable::getCause)
-        .limit(DEEPEST_CAUSE)
+    return Futures.causes(error)
         .anyMatch(e -> e instanceof InterruptedException || e instanceof CancellationException);
   }
 

@@ -208,12 +208,7 @@ public final class WriteBehind<K, V> {
     // While their slot moves, the server refuses a command whose two keys are on different nodes.
     return Server.retry(
             () -> server.send(request), options.retryFor, e -> server.faults.isReply(e, "TRYAGAIN"))
-        .whenComplete(
-            (reply, error) -> {
-              engine.dropCopies(name);
-              if (error != null) {
-                store.events.error(error);
-              }
-            });
+        .whenComplete((reply, error) -> engine.dropCopies(name))
+        .whenComplete(store.events::ifFailed);
   }
 }

@@ -5,6 +5,7 @@ import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
+import java.util.stream.Stream;
 
 /** Waiting for futures. */
 public final class Futures {
@@ -33,6 +34,11 @@ public final class Futures {
     return error instanceof CompletionException && error.getCause() != null
         ? unwrap(error.getCause())
         : error;
+  }
+
+  /** The error and its causes, which may run in a circle. */
+  public static Stream<Throwable> causes(Throwable error) {
+    return Stream.iterate(error, cause -> cause != null, Throwable::getCause).limit(20);
   }
 
   public static RuntimeException unchecked(Throwable error) {

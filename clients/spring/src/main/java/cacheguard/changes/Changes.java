@@ -121,7 +121,7 @@ public final class Changes {
             .send(change.opening(id, OPEN_FOR))
             .handle(
                 (reply, error) -> {
-                  outbox.reports.changed(change.subject());
+                  outbox.changed.accept(change.subject());
                   if (error != null) {
                     failure = error;
                     outbox.reports.error("could not open a change", error);
@@ -169,18 +169,14 @@ public final class Changes {
             .map(change -> change.subject().name())
             .collect(toSet());
     CompletableFuture<?> first = send(bySweep.get(false), Set.of());
-    return first
-        .handle((closed, error) -> send(bySweep.get(true), put))
-        .thenCompose(swept -> CompletableFuture.allOf(first, swept))
-        .thenCompose(
-            closed ->
-                Futures.settled(fills.values().stream().map(fill -> fill.send.get()).toList()))
-        .whenComplete(
-            (done, error) -> {
-              if (error != null) {
-                outbox.reports.error("could not close a change", error);
-              }
-            });
+    CompletableFuture<Void> all =
+        first
+            .handle((closed, error) -> send(bySweep.get(true), put))
+            .thenCompose(swept -> CompletableFuture.allOf(first, swept))
+            .thenCompose(
+                closed ->
+                    Futures.settled(fills.values().stream().map(fill -> fill.send.get()).toList()));
+    return outbox.reports.reporting("could not close a change", all);
   }
 
   private CompletableFuture<?> send(List<Change> closes, Set<Bytes> spared) {

@@ -22,6 +22,7 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /**
@@ -36,12 +37,19 @@ public final class Outbox {
 
   /** What the outbox tells its owner. */
   public interface Reports {
-    /** The server has changed this, or may have. */
-    void changed(Subject subject);
-
     void error(String what, Throwable error);
 
     void dropped(int count, String why);
+
+    /** Reports the work's error, if it fails. */
+    default <T> CompletableFuture<T> reporting(String what, CompletableFuture<T> work) {
+      return work.whenComplete(
+          (result, error) -> {
+            if (error != null) {
+              error(what, error);
+            }
+          });
+    }
   }
 
   /** A change that a node has taken, and that is not yet safe. */
@@ -59,6 +67,9 @@ public final class Outbox {
   final Threads threads;
   final Reports reports;
 
+  /** Is told of what the server has changed, or may have. */
+  final Consumer<Subject> changed;
+
   private final Map<Subject, Change> unsent = new ConcurrentHashMap<>();
   private final Set<Subject> unsentGroups = ConcurrentHashMap.newKeySet();
   private final Set<CompletableFuture<?>> unanswered = ConcurrentHashMap.newKeySet();
@@ -70,10 +81,11 @@ public final class Outbox {
   /** The nodes that are being sent to again, and the origins that are being asked. */
   private final Set<String> busy = ConcurrentHashMap.newKeySet();
 
-  public Outbox(Server server, Threads threads, Reports reports) {
+  public Outbox(Server server, Threads threads, Reports reports, Consumer<Subject> changed) {
     this.server = server;
     this.threads = threads;
     this.reports = reports;
+    this.changed = changed;
     this.workSoon = threads.alarm(Duration.ofMillis(250), () -> work(confirms.allows()));
   }
 
@@ -106,7 +118,7 @@ public final class Outbox {
   }
 
   private void note(Change change, boolean isRepeat, List<?> reply, Throwable error) {
-    reports.changed(change.subject());
+    changed.accept(change.subject());
     // A refused put has still to close its change.
     if (error != null && (mayPass(error) || change.put() != null && change.id() != null)) {
       if (!isRepeat) {

@@ -82,11 +82,9 @@ final class StartUp implements SmartInitializingSingleton {
     Cache cache;
     try {
       cache = manager.getCache(name);
+    } catch (Policy.Refusal badSetting) {
+      throw badSetting;
     } catch (RuntimeException e) {
-      // What we ourselves refuse is a bad setting.
-      if (e instanceof Policy.Refusal) {
-        throw e;
-      }
       LOG.info("Cache '%s' will be checked when it is first used: %s".formatted(name, e));
       return null;
     }

@@ -2,14 +2,13 @@ package cacheguard.spring.caches;
 
 import static cacheguard.base.Futures.unwrap;
 
+import cacheguard.base.Futures;
 import io.lettuce.core.RedisException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
-import java.util.concurrent.ExecutionException;
 import java.util.function.Supplier;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
-import org.springframework.data.redis.RedisSystemException;
 import org.springframework.data.redis.connection.lettuce.LettuceExceptionConverter;
 import org.springframework.util.ClassUtils;
 import reactor.core.scheduler.Schedulers;
@@ -34,14 +33,7 @@ public final class Outcomes {
   }
 
   static <T> T await(CompletableFuture<T> future) {
-    try {
-      return future.get();
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-      throw new RedisSystemException("Interrupted while waiting for the cache", e);
-    } catch (ExecutionException e) {
-      throw translate(e.getCause());
-    }
+    return translating(() -> Futures.await(future));
   }
 
   public static boolean mayBlock() {

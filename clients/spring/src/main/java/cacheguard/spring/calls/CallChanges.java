@@ -2,6 +2,7 @@ package cacheguard.spring.calls;
 
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
+import cacheguard.base.Futures;
 import cacheguard.spring.caches.CacheguardCache;
 import cacheguard.spring.caches.Entries.Entry;
 import cacheguard.spring.caches.Outcomes;
@@ -129,10 +130,7 @@ final class CallChanges {
     Object value = ObjectUtils.unwrapOptional(returned);
     updates(each -> isPutOf(each, value), value).forEach(Update::await);
     updates(CallChanges::evictsLate, returned).forEach(Update::await);
-    Throwable fault = close(true);
-    if (fault != null) {
-      announced.get(0).handle(Outcomes.translate(fault));
-    }
+    close(true);
   }
 
   /**
@@ -162,20 +160,19 @@ final class CallChanges {
     close(false);
   }
 
-  /** Gives a fault of Redis, or null. */
-  private Throwable close(boolean returned) {
+  private void close(boolean returned) {
     Followed changes = around;
     around = null;
     if (changes == null) {
-      return null;
+      return;
     }
     // A transaction beneath the data source shows only once the method has run a statement.
     Followed open = Transactions.current();
-    if (open == null) {
-      return changes.end(returned);
+    if (open != null) {
+      open.adopt(changes);
+    } else if (changes.end(returned) instanceof Exception fault && returned) {
+      announced.get(0).handle(Outcomes.translate(fault));
     }
-    open.adopt(changes);
-    return null;
   }
 
   private List<Update> updates(Predicate<Operation> which, Object result) {
@@ -197,8 +194,7 @@ final class CallChanges {
   }
 
   private static CompletableFuture<?> start(List<Update> updates) {
-    return CompletableFuture.allOf(
-        updates.stream().map(Update::start).toArray(CompletableFuture<?>[]::new));
+    return Futures.allOf(updates.stream().map(Update::start).toList());
   }
 
   /** What one annotation does to one cache. */

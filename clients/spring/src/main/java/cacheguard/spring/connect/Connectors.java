@@ -9,9 +9,6 @@ import org.springframework.data.redis.connection.RedisConnectionFactory;
 public final class Connectors implements Connector.Provider {
   private static final String SPRING = "org.springframework.data.redis.connection.";
 
-  /** For the service loader. */
-  public Connectors() {}
-
   /**
    * The factory need not have been started.
    *

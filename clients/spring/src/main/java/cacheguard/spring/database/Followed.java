@@ -63,12 +63,11 @@ public final class Followed {
     return new Followed(false);
   }
 
-  /** One whose statements cannot be seen, and which began at this time. */
-  static Followed unwatched(boolean readOnly, long began) {
-    Followed transaction = new Followed(readOnly);
-    transaction.since = began;
-    transaction.written = !readOnly;
-    return transaction;
+  /** Notes that its statements cannot be seen, and that it began at this time. */
+  Followed unwatched(long began) {
+    since = began;
+    written = !readOnly;
+    return this;
   }
 
   /** With no hook before its commit, each change opens at once. */
@@ -80,9 +79,7 @@ public final class Followed {
 
   /** One whose commits and rollbacks cannot be seen. Nothing that it loads is cached. */
   static Followed hidden(BooleanSupplier isOver) {
-    Followed transaction = withoutHook();
-    transaction.since = Sessions.unknown();
-    transaction.written = true;
+    Followed transaction = withoutHook().unwatched(Sessions.unknown());
     transaction.doubtful = true;
     transaction.isOver = isOver;
     return transaction;

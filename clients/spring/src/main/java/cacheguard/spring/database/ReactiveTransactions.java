@@ -33,7 +33,8 @@ public final class ReactiveTransactions {
         @Override
         public void afterBegin(TransactionExecution begun, Throwable failure) {
           if (failure == null && !begun.isNested() && holderOf(begun) != null) {
-            BEGUN.put(holderOf(begun), Followed.unwatched(begun.isReadOnly(), System.nanoTime()));
+            BEGUN.put(
+                holderOf(begun), new Followed(begun.isReadOnly()).unwatched(System.nanoTime()));
           }
         }
 
@@ -73,7 +74,7 @@ public final class ReactiveTransactions {
       Followed transaction = holders.size() == 1 ? BEGUN.get(holders.iterator().next()) : null;
       Integer isolation = spring.getCurrentTransactionIsolationLevel();
       if (transaction == null || isolation != null && isolation == TRANSACTION_READ_UNCOMMITTED) {
-        transaction = Followed.unwatched(false, Sessions.unknown());
+        transaction = new Followed(false).unwatched(Sessions.unknown());
         transaction.doubt();
       }
       hooks.add(new Hooks(transaction));

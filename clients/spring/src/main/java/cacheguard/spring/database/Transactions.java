@@ -129,9 +129,7 @@ public final class Transactions {
 
   static List<Followed> ofConnections() {
     List<Followed> open = OF_THREAD.get().ofConnections;
-    if (!open.isEmpty()) {
-      open.removeIf(Followed::hasEnded);
-    }
+    open.removeIf(Followed::hasEnded);
     return open;
   }
 
@@ -145,17 +143,13 @@ public final class Transactions {
         return hooks.transaction.hasEnded() ? null : hooks.transaction;
       }
     }
-    Followed outer = enclosing();
-    Followed transaction = outer != null ? outer : new Followed(isCurrentTransactionReadOnly());
     Map<Object, Object> connections = new HashMap<>(getResourceMap());
     connections.keySet().removeIf(key -> !WATCHED.contains(key));
-    // Spring has just turned auto-commit off, or will take a connection when it needs one.
-    boolean watched = !ofConnections().isEmpty() || !connections.isEmpty();
-    if (!watched) {
-      transaction.noteSnapshot(beginsNow ? System.nanoTime() : Sessions.unknown());
-      if (!isCurrentTransactionReadOnly()) {
-        transaction.noteWrite();
-      }
+    Followed outer = enclosing();
+    Followed transaction = outer != null ? outer : new Followed(isCurrentTransactionReadOnly());
+    // A watched one has just turned auto-commit off, or will take a connection when it needs one.
+    if (ofConnections().isEmpty() && connections.isEmpty()) {
+      transaction.unwatched(beginsNow ? System.nanoTime() : Sessions.unknown());
     }
     registerSynchronization(new Hooks(transaction, outer != null, connections));
     return transaction;

@@ -1,12 +1,13 @@
 package cacheguard.spring.settings;
 
+import static cacheguard.base.Futures.causes;
+
 import java.lang.reflect.AnnotatedElement;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
 import java.util.function.Predicate;
-import java.util.stream.Stream;
 import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.core.annotation.AnnotatedElementUtils;
 import org.springframework.http.HttpStatusCode;
@@ -21,7 +22,6 @@ import org.springframework.web.client.RestClientResponseException;
 
 /** Tells an exception that says that the database is in trouble from one about the request. */
 public final class Failures {
-  private static final int DEEPEST_CAUSE = 20;
   private static final boolean WEB =
       ClassUtils.isPresent("org.springframework.web.ErrorResponse", null);
 
@@ -54,10 +54,6 @@ public final class Failures {
       return causes(thrown).anyMatch(cause -> isAny(cause, only));
     }
     return causes(thrown).noneMatch(isClientError.or(Failures::isAboutTheRequest));
-  }
-
-  private static Stream<Throwable> causes(Throwable thrown) {
-    return Stream.iterate(thrown, cause -> cause != null, Throwable::getCause).limit(DEEPEST_CAUSE);
   }
 
   private static boolean isAny(Throwable thrown, List<? extends Class<?>> types) {

@@ -178,9 +178,7 @@ public final class Policy {
   }
 
   public List<String> tags(Input input, Object value) {
-    List<String> all = new ArrayList<>();
-    tags.forEach(formula -> all.addAll(formula.tags(input, value)));
-    return all;
+    return tags.stream().flatMap(formula -> formula.tags(input, value).stream()).toList();
   }
 
   public Long version(Input input, Object value) {
