@@ -526,6 +526,13 @@ abstract class DatabaseBehaviour extends TwoInstances {
   }
 
   @Test
+  void resultOfAMethodThatCommitsAfterAFailedStatementIsNotPut() {
+    Executable swallowing = () -> assertThatThrownBy(this::insertRow);
+    one.saveBy(id, "unsaved", () -> commit(swallowing));
+    assertThat(cache("products").get(id)).isNull();
+  }
+
+  @Test
   void methodThatCommitsOnItsOwnEvictsBeforeItsCallersTransactionEnds() throws Exception {
     cached(Access.JDBC);
     commit(
