@@ -77,6 +77,12 @@ impl History {
         });
     }
 
+    /// When a name last changed, at the latest, apart from its prefixes.
+    pub fn last(&self, hash: u64) -> Stamp {
+        let [first, second] = self.cells.get(hash).map(|cell| cell.last);
+        first.min(second).max(self.begins.unwrap_or(Stamp::MAX))
+    }
+
     /// The shortest `STALE` window of the changes after `view`, or zero for a deletion.
     pub fn since(&self, hash: u64, view: Stamp) -> Option<Millis> {
         if self.begins.is_none_or(|begins| begins > view) {

@@ -5,4 +5,4 @@ mod history;
 mod open;
 
 pub use history::History;
-pub use open::{COARSE, Change, ChangeId, OpenChanges, coarse_name};
+pub use open::{COARSE, Change, ChangeId, OpenChanges, Opened, coarse_name};

@@ -43,8 +43,17 @@ pub struct Change {
     pub stale: Millis,
     /// Its closing leaves a value.
     pub keeps: bool,
-    /// When it opened here. Never stored, so zero for one that came from elsewhere.
-    pub opened: Stamp,
+    pub opened: Opened,
+}
+
+/// When a change opened here. Never stored, so zeros for one that came from elsewhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Opened {
+    /// The last change of its name before it.
+    pub after: Stamp,
+    pub first: Stamp,
+    /// When it was last prolonged with no other change in between.
+    pub last: Stamp,
 }
 
 impl Change {
@@ -58,7 +67,7 @@ impl Change {
             return None;
         };
         let id = ChangeId(id.cast_unsigned());
-        Some(Self { id, closes_at, stale, keeps: keeps == 1, opened: Stamp(0) })
+        Some(Self { id, closes_at, stale, keeps: keeps == 1, opened: Opened::default() })
     }
 }
 
@@ -73,7 +82,7 @@ pub struct OpenChanges {
 
 impl OpenChanges {
     /// What the two trees and the name's allocation add to a change, with trees at their usual fill.
-    const OVERHEAD: usize = 240;
+    const OVERHEAD: usize = 256;
 
     pub fn len(&self) -> usize {
         self.by_time.len()

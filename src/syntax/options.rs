@@ -87,7 +87,7 @@ keywords! {
     pub enum WriteKeyword { Stale = c"STALE", Token = c"TOKEN", Nx = c"NX", Version = c"VERSION", Tags = c"TAGS", Lag = c"LAG", Close = c"CLOSE", WithMark = c"WITHMARK" }
 }
 
-/// `[ttl [jitter]] [STALE window] [TOKEN token [LAG time] | NX | CLOSE id] [VERSION n]
+/// `[ttl [jitter]] [STALE window] [TOKEN token | NX | CLOSE id] [LAG time] [VERSION n]
 /// [TAGS count tag ...] [WITHMARK]`
 #[derive(Debug)]
 pub struct WriteOptions<'a, A> {
@@ -98,7 +98,7 @@ pub struct WriteOptions<'a, A> {
     pub condition: Condition,
     pub version: Option<Version>,
     pub tags: &'a [A],
-    /// The age of the loader's view when its token arrived.
+    /// The age of the loader's view when its token arrived, or the reply to its first `OPEN`.
     pub lag: Millis,
     pub close: Option<ChangeId>,
     pub with_mark: bool,
@@ -156,8 +156,8 @@ impl<'a, A: AsRef<[u8]>> WriteOptions<'a, A> {
                 WriteKeyword::WithMark => options.with_mark = true,
             }
         }
-        if has_lag && !matches!(options.condition, Condition::Fill(_)) {
-            return Err(Error::new("ERR LAG needs TOKEN"));
+        if has_lag && options.close.is_none() && !matches!(options.condition, Condition::Fill(_)) {
+            return Err(Error::new("ERR LAG needs TOKEN or CLOSE"));
         }
         if options.close.is_some() && options.condition != Condition::Always {
             return Err(Error::new("ERR CLOSE cannot be combined with TOKEN or NX"));

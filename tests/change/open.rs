@@ -2,7 +2,7 @@
 
 use super::{STORED, fill};
 use crate::support::copies::from_aof;
-use crate::support::scenes::assert_mistakes;
+use crate::support::scenes::{assert_mistakes, let_pass};
 use crate::support::{Reply, Server};
 
 #[test]
@@ -71,6 +71,26 @@ fn a_write_through_is_stored_only_if_its_change_was_the_only_one() {
     }
     c.all(["CACHE.INVALIDATE k OPEN a 1h", "DEL k", "CACHE.INVALIDATE k OPEN a 1h"]);
     c.expect("CACHE.SETNULL k CLOSE a", "nil");
+    assert_eq!(c.stat("cache_changes_open"), 0);
+}
+
+#[test]
+fn with_lag_a_write_through_is_refused_for_a_change_before_its_open_too() {
+    let server = Server::start();
+    let mut c = server.client();
+    let others = ["DEL k", "CACHE.INVALIDATETAG t", "CACHE.FENCE k", "FLUSHALL"];
+    c.expect("CACHE.FENCE other", "OK");
+    let_pass(&mut c, 20);
+    c.all(["DEL other", "CACHE.INVALIDATE k OPEN a 1h", "CACHE.INVALIDATE k OPEN a 1h"]);
+    c.expect("CACHE.SETJITTER k v 1h 0 CLOSE a LAG 10ms TAGS 1 t", "3600000");
+    for other in others {
+        let_pass(&mut c, 520);
+        c.all(["MULTI", other, "CACHE.INVALIDATE k OPEN a 1h", "EXEC"]);
+        // The view goes by the first OPEN, and not by one that prolongs it.
+        let_pass(&mut c, 520);
+        c.call("CACHE.INVALIDATE k OPEN a 1h");
+        c.expect("CACHE.SETJITTER k v 1h 0 CLOSE a LAG 500ms TAGS 1 t", "nil");
+    }
     assert_eq!(c.stat("cache_changes_open"), 0);
 }
 

@@ -52,7 +52,7 @@ pub fn write(
     if let Some(id) = options.close {
         store::entry(&ctx.write(name))?;
         let tags = options.tags.iter().map(|tag| KeyName::new(TAGS, tag.bytes()));
-        is_alone = open::close_for_write(engine, ctx, name, tags, id);
+        is_alone = open::close_for_write(engine, ctx, name, tags, id, options.lag);
     }
     let stored =
         if is_alone { store(engine, ctx, name, value, content, options, now)? } else { None };

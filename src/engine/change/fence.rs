@@ -35,11 +35,8 @@ pub fn note(engine: &Engine, name: KeyName, window: Millis) {
 
 /// Every key and tag whose name begins with `prefix` has changed.
 pub fn note_prefix(engine: &Engine, prefix: &[u8]) {
-    engine.changes.with(|changes| {
-        if changes.history.is_kept() {
-            changes.history.note_prefix(prefix, engine.moment());
-        }
-    });
+    keep_history(engine);
+    engine.changes.with(|changes| changes.history.note_prefix(prefix, engine.moment()));
 }
 
 /// Anything may have changed, for all that this node knows.

@@ -1,11 +1,10 @@
 //! `OPEN` and `CLOSE`, for a key or a tag. The invalidation that goes with each is the caller's job.
 
 use super::{fence, stored};
-use crate::change::{COARSE, Change, ChangeId, coarse_name};
+use crate::change::{COARSE, Change, ChangeId, Opened, coarse_name};
 use crate::engine::{Engine, Stat, memory};
 use crate::host::{Context, KeyName};
 use crate::key::DbKey;
-use crate::stamp::Stamp;
 use crate::syntax::{Invalidation, Step};
 use crate::time::Millis;
 
@@ -25,7 +24,7 @@ pub fn step(
                 engine,
                 ctx,
                 name,
-                Change { id, closes_at, stale, keeps, opened: Stamp(0) },
+                Change { id, closes_at, stale, keeps, opened: Opened::default() },
             );
         }
         Some(Step::Close(id)) => _ = close(engine, ctx, name, id),
@@ -43,11 +42,14 @@ fn open(engine: &Engine, ctx: &mut impl Context, name: KeyName, new: Change) {
         (changes.open.has_room_for(&key, new.id, bytes), earlier.map(|change| change.opened))
     });
     // Prolonging a change must not hide another that has come since it opened.
-    let overtaken = earlier.filter(|&opened| fence::changed_since(engine, name, opened).is_some());
+    let overtaken = earlier.filter(|it| fence::changed_since(engine, name, it.last).is_some());
+    let after = engine.changes.with(|changes| changes.history.last(fence::hash(engine, name)));
     fence::note(engine, name, new.stale);
     let coarse = coarse_name(name.bytes());
     let (key, name, new) = if has_room {
-        let opened = overtaken.unwrap_or_else(|| engine.loads.with(|loads| loads.stamps.last()));
+        let last = engine.loads.with(|loads| loads.stamps.last());
+        let opened = earlier.unwrap_or(Opened { after, first: last, last });
+        let opened = overtaken.unwrap_or(Opened { last, ..opened });
         (key, name, Change { opened, ..new })
     } else {
         engine.stats.add(Stat::ChangesCoarse, 1);
@@ -71,21 +73,31 @@ pub fn close(
 }
 
 /// Closes a change for a write. Returns whether nothing else has happened to its key, or to the
-/// write's tags, since it opened.
+/// write's tags, since it opened, or in the `lag` before that.
 pub fn close_for_write<'a>(
     engine: &Engine,
     ctx: &mut impl Context,
     key: KeyName<'a>,
     tags: impl Iterator<Item = KeyName<'a>>,
     id: ChangeId,
+    lag: Millis,
 ) -> bool {
-    close(engine, ctx, key, id).is_some_and(|Change { opened, .. }| {
-        [key].into_iter().chain(tags).all(|name| {
-            fence::changed_since(engine, name, opened)
-                .or(fence::changing(engine, name, || opened))
-                .is_none()
-        })
-    })
+    let Some(Change { opened, .. }) = close(engine, ctx, key, id) else { return false };
+    let is_unchanged = |name, since| {
+        fence::changed_since(engine, name, since)
+            .or(fence::changing(engine, name, || since))
+            .is_none()
+    };
+    if lag == 0 {
+        return [key].into_iter().chain(tags).all(|name| is_unchanged(name, opened.last));
+    }
+    // In the history, the change's own opening hides the earlier changes of its key.
+    let view = opened.first.earlier_by(lag);
+    opened.after <= view
+        && !engine.changes.with(|changes| changes.history.prefix_since(key.bytes(), view))
+        && fence::changing(engine, key, || view).is_none()
+        && is_unchanged(key, opened.last)
+        && tags.into_iter().all(|tag| is_unchanged(tag, view))
 }
 
 /// Whether a change is open, and was opened with `KEEP`.

@@ -32,7 +32,7 @@ fn valid() -> Vec<Vec<Bytes>> {
     let mut records: Vec<_> = states.iter().map(|state| record::encode(state, None)).collect();
     records.push(record::encode(&locked, Some(&tagged)));
     records.push(TagInvalidation::new(5000, 10_000, NOW).encode());
-    let (id, opened) = (ChangeId(7), Stamp(0));
+    let (id, opened) = (ChangeId(7), Default::default());
     records.push(Change { id, closes_at: NOW, stale: 5000, keeps: true, opened }.encode());
     let mut schedule = Schedule::new();
     for delay in [1000, 2000] {

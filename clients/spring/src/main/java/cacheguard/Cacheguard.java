@@ -8,6 +8,7 @@ import cacheguard.base.Futures;
 import cacheguard.changes.Change;
 import cacheguard.lettuce.LettuceConnector;
 import cacheguard.redis.Connector;
+import cacheguard.redis.Sweep;
 import java.time.Duration;
 import java.util.ServiceLoader;
 import java.util.concurrent.CompletableFuture;
@@ -125,6 +126,14 @@ public final class Cacheguard implements AutoCloseable {
   public CompletableFuture<Void> checkModuleAsync() {
     engine.checkOpen();
     return engine.server.checkModule();
+  }
+
+  /**
+   * Has every primary begin its history of changes. Otherwise that begins with the first load or
+   * put that needs it, which is then not stored.
+   */
+  public CompletableFuture<?> beginHistory() {
+    return Sweep.fence(engine.server, "cacheguard:history".getBytes(UTF_8));
   }
 
   /**

@@ -53,12 +53,18 @@ public final class Transaction {
   private volatile boolean active;
   private volatile Connected connected;
   private volatile Long viewSince;
+  private volatile Long putsReadAt;
   private volatile boolean written;
   private volatile boolean repeatsReads;
   private volatile BooleanSupplier writtenIf = () -> false;
   private volatile Throwable failure;
   private boolean opensAtOnce;
   private long steps;
+
+  /** The calls inside it that are running, and its own outcome if that waits for them. */
+  private int nested;
+
+  private Boolean outcome;
 
   private Transaction(boolean active) {
     this.active = active;
@@ -109,7 +115,7 @@ public final class Transaction {
 
   private static Transaction enter(boolean readOnly) {
     Transaction transaction = BOUND.get();
-    if (transaction == null || !transaction.active) {
+    if (transaction == null || !transaction.join()) {
       transaction = begin().viewSince(System.nanoTime());
       transaction.opensAtOnce = true;
     }
@@ -126,8 +132,18 @@ public final class Transaction {
       if (!returned) {
         rollbackTo(savepoint);
       }
-      return completedFuture(null);
+      return leave();
     };
+  }
+
+  private synchronized boolean join() {
+    nested += active ? 1 : 0;
+    return active;
+  }
+
+  /** A call that has outlived the outermost, on another thread, had its own commit to wait for. */
+  private synchronized CompletableFuture<Void> leave() {
+    return --nested == 0 && outcome != null ? end(outcome) : completedFuture(null);
   }
 
   static Transaction bound() {
@@ -171,6 +187,15 @@ public final class Transaction {
    */
   public Transaction repeatsReads(boolean repeats) {
     repeatsReads = repeats;
+    return this;
+  }
+
+  /**
+   * Says that no lock of the database's has kept its puts' rows current since this time. So each is
+   * stored only if its key has not changed since.
+   */
+  public Transaction putsReadAt(long time) {
+    putsReadAt = time;
     return this;
   }
 
@@ -224,10 +249,14 @@ public final class Transaction {
   }
 
   private synchronized CompletableFuture<Void> end(boolean committed) {
+    if (nested > 0) {
+      outcome = committed;
+      return completedFuture(null);
+    }
     active = false;
     connected = Connected.NO;
     List<CompletableFuture<Void>> ends =
-        changes.values().stream().map(each -> each.end(committed)).toList();
+        changes.values().stream().map(each -> each.end(committed, putsReadAt)).toList();
     changes.clear();
     return Futures.all(ends)
         .handle(

@@ -11,6 +11,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
@@ -27,6 +28,18 @@ class ApiTest extends Servers {
     products.put(7L, new Product(7, "灯"));
     assertThat(redis.get(stored("7"))).isEqualTo("{\"id\":7,\"name\":\"灯\"}");
     assertThat(products.peek(7L).value()).isEqualTo(new Product(7, "灯"));
+  }
+
+  @Test
+  void aTransactionMayOutliveTheOneThatStartedIt() {
+    GuardedCache<String, String> cache = cacheOf(guard).build();
+    CompletableFuture<Void> commit = new CompletableFuture<>();
+    Callable<CompletableFuture<Void>> job = () -> cache.evictAsync("a").thenCompose(it -> commit);
+    CompletableFuture<Void> ended = Transaction.run(() -> Transaction.runAsync(false, job));
+    assertThat(cache.get("a", key -> "old")).isEqualTo("old");
+    commit.complete(null);
+    ended.join();
+    assertThat(cache.get("a", key -> "new")).isEqualTo("new");
   }
 
   static final class Basket {

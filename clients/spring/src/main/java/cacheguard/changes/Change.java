@@ -10,9 +10,23 @@ import java.time.Duration;
  *
  * @param put what to store, or null for an invalidation
  * @param id of the open change that this one closes, or null
+ * @param lag how long before that opened the put's row was read, or null
  */
 public record Change(
-    Subject subject, Payload put, Duration stale, Duration again, Long version, String id) {
+    Subject subject,
+    Payload put,
+    Duration stale,
+    Duration again,
+    Long version,
+    String id,
+    Duration lag) {
+  private static final Duration LONGEST_LAG = Duration.ofHours(1);
+
+  public Change(
+      Subject subject, Payload put, Duration stale, Duration again, Long version, String id) {
+    this(subject, put, stale, again, version, id, null);
+  }
+
   public enum Kind {
     KEY,
     TAG,
@@ -41,6 +55,13 @@ public record Change(
 
   Change closing(String openId) {
     return new Change(subject, put, stale, again, version, openId);
+  }
+
+  /** A put whose row was read this long before its change opened. */
+  Change lagging(Duration age) {
+    return put == null || age.compareTo(LONGEST_LAG) > 0
+        ? withoutValue()
+        : new Change(subject, put, stale, again, version, id, age.isNegative() ? null : age);
   }
 
   /** What is safe to send at any later time. A value never is. */
@@ -88,7 +109,7 @@ public record Change(
         put == null
             ? invalidation().add("AGAIN", again).add("VERSION", version)
             : put.withVersion(version).request(subject.name);
-    request.add("CLOSE", id).add("WITHMARK");
+    request.add("CLOSE", id).add("LAG", lag).add("WITHMARK");
     return put != null && id == null ? request.once() : request;
   }
 

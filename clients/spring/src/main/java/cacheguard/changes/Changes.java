@@ -21,6 +21,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Future;
 import java.util.function.Supplier;
 
@@ -45,6 +46,7 @@ public final class Changes {
   private final Set<Subject> groups = new HashSet<>();
   private final Set<Subject> opened = new HashSet<>();
   private final List<CompletableFuture<?>> opening = new ArrayList<>();
+  private final Map<Subject, Long> firstOpened = new ConcurrentHashMap<>();
   private String id;
   private Future<?> prolonging;
   private boolean ended;
@@ -121,6 +123,7 @@ public final class Changes {
             .send(change.opening(id, OPEN_FOR))
             .handle(
                 (reply, error) -> {
+                  firstOpened.putIfAbsent(change.subject(), System.nanoTime());
                   outbox.changed.accept(change.subject());
                   if (error != null) {
                     failure = error;
@@ -141,8 +144,12 @@ public final class Changes {
     }
   }
 
-  /** Closes the changes, and after a commit sends the fills. It fails if a change is unsent. */
-  public synchronized CompletableFuture<Void> end(boolean committed) {
+  /**
+   * Closes the changes, and after a commit sends the fills. It fails if a change is unsent.
+   *
+   * @param readAt when the rows of its puts were read, or null if they are rows that it wrote
+   */
+  public synchronized CompletableFuture<Void> end(boolean committed, Long readAt) {
     ended = true;
     if (prolonging != null) {
       prolonging.cancel(false);
@@ -151,7 +158,15 @@ public final class Changes {
         net().stream().map(each -> (committed ? each : each.rolledBack()).closing(id)).toList();
     fills.keySet().removeIf(key -> !committed || include(key));
     // Not every client keeps its commands in order, and a late OPEN would stay open.
-    return Futures.settled(opening).thenCompose(answered -> close(closes));
+    return Futures.settled(opening)
+        .thenCompose(answered -> close(closes.stream().map(it -> dated(it, readAt)).toList()));
+  }
+
+  private Change dated(Change change, Long readAt) {
+    Long opened = firstOpened.get(change.subject());
+    return readAt == null || opened == null
+        ? change
+        : change.lagging(Duration.ofNanos(opened - readAt));
   }
 
   private CompletableFuture<Void> close(List<Change> closes) {

@@ -32,10 +32,13 @@ public final class Sweep {
   /** Gives the number of keys deleted. */
   public static CompletableFuture<Long> run(Server server, byte[] prefix, Set<Bytes> spared) {
     Sweep sweep = new Sweep(server, prefix, spared);
-    Request fence = new Request("CACHE.FENCE").add(prefix);
-    return server
-        .onEachPrimary(node -> node.apply(fence).thenCompose(fenced -> sweep.scan(node, "0")))
+    return fence(server, prefix)
+        .thenCompose(fenced -> server.onEachPrimary(node -> sweep.scan(node, "0")))
         .thenApply(Sweep::sum);
+  }
+
+  public static CompletableFuture<?> fence(Server server, byte[] prefix) {
+    return server.onEachPrimary(node -> node.apply(new Request("CACHE.FENCE").add(prefix)));
   }
 
   /** The next page is asked for before this one is deleted, so that the server is never idle. */

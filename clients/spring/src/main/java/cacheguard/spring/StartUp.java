@@ -224,8 +224,10 @@ final class StartUp implements SmartInitializingSingleton {
               health.detail() + ", or set cacheguard.enabled=false to use Spring's own cache");
       case UNREACHABLE ->
           LOG.warn("Could not check that Redis has the Cacheguard module: " + health.detail());
-      default ->
-          LOG.info("Cacheguard guards the caches " + names(entries -> entries.client == client));
+      default -> {
+        client.beginHistory();
+        LOG.info("Cacheguard guards the caches " + names(entries -> entries.client == client));
+      }
     }
   }
 

@@ -3,6 +3,7 @@ package cacheguard.spring;
 import static java.sql.Types.VARCHAR;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_DEFAULT;
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_READ_COMMITTED;
 import static org.springframework.transaction.TransactionDefinition.ISOLATION_READ_UNCOMMITTED;
@@ -564,6 +565,42 @@ abstract class DatabaseBehaviour extends TwoInstances {
         };
     commit(() -> one.saveBy(id, "2", overtaken));
     assertThat(cached(Access.JDBC)).isEqualTo(3);
+  }
+
+  enum LatePut {
+    ONLY_READS,
+    ONLY_READS_IN_A_TRANSACTION,
+    KEY_FROM_RESULT
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void putWhoseRowIsOlderThanItsChangeIsStoredUnlessOvertaken(LatePut kind) throws Exception {
+    putLate(kind, () -> updateElsewhere(3));
+    assertThat(cached(Access.JDBC)).isEqualTo(3);
+    cache("products").evict(id);
+    until(
+        () -> {
+          putLate(kind, () -> {});
+          return stored() != null;
+        });
+  }
+
+  private void putLate(LatePut kind, Executable meanwhile) {
+    Callable<Integer> method =
+        () -> {
+          if (kind == LatePut.KEY_FROM_RESULT) {
+            commit(() -> setPrice(Access.JDBC, 2));
+          }
+          int price = price(Access.JDBC);
+          assertDoesNotThrow(meanwhile);
+          return price;
+        };
+    switch (kind) {
+      case ONLY_READS -> assertDoesNotThrow(() -> one.refresh(id, method));
+      case KEY_FROM_RESULT -> assertDoesNotThrow(() -> one.refreshByResult(id, method));
+      default -> commit(() -> one.refresh(id, method));
+    }
   }
 
   @Test

@@ -174,6 +174,16 @@ class Shop {
     return row;
   }
 
+  @CachePut(cacheNames = "products", key = "#id")
+  public Object refresh(String id, Callable<?> query) throws Exception {
+    return query.call();
+  }
+
+  @CachePut(cacheNames = "products", key = "#result == null ? null : #id")
+  public Object refreshByResult(String id, Callable<?> query) throws Exception {
+    return query.call();
+  }
+
   @CacheEvict(cacheNames = "products", allEntries = true)
   public void changeAll() {}
 }

@@ -232,11 +232,29 @@ final class CallChanges {
         operation.leaveToSpring(cache, key, value);
         return;
       }
+      Followed late = isUncoveredPut() ? Followed.afterMethod(activity) : null;
       try {
-        Outcomes.awaitIfAllowed(send(), null);
+        Outcomes.awaitIfAllowed(send(late != null ? late : around), null);
       } catch (RuntimeException fault) {
         handle(fault);
+      } finally {
+        if (late != null && late.end(true) instanceof Exception fault) {
+          handle(Outcomes.translate(fault));
+        }
       }
+    }
+
+    /** Whether another writer may have come and gone since the method read or wrote this row. */
+    private boolean isUncoveredPut() {
+      return !operation.evicts()
+          && hasLoaders()
+          && (around == null || announced.stream().noneMatch(this::hasSameAnnotation))
+          && Transactions.current() == null
+          && Outcomes.mayBlock();
+    }
+
+    private boolean hasSameAnnotation(Update other) {
+      return other.operation.getOperation() == operation.getOperation();
     }
 
     CompletableFuture<?> start() {
@@ -245,15 +263,15 @@ final class CallChanges {
         return completedFuture(null);
       }
       return ours.entries
-          .offEventLoop(Outcomes.<Object>start(this::send))
+          .offEventLoop(Outcomes.<Object>start(() -> send(around)))
           .exceptionally(error -> handle(Outcomes.translate(error)));
     }
 
-    private CompletableFuture<?> send() {
+    private CompletableFuture<?> send(Followed changes) {
       // The method may have committed on its own, as with REQUIRES_NEW.
       boolean atOnce = operation.evictsEarly() || activity.hasCommitted;
       Timing timing =
-          around != null && hasLoaders() ? new Timing(around, false) : Timing.ofCaller(atOnce);
+          changes != null && hasLoaders() ? new Timing(changes, false) : Timing.ofCaller(atOnce);
       if (!operation.evicts()) {
         // No change was open over such a commit, so a later writer may have been and gone.
         boolean isLate = timing.atOnce() && timing.transaction() != null;

@@ -11,6 +11,9 @@ public final class Activity {
   public volatile boolean hasCommitted;
   public volatile boolean hasRolledBack;
 
+  /** When its first statement began, or null. */
+  Long since;
+
   /** Runs once, just before the first write. */
   public Runnable beforeWrite;
 
@@ -20,6 +23,10 @@ public final class Activity {
 
   public void stop() {
     WATCHING.get().remove(this);
+  }
+
+  static void noteStatement(long time) {
+    WATCHING.get().forEach(each -> each.since = Sessions.older(each.since, time));
   }
 
   static void noteWrite() {

@@ -37,6 +37,9 @@ public final class Followed {
   /** When the snapshot began. Null while each statement sees the newest rows. */
   private Long since;
 
+  /** When the oldest row that it could put was read. */
+  private Long readAt;
+
   private boolean written;
   private boolean readsAnew;
   private boolean isBeforeLoad;
@@ -60,7 +63,16 @@ public final class Followed {
 
   /** The changes around a method that commits by itself. They open at {@link #beforeCommit}. */
   public static Followed aroundMethod() {
-    return new Followed(false);
+    Followed changes = new Followed(false);
+    changes.noteWrite();
+    return changes;
+  }
+
+  /** For the puts of a method that has run with none of them open. Null if it read no row. */
+  public static Followed afterMethod(Activity method) {
+    Followed puts = new Followed(false);
+    puts.readAt = Sessions.older(method.since, Sessions.firstUse());
+    return puts.readAt == null ? null : puts;
   }
 
   /** Notes that its statements cannot be seen, and that it began at this time. */
@@ -150,7 +162,8 @@ public final class Followed {
   }
 
   /** Being blind to others' commits counts only if all its statements are. */
-  void noteStatement(boolean repeatsReads) {
+  void noteStatement(long time, boolean repeatsReads) {
+    readAt = Sessions.older(readAt, time);
     readsAnew |= !repeatsReads;
     core.holdsConnection(true).repeatsReads(!readsAnew && !doubtful);
   }
@@ -162,6 +175,7 @@ public final class Followed {
   public synchronized <T> T change(Supplier<T> change) {
     Savepoint start = core.savepoint();
     T opened = note(change);
+    readAt = Sessions.older(Sessions.older(readAt, since), Sessions.firstUse());
     changes.add(new Noted(start, change));
     watchForEnd();
     return opened;
@@ -254,6 +268,9 @@ public final class Followed {
     }
     if (committed && !doubtful && (written || !sawEdits)) {
       changes.forEach(each -> logging(() -> core.repeat(each.start, each.change)));
+      if (!written && readAt != null) {
+        core.putsReadAt(readAt);
+      }
       core.commit();
     } else {
       core.rollback();

@@ -89,6 +89,16 @@ final class Sessions {
     }
   }
 
+  /** When the first statement ran in any of them, or null. */
+  static Long firstUse() {
+    Long first = null;
+    for (Object resource : bound()) {
+      Used used = isSession(resource) ? USED.get(resource) : null;
+      first = used == null ? first : older(first, used.since);
+    }
+    return first;
+  }
+
   /** A time so long ago that nothing is cached from a view that began then. */
   static long unknown() {
     return System.nanoTime() - Duration.ofDays(1).toNanos();

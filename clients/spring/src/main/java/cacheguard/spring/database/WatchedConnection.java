@@ -168,6 +168,7 @@ public final class WatchedConnection {
     autoCommits &= sql == null || !Sql.begins(sql);
     Followed open = autoCommits ? null : transaction();
     boolean writes = sql == null || Sql.mayWrite(sql, open != null && open.isReadOnly());
+    Activity.noteStatement(now);
     if (writes) {
       Activity.noteWrite();
     }
@@ -190,7 +191,7 @@ public final class WatchedConnection {
     if (writes) {
       open.noteWrite();
     }
-    open.noteStatement(isolation() > TRANSACTION_READ_COMMITTED);
+    open.noteStatement(now, isolation() > TRANSACTION_READ_COMMITTED);
     // Only in Spring's transactions can we see whether a session remembers rows.
     if (open == own || open.hasRunAWrite() || isolation() != TRANSACTION_READ_COMMITTED) {
       open.noteSnapshot(isDirtyRead ? Sessions.unknown() : now);
