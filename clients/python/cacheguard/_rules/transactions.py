@@ -91,7 +91,9 @@ class Transaction:
     async def change(self, engine: Engine, writes: Sequence[Write]) -> list[Any]:
         """Returns the replies to the OPENs, if it has sent any."""
         keeps = any(it.invalidation.keep for it in writes)
-        at_once = keeps or self.opens_at_once or not self._can_wait_for(engine)
+        # Only an open change can tell that another writer has overtaken a put.
+        at_once = keeps or any(it.put for it in writes)
+        at_once |= self.opens_at_once or not self._can_wait_for(engine)
         changes = self.changes_in(engine)
         added = changes.add(writes)
         for other, _ in list(self._parts.values()):

@@ -200,6 +200,16 @@ def test_a_put_after_a_commit_outlives_the_next_transaction(session, cache, key,
     assert stored() == "new"
 
 
+def test_a_put_that_waits_for_its_commit_does_not_outlast_a_later_change(
+    session, cache, key, row, stored
+):
+    session.execute(renaming("another", "new"))
+    cache.put(key, "old")
+    elsewhere(lambda: cache.invalidate(key))
+    session.commit()
+    assert stored() is None
+
+
 def test_both_of_two_sessions_are_found_after_their_use_in_a_thread(
     engine, cache, key, row, stored
 ):

@@ -55,7 +55,7 @@ def test_an_async_sessions_put_follows_its_commit(in_asyncio, key, stored, end, 
         async with AsyncSession(database) as session:
             await asyncio.gather(session.execute(renaming(key, "mine")))  # In a task of its own.
             await cache.put(key, "mine")
-            assert stored() == "old"
+            assert stored() is None
             await getattr(session, end)()
             assert stored() == left
 
