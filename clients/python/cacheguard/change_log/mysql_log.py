@@ -27,7 +27,12 @@ SET net_write_timeout = 86400, @mariadb_slave_capability = 4,
 def query(connection: Any, text: str, *values: str) -> list[Any]:
     with connection.cursor() as cursor:
         cursor.execute(text, values or None)
-        return list(cursor.fetchall())
+        return [decoded(row) for row in cursor.fetchall()]
+
+
+def decoded(row: Any) -> tuple[Any, ...]:
+    """MariaDB prints a binary default as it is, which PyMySQL would fail to decode."""
+    return tuple(it.decode(errors="surrogateescape") if type(it) is bytes else it for it in row)
 
 
 def is_mariadb(connection: Any) -> bool:
@@ -72,6 +77,7 @@ class MysqlLog:
         self._stream, self._control, self._events = stream, control, events
         self._is_mariadb = is_mariadb(control)
         self._transactions = 0
+        self._ends: set[int] = set()  # Where the log was seen to end, since the last one began.
         try:
             if start:
                 file, offset = start.origin.partition(" ")[2], start.point % 2**_OFFSET_BITS
@@ -112,6 +118,7 @@ class MysqlLog:
                 self._point = max(self._point, self._point >> _OFFSET_BITS << _OFFSET_BITS | offset)
             if kind in _BEGINNINGS:
                 self._transactions += 1
+                self._ends.clear()
                 events.begin(self._point if self._is_mariadb else self._transactions)
             elif kind in (_COMMIT, _HEARTBEAT):
                 yield (reached := Position(self._point, self._origin))
@@ -130,7 +137,11 @@ class MysqlLog:
             # Transactions commit in the log's order, so those still under way are its last ones.
             [(_, anonymous)] = self._status("Ongoing_anonymous_transaction_count")
             [(with_gtid,)] = query(self._control, "SELECT @@global.gtid_owned")
-            last = self._transactions - int(anonymous) - with_gtid.count("#")
+            # On a busy server there always are some, but each later end shows one that is unread.
+            logged = self._transactions + max(0, len(self._ends) - 1)
+            last = logged - int(anonymous) - with_gtid.count("#")
+            if last < self._transactions:
+                self._ends.add(self.end())
         return lambda commit: commit <= last
 
     def _last_commit(self) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from .changes import NotLoggedError, Position, PositionLostError, Row, SetupErro
 from .config import MysqlSettings
 from .mapping import Table
 from .mysql_events import Events
-from .mysql_log import MysqlLog, dump, is_mariadb, log_status, query
+from .mysql_log import MysqlLog, decoded, dump, is_mariadb, log_status, query
 from .mysql_tables import Catalog, quote
 
 log = logging.getLogger(__name__)
@@ -64,6 +64,7 @@ class Mysql:
             "user": unquote(url.username or ""),
             "password": unquote(url.password or "").encode(),
             "charset": "utf8mb4",
+            "use_unicode": False,
             "autocommit": True,
             "read_timeout": 30,
             # The definitions of tables are then printed in one way.
@@ -146,7 +147,7 @@ class Mysql:
             cursor = connection.cursor()
             cursor.execute(f"SELECT {', '.join(values)} FROM {name}")
             for row in cursor:
-                yield dict(zip(columns, row, strict=True))
+                yield dict(zip(columns, decoded(row), strict=True))
 
     def _prove_server(self) -> bool:
         """Tells whether the server ignores the case of tables' names."""

@@ -36,6 +36,7 @@ _FOREIGN_KEY = re.compile(
     rf"^  CONSTRAINT .* REFERENCES (?:({_QUOTED})\.)?({_QUOTED}) \(((?:{_QUOTED}|[, ])+)\)(.*)",
     re.M,
 )
+_ROW_END = re.compile(rf"^  PERIOD FOR SYSTEM_TIME \({_QUOTED}, ({_QUOTED})\)", re.M)
 
 
 def quote(name: str) -> str:
@@ -106,8 +107,12 @@ class Catalog:
                     f"{table.place}: changes cascade into it from {'.'.join(parent)}, which is"
                     " missing or which this user may not read"
                 )
-            source = self._source(parent)
+            source, cascading = self._source(parent), []
             if "DELETE" in actions:
+                # With MariaDB's system versioning, a delete is logged as an update of this column.
+                if re.search(r"^\) .*WITH SYSTEM VERSIONING", self._definition(parent), re.M):
+                    named = _ROW_END.search(self._definition(parent))
+                    cascading.append(unquote(named[1]) if named else "row_end")
                 source.on_delete.add(table.name)
                 self.warnings.add(
                     f"{table.place}: cascades are not logged, so each delete from {parent[1]}"
@@ -115,10 +120,12 @@ class Catalog:
                 )
             # A key that was made before its parent, as by a dump, may have names in another case.
             referenced = {unquote(it).lower() for it in re.findall(_QUOTED, columns)}
-            for column, *_ in query(self._control, _COLUMNS, *parent):
-                if "UPDATE" in actions and column.lower() in referenced:
-                    source.on_update.setdefault(column, set()).add(table.name)
-                    source.columns.setdefault(column, Encoding(False, None))
+            if "UPDATE" in actions:
+                found = query(self._control, _COLUMNS, *parent)
+                cascading += [column for column, *_ in found if column.lower() in referenced]
+            for column in cascading:
+                source.on_update.setdefault(column, set()).add(table.name)
+                source.columns.setdefault(column, Encoding(False, None))
             cascades.append((parent, columns, actions))
             if parent not in seen:
                 seen.add(parent)

@@ -43,7 +43,7 @@ UNNAMED = [
     ("time(3)", "'-838:59:58.5'"),
     ("datetime(6)", "'2024-02-31 01:02:03.4'"),
     ("timestamp(1) NULL", "'0000-00-00'"),
-    ("binary(3)", "x'ff'"),
+    ("binary(3) DEFAULT x'ff'", "x'ff'"),  # MariaDB prints this default as it is.
     ("longblob", "repeat(x'ff', 70000)"),
     ("json", """'{"a": [1]}'"""),
     ("point", "point(1, 2)"),
@@ -154,6 +154,31 @@ def test_a_cascade_invalidates_the_tables_below(mysql, command, server):
             cache(server, "product:1")
             mysql.sql(statement)
             until(lambda: not left(server))
+
+
+@pytest.mark.skipif(IS_MYSQL, reason="Only MariaDB has system versioning")
+@pytest.mark.parametrize(
+    "period",
+    [
+        "",
+        ", since timestamp(6) AS ROW START, till timestamp(6) AS ROW END"
+        ", PERIOD FOR SYSTEM_TIME (since, till)",
+    ],
+    ids=["hidden", "named"],
+)
+def test_a_delete_that_is_logged_as_an_update_cascades_too(mysql, command, server, period):
+    mysql.sql(f"CREATE TABLE shops (id int PRIMARY KEY, name text{period}) WITH SYSTEM VERSIONING")
+    mysql.create("products", "id int PRIMARY KEY, shop int REFERENCES shops (id) ON DELETE CASCADE")
+    mysql.sql("INSERT INTO shops (id) VALUES (1)")
+    mysql.sql("INSERT INTO products VALUES (1, 1)")
+    command.configure(mysql, PRODUCTS)
+    with command.following():
+        cache(server, "product:1", "product:2")
+        mysql.sql("UPDATE shops SET name = 'new'")
+        mysql.sql("INSERT INTO products VALUES (2, 1)")
+        until(lambda: left(server) == {"product:1"})
+        mysql.sql("DELETE FROM shops")
+        until(lambda: not left(server))
 
 
 @pytest.mark.parametrize(

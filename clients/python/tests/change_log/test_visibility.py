@@ -61,6 +61,23 @@ def test_a_row_that_is_cached_before_the_commit_shows_is_invalidated(database, c
         until(lambda: left(server) == {"product:2"})
 
 
+@pytest.mark.skipif(databases.MYSQL is not databases.Mysql, reason="MariaDB tells its last commit")
+def test_a_large_transaction_is_followed_while_some_commit_is_always_under_way(
+    mysql, command, server
+):
+    mysql.create("products", "id int PRIMARY KEY")
+    mysql.create("notes", "id int")
+    command.configure(mysql, PRODUCTS)
+    last = 300_000  # More than the follower holds while it waits for a commit to show.
+    with command.following(), contextlib.closing(mysql.connect()) as busy:
+        busy.cursor().execute("SET gtid_next = ANONYMOUS")  # The server counts it as committing.
+        cache(server, f"product:{last}")
+        numbers = f"WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n LIMIT {last})"
+        insert = f"INSERT INTO products {numbers} SELECT id FROM n"
+        in_a_session(mysql, f"SET cte_max_recursion_depth = {last}", insert)
+        until(lambda: mysql.sql("INSERT INTO notes VALUES (1)") or not left(server))
+
+
 @pytest.mark.parametrize("is_logged", [False, True])
 def test_a_sweep_waits_for_what_was_written_before_the_table_was_published(
     postgresql, command, server, is_logged
