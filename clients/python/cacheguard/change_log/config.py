@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote, unquote_to_bytes
 
 from .changes import SetupError
 from .mapping import Guard, Table, Template
@@ -30,6 +31,10 @@ _KINDS = {
     dict: "a table",
 }
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+# The user and the password end at the last @ before the options.
+_WITH_USER = re.compile(
+    r"(?P<scheme>\w+://)(?![^@]*\?\w+=)(?P<user>.*?)(?P<rest>@[^@]*?(\?\w+=.*)?)"
+)
 
 
 @dataclass
@@ -97,9 +102,13 @@ class _Section:
         """These hold passwords, so they may come from the environment."""
         text = self.get(name, str).strip()
         variable = re.fullmatch(r"\$\{(\w+)\}", text)
-        if variable and variable[1] not in os.environ:
-            raise self.error(name, f"the environment has no variable {variable[1]}")
-        return os.environ[variable[1]] if variable else text
+        if variable and not (text := os.environ.get(variable[1], "").strip()):
+            raise self.error(name, f"the environment has no variable {variable[1]}, or it is empty")
+        if not (url := _WITH_USER.fullmatch(text)):
+            return text
+        # Part of a password with a bare @ or / would be taken for the host, and be logged.
+        escaped = (quote(unquote_to_bytes(it), safe="") for it in url["user"].split(":", 1))
+        return url["scheme"] + ":".join(escaped) + url["rest"]
 
     def each(self, name: str, make: Callable[[str], T]) -> list[T]:
         texts = self.fields.get(name, [])

@@ -19,7 +19,7 @@ _INTEGERS = {"int2", "int4", "int8"}
 _TABLE = """
 SELECT oid, oid::regclass::text AS name, relkind = 'p' OR relhassubclass AS has_children,
     row_security_active(oid) AS hides_rows, quote_ident(current_user) AS role
-FROM pg_class WHERE oid = to_regclass(%s) AND relkind IN ('r', 'p')
+FROM pg_class WHERE oid = coalesce(to_regclass(%s), to_regclass(%s)) AND relkind IN ('r', 'p')
 """
 _COLUMNS = """
 WITH RECURSIVE types(attnum, type, modifier) AS (
@@ -92,8 +92,10 @@ def prove_table(control: Connection, publication: str, table: Table) -> ProvedTa
     def query(text: str, values: Any = None) -> list[Any]:
         return control.cursor(row_factory=namedtuple_row).execute(text, values).fetchall()
 
+    # Its capitals count, unless only SQL's reading of the name finds a table.
+    exact = table.name if '"' in table.name else sql.Identifier(*table.name.split(".")).as_string()
     try:
-        [found] = query(_TABLE, [table.name])
+        [found] = query(_TABLE, [exact, table.name])
     except (ValueError, psycopg.errors.InvalidName, psycopg.errors.SyntaxError):
         raise SetupError(f"{table.place}: the database has no such table") from None
     except (psycopg.errors.InsufficientPrivilege, psycopg.NotSupportedError) as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from redis import Redis, RedisCluster, ResponseError, Sentinel
+from redis import ConnectionPool, Redis, RedisCluster, ResponseError, Sentinel
 from redis.connection import SSLConnection, parse_url
 from redis.exceptions import OutOfMemoryError
 
@@ -30,8 +30,14 @@ def connect(settings: RedisSettings) -> Any:
     parse: Any = parse_url
     try:
         options = _TIMEOUTS | parse(settings.url)
-    except ValueError as error:
-        raise SetupError(f"redis.url: {error}") from None
+        ConnectionPool(**options).make_connection()  # It checks the options, and does not connect.
+    except (ValueError, TypeError):  # Their text could show the password.
+        raise SetupError(
+            "redis.url: expected redis://user:password@host:port/database, with no options but"
+            " redis-py's"
+        ) from None
+    if options.get("decode_responses"):
+        raise SetupError("redis.url: remove decode_responses, since keys need not be text")
     if not settings.sentinels:
         kind: Any = RedisCluster if settings.cluster else Redis
         return kind.from_url(settings.url, **_TIMEOUTS)

@@ -2,8 +2,11 @@
 
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
+from psycopg.conninfo import conninfo_to_dict
+from redis.connection import parse_url
 
 import databases
 import servers
@@ -65,6 +68,50 @@ def test_a_file_from_windows_with_a_secret_from_the_environment(tmp_path, monkey
     path = tmp_path / "cache.toml"
     path.write_text(FILE.replace("dbname=shop", "${DATABASE_URL}"), "utf-8-sig", newline="\r\n")
     assert config.read(path).database.dsn == "dbname=$hop"
+
+
+@pytest.mark.parametrize("password", ["p@ss", "12/3", "a#b?c", "[a:b] é", "50%off", "a@b/c@d"])
+@pytest.mark.parametrize("spell", [str, quote], ids=["pasted", "escaped"])
+def test_no_part_of_a_password_is_taken_for_the_host(tmp_path, monkeypatch, password, spell):
+    rest = f"me@shop:{spell(password)}@{HOST}:1/0"
+    monkeypatch.setenv("URL", f"postgresql://{rest}?application_name=a@b\n")
+    path = tmp_path / "cache.toml"
+    path.write_text(FILE.replace("localhost", rest).replace("dbname=shop", "${URL}"), "utf-8")
+    settings = config.read(path)
+    dsn, url = conninfo_to_dict(settings.database.dsn), parse_url(settings.redis.url)
+    assert (dsn["user"], dsn["password"], dsn["host"]) == ("me@shop", password, HOST)
+    assert (url["username"], url["password"], url["host"]) == ("me@shop", password, HOST)
+    assert dsn["application_name"] == "a@b"
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("?decode_responses=True", "redis.url: remove decode_responses"),
+        ("?no_such=1", "redis.url: expected redis://"),
+        ("secret", "redis.url: expected redis://"),
+    ],
+)
+def test_a_redis_url_that_it_cannot_use(postgresql, command, port, rest, message):
+    command.redis = f'url = "redis://{HOST}:{port}{rest}"'
+    command.configure(postgresql, PRODUCTS)
+    assert message in command.problem() and "secret" not in command.problem()
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("User", "exact"),
+        ('"public.User"', "exact"),
+        ("""'public."User"'""", "exact"),
+        ("USER", "folded"),
+    ],
+)
+def test_a_name_with_capitals_is_first_taken_as_it_is(postgresql, command, name, column):
+    postgresql.create('"User"', "exact int")
+    postgresql.create('"user"', "folded int")
+    command.configure(postgresql, f'[tables.{name}]\nkeys = "user:{{{column}}}"')
+    assert command.problem() is None
 
 
 @pytest.mark.parametrize(
