@@ -33,7 +33,7 @@ _KINDS = {
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 # The user and the password end at the last @ before the options.
 _WITH_USER = re.compile(
-    r"(?P<scheme>\w+://)(?![^@]*\?\w+=)(?P<user>.*?)(?P<rest>@[^@]*?(\?\w+=.*)?)"
+    r"(?P<scheme>\w+://)(?![^:@]*/|[^@]*\?\w+=)(?P<user>.*?)(?P<rest>@[^@]*?(\?\w+=.*)?)"
 )
 
 
