@@ -25,7 +25,7 @@ _FROM_A_QUERY = re.compile(
     r"create\s+(?:or\s+replace\s+)?(?:temporary\s+)?table\b.*\bselect\b", _FLAGS
 )
 # These two stay within a line, since the one before may end in a comment.
-_QUALIFIER = re.compile(rf"{_NAME} *\. *[`\"]?\Z")
+_QUALIFIER = re.compile(rf"{_NAME}\. *[`\"]?\Z")
 _ONLY_READ = re.compile(r"\b(?:references|like) +(?:[\w$`\"]+\.)?[`\"]?\Z", _FLAGS)
 
 

@@ -188,6 +188,7 @@ def test_a_delete_that_is_logged_as_an_update_cascades_too(mysql, command, serve
         ("other", 'TRUNCATE shop . "Products"', True),
         ("other", "TRUNCATE shop./* which */products", True),
         ("shop", "TRUNCATE other.products", False),
+        ("shop", "TRUNCATE .products", True),
         ("other", "TRUNCATE products", False),
         ("shop", "RENAME TABLE products TO old, new TO products", True),
         ("shop", "ALTER TABLE sales EXCHANGE PARTITION p WITH TABLE products", True),
