@@ -6,6 +6,7 @@ either may depend on another task that needs the same thread.
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
 import threading
 import types
@@ -55,13 +56,25 @@ async def finish_in_steps(work: Work[T], to_thread: Callable[..., Callable[..., 
 
     `to_thread` is like asgiref's `sync_to_async`: it hands a step's context back to the task.
     """
+    stepping, is_abandoned = threading.Lock(), False
+
+    def close_if_abandoned() -> None:
+        """That gives its lock back. A step that is running does so itself, when it is done."""
+        if is_abandoned and stepping.acquire(blocking=False):
+            try:
+                work.close()
+            finally:
+                stepping.release()
 
     @to_thread
     def step(resume: Callable[[Any], _Suspension], value: object) -> object:
         try:
-            return resume(value)
+            with stepping:
+                return resume(value)
         except StopIteration as end:
             return end.value
+        finally:
+            close_if_abandoned()
 
     try:
         state = await step(work.send, None)
@@ -72,8 +85,13 @@ async def finish_in_steps(work: Work[T], to_thread: Callable[..., Callable[..., 
                 state = await step(work.throw, error)
             else:
                 state = await step(work.send, result)
-    except asyncio.CancelledError:
-        await asyncio.shield(to_thread(work.close)())  # That gives its lock back.
+    except (Exception, asyncio.CancelledError):
+        if inspect.getcoroutinestate(work) != inspect.CORO_CLOSED:
+            # The rule's thread may be busy, or may have ended with its request.
+            is_abandoned, context = True, contextvars.copy_context()
+            await asyncio.shield(asyncio.to_thread(context.run, close_if_abandoned))
+            for variable, value in context.items():
+                variable.set(value)
         raise
     return cast("T", state)
 

@@ -1,17 +1,18 @@
 """The backend's calls, beside those of Django's own."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.core.cache import caches
 from django.db import OperationalError, transaction
 from django.http import Http404
 from project import elsewhere, raising
 from redis import ResponseError
 
-from cacheguard import Guard, Loaded, OwnKeyError, Uncached
+from cacheguard import Guard, Loaded, OwnKeyError, Uncached, current_load
 from cacheguard.django import cached
 from servers import PATIENCE, until
 
@@ -273,7 +274,62 @@ def test_a_task_that_is_cancelled_leaves_no_lock(cache, key, turns):
             await call
 
     asyncio.run(main())
-    assert cache._call("TYPE", cache.make_key(key)) == b"none"
+    until(lambda: cache._call("TYPE", cache.make_key(key)) == b"none")
+
+
+def test_a_task_that_is_cancelled_does_not_wait_for_its_sync_loader(cache, key):
+    began, go_on = threading.Event(), threading.Event()
+
+    def query():
+        began.set()
+        return go_on.wait(PATIENCE)
+
+    async def main():
+        call = asyncio.create_task(cache.aget_or_set(key, query))
+        await asyncio.to_thread(began.wait)
+        call.cancel()
+        await asyncio.wait([call])
+        go_on.set()
+
+    asyncio.run(main())
+    assert cache.get_or_set(key, no_query) is True
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_task_that_outlives_its_requests_thread_leaves_no_lock(cache, key, is_cancelled):
+    began, go_on, calls = asyncio.Event(), asyncio.Event(), []
+
+    async def query():
+        began.set()
+        await go_on.wait()
+
+    async def view():
+        calls.append(asyncio.create_task(cache.aget_or_set(key, query)))
+        await began.wait()
+
+    async def main():
+        await sync_to_async(async_to_sync(view))()  # As under a middleware that is not async.
+        calls[0].cancel() if is_cancelled else go_on.set()
+        await asyncio.wait(calls)
+        assert cache._call("TYPE", cache.make_key(key)) == b"none"
+        assert calls[0].cancelled() if is_cancelled else calls[0].exception()
+
+    asyncio.run(main())
+
+
+def test_a_task_that_has_timed_out_is_outside_its_load(cache, key):
+    async def main():
+        async def query():
+            timeout.reschedule(0)
+            await asyncio.Event().wait()
+
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as timeout:
+                await cache.aget_or_set(key, query)
+        with pytest.raises(RuntimeError, match="outside a loader"):
+            current_load()
+
+    asyncio.run(main())
 
 
 def test_an_async_loader_is_inside_its_load(cache, key):
