@@ -57,11 +57,7 @@ const PASS: Arg = Arg::block(
 const COUNT: Arg = Arg::integer(c"count").optional();
 const CONDITION: Arg = Arg::one_of(
     c"condition",
-    &[
-        Arg::block(c"fill", &[TOKEN, LAG]).after(WriteKeyword::Token.spelling()),
-        Arg::flag(WriteKeyword::Nx.spelling()),
-        CLOSE,
-    ],
+    &[TOKEN.after(WriteKeyword::Token.spelling()), Arg::flag(WriteKeyword::Nx.spelling()), CLOSE],
 )
 .optional();
 
@@ -127,17 +123,17 @@ pub static TABLE: &[Command<Engine>] = &[
 .summary(c"Stores a string with a ttl plus a random jitter.")
 .fast(c"O(1)")
 .varies()
-.takes(&[KeySpec::write(1)], &[KEY, VALUE, TTL, JITTER, CONDITION, VERSION, TAGS, WITHMARK]),
+.takes(&[KeySpec::write(1)], &[KEY, VALUE, TTL, JITTER, CONDITION, LAG, VERSION, TAGS, WITHMARK]),
     Command::new(c"cache.logicalset", c"0.1.0", Grow, handler!(write::logicalset))
 .summary(c"Stores a value that turns stale after its ttl instead of going.")
 .fast(c"O(1)")
 .varies()
-.takes(&[KeySpec::write(1)], &[KEY, VALUE, TTL, JITTER, STALE, CONDITION, VERSION, TAGS, WITHMARK]),
+.takes(&[KeySpec::write(1)], &[KEY, VALUE, TTL, JITTER, STALE, CONDITION, LAG, VERSION, TAGS, WITHMARK]),
     Command::new(c"cache.setnull", c"0.1.0", Grow, handler!(write::setnull))
 .summary(c"Records that a row does not exist.")
 .fast(c"O(1)")
 .varies()
-.takes(&[KeySpec::write(1)], &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION, VERSION, TAGS, WITHMARK]),
+.takes(&[KeySpec::write(1)], &[KEY, Arg::block(c"expiry", &[TTL, JITTER]).optional(), CONDITION, LAG, VERSION, TAGS, WITHMARK]),
     Command::new(c"cache.renew", c"0.1.0", Write, handler!(lock::renew))
 .summary(c"Restarts the time of a lock.")
 .fast(c"O(1)")
