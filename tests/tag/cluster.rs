@@ -120,7 +120,13 @@ fn with_a_primary_paused_or_stopped_it_never_replies_ok() {
 
     pages.fill();
     pages.cluster.primary(2).signal("STOP");
-    c.expect(&pages.invalidate(), "-TRYAGAIN *");
+    // After a timeout, the next call would not wait at all.
+    let unblock = format!("CLIENT UNBLOCK {}", c.call("CLIENT ID"));
+    let invalidations = c.stat("cache_tag_invalidations");
+    c.send(&pages.invalidate());
+    pages.client(0).wait_for_stat("cache_tag_invalidations", invalidations + 1);
+    pages.client(0).call(&unblock);
+    c.expect_reply("-TRYAGAIN *");
     // What the stopped node confirms on waking says nothing about a later call.
     pages.cluster.primary(1).signal("STOP");
     c.send(&pages.invalidate());
