@@ -31,6 +31,12 @@ impl Stamp {
     pub fn earlier_by(self, span: Millis) -> Self {
         Self(self.0.saturating_sub(span.cast_unsigned() << Self::TICKS))
     }
+
+    /// Each millisecond ends with 96 ticks that stand for no time, and any part of one may span them.
+    pub fn earlier_by_micros(self, span: i64) -> Self {
+        let span = span.cast_unsigned();
+        Self(self.0.saturating_sub(span * 4 + span.div_ceil(1000) * 96))
+    }
 }
 
 /// Multiplying by an odd number scrambles a word, and multiplying by its inverse restores it.

@@ -54,14 +54,7 @@ impl Span {
     pub fn parse(&self, text: &[u8]) -> Result<Millis> {
         let split = Decimal::split_plain(text).or_else(|| Decimal::split(text));
         let Some((number, unit)) = split else { return self.parse_printed(text) };
-        let scale = match unit {
-            [] | [b's' | b'S'] => SECOND,
-            [b'm' | b'M', b's' | b'S'] => 1,
-            [b'm' | b'M'] => MINUTE,
-            [b'h' | b'H'] => HOUR,
-            [b'd' | b'D'] => DAY,
-            _ => return self.parse_printed(text),
-        };
+        let Some(scale) = millis_in(unit) else { return self.parse_printed(text) };
         let millis = number.times(scale);
         if self.short && unit.is_empty() && millis > MINUTE {
             let typed = text.trim_ascii().escape_ascii();
@@ -72,6 +65,13 @@ impl Span {
             )));
         }
         self.within_limits(millis, text)
+    }
+
+    /// The same in microseconds, to which a decimal is exact.
+    pub fn parse_micros(&self, text: &[u8]) -> Result<i64> {
+        let rounded = self.parse(text)? * 1000;
+        let exact = |(number, unit): (Decimal, _)| Some(number.times(millis_in(unit)? * 1000));
+        Ok(Decimal::split(text).and_then(exact).unwrap_or(rounded))
     }
 
     /// A duration as a program prints it: `1m30.5s` from Go, or ISO 8601's `PT5M` from Java.
@@ -127,6 +127,18 @@ impl Span {
             self.name,
             Quoted(text)
         ))
+    }
+}
+
+#[inline(always)]
+fn millis_in(unit: &[u8]) -> Option<Millis> {
+    match unit {
+        [] | [b's' | b'S'] => Some(SECOND),
+        [b'm' | b'M', b's' | b'S'] => Some(1),
+        [b'm' | b'M'] => Some(MINUTE),
+        [b'h' | b'H'] => Some(HOUR),
+        [b'd' | b'D'] => Some(DAY),
+        _ => None,
     }
 }
 

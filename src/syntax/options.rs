@@ -99,7 +99,8 @@ pub struct WriteOptions<'a, A> {
     pub version: Option<Version>,
     pub tags: &'a [A],
     /// The age of the loader's view when its token arrived, or the reply to its first `OPEN`.
-    pub lag: Millis,
+    /// Rounded up to milliseconds, it would take in the same writer's previous put.
+    pub lag_micros: i64,
     pub close: Option<ChangeId>,
     pub with_mark: bool,
 }
@@ -132,7 +133,7 @@ impl<'a, A: AsRef<[u8]>> WriteOptions<'a, A> {
             condition: Condition::Always,
             version: None,
             tags: &[],
-            lag: 0,
+            lag_micros: 0,
             close: None,
             with_mark: false,
         };
@@ -151,7 +152,10 @@ impl<'a, A: AsRef<[u8]>> WriteOptions<'a, A> {
                 WriteKeyword::Version => options.version = Some(version(&mut args)?),
                 WriteKeyword::Tags => options.tags = tags(&mut args)?,
                 WriteKeyword::Nx => options.condition = Condition::IfMissing,
-                WriteKeyword::Lag => (options.lag, has_lag) = (args.duration(&LAG)?, true),
+                WriteKeyword::Lag => {
+                    options.lag_micros = LAG.parse_micros(args.required(LAG.name)?)?;
+                    has_lag = true;
+                }
                 WriteKeyword::Close => options.close = Some(ChangeId::of(id(&mut args, "CLOSE")?)),
                 WriteKeyword::WithMark => options.with_mark = true,
             }

@@ -1,5 +1,7 @@
 //! `OPEN` and `CLOSE`.
 
+use std::time::Instant;
+
 use super::{STORED, fill};
 use crate::support::copies::from_aof;
 use crate::support::scenes::{assert_mistakes, let_pass};
@@ -92,6 +94,23 @@ fn with_lag_a_write_through_is_refused_for_a_change_before_its_open_too() {
         c.expect("CACHE.SETJITTER k v 1h 0 CLOSE a LAG 500ms TAGS 1 t", "nil");
     }
     assert_eq!(c.stat("cache_changes_open"), 0);
+}
+
+#[test]
+fn lag_is_not_rounded_up_to_take_in_the_previous_write_through() {
+    let server = Server::start();
+    let mut c = server.client();
+    c.expect("CACHE.FENCE other", "OK");
+    for _ in 0..100 {
+        // This comes between two writes, and takes longer than their lag.
+        c.call("DEBUG SLEEP 0.0002");
+        c.call("CACHE.INVALIDATE k OPEN a 1h");
+        c.expect("CACHE.SETJITTER k v 1h 0 CLOSE a LAG 0.1ms", "3600000");
+    }
+    let began = Instant::now();
+    c.all(["DEL k", "CACHE.INVALIDATE k OPEN a 1h"]);
+    let lag = began.elapsed().as_secs_f64();
+    c.expect(&format!("CACHE.SETJITTER k v 1h 0 CLOSE a LAG {lag}"), "nil");
 }
 
 #[test]

@@ -52,7 +52,7 @@ pub fn write(
     if let Some(id) = options.close {
         store::entry(&ctx.write(name))?;
         let tags = options.tags.iter().map(|tag| KeyName::new(TAGS, tag.bytes()));
-        is_alone = open::close_for_write(engine, ctx, name, tags, id, options.lag);
+        is_alone = open::close_for_write(engine, ctx, name, tags, id, options.lag_micros);
     }
     let stored =
         if is_alone { store(engine, ctx, name, value, content, options, now)? } else { None };
@@ -75,7 +75,8 @@ fn store(
     options: &WriteOptions<impl Argument>,
     now: Millis,
 ) -> Result<Option<Millis>> {
-    let &WriteOptions { condition, version, tags, lag, .. } = options;
+    let &WriteOptions { condition, version, tags, lag_micros, .. } = options;
+    let lag = (lag_micros + 999) / 1000;
     let tag_names = tags.iter().map(|tag| tag.bytes());
     let key = ctx.write(name);
     let state = state_without_expiry(&key, now)?;

@@ -73,14 +73,14 @@ pub fn close(
 }
 
 /// Closes a change for a write. Returns whether nothing else has happened to its key, or to the
-/// write's tags, since it opened, or in the `lag` before that.
+/// write's tags, since it opened, or in the lag before that.
 pub fn close_for_write<'a>(
     engine: &Engine,
     ctx: &mut impl Context,
     key: KeyName<'a>,
     tags: impl Iterator<Item = KeyName<'a>>,
     id: ChangeId,
-    lag: Millis,
+    lag_micros: i64,
 ) -> bool {
     let Some(Change { opened, .. }) = close(engine, ctx, key, id) else { return false };
     let is_unchanged = |name, since| {
@@ -88,11 +88,11 @@ pub fn close_for_write<'a>(
             .or(fence::changing(engine, name, || since))
             .is_none()
     };
-    if lag == 0 {
+    if lag_micros == 0 {
         return [key].into_iter().chain(tags).all(|name| is_unchanged(name, opened.last));
     }
     // In the history, the change's own opening hides the earlier changes of its key.
-    let view = opened.first.earlier_by(lag);
+    let view = opened.first.earlier_by_micros(lag_micros);
     opened.after <= view
         && !engine.changes.with(|changes| changes.history.prefix_since(key.bytes(), view))
         && fence::changing(engine, key, || view).is_none()

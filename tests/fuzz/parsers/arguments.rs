@@ -40,7 +40,7 @@ fn check(args: &[Bytes]) -> bool {
         }),
         accepted(WriteOptions::parse(args, None, WriteKeyword::ALL), |it| {
             assert!((1..=TEN_YEARS).contains(&it.ttl) || it.ttl == NEVER);
-            assert!((0..=HOUR).contains(&it.lag));
+            assert!((0..=HOUR * 1000).contains(&it.lag_micros));
             assert!(it.jitter.is_none_or(|jitter| (0..=TEN_YEARS).contains(&jitter.0)));
             assert!(it.stale.is_none_or(|stale| (0..=TEN_YEARS).contains(&stale)));
             assert!(it.version.is_none_or(|version| version >= 0) && it.tags.len() <= MOST_TAGS);

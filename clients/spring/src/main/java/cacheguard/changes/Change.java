@@ -3,6 +3,7 @@ package cacheguard.changes;
 import cacheguard.base.Bytes;
 import cacheguard.commands.Payload;
 import cacheguard.redis.Request;
+import java.math.BigDecimal;
 import java.time.Duration;
 
 /**
@@ -109,8 +110,13 @@ public record Change(
         put == null
             ? invalidation().add("AGAIN", again).add("VERSION", version)
             : put.withVersion(version).request(subject.name);
-    request.add("CLOSE", id).add("LAG", lag).add("WITHMARK");
+    request.add("CLOSE", id).add("LAG", exactLag()).add("WITHMARK");
     return put != null && id == null ? request.once() : request;
+  }
+
+  /** Rounded up to milliseconds, it would take in the same writer's previous put. */
+  private String exactLag() {
+    return lag == null ? null : BigDecimal.valueOf(lag.toNanos(), 6).toPlainString() + "ms";
   }
 
   private Request invalidation() {
