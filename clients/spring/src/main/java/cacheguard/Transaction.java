@@ -226,8 +226,13 @@ public final class Transaction {
 
   /** Makes changes again, just before {@link #commit}. Those that came after them still prevail. */
   public synchronized void repeat(Savepoint start, Supplier<?> calls) {
+    long last = steps;
     steps = start.step;
-    call(calls);
+    try {
+      call(calls);
+    } finally {
+      steps = Math.max(last, steps);
+    }
   }
 
   /** Opens the changes, in one round trip, and from now on each at once. It never throws. */

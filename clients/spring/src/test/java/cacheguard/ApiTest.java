@@ -42,6 +42,22 @@ class ApiTest extends Servers {
     assertThat(cache.get("a", key -> "new")).isEqualTo("new");
   }
 
+  @Test
+  void aCallThatOutlivesAFrameworksCommitCanStillRollBack() {
+    GuardedCache<String, String> cache = cacheOf(guard).build();
+    Transaction outer = Transaction.begin();
+    Transaction.Savepoint start = outer.savepoint();
+    List.of("a", "b", "c").forEach(key -> outer.call(() -> cache.evict(key)));
+    CompletableFuture<Void> job = new CompletableFuture<>();
+    CompletableFuture<Void> ended = outer.call(() -> Transaction.runAsync(false, () -> job));
+    outer.repeat(start, () -> cache.evict("a"));
+    outer.commit();
+    outer.call(() -> cache.put("d", "never was"));
+    job.completeExceptionally(new IllegalStateException());
+    ended.exceptionally(error -> null).join();
+    assertThat(cache.get("d", key -> "row")).isEqualTo("row");
+  }
+
   static final class Basket {
     public Object id;
     public Set<Item> items = new HashSet<>();
