@@ -570,6 +570,8 @@ abstract class DatabaseBehaviour extends TwoInstances {
   enum LatePut {
     ONLY_READS,
     ONLY_READS_IN_A_TRANSACTION,
+    ONLY_READS_AND_ITS_CALLER_WRITES,
+    READS_AND_THEN_WRITES,
     KEY_FROM_RESULT
   }
 
@@ -594,13 +596,26 @@ abstract class DatabaseBehaviour extends TwoInstances {
           }
           int price = price(Access.JDBC);
           assertDoesNotThrow(meanwhile);
+          if (kind == LatePut.READS_AND_THEN_WRITES) {
+            writeAnotherRow();
+          }
           return price;
         };
     switch (kind) {
-      case ONLY_READS -> assertDoesNotThrow(() -> one.refresh(id, method));
+      case ONLY_READS, READS_AND_THEN_WRITES -> assertDoesNotThrow(() -> one.refresh(id, method));
       case KEY_FROM_RESULT -> assertDoesNotThrow(() -> one.refreshByResult(id, method));
-      default -> commit(() -> one.refresh(id, method));
+      case ONLY_READS_IN_A_TRANSACTION -> commit(() -> one.refresh(id, method));
+      default ->
+          commit(
+              () -> {
+                one.refresh(id, method);
+                writeAnotherRow();
+              });
     }
+  }
+
+  private void writeAnotherRow() {
+    jdbc.update("DELETE FROM item WHERE id = 'another'");
   }
 
   @Test

@@ -273,6 +273,9 @@ final class CallChanges {
       Timing timing =
           changes != null && hasLoaders() ? new Timing(changes, false) : Timing.ofCaller(atOnce);
       if (!operation.evicts()) {
+        if (timing.transaction() != null) {
+          timing.transaction().notePut(activity);
+        }
         // No change was open over such a commit, so a later writer may have been and gone.
         boolean isLate = timing.atOnce() && timing.transaction() != null;
         return hasLoaders() && (isLate || activity.hasRolledBack)

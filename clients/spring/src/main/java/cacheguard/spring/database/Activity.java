@@ -14,6 +14,9 @@ public final class Activity {
   /** When its first statement began, or null. */
   Long since;
 
+  /** Whether that statement only read. */
+  boolean readsFirst;
+
   /** Runs once, just before the first write. */
   public Runnable beforeWrite;
 
@@ -25,8 +28,13 @@ public final class Activity {
     WATCHING.get().remove(this);
   }
 
-  static void noteStatement(long time) {
-    WATCHING.get().forEach(each -> each.since = Sessions.older(each.since, time));
+  static void noteStatement(long time, boolean writes) {
+    for (Activity each : WATCHING.get()) {
+      if (each.since == null) {
+        each.since = time;
+        each.readsFirst = !writes;
+      }
+    }
   }
 
   static void noteWrite() {

@@ -40,6 +40,9 @@ public final class Followed {
   /** When the oldest row that it could put was read. */
   private Long readAt;
 
+  /** It may put a row that was read before any write had locked it. */
+  private boolean putsWhatItRead;
+
   private boolean written;
   private boolean readsAnew;
   private boolean isBeforeLoad;
@@ -181,6 +184,14 @@ public final class Followed {
     return opened;
   }
 
+  /** Notes that it puts the result of this method. */
+  public void notePut(Activity method) {
+    if (method.readsFirst) {
+      putsWhatItRead = true;
+      readAt = Sessions.older(readAt, method.since);
+    }
+  }
+
   /** Keeps the changes around a method open until this transaction, which it began, has ended. */
   public void adopt(Followed around) {
     after(true, () -> around.end(!doubtful));
@@ -268,7 +279,7 @@ public final class Followed {
     }
     if (committed && !doubtful && (written || !sawEdits)) {
       changes.forEach(each -> logging(() -> core.repeat(each.start, each.change)));
-      if (!written && readAt != null) {
+      if ((!written || putsWhatItRead) && readAt != null) {
         core.putsReadAt(readAt);
       }
       core.commit();

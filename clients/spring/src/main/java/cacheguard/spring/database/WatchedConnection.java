@@ -168,7 +168,7 @@ public final class WatchedConnection {
     autoCommits &= sql == null || !Sql.begins(sql);
     Followed open = autoCommits ? null : transaction();
     boolean writes = sql == null || Sql.mayWrite(sql, open != null && open.isReadOnly());
-    Activity.noteStatement(now);
+    Activity.noteStatement(now, writes);
     if (writes) {
       Activity.noteWrite();
     }
