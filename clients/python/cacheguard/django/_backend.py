@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, cast
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import AsyncToSync, sync_to_async
 from django.core import exceptions
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
 from django.core.cache.backends.redis import RedisCache, RedisCacheClient
@@ -55,11 +55,16 @@ return ARGV[1] == 'INCRBY' and type(reply) == 'number' and value or reply
 
 class _OfThisThread(threading.local):
     def __init__(self) -> None:
-        self.suspended: list[str] = []
-        """The keys of the tasks' fetches that need this thread in order to go on."""
+        self.suspended: list[tuple[str, object]] = []
+        """The tasks' fetches that need this thread to go on: each one's key and executor."""
+
+    def holds_up(self, name: str, executor: object) -> bool:
+        """Whether a fetch of this key cannot go on while the thread serves that executor."""
+        return any(key == name and its is not executor for key, its in self.suspended)
 
 
 _thread = _OfThisThread()
+_NO_EXECUTOR = object()
 
 
 class _Shared:
@@ -127,7 +132,7 @@ class CacheguardCache(RedisCache):
             found = self.get(key, self, version)
             return bare(run(default)) if found is self else found
         name = self.make_and_validate_key(key, version=version)
-        if name in _thread.suspended:
+        if _thread.holds_up(name, _NO_EXECUTOR):
             return bare(run(default))
         load, options = partial(load_boxed, default), self._options_for(key, options)
         return unboxed(self._shared.cache.fetch(name, _lasting(ttl), load, **options))
@@ -148,13 +153,17 @@ class CacheguardCache(RedisCache):
         if ttl == 0 or not (options or is_a_load(default)):
             return self.get_or_set(key, default, timeout, version, **options)
         cache, name = self._shared.cache, self.make_and_validate_key(key, version=version)
+        # Inside `async_to_sync`, the thread takes steps only for the tasks that began there.
+        executor = getattr(AsyncToSync.executors, "current", None)
+        if _thread.holds_up(name, executor):
+            return bare(run(default))
         load, options = partial(load_for_a_task, default), self._options_for(key, options)
         policy, loader = cache._prepare(_lasting(ttl), load, options)
-        (suspended := _thread.suspended).append(name)
+        (suspended := _thread.suspended).append((name, executor))
         try:
             return unboxed(await fetch(cache._engine(), name, policy, loader, policy.deadline()))
         finally:
-            suspended.remove(name)
+            suspended.remove((name, executor))
 
     def _options_for(self, key: Any, options: dict[str, Any]) -> dict[str, Any]:
         if fallback := options.pop("fallback", self._shared.fallback):

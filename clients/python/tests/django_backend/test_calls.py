@@ -240,7 +240,10 @@ def test_async_loaders_run_side_by_side_and_leave_djangos_thread_free(key):
     assert (asyncio.run(main()), sorted(loading)) == ([2, 4, 6] * 2, [1, 2, 3])
 
 
-def test_sync_code_does_not_wait_for_an_async_loader_that_needs_its_thread(cache, key):
+@pytest.mark.parametrize("is_async", [False, True])
+def test_sync_code_does_not_wait_for_an_async_loader_that_needs_its_thread(cache, key, is_async):
+    get_or_set = async_to_sync(cache.aget_or_set) if is_async else cache.get_or_set
+
     async def query():
         return await sync_to_async(cache.get_or_set)(key + "inner", lambda: "inner")
 
@@ -255,7 +258,7 @@ def test_sync_code_does_not_wait_for_an_async_loader_that_needs_its_thread(cache
         call = asyncio.create_task(cache.aget_or_set(key, slow_query))
         await began.wait()
         async with asyncio.timeout(PATIENCE / 2):
-            own = await sync_to_async(cache.get_or_set)(key, lambda: "own")
+            own = await sync_to_async(lambda: get_or_set(key, lambda: "own"))()
         go_on.set()
         return own, await call
 
