@@ -2,6 +2,8 @@ package cacheguard
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +13,10 @@ const (
 	openTime     = 30 * time.Second
 	prolongEvery = openTime / 3
 	maxDeferred  = 1000
+
+	// A driver fails when its context ends or its connection breaks, though the database may yet commit.
+	commitTime = time.Second      // How long changes stay open after a context has interrupted them.
+	lateCommit = 10 * time.Second // When a change that seems undone is repeated.
 )
 
 // Transaction calls body, which begins a database transaction and ends it, and returns body's
@@ -25,7 +31,8 @@ const (
 //
 // A failure of Redis never fails the transaction's invalidations and puts: the cache sends them
 // later. A call inside another is a savepoint. If it outlives that one, on another goroutine, the
-// changes of both take effect when it returns.
+// changes of both take effect when it returns. After an error each key is invalidated once more, ten
+// seconds later, since a commit that seems to have failed may yet succeed.
 func Transaction(ctx context.Context, body func(context.Context) error) error {
 	return transact(ctx, body, true)
 }
@@ -37,7 +44,7 @@ func ReadOnlyTransaction(ctx context.Context, body func(context.Context) error) 
 	return transact(ctx, body, false)
 }
 
-func transact(ctx context.Context, body func(context.Context) error, writes bool) error {
+func transact(ctx context.Context, body func(context.Context) error, writes bool) (err error) {
 	s := &scope{outer: scopeOf(ctx)}
 	if s.outer != nil && s.outer.join() {
 		s.transaction = s.outer.transaction
@@ -46,14 +53,15 @@ func transact(ctx context.Context, body func(context.Context) error, writes bool
 	}
 	if writes {
 		s.written.Store(true)
+		s.locksRows.Store(true)
 	}
 	committed := false
 	defer func() {
 		s.rolledBack.Store(!committed)
 		s.returned.Store(true)
-		s.leave()
+		s.leave(err != nil && (ended(ctx) != nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)))
 	}()
-	err := body(context.WithValue(ctx, scopeKey{}, s))
+	err = body(context.WithValue(ctx, scopeKey{}, s))
 	committed = err == nil
 	return err
 }
@@ -97,6 +105,8 @@ type transaction struct {
 	ctx     context.Context
 	began   time.Time
 	written atomic.Bool
+	// locksRows is false while every scope is read-only. Nothing then keeps a put's row current.
+	locksRows atomic.Bool
 
 	mu       sync.Mutex // It is held while OPEN is sent, so that none can follow its CLOSE.
 	calls    int        // Its scopes that have not returned. It ends with the last.
@@ -232,12 +242,14 @@ func (t *transaction) join() bool {
 	return t.calls > 0
 }
 
-func (t *transaction) leave() {
+func (t *transaction) leave(interrupted bool) {
 	t.mu.Lock()
 	t.calls--
 	last := t.calls == 0
 	t.mu.Unlock()
-	if last {
+	if last && interrupted && t.id != "" {
+		time.AfterFunc(commitTime, t.end)
+	} else if last {
 		t.end()
 	}
 }
@@ -263,6 +275,8 @@ func (t *transaction) endIn(e *engine, p *part) {
 		w := closing(changes, t.id)
 		if t.keys[target.name] != e {
 			w.put = nil
+		} else if w.put != nil && !t.locksRows.Load() {
+			w.put = append(slices.Clip(w.put), "lag", millis(time.Since(t.began)))
 		}
 		writes = append(writes, w)
 	}
@@ -280,7 +294,7 @@ func closing(changes []change, id string) write {
 	w := write{target: changes[0].target, id: id, invalidation: invalidation{stale: maxDuration, version: noVersion}}
 	for _, c := range changes {
 		if c.scope.undone() {
-			c.put, c.invalidation = nil, invalidation{stale: c.stale, version: noVersion}
+			c.put, c.invalidation = nil, invalidation{stale: c.stale, again: lateCommit, version: noVersion}
 		}
 		w = w.and(c.write)
 		w.put = c.put

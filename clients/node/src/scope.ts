@@ -54,7 +54,7 @@ export async function transaction<T>(
   const transaction = parent?.transaction ?? new Transaction();
   const savepoint = { transaction, parent, hasFailed: false, hasEnded: false };
   transaction.calls++;
-  transaction.hasWritten ||= !readOnly;
+  transaction.isReadOnly &&= readOnly;
   try {
     return await within({ savepoint, frames }, body);
   } catch (error) {

@@ -10,6 +10,8 @@ import { before } from "./timers.js";
 const OPEN_MS = 30_000;
 const PROLONG_EVERY_MS = 10_000;
 const MAX_DEFERRED = 1000;
+/** A driver that has timed out or lost its connection throws, though the database may yet commit. */
+const LATE_COMMIT_MS = 10_000;
 /** How long Redis may hold up each step, since a client may have no timeout of its own. */
 const PATIENCE_MS = 3000;
 
@@ -39,7 +41,8 @@ interface Deferred {
 export class Transaction {
   /** When its view of the database began, at the earliest. */
   readonly began = performance.now();
-  hasWritten = false;
+  /** Whether every call of `transaction` in it has said so. */
+  isReadOnly = true;
   /** How many calls of `transaction` are running in it. */
   calls = 0;
   #id = "";
@@ -51,6 +54,10 @@ export class Transaction {
   #mayOpen = true;
   #prolongs: NodeJS.Timeout | undefined;
 
+  get hasWritten(): boolean {
+    return !this.isReadOnly || this.#steps.size > 0;
+  }
+
   /** Whether the cache may hold an older row for this key than the transaction sees. */
   hasChanged(name: Key): boolean {
     return this.#hasChangedTag || this.#steps.has(targetOf({ name }));
@@ -58,7 +65,6 @@ export class Transaction {
 
   /** Opens a change, to be closed at the end. Gives the reply, or undefined if Redis has failed. */
   change(savepoint: Savepoint, server: Server, change: Change, put?: Command): Promise<unknown> {
-    this.hasWritten = true;
     this.#hasChangedTag ||= change.isTag === true;
     this.#id ||= randomUUID();
     this.#prolongs ??= setInterval(this.#prolong, PROLONG_EVERY_MS).unref();
@@ -105,7 +111,7 @@ export class Transaction {
   async #open(server: Server, steps: Step[]): Promise<unknown> {
     this.#mayOpen &&= !server.adapter.isReconnecting();
     if (!this.#mayOpen) return undefined;
-    const change = mergeSteps(server, steps, () => false);
+    const change = mergeSteps(server, steps, ({ change }) => uncommitted(change));
     const sent = server.write([...commandOf(change), "OPEN", this.#id, ms(OPEN_MS)], change);
     const opening = before(performance.now() + PATIENCE_MS, sent)
       .catch((error) => {
@@ -119,13 +125,15 @@ export class Transaction {
 
   /** Returns false if that has failed. The outbox then has it, unless Redis refuses it for good. */
   async #close(server: Server, steps: Step[]): Promise<boolean> {
-    const change = { ...mergeSteps(server, steps, isCommitted), close: this.#id };
+    const change = { ...mergeSteps(server, steps, outcomeOf), close: this.#id };
     if (server.adapter.isReconnecting()) {
       server.outbox.keep(change);
       return false;
     }
     const last = steps.at(-1);
-    const put = last?.server === server && isCommitted(last.savepoint) ? last.put : undefined;
+    let put = last?.server === server && isCommitted(last.savepoint) ? last.put : undefined;
+    // No lock of the database's has kept a row current that was only read.
+    if (put && this.isReadOnly) put = [...put, "LAG", ms(performance.now() - this.began)];
     try {
       await server.outbox.send(change, performance.now() + PATIENCE_MS, put);
       return true;
@@ -137,11 +145,15 @@ export class Transaction {
 }
 
 /** One change for all the steps on one client. */
-function mergeSteps(server: Server, steps: Step[], counts: typeof isCommitted): Change {
+function mergeSteps(server: Server, steps: Step[], changeOf: (step: Step) => Change): Change {
   return steps
     .filter((step) => step.server === server)
-    .map(({ savepoint, change }) => (counts(savepoint) ? change : uncommitted(change)))
+    .map(changeOf)
     .reduce(merge);
+}
+
+function outcomeOf({ savepoint, change }: Step): Change {
+  return isCommitted(savepoint) ? change : { ...uncommitted(change), again: LATE_COMMIT_MS };
 }
 
 function isCommitted({ hasFailed, parent }: Savepoint): boolean {

@@ -99,6 +99,20 @@ for (const [name, { outside, begin, find, restock }] of Object.entries(DRIVERS))
       assert.equal(await stock(outside, id), 1);
     });
 
+    it("puts no row from an old snapshot", async () => {
+      const [id, pause] = [await insert(), slowQuery()];
+      const warming = read(async (db) => {
+        const row = await find(db, id);
+        await pause.run();
+        await cache.put(id, row);
+      });
+      await until(() => pause.calls === 1);
+      await write((db) => change(db, id));
+      pause.finish();
+      await warming;
+      assert.equal(await stock(outside, id), 1);
+    });
+
     it("shows a writer its own row, and caches none that is rolled back", async () => {
       const [id, error] = [await insert(), new Error("out of stock")];
       const failing = write(async (db) => {
@@ -151,6 +165,30 @@ for (const [name, { outside, begin, find, restock }] of Object.entries(DRIVERS))
     });
   });
 }
+
+it("keeps no old row when a write commits after its driver has given up", async (t) => {
+  const [id, { find }, blocker] = [await insert(), DRIVERS.pg, await pool.connect()];
+  const stock = async () => (await cache.fetch(id, () => find(pool, id))).stock;
+  t.after(() => blocker.release());
+  await blocker.query(`BEGIN; SELECT FROM product WHERE id = '${id}' FOR UPDATE`);
+  const text = "UPDATE product SET stock = 1 WHERE id = $1";
+  const update = () => pool.query({ text, values: [id], query_timeout: 200 });
+  await assert.rejects(
+    transaction(() => cache.invalidate(id).then(update)),
+    /timeout/,
+  );
+  assert.equal(await stock(), 0);
+  await blocker.query("COMMIT");
+  const deadline = performance.now() + 20_000;
+  await until(async () => (await stock()) === 1 || performance.now() > deadline);
+  assert.equal(await stock(), 1);
+});
+
+it("puts a row that it has only read, if that has not changed", async () => {
+  const key = randomUUID();
+  await transaction(() => cache.put(key, "row"), { readOnly: true });
+  assert.equal(await cache.fetch(key, noQuery), "row");
+});
 
 it("follows TypeORM's savepoints", async () => {
   const [kept, undone] = [await insert(), await insert()];

@@ -95,6 +95,7 @@ func (s gormStore) transaction(ctx context.Context, body func(store) error) erro
 type shop struct {
 	*testing.T
 	ctx     context.Context
+	db      *sql.DB
 	store   store
 	cache   *cacheguard.Typed[Product]
 	redis   *redis.Client
@@ -120,7 +121,7 @@ func onEach(t *testing.T, test func(shop)) {
 			defer cancel()
 			must(t, errors.Join(orm.Migrator().DropTable(&Product{}), orm.AutoMigrate(&Product{}), orm.Create(make([]Product, 3)).Error))
 			must(t, client.FlushAll(ctx).Err())
-			s.T, s.ctx, s.redis = t, ctx, client
+			s.T, s.ctx, s.db, s.redis = t, ctx, db, client
 			s.cache, err = cacheguard.New[Product](client, time.Hour, cacheguard.WithStale(time.Hour), cacheguard.WithMaxWait(time.Hour))
 			must(t, err)
 			defer s.cache.Close()
@@ -193,6 +194,79 @@ func TestRowOfAnOldSnapshotIsNotCached(t *testing.T) {
 			return err
 		}))
 		s.want(1, 1)
+	})
+}
+
+func TestRowOfAnOldSnapshotIsNotPut(t *testing.T) {
+	onEach(t, func(s shop) {
+		must(s.T, s.in(cacheguard.ReadOnlyTransaction, func(tx shop) error {
+			old, read := tx.store.get(tx.ctx, 1)
+			_, written := s.add(1)
+			return errors.Join(read, written, tx.cache.Put(tx.ctx, key(1), old))
+		}))
+		s.want(1, 1)
+		for s.ctx.Err() == nil && s.redis.Exists(s.ctx, key(2)).Val() == 0 { // At first its view reaches back to the flush.
+			must(s.T, s.in(cacheguard.ReadOnlyTransaction, func(tx shop) error { return tx.cache.Put(tx.ctx, key(2), Product{}) }))
+			time.Sleep(50 * time.Millisecond)
+		}
+		must(s.T, s.ctx.Err())
+	})
+}
+
+// A trigger holds the commit up, as a slow disk or a synchronous standby would.
+const slowCommit = `
+CREATE OR REPLACE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+	PERFORM pg_advisory_xact_lock(1);
+	RETURN NULL;
+EXCEPTION WHEN query_canceled THEN
+	PERFORM pg_advisory_xact_lock(1);
+	RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER hold AFTER UPDATE ON products INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hold()`
+
+func TestCommitThatOutlastsItsContextLeavesNoOldRow(t *testing.T) {
+	onEach(t, func(s shop) {
+		blocker, err := s.db.BeginTx(s.ctx, nil)
+		must(s.T, err)
+		defer blocker.Rollback()
+		_, created := s.db.ExecContext(s.ctx, slowCommit)
+		_, locked := blocker.ExecContext(s.ctx, "SELECT pg_advisory_xact_lock(1)")
+		must(s.T, errors.Join(created, locked))
+		request := s
+		ctx, cancel := context.WithCancel(s.ctx)
+		request.ctx = ctx
+		go func() {
+			defer cancel()
+			for waits := false; !waits && s.ctx.Err() == nil; {
+				_ = s.db.QueryRow("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted").Scan(&waits)
+			}
+		}()
+		err = request.in(cacheguard.Transaction, func(tx shop) error {
+			_, err := tx.add(1)
+			return err
+		})
+		if err == nil {
+			s.Fatal("the commit was not interrupted")
+		}
+		s.want(1, 0)
+		must(s.T, blocker.Rollback())
+		_, err = s.db.ExecContext(s.ctx, "SELECT FROM products FOR UPDATE") // It waits for the commit.
+		must(s.T, err)
+		s.want(1, 1)
+	})
+}
+
+func TestMissingRowIsAnAnswerHoweverItIsWrapped(t *testing.T) {
+	onEach(t, func(s shop) {
+		must(s.T, errors.Join(s.cache.Put(s.ctx, key(9), Product{}), s.cache.Invalidate(s.ctx, key(9), cacheguard.KeepStale(time.Hour))))
+		_, err := s.cache.Fetch(s.ctx, key(9), func(ctx context.Context) (Product, error) {
+			p, err := s.store.get(ctx, 9)
+			return p, fmt.Errorf("%w: %w", errors.New("no such product"), err)
+		})
+		if !errors.Is(err, s.missing) {
+			s.Errorf("got %v", err)
+		}
 	})
 }
 
