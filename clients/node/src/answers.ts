@@ -1,5 +1,7 @@
 import { isFunction } from "./key.js";
 
+const FASTIFY = Symbol.for("fastify-error-generic");
+
 interface Thrown {
   getStatus(): unknown;
   getResponse?: unknown;
@@ -16,8 +18,8 @@ export function isFrameworkAnswer(thrown: unknown): boolean {
   const error = thrown as Thrown;
   // NestJS's HttpException.
   if (isFunction(error.getStatus) && isFunction(error.getResponse)) return is4xx(error.getStatus());
-  // The http-errors package, which Express and Koa use.
-  if (typeof error.expose === "boolean") return is4xx(error.statusCode);
+  // The http-errors package, which Express and Koa use, and Fastify's errors.
+  if (typeof error.expose === "boolean" || FASTIFY in error) return is4xx(error.statusCode);
   // TypeORM's EntityNotFoundError.
   return "entityClass" in error && "criteria" in error;
 }

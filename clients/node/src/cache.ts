@@ -127,7 +127,7 @@ export class Cache<T = string> {
    * the key's floor. In a `transaction` it is stored after the commit, and this returns true.
    */
   async put<C = T>(key: Key, value: NoInfer<C> | null, options?: PutOptions<C>): Promise<boolean> {
-    return (await this.#put([[key, value]], options)) === 1;
+    return (await abortable(this.#put([[key, value]], options), options?.signal)) === 1;
   }
 
   /** Stores many values, each perhaps an `entry`. Returns how many were not below their floors. */
@@ -135,7 +135,7 @@ export class Cache<T = string> {
     rows: Rows<NoInfer<C | Entry<C>> | null>,
     options?: PutOptions<C>,
   ): Promise<number> {
-    return this.#put(pairsOf(rows, "putMany's rows"), options);
+    return abortable(this.#put(pairsOf(rows, "putMany's rows"), options), options?.signal);
   }
 
   /**
@@ -207,7 +207,7 @@ export class Cache<T = string> {
 
   async #put(rows: (readonly [Key, unknown])[], options: Options): Promise<number> {
     const { server, lifetime, reporter } = this.#context;
-    const { policy, scope } = this.#begin(currentScope(), options);
+    const { policy, scope } = this.#begin(currentScope(), { ...options, signal: undefined });
     const { savepoint } = scope;
     const puts = rows.map(([key, value]) => {
       checkKey(key);
@@ -222,10 +222,10 @@ export class Cache<T = string> {
     const step = savepoint ? Infinity : PUTS_IN_FLIGHT;
     let stored = 0;
     for (let start = 0; start < puts.length; start += step) {
-      lifetime.check(options?.signal);
+      lifetime.check();
       if (puts.length > 1) server.adapter.pipeline();
       const sent = Promise.all(puts.slice(start, start + step).map((put) => put()));
-      const replies = await abortable(lifetime.track(sent), options?.signal);
+      const replies = await lifetime.track(sent);
       stored += replies.filter((reply) => reply !== null).length;
     }
     return stored;
@@ -240,7 +240,7 @@ export class Cache<T = string> {
     const stale = optionalTime("stale", options.stale, ZERO_OR_MORE);
     const again = optionalTime("again", options.again, SHORT);
     const change = { reporter, key, name: server.name(key), stale, again, ...details };
-    lifetime.check(options.signal);
+    lifetime.check();
     const { savepoint } = currentScope();
     const sent = savepoint
       ? savepoint.transaction.change(savepoint, server, change)

@@ -70,8 +70,15 @@ export function uncached<T = never>(value: T | null | undefined): Uncached<T> {
 
 export function pairsOf<T>(rows: Rows<T>, what: string): (readonly [string, T])[] {
   if (typeof rows === "object" && rows !== null) {
-    const pairs = Symbol.iterator in rows ? [...rows] : Object.entries(rows);
-    if (pairs.every(Array.isArray)) return pairs;
+    const pairs = Symbol.iterator in rows && [...rows];
+    if (pairs && pairs.every(Array.isArray)) return pairs;
+    // A stream or a response has no fields either, which would say that no key has a row.
+    if (!pairs && isPlainObject(rows)) return Object.entries(rows);
   }
-  throw new TypeError(`${what} must be a Map, a list of [key, value] pairs, or an object`);
+  throw new TypeError(`${what} must be a Map, a list of [key, value] pairs, or a plain object`);
+}
+
+function isPlainObject(value: object): boolean {
+  const prototype = Object.getPrototypeOf(value);
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
 }

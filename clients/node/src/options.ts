@@ -90,6 +90,7 @@ export interface CacheOptions<T = string> extends WritePolicy<T>, ReadPolicy<T> 
 
 export interface PutOptions<T = string> extends WritePolicy<T> {
   version?: Version | null | undefined;
+  /** Ends the wait only. The row has changed either way, so the value is still sent. */
   signal?: AbortSignal | undefined;
 }
 
@@ -98,6 +99,7 @@ export interface FetchOptions<T = string> extends PutOptions<T>, ReadPolicy<T> {
 export interface RetryOptions {
   /** How long to keep trying while Redis fails. Default: 5 s. */
   retryFor?: Duration | undefined;
+  /** Ends the wait and the retries. An invalidation is still sent, since its row has changed. */
   signal?: AbortSignal | undefined;
 }
 

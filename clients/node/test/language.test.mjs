@@ -7,7 +7,9 @@ import { getEventListeners } from "node:events";
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { it } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { runInNewContext } from "node:vm";
+import fastifyError from "@fastify/error";
 import { ForbiddenException, NotFoundException, ServiceUnavailableException } from "@nestjs/common";
 import { bytes, Cache, ClosedError, entry, json, jsonWith, ShedError } from "cacheguard";
 import httpError from "http-errors";
@@ -182,10 +184,12 @@ it("takes a framework's 4xx and the user's errors as answers, and nothing else",
   const passError = (error) => error instanceof RangeError;
   const { cache } = await setUp(t, { stale: "1h", passError, logger: { warn() {} } });
   const answers = [new NotFoundException(), new ForbiddenException(), httpError(404), RangeError()];
+  answers.push(fastifyError("FORBIDDEN", "forbidden", 403)());
   const upstream = Object.assign(new Error(), { status: 404, statusCode: 404 });
   const failures = [
     new ServiceUnavailableException(),
     httpError(500),
+    fastifyError("BROKEN", "broken")(),
     new NotFoundError(),
     upstream,
   ];
@@ -247,10 +251,12 @@ it("takes a batch's rows as a Map, pairs or an object, but only under their keys
     cache.fetchMany([key], () => new Map([[42, "row"]])),
     /not one of the keys/,
   );
-  await assert.rejects(
-    cache.fetchMany([key], () => ["row"]),
-    /must be a Map/,
-  );
+  async function* stream() {
+    yield [key, "row"];
+  }
+  for (const loader of [() => ["row"], stream, () => new Response("{}")]) {
+    await assert.rejects(cache.fetchMany([key], loader), /must be a Map/);
+  }
   assert.equal(await client.exists(key), 0);
 });
 
@@ -272,12 +278,31 @@ it("runs a loader in its own caller's async context, after a takeover too", asyn
   assert.equal(await follower, "second");
 });
 
-it("sends nothing under a signal that has aborted", async (t) => {
+it("loads nothing under a signal that has aborted, but leaves no old row", async (t) => {
   const { cache, client, key } = await setUp(t);
   const signal = AbortSignal.abort();
   await assert.rejects(cache.fetch(key, noQuery, { signal }), { name: "AbortError" });
-  await assert.rejects(cache.put(key, "row", { signal }), { name: "AbortError" });
-  assert.equal(await client.exists(key), 0);
+  for (const change of [
+    () => cache.invalidate(key, { signal }),
+    () => cache.invalidateTag(key, { signal }),
+    () => cache.put(key, "new", { signal }),
+  ]) {
+    await cache.put(key, "old", { tags: [key] });
+    await assert.rejects(change(), { name: "AbortError" });
+    await client.ping();
+    assert.equal(await cache.fetch(key, () => "new"), "new");
+  }
+});
+
+it("gives no other caller the abort of a loader's own signal", async (t) => {
+  const { cache, key } = await setUp(t);
+  const [request, started] = [new AbortController(), slowQuery()];
+  const query = () => (started.run(), sleep(60_000, "late", { signal: request.signal }));
+  const [first, second] = [cache.fetch(key, query), cache.fetch(key, () => "row")];
+  await until(() => started.calls === 1);
+  request.abort();
+  await assert.rejects(first, { name: "AbortError" });
+  assert.equal(await second, "row");
 });
 
 it("adds one listener to a signal, however many calls share it, and removes it", async (t) => {

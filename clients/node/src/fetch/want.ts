@@ -47,6 +47,7 @@ export class Want implements Caller {
   /** Whether it was once busy past `maxWait`, though nobody held its lock. */
   #seemedQueued = false;
   #hasMissed = false;
+  #sharedAbort = false;
   #discards = 0;
 
   constructor(call: Call, { key, failure, began }: Missing) {
@@ -222,6 +223,12 @@ export class Want implements Caller {
       case "abandoned":
         return;
       default:
+        // That signal was the other caller's. A second abort may be a timeout, not to be paid in turn.
+        if (!leads && (outcome.error as Error | null)?.name === "AbortError") {
+          this.isAlone ||= this.#sharedAbort;
+          this.#sharedAbort = true;
+          return;
+        }
         if (leads) context.reporter.emit({ type: "error", key, error: outcome.error });
         if (outcome.kind === "mistake" || this.value === undefined) throw outcome.error;
         context.reporter.log("serving a stale value: its refresh failed", key, outcome.error);

@@ -22,12 +22,12 @@ export async function retry(
 ): Promise<unknown> {
   const end = performance.now() + time;
   for (let failures = 0; ; failures++) {
-    signal?.throwIfAborted();
     try {
       return await abortable(attempt(Math.max(end, performance.now() + LEAST_PATIENCE_MS)), signal);
     } catch (error) {
       if (!isPassing(error) || performance.now() >= end) throw error;
       await backOff(failures, LONGEST_PAUSE_MS, signal);
+      signal?.throwIfAborted();
     }
   }
 }
