@@ -48,7 +48,7 @@ func (c *comparison) differ(a, b reflect.Value, depth int) (path string, differs
 		return c.differInFields(addressable(a), addressable(b), depth)
 	case reflect.Slice, reflect.Array:
 		if kind == reflect.Slice && a.Type().Elem().Kind() == reflect.Uint8 {
-			return "", !bytes.Equal(a.Bytes(), b.Bytes()) && !sameJSON(a.Bytes(), b.Bytes())
+			return "", !bytes.Equal(a.Bytes(), b.Bytes()) && !sameJSON(a.Bytes(), b.Bytes()) && !equalByMethod(addressable(a), addressable(b))
 		} else if a.Len() != b.Len() {
 			return "", true
 		}
@@ -125,7 +125,7 @@ func equalByMethod(a, b reflect.Value) bool {
 
 func sameJSON(raw, decoded []byte) bool {
 	compact, err := json.Marshal(json.RawMessage(raw))
-	return err == nil && bytes.Equal(compact, decoded)
+	return raw != nil && err == nil && bytes.Equal(compact, decoded) // JSON writes nil as null.
 }
 
 func addressable(v reflect.Value) reflect.Value {

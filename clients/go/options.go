@@ -89,12 +89,15 @@ func override[T any](base *policy, options []Option) (*policy, error) {
 func (p *policy) bare(key string) string { return strings.TrimPrefix(key, p.prefix) }
 
 func (p *policy) isAnswer(err error) bool {
-	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
-		if cause.Error() == gormNotFound {
-			return true
-		}
+	return isGormNotFound(err) || errors.Is(err, sql.ErrNoRows) ||
+		slices.ContainsFunc(p.answers, func(is func(error) bool) bool { return is(err) })
+}
+
+func isGormNotFound(err error) bool {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		return slices.ContainsFunc(joined.Unwrap(), isGormNotFound)
 	}
-	return errors.Is(err, sql.ErrNoRows) || slices.ContainsFunc(p.answers, func(is func(error) bool) bool { return is(err) })
+	return err != nil && (err.Error() == gormNotFound || isGormNotFound(errors.Unwrap(err)))
 }
 
 // WithPrefix puts prefix before every key, tag and queue. Give it to [New], and to [NewFilter].

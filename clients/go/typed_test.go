@@ -9,6 +9,7 @@ import (
 	"io"
 	"math"
 	"math/big"
+	"net"
 	"reflect"
 	"runtime"
 	"slices"
@@ -75,6 +76,7 @@ func TestMissAndHitGiveTheSameValueOfEachType(t *testing.T) {
 	roundTrip(t, client, row{Parts: []*row{}}, row{}, `{}`)
 	roundTrip(t, client, row{Raw: []byte(`[1, 2]`)}, row{Raw: []byte(`[1,2]`)}, `{"raw":[1,2]}`)
 	roundTrip(t, client, price{30, 10}, price{3, 1}, `"3"`)
+	roundTrip(t, client, net.IP{192, 0, 2, 1}, net.IPv4(192, 0, 2, 1), `"192.0.2.1"`)
 	noon := time.Date(2020, 1, 2, 12, 0, 0, 1, time.UTC)
 	roundTrip(t, client, noon.In(time.FixedZone("Etc/UTC", 0)), noon, `"2020-01-02T12:00:00.000000001Z"`)
 	roundTrip(t, client, row{Name: "Lamp", hidden: noon}, row{Name: "Lamp"}, `{"name":"Lamp"}`,
@@ -106,6 +108,31 @@ func TestValueThatAHitWouldChangeIsAnErrorThatNamesTheField(t *testing.T) {
 		if client.Get(ctx, key).Err() != redis.Nil {
 			t.Errorf("%s was stored", field)
 		}
+	}
+}
+
+func TestRawJSONThatIsNilDoesNotBecomeNull(t *testing.T) {
+	type event struct{ Payload json.RawMessage }
+	cache := open[event](t, closing(t, standalone(redis.UniversalOptions{})))
+	_, err := cache.Fetch(ctx, newKey(), func(context.Context) (event, error) { return event{}, nil })
+	wantError(t, err, cacheguard.ErrCodec)
+}
+
+func TestTransactionThatFailsRepeatsItsInvalidation(t *testing.T) {
+	client := closing(t, standalone(redis.UniversalOptions{}))
+	var closed string
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if slices.Contains(cmd.Args(), "close") {
+			closed = cmd.String()
+		}
+		return send()
+	}))
+	cache := open[string](t, client)
+	wantError(t, cacheguard.Transaction(ctx, func(ctx context.Context) error {
+		return errors.Join(cache.Invalidate(ctx, newKey()), io.ErrUnexpectedEOF) // The commit's reply is lost.
+	}), io.ErrUnexpectedEOF)
+	if !strings.Contains(closed, " again ") {
+		t.Errorf("it closed with %q", closed)
 	}
 }
 
