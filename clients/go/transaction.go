@@ -14,10 +14,13 @@ const (
 	prolongEvery = openTime / 3
 	maxDeferred  = 1000
 
-	// A driver fails when its context ends or its connection breaks, though the database may yet commit.
-	commitTime = time.Second      // How long changes stay open after a context has interrupted them.
-	lateCommit = 10 * time.Second // When a change that seems undone is repeated.
+	// commitTime is how long changes stay open after a context has ended their transaction.
+	commitTime = time.Second
 )
+
+// A driver fails when its context ends or its connection breaks, though the database may yet commit.
+// So a change that seems undone is sent again after each of these times.
+var repeatAfter = []time.Duration{2 * time.Second, openTime}
 
 // Transaction calls body, which begins a database transaction and ends it, and returns body's
 // error. Nil means that it has committed; an error or a panic, that it has rolled back. Every cache
@@ -31,8 +34,8 @@ const (
 //
 // A failure of Redis never fails the transaction's invalidations and puts: the cache sends them
 // later. A call inside another is a savepoint. If it outlives that one, on another goroutine, the
-// changes of both take effect when it returns. After an error each key is invalidated once more, ten
-// seconds later, since a commit that seems to have failed may yet succeed.
+// changes of both take effect when it returns. After an error its keys are invalidated again, 2 and
+// 30 seconds later, since a commit that seems to have failed may yet succeed.
 func Transaction(ctx context.Context, body func(context.Context) error) error {
 	return transact(ctx, body, true)
 }
@@ -270,15 +273,23 @@ func (t *transaction) end() {
 }
 
 func (t *transaction) endIn(e *engine, p *part) {
-	var writes []write
+	var writes, undone []write
 	for target, changes := range p.changes {
 		w := closing(changes, t.id)
+		if slices.ContainsFunc(changes, func(c change) bool { return c.scope.undone() }) {
+			undone = append(undone, write{target: target, invalidation: w.invalidation})
+		}
 		if t.keys[target.name] != e {
 			w.put = nil
 		} else if w.put != nil && !t.locksRows.Load() {
 			w.put = append(slices.Clip(w.put), "lag", millis(time.Since(t.began)))
 		}
 		writes = append(writes, w)
+	}
+	for i := 0; undone != nil && i < len(repeatAfter); i++ {
+		time.AfterFunc(repeatAfter[i], func() {
+			e.spawn(func() { _, _ = e.outbox.send(context.Background(), undone, false) })
+		})
 	}
 	if name, err := e.outbox.send(t.ctx, writes, true); err != nil {
 		e.policy.warn(t.ctx, "could not close a change", name, err)
@@ -294,7 +305,7 @@ func closing(changes []change, id string) write {
 	w := write{target: changes[0].target, id: id, invalidation: invalidation{stale: maxDuration, version: noVersion}}
 	for _, c := range changes {
 		if c.scope.undone() {
-			c.put, c.invalidation = nil, invalidation{stale: c.stale, again: lateCommit, version: noVersion}
+			c.put, c.invalidation = nil, invalidation{stale: c.stale, version: noVersion}
 		}
 		w = w.and(c.write)
 		w.put = c.put

@@ -118,22 +118,16 @@ func TestRawJSONThatIsNilDoesNotBecomeNull(t *testing.T) {
 	wantError(t, err, cacheguard.ErrCodec)
 }
 
-func TestTransactionThatFailsRepeatsItsInvalidation(t *testing.T) {
-	client := closing(t, standalone(redis.UniversalOptions{}))
-	var closed string
-	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
-		if slices.Contains(cmd.Args(), "close") {
-			closed = cmd.String()
-		}
-		return send()
-	}))
-	cache := open[string](t, client)
+func TestTransactionWhoseCommitGetsNoReplyKeepsNoOldRow(t *testing.T) {
+	cache, key := open[string](t, closing(t, standalone(redis.UniversalOptions{}))), newKey()
 	wantError(t, cacheguard.Transaction(ctx, func(ctx context.Context) error {
-		return errors.Join(cache.Invalidate(ctx, newKey()), io.ErrUnexpectedEOF) // The commit's reply is lost.
+		return errors.Join(cache.Invalidate(ctx, key), io.ErrUnexpectedEOF)
 	}), io.ErrUnexpectedEOF)
-	if !strings.Contains(closed, " again ") {
-		t.Errorf("it closed with %q", closed)
-	}
+	wantValue(t, cache, key, giving("old", nil), "old")
+	until(t, "the committed row", func() bool {
+		row, _ := cache.Fetch(ctx, key, giving("new", nil))
+		return row == "new"
+	})
 }
 
 func TestAnswersKeepTheirIdentityAndAreNotHiddenByAStaleValue(t *testing.T) {

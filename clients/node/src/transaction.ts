@@ -10,8 +10,6 @@ import { before } from "./timers.js";
 const OPEN_MS = 30_000;
 const PROLONG_EVERY_MS = 10_000;
 const MAX_DEFERRED = 1000;
-/** A driver that has timed out or lost its connection throws, though the database may yet commit. */
-const LATE_COMMIT_MS = 10_000;
 /** How long Redis may hold up each step, since a client may have no timeout of its own. */
 const PATIENCE_MS = 3000;
 
@@ -111,7 +109,7 @@ export class Transaction {
   async #open(server: Server, steps: Step[]): Promise<unknown> {
     this.#mayOpen &&= !server.adapter.isReconnecting();
     if (!this.#mayOpen) return undefined;
-    const change = mergeSteps(server, steps, ({ change }) => uncommitted(change));
+    const change = mergeSteps(server, steps, () => false);
     const sent = server.write([...commandOf(change), "OPEN", this.#id, ms(OPEN_MS)], change);
     const opening = before(performance.now() + PATIENCE_MS, sent)
       .catch((error) => {
@@ -125,7 +123,9 @@ export class Transaction {
 
   /** Returns false if that has failed. The outbox then has it, unless Redis refuses it for good. */
   async #close(server: Server, steps: Step[]): Promise<boolean> {
-    const change = { ...mergeSteps(server, steps, outcomeOf), close: this.#id };
+    const change = { ...mergeSteps(server, steps, isCommitted), close: this.#id };
+    // A driver that has timed out or lost its connection throws, though the database may yet commit.
+    if (!steps.every((step) => isCommitted(step.savepoint))) server.outbox.repeat(change);
     if (server.adapter.isReconnecting()) {
       server.outbox.keep(change);
       return false;
@@ -145,15 +145,11 @@ export class Transaction {
 }
 
 /** One change for all the steps on one client. */
-function mergeSteps(server: Server, steps: Step[], changeOf: (step: Step) => Change): Change {
+function mergeSteps(server: Server, steps: Step[], counts: typeof isCommitted): Change {
   return steps
     .filter((step) => step.server === server)
-    .map(changeOf)
+    .map(({ savepoint, change }) => (counts(savepoint) ? change : uncommitted(change)))
     .reduce(merge);
-}
-
-function outcomeOf({ savepoint, change }: Step): Change {
-  return isCommitted(savepoint) ? change : { ...uncommitted(change), again: LATE_COMMIT_MS };
 }
 
 function isCommitted({ hasFailed, parent }: Savepoint): boolean {

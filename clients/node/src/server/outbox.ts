@@ -3,7 +3,7 @@ import { isRedisFailure, mayRetry } from "../errors.js";
 import type { Reporter } from "../events.js";
 import type { Key } from "../key.js";
 import { backOff, before } from "../timers.js";
-import { commandOf, merge, targetOf, type Change } from "./change.js";
+import { commandOf, merge, targetOf, uncommitted, type Change } from "./change.js";
 import { Marks } from "./marks.js";
 
 /** The most keys and tags that are unsent, and the most that a node has not confirmed. */
@@ -11,6 +11,7 @@ const CAPACITY = 200_000;
 const RESENDS_AT_A_TIME = 1000;
 const LONGEST_PAUSE_MS = 250;
 const DRAIN_MS = 3000;
+const REPEAT_AFTER_MS = [2000, 30_000];
 const LOG_EVERY_MS = 1000;
 
 /** What the outbox needs of its server. */
@@ -30,6 +31,7 @@ export class Outbox {
   readonly #marks = new Map<string, Marks>();
   readonly #unsent = new Map<string, Change>();
   readonly #resending = new Set<string>();
+  readonly #closed = new WeakSet<Reporter>();
   #unsentTags = 0;
   #isResending = false;
   #quietUntil = 0;
@@ -69,8 +71,18 @@ export class Outbox {
     if (!this.#isResending) void this.#resendAll();
   }
 
+  /** Invalidates again later, unless its cache has closed by then. */
+  repeat(change: Change): void {
+    const send = () => {
+      if (!this.#closed.has(change.reporter))
+        this.send(uncommitted(change), Infinity).catch(ignore);
+    };
+    for (const delay of REPEAT_AFTER_MS) setTimeout(send, delay).unref();
+  }
+
   /** Waits for a closing cache's changes to be safe, and reports those that are not by then. */
   async drain(reporter: Reporter): Promise<void> {
+    this.#closed.add(reporter);
     const deadline = performance.now() + DRAIN_MS;
     const left = (): Change[] =>
       [...this.#marks.values()]
