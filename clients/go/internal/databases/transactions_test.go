@@ -253,7 +253,10 @@ func TestCommitThatOutlastsItsContextLeavesNoOldRow(t *testing.T) {
 		must(s.T, blocker.Rollback())
 		_, err = s.db.ExecContext(s.ctx, "SELECT FROM products FOR UPDATE") // It waits for the commit.
 		must(s.T, err)
-		s.want(1, 1)
+		for isCached := false; !isCached && !s.Failed(); time.Sleep(10 * time.Millisecond) {
+			s.want(1, 1)
+			isCached = s.redis.Get(s.ctx, key(1)).Val() != ""
+		}
 	})
 }
 
