@@ -167,6 +167,14 @@ def test_a_rollback_stores_no_put_and_raises_no_floor(cache, server):
     assert server.inspect(KEY) == server.inspect("other") == {}
 
 
+def test_a_commit_that_succeeds_after_it_seemed_to_fail_leaves_no_old_row(cache, server):
+    writer = cache.transaction()
+    writer.invalidate(KEY)
+    writer.roll_back()
+    server.call("SET", KEY, "old")
+    until(lambda: server.value(KEY) is None)
+
+
 def test_a_commit_keeps_the_options_of_an_invalidation(cache, server):
     cache.put(KEY, "old")
     writer = cache.transaction()

@@ -158,7 +158,13 @@ class Changes:
         changing.discard(self)
         self.engine.outbox.remove_chore(self._tend)
         writes = [change.write for change in list(self._changes.values())]
-        return writes if committed else [Write(it.invalidation.rolled_back()) for it in writes]
+        if committed:
+            return writes
+        undone = [it.invalidation.rolled_back() for it in writes]
+        # A driver that has timed out or been cancelled raises, though the database may yet commit.
+        if opened := [it for it in undone if it.subject in self._prolong_at and not it.keep]:
+            self.engine.outbox.repeat(opened)
+        return [Write(it) for it in undone]
 
     async def _open(self, these: Sequence[Invalidation]) -> list[Any]:
         commands = []

@@ -20,6 +20,7 @@ log = logging.getLogger("cacheguard")
 _MOST_KEYS = 100_000  # Of those unsent, and of those unconfirmed from each origin.
 _TICK = 1.0
 _DRAINING_TICK = 0.05
+_REPEAT_AFTER = (2, 30)
 
 
 @dataclass
@@ -93,6 +94,19 @@ class Outbox:
                     self._unsent_tags.add(it.name)
             self._start()
         self._drop(dropped)
+
+    def repeat(self, invalidations: Sequence[Invalidation]) -> None:
+        """Sends them again later, unless the cache has closed by then."""
+        times = [time.monotonic() + it for it in _REPEAT_AFTER]
+
+        async def send_if_due() -> None:
+            if time.monotonic() >= times[0]:
+                del times[0]
+                self.retry(invalidations)
+            if not times:
+                self.remove_chore(send_if_due)
+
+        self.add_chore(send_if_due)
 
     def forget_copies(self, invalidations: Sequence[Invalidation]) -> None:
         """The server reports a tag's keys only as it sweeps them, and a copy has no tags."""

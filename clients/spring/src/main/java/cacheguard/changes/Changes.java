@@ -156,6 +156,11 @@ public final class Changes {
     }
     List<Change> closes =
         net().stream().map(each -> (committed ? each : each.rolledBack()).closing(id)).toList();
+    if (!committed) {
+      // A driver that has timed out or lost its connection throws, though the database may yet
+      // commit.
+      closes.stream().filter(each -> opened.contains(each.subject())).forEach(outbox::repeat);
+    }
     fills.keySet().removeIf(key -> !committed || include(key));
     // Not every client keeps its commands in order, and a late OPEN would stay open.
     return Futures.settled(opening)

@@ -142,6 +142,19 @@ public final class Outbox {
         || Futures.unwrap(error).getClass() == IllegalStateException.class;
   }
 
+  /** Sends an invalidation again after 2 s and after 30 s, unless this has closed by then. */
+  void repeat(Change change) {
+    for (int seconds : new int[] {2, 30}) {
+      threads.after(Duration.ofSeconds(seconds).toNanos(), () -> sendUnlessClosed(change));
+    }
+  }
+
+  private synchronized void sendUnlessClosed(Change change) {
+    if (!closed) {
+      keep(change);
+    }
+  }
+
   /** Has this sent later, as an invalidation. */
   synchronized void keep(Change change) {
     Subject subject = change.subject();
