@@ -9,7 +9,8 @@ def test_no_old_row_is_read_or_left(cache, server, database):
     for _ in range(6):
         shop.work([cache])
         assert not shop.old_rows(server) and not shop.old_reads
-    assert cache.do("events")["load"] and shop.warm(cache, server)
+    assert cache.do("events")["load"]
+    until(lambda: shop.warm(cache, server))  # A rollback's invalidation may yet be repeated.
 
 
 def test_no_old_row_outlasts_a_failover_or_a_dead_writer(connect, pair, database, start_driver):
