@@ -118,6 +118,7 @@ class Mariadb(Database):
     def install(self, directory: str) -> list[str]:
         """Makes the server's files, and gives the start of its command."""
         common = ["--no-defaults", f"--datadir={directory}", "--innodb-log-file-size=8M"]
+        common += [f"--tmpdir={directory}"]  # At its start, it deletes the temporary tables there.
         create = ["mariadb-install-db", *common, "--auth-root-authentication-method=normal"]
         subprocess.run(create, check=True, capture_output=True, **self.options)
         return [shutil.which("mariadbd") or "/usr/sbin/mariadbd", *common]
