@@ -2,6 +2,7 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import pytest
 from keys import cache, in_a_session, left
@@ -70,7 +71,9 @@ def test_a_large_transaction_is_followed_while_some_commit_is_always_under_way(
     command.configure(mysql, PRODUCTS)
     last = 300_000  # More than the follower holds while it waits for a commit to show.
     with command.following(), contextlib.closing(mysql.connect()) as busy:
-        busy.cursor().execute("SET gtid_next = ANONYMOUS")  # The server counts it as committing.
+        # The server counts a session that has claimed its next id as committing.
+        has_gtids = mysql.sql("SELECT @@gtid_mode") == [("ON",)]
+        busy.cursor().execute("SET gtid_next = %s", [f"{uuid4()}:1" if has_gtids else "ANONYMOUS"])
         cache(server, f"product:{last}")
         numbers = f"WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n LIMIT {last})"
         insert = f"INSERT INTO products {numbers} SELECT id FROM n"
