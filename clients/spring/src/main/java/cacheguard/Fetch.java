@@ -119,9 +119,12 @@ final class Fetch<K, V, R> {
 
   private void learnView() {
     if (view == null) {
-      Transaction callers = transaction == null ? Transaction.session() : transaction;
-      boolean isWritten = callers.hasWritten();
-      view = callers.view(began, options.lag.toNanos());
+      long lag = options.lag.toNanos();
+      boolean isWritten = transaction != null && transaction.hasWritten();
+      view =
+          transaction == null
+              ? new View(began, null, lag, View.Connected.NO)
+              : transaction.view(began, lag);
       loadsAlone = isWritten || began - view.ofLoadAt(began) > Read.LONGEST_LAG;
     }
   }

@@ -2,6 +2,7 @@ package cacheguard.changes;
 
 import cacheguard.base.Bytes;
 import cacheguard.commands.Payload;
+import cacheguard.commands.Read;
 import cacheguard.redis.Request;
 import java.math.BigDecimal;
 import java.time.Duration;
@@ -21,8 +22,6 @@ public record Change(
     Long version,
     String id,
     Duration lag) {
-  private static final Duration LONGEST_LAG = Duration.ofHours(1);
-
   public Change(
       Subject subject, Payload put, Duration stale, Duration again, Long version, String id) {
     this(subject, put, stale, again, version, id, null);
@@ -60,7 +59,7 @@ public record Change(
 
   /** A put whose row was read this long before its change opened. */
   Change lagging(Duration age) {
-    return put == null || age.compareTo(LONGEST_LAG) > 0
+    return put == null || age.toNanos() > Read.LONGEST_LAG
         ? withoutValue()
         : new Change(subject, put, stale, again, version, id, age.isNegative() ? null : age);
   }
