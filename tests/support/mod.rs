@@ -22,7 +22,7 @@ pub use server::{Server, module_path, server_binary};
 use std::time::{Duration, Instant};
 
 /// How long anything may take before it counts as hung. It is no measure of speed.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Polls until `condition` holds.
 #[track_caller]
