@@ -8,12 +8,15 @@ import servers
 from harness.deployment import Node
 from harness.stories import KEY, found
 
+DELETED = "product:deleted"
+
 
 @pytest.fixture
 def restarted(tmp_path):
     directory = f'dir "{tmp_path}"'
     with servers.standalone(directory) as port, contextlib.closing(Node(port)) as node:
         node.call("SET", KEY, "old")
+        node.call("CACHE.SETNULL", DELETED, "never")
         node.call("SAVE")
     with servers.standalone(directory) as port, contextlib.closing(Node(port)) as node:
         servers.until(lambda: not node.redis.info("persistence")["loading"])
@@ -32,6 +35,11 @@ def test_a_batch_loads_the_row_again(restarted, connect):
     call = connect(restarted).fetch_many([KEY])
     call.asked().answer_rows({KEY: "new"})
     assert found(call) == {KEY: "new"}
+
+
+def test_a_transaction_that_writes_loads_a_row_whose_deletion_was_queued(restarted, connect):
+    writer = connect(restarted).transaction()
+    assert writer.fetch(DELETED).loads("inserted again") == "inserted again"
 
 
 def test_a_fetch_that_may_not_lock_does_not_fall_back_on_the_old_row(restarted, connect):

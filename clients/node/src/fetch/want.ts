@@ -79,6 +79,8 @@ export class Want implements Caller {
     if (this.isLimited || context.server.outbox.withholds(name)) return;
     if (scope.savepoint?.transaction.hasChanged(name)) return;
     try {
+      const entry = await context.server.inspect(name);
+      if (Object.keys(entry).length === 0 || "distrusted" in entry) return;
       const reply = await context.server.adapter.send(["CACHE.GET", name, "WITHTTL"]);
       const [status, , , ms] = reply as unknown[];
       if (String(status) !== "absent" || Number(ms) >= 0) return; // Only such a marker has no end.

@@ -142,7 +142,7 @@ final class Store<K, V> {
   CompletableFuture<Answer> readDeletion(Bytes name) {
     return engine
         .commands
-        .peek(name)
+        .peekTrusted(name)
         .handle((held, error) -> error == null && held.isDeleted() ? held : null);
   }
 

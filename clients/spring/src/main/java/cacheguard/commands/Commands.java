@@ -94,7 +94,7 @@ public final class Commands {
   }
 
   /** For a caller that has a loader, to whom a value from before a crash is a miss. */
-  private CompletableFuture<Answer> peekTrusted(Bytes key) {
+  public CompletableFuture<Answer> peekTrusted(Bytes key) {
     return isTrusted(key)
         .thenCompose(trusted -> trusted ? peek(key) : completedFuture(Answer.MISS));
   }
