@@ -31,9 +31,12 @@ _KINDS = {
     dict: "a table",
 }
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-# The user and the password end at the last @ before the options.
+_HOST = r"(?:\[[^\]@]*\]|[^:@/?,\[]*)(?::\d+)?"
+_ADDRESS = rf"{_HOST}(?:,{_HOST})*(?:/[^@?]*)?"
+# The user and the password end at the last @ before the options, which follow an address.
 _WITH_USER = re.compile(
-    r"(?P<scheme>\w+://)(?![^:@]*/|[^@]*\?\w+=)(?P<user>.*?)(?P<rest>@[^@]*?(\?\w+=.*)?)"
+    rf"(?P<scheme>\w+://)(?![^:@]*/|{_ADDRESS}\?\w+=)(?P<user>.*?)"
+    rf"(?P<rest>@(?:{_ADDRESS}\?\w+=.*|[^@]*))"
 )
 
 

@@ -70,17 +70,20 @@ def test_a_file_from_windows_with_a_secret_from_the_environment(tmp_path, monkey
     assert config.read(path).database.dsn == "dbname=$hop"
 
 
-@pytest.mark.parametrize("password", ["p@ss", "12/3", "a#b?c", "[a:b] é", "50%off", "a@b/c@d"])
+@pytest.mark.parametrize(
+    "password", ["p@ss", "12/3", "a#b?c", "[a:b] é", "50%off", "a@b/c@d", "a?b=c"]
+)
+@pytest.mark.parametrize("user", ["me", "me@shop"])
 @pytest.mark.parametrize("spell", [str, quote], ids=["pasted", "escaped"])
-def test_no_part_of_a_password_is_taken_for_the_host(tmp_path, monkeypatch, password, spell):
-    rest = f"me@shop:{spell(password)}@{HOST}:1/0"
+def test_no_part_of_a_password_is_taken_for_the_host(tmp_path, monkeypatch, user, password, spell):
+    rest = f"{user}:{spell(password)}@{HOST}:1/0"
     monkeypatch.setenv("URL", f"postgresql://{rest}?application_name=a@b\n")
     path = tmp_path / "cache.toml"
     path.write_text(FILE.replace("localhost", rest).replace("dbname=shop", "${URL}"), "utf-8")
     settings = config.read(path)
     dsn, url = conninfo_to_dict(settings.database.dsn), parse_url(settings.redis.url)
-    assert (dsn["user"], dsn["password"], dsn["host"]) == ("me@shop", password, HOST)
-    assert (url["username"], url["password"], url["host"]) == ("me@shop", password, HOST)
+    assert (dsn["user"], dsn["password"], dsn["host"]) == (user, password, HOST)
+    assert (url["username"], url["password"], url["host"]) == (user, password, HOST)
     assert dsn["application_name"] == "a@b"
 
 
