@@ -1,7 +1,6 @@
 package cacheguard;
 
 import static java.util.Collections.singletonList;
-import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import cacheguard.Want.State;
 import cacheguard.base.Bytes;
@@ -16,17 +15,12 @@ import cacheguard.loads.Terms;
 import cacheguard.loads.View;
 import java.util.ArrayList;
 import java.util.Collection;
-import java.util.HashSet;
-import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
-import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.Executor;
-import java.util.concurrent.TimeoutException;
 import java.util.function.Function;
 
 /**
@@ -48,7 +42,8 @@ final class Fetch<K, V, R> {
   private final Engine engine;
   private final Options options;
   private final Transaction transaction;
-  private final Query.Source<K> source;
+  private final Loading<K, V> loading;
+  private final boolean hasLoader;
   private final boolean isBatch;
   private final Function<List<Want<K, V>>, R> finisher;
 
@@ -58,10 +53,6 @@ final class Fetch<K, V, R> {
   private View view;
   private boolean loadsAlone;
   private long deadline;
-  private volatile Query<K, V> query;
-
-  /** Its place among the direct loads. */
-  private volatile CompletableFuture<Boolean> slot;
 
   /** With no source it stops at the load, which the finisher hands to the caller. */
   Fetch(
@@ -75,8 +66,9 @@ final class Fetch<K, V, R> {
     this.engine = store.engine;
     this.options = plan.options();
     this.transaction = transaction;
-    this.source = source;
-    this.isBatch = source != null && source.isBatch();
+    this.loading = new Loading<>(store, source);
+    this.hasLoader = source != null;
+    this.isBatch = hasLoader && source.isBatch();
     this.finisher = finisher;
     this.deadline = began + options.maxWait.toNanos();
     this.wants = new ArrayList<>(keys.size());
@@ -259,31 +251,25 @@ final class Fetch<K, V, R> {
 
   private void load() {
     List<Want<K, V>> held = all(State.LOADING);
-    if (held.isEmpty() || source != null && refreshInBackground(held)) {
+    if (held.isEmpty() || loading.refreshInBackground(held, transaction)) {
       round();
-    } else if (slot == null
-        && store.directLoads != null
-        && held.stream().anyMatch(want -> want.isLimited)) {
+    } else if (loading.needsSlot(held)) {
       takeSlot(held);
-    } else if (source == null) {
-      handOver(held.get(0).load);
-    } else {
+    } else if (hasLoader) {
       loaders().execute(() -> step(() -> run(held)));
+    } else {
+      handOver(held.get(0).load);
     }
   }
 
   private void takeSlot(List<Want<K, V>> held) {
-    slot = store.directLoads.take();
+    CompletableFuture<Boolean> slot = loading.takeSlot(deadline - System.nanoTime());
     after(
-        slot.completeOnTimeout(false, deadline - System.nanoTime(), NANOSECONDS),
+        slot,
         steps(),
         () -> {
           if (!slot.join()) {
-            freeSlot();
-            for (Want<K, V> want : held) {
-              want.handOver().cancel();
-              want.shed(Answer.BUSY);
-            }
+            loading.shed(held);
           }
           load();
         });
@@ -291,81 +277,27 @@ final class Fetch<K, V, R> {
 
   /** Makes the load the caller's, unless that has left. */
   private void handOver(Load<V> load) {
-    CompletableFuture<Boolean> taken = slot;
-    slot = null;
-    if (taken != null) {
-      load.lock.outcome.thenRun(() -> store.directLoads.giveBack(taken));
-    }
-    load.isReported = true;
+    loading.handOver(load);
     if (!result.complete(finisher.apply(wants))) {
       load.cancel();
     }
   }
 
-  private Query<K, V> queryFor(
-      List<Want<K, V>> held, Function<Want<K, V>, Load<V>> loadOf, Nesting around) {
-    Map<K, Load<V>> loads = new LinkedHashMap<>(2 * held.size());
-    Set<Bytes> names = new HashSet<>(2 * held.size());
-    for (Want<K, V> want : held) {
-      loads.put(want.key, loadOf.apply(want));
-      names.add(want.name);
-    }
-    Object slots = slot == null ? null : store.directLoads;
-    return new Query<>(source, loads, new Nesting(engine.lines, names, slots, around));
-  }
-
   private void run(List<Want<K, V>> held) {
     long start = System.nanoTime();
-    Query<K, V> own = queryFor(held, want -> want.load, outer);
-    query = own;
-    own.run(bound);
+    CompletableFuture<Query.Rows<K, V>> rows = loading.start(held, outer, bound);
     if (thread != null) {
       // The tokens go back within Redis's timeout, so no interrupt cuts this short.
-      own.rows.join();
+      rows.join();
     }
     after(
-        own.rows,
+        rows,
         steps(),
         () -> {
-          query = null;
-          freeSlot();
           deadline += System.nanoTime() - start; // Its own load is no wait for another's.
-          Query.Rows<K, V> rows = own.rows.join();
-          for (Want<K, V> want : held) {
-            if (rows.error() == null) {
-              want.loaded(rows.values().get(want.key));
-            } else {
-              want.threw(rows.error(), rows.isFailure());
-            }
-          }
+          loading.end(held, rows.join());
           round();
         });
-  }
-
-  /**
-   * Says whether these refreshes are left to the background, or skipped for want of room there. If
-   * one key has nothing to serve there is a query to wait for anyway, and the rest join it.
-   */
-  private boolean refreshInBackground(List<Want<K, V>> held) {
-    if (store.refreshes == null
-        || transaction != null && transaction.isActive()
-        || held.stream().anyMatch(want -> want.value == Store.NOTHING)) {
-      return false;
-    }
-    if (store.refreshes.tryAcquire()) {
-      Query<K, V> refresh = queryFor(held, Want::handOver, null);
-      refresh.rows.thenAccept(
-          rows -> {
-            store.refreshes.release();
-            if (rows.error() != null) {
-              store.events.warn("could not refresh a value in the background", rows.error());
-            }
-          });
-      engine.threads.load(() -> refresh.run(null));
-    } else {
-      held.forEach(want -> want.handOver().cancel());
-    }
-    return true;
   }
 
   private void finish() {
@@ -438,22 +370,7 @@ final class Fetch<K, V, R> {
     }
   }
 
-  /** Gives back whatever the call still has. It may run on any thread, and more than once. */
   private void abandon() {
-    Query<K, V> running = query;
-    boolean isDeadline = running != null && Futures.errorOf(result) instanceof TimeoutException;
-    wants.forEach(want -> want.abandon(isDeadline));
-    if (running != null) {
-      running.cancel();
-    }
-    freeSlot();
-  }
-
-  private void freeSlot() {
-    CompletableFuture<Boolean> taken = slot;
-    slot = null;
-    if (taken != null) {
-      store.directLoads.giveBack(taken);
-    }
+    loading.abandon(wants, result);
   }
 }
