@@ -6,12 +6,15 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/redis/go-redis/v9"
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
@@ -102,12 +105,26 @@ type shop struct {
 	missing error
 }
 
+// loseCancels keeps an interrupted commit going: a connection dials again only to cancel its query.
+func loseCancels(_ context.Context, config *pgx.ConnConfig) error {
+	dial, hasDialed := config.DialFunc, false
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if hasDialed {
+			return nil, net.ErrClosed
+		}
+		hasDialed = true
+		return dial(ctx, network, address)
+	}
+	return nil
+}
+
 func onEach(t *testing.T, test func(shop)) {
-	dsn := "host=127.0.0.1 user=test dbname=postgres port=" + os.Getenv("POSTGRESQL_PORT")
-	orm, err := gorm.Open(postgres.Open(dsn), &gorm.Config{Logger: logger.Discard})
+	config, err := pgx.ParseConfig("host=127.0.0.1 user=test dbname=postgres sslmode=disable port=" + os.Getenv("POSTGRESQL_PORT"))
 	must(t, err)
-	db, _ := orm.DB()
+	db := stdlib.OpenDB(*config, stdlib.OptionBeforeConnect(loseCancels))
 	defer db.Close()
+	orm, err := gorm.Open(postgres.New(postgres.Config{Conn: db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
 	db.SetMaxOpenConns(poolSize)
 	db.SetMaxIdleConns(poolSize)
 	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:" + os.Getenv("STANDALONE_PORT"), ReadTimeout: time.Minute})
@@ -219,9 +236,6 @@ CREATE OR REPLACE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
 	PERFORM pg_advisory_xact_lock(1);
 	RETURN NULL;
-EXCEPTION WHEN query_canceled THEN
-	PERFORM pg_advisory_xact_lock(1);
-	RETURN NULL;
 END $$;
 CREATE CONSTRAINT TRIGGER hold AFTER UPDATE ON products INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hold()`
 
@@ -251,8 +265,11 @@ func TestCommitThatOutlastsItsContextLeavesNoOldRow(t *testing.T) {
 		}
 		s.want(1, 0)
 		must(s.T, blocker.Rollback())
-		_, err = s.db.ExecContext(s.ctx, "SELECT FROM products FOR UPDATE") // It waits for the commit.
-		must(s.T, err)
+		var stock int // The lock waits for the commit.
+		must(s.T, s.db.QueryRowContext(s.ctx, "SELECT stock FROM products WHERE id = 1 FOR UPDATE").Scan(&stock))
+		if stock != 1 {
+			s.Fatal("the database did not commit")
+		}
 		for isCached := false; !isCached && !s.Failed(); time.Sleep(10 * time.Millisecond) {
 			s.want(1, 1)
 			isCached = s.redis.Get(s.ctx, key(1)).Val() != ""
