@@ -41,6 +41,7 @@ const OUTCOMES: &[(&str, Test)] = &[
         "write-throughs with CLOSE that were stored",
         |event| matches!(event, Wrote(Set { token: None, version: None, value: Some(value), .. }, Some(_)) if value.unfenced.is_none()),
     ),
+    ("those with LAG", |event| matches!(event, Wrote(Set { token: None, lag: 1.., .. }, Some(_)))),
     ("safe marks", |event| matches!(event, Confirmed(_, Safety::Safe))),
     ("lost marks", |event| matches!(event, Confirmed(_, Safety::Lost))),
     ("rejections by a guard", |event| matches!(event, GuardRejected)),

@@ -1,5 +1,5 @@
 //! A client that changes a row and tells the cache, in any order and at any pace. It may announce the
-//! change first, roll it back, or die.
+//! change first or late, roll it back, or die.
 
 use cacheguard::cache::Version;
 use cacheguard::time::Millis;
@@ -34,6 +34,9 @@ pub struct Writer {
     stale: Millis,
     /// Its version is zero if the transaction was rolled back.
     committed: Row,
+    committed_at: Option<Millis>,
+    /// How long before its opening the row was committed, if it opens late.
+    lag: Millis,
     outbox: Outbox,
 }
 
@@ -90,12 +93,15 @@ impl Writer {
         keys.retain(|key| self.id.is_some() && key.family != Family::Versioned);
         let puts = keys.iter().filter(|key| key.family == Family::Row && world.chance(0.1));
         self.steps.extend(puts.copied().map(Step::Put));
-        self.steps.push(Step::Commit(row));
+        (self.committed_at, self.lag) = (None, 0);
+        let opens_late = world.chance(0.2);
+        self.steps.extend((!opens_late).then_some(Step::Commit(row)));
         // A slow transaction prolongs its changes.
         for _ in 0..if world.chance(0.1) { 2 } else { 1 } {
             keys.shuffle(world.random);
             self.steps.extend(keys.iter().copied().map(Step::Open));
         }
+        self.steps.extend(opens_late.then_some(Step::Commit(row)));
     }
 
     fn keep(&self, key: Key) -> &'static str {
@@ -107,11 +113,12 @@ impl Writer {
             (self.id.unwrap(), 1 + world.up_to(world.scenario.open), self.stale);
         self.invalidate(world, key, 0, stale, &format!(" OPEN {id} {time}ms{}", self.keep(key)));
         world.servers.note(Event::Opened { key, id, time, stale });
+        self.lag = self.committed_at.map_or(0, |at| world.servers.now() - at + 1);
     }
 
     fn commit(&mut self, world: &mut World, row: usize) {
         let (deleted, lag) = (world.chance(0.15), world.up_to(world.scenario.replica_lag));
-        self.committed = Row::default();
+        (self.committed, self.committed_at) = (Row::default(), Some(world.servers.now()));
         if self.id.is_none() || world.chance(0.9) {
             self.committed = world.database.commit(row, deleted, world.servers.now(), lag);
             world.servers.note(Event::Committed { row, state: self.committed, id: self.id });
@@ -125,7 +132,11 @@ impl Writer {
             (Family::Versioned, _) if world.chance(0.3) => {
                 let condition = if world.chance(0.1) { " NX" } else { "" };
                 world.write(
-                    Set { version: Some(commit), ..self.row_as_value(key, RowTags::default()) },
+                    Set {
+                        version: Some(commit),
+                        lag: 0,
+                        ..self.row_as_value(key, RowTags::default())
+                    },
                     condition,
                 );
             }
@@ -212,7 +223,7 @@ impl Writer {
         let Row { version, deleted } = self.committed;
         let value =
             (!deleted).then_some(Value { db: key.db, as_of: version, tags, unfenced: None });
-        Set { key, value, token: None, lag: 0, version: None, tags }
+        Set { key, value, token: None, lag: self.lag, version: None, tags }
     }
 
     /// Invalidates a key or a tag, and leaves the mark to the outbox.
