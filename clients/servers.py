@@ -1,6 +1,7 @@
 """Real servers on loopback, for the tests of every language.
 
-`servers.py COMMAND...` runs a command with STANDALONE_PORT and CLUSTER_PORT set.
+`servers.py COMMAND...` runs a command with STANDALONE_PORT and CLUSTER_PORT set, and with
+SHARD_PORT and TWIN_PORT for a cluster of one primary and its replica.
 """
 
 import contextlib
@@ -165,6 +166,7 @@ def tls() -> Iterator[tuple[int, int, str]]:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    with standalone() as one, cluster() as many:
+    with standalone() as one, cluster() as many, cluster(1, replicas=True) as shard:
         ports = {"STANDALONE_PORT": str(one), "CLUSTER_PORT": str(many[0])}
+        ports |= {"SHARD_PORT": str(shard[0]), "TWIN_PORT": str(shard[1])}
         sys.exit(subprocess.call(sys.argv[1:], env=os.environ | ports))

@@ -91,7 +91,11 @@ public abstract class Servers {
   }
 
   protected void client(String... words) {
-    redis.dispatch(
+    client(redis, words);
+  }
+
+  protected static void client(RedisCommands<String, String> node, String... words) {
+    node.dispatch(
         CommandType.CLIENT,
         new StatusOutput<>(StringCodec.UTF8),
         new CommandArgs<>(StringCodec.UTF8).addValues(words));

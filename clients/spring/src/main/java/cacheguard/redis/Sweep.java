@@ -5,10 +5,12 @@ import static java.util.function.Predicate.not;
 
 import cacheguard.base.Bytes;
 import cacheguard.base.Futures;
+import java.time.Duration;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
+import java.util.function.Supplier;
 
 /**
  * Deletes the keys that have a prefix, by a scan of each primary. A fence goes first, since a scan
@@ -17,6 +19,9 @@ import java.util.function.Function;
 public final class Sweep {
   /** A few milliseconds of the server's time. */
   private static final int PAGE = 5000;
+
+  /** The slowest to learn of one is Redisson, which reads the cluster's map every 5 s. */
+  private static final Duration NEW_PRIMARY_IS_KNOWN = Duration.ofSeconds(10);
 
   private final Server server;
   private final byte[] pattern;
@@ -32,13 +37,31 @@ public final class Sweep {
   /** Gives the number of keys deleted. */
   public static CompletableFuture<Long> run(Server server, byte[] prefix, Set<Bytes> spared) {
     Sweep sweep = new Sweep(server, prefix, spared);
-    return fence(server, prefix)
-        .thenCompose(fenced -> server.onEachPrimary(node -> sweep.scan(node, "0")))
-        .thenApply(Sweep::sum);
+    return acrossFailovers(
+        server,
+        () ->
+            fenceOnce(server, prefix)
+                .thenCompose(fenced -> server.onEachPrimary(node -> sweep.scan(node, "0")))
+                .thenApply(Sweep::sum));
   }
 
   public static CompletableFuture<?> fence(Server server, byte[] prefix) {
+    return acrossFailovers(server, () -> fenceOnce(server, prefix));
+  }
+
+  private static CompletableFuture<List<Object>> fenceOnce(Server server, byte[] prefix) {
     return server.onEachPrimary(node -> node.apply(new Request("CACHE.FENCE").add(prefix)));
+  }
+
+  /**
+   * A node that has just become a replica cannot redirect a command with no key, and refuses it.
+   */
+  private static <T> CompletableFuture<T> acrossFailovers(
+      Server server, Supplier<CompletableFuture<T>> job) {
+    return Server.retry(
+        job,
+        NEW_PRIMARY_IS_KNOWN,
+        error -> server.faults.isReply(error, "READONLY") && server.isCluster());
   }
 
   /** The next page is asked for before this one is deleted, so that the server is never idle. */

@@ -16,6 +16,7 @@ import org.redisson.client.protocol.RedisCommand;
 import org.redisson.client.protocol.decoder.MultiDecoder;
 import org.redisson.command.CommandAsyncExecutor;
 import org.redisson.connection.MasterSlaveEntry;
+import org.springframework.dao.InvalidDataAccessApiUsageException;
 import org.springframework.data.redis.connection.RedisConnection;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.util.function.SingletonSupplier;
@@ -101,10 +102,15 @@ final class RedissonFactory extends PooledFactory {
         .toCompletableFuture()
         .handle(
             (value, error) -> {
-              if (error != null) {
-                throw fault(error);
+              if (error == null) {
+                return plain(value);
               }
-              return plain(value);
+              // Redisson repeats what a demoted node refuses, until it closes that node's client.
+              if (node != null && !executor().getConnectionManager().getEntrySet().contains(node)) {
+                throw new InvalidDataAccessApiUsageException(
+                    "READONLY It is no primary now", error);
+              }
+              throw fault(error);
             });
   }
 }

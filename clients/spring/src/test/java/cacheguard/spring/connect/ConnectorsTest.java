@@ -1,5 +1,6 @@
 package cacheguard.spring.connect;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.stream.Collectors.toMap;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -11,6 +12,9 @@ import cacheguard.GuardedCache;
 import cacheguard.Load;
 import cacheguard.Servers;
 import cacheguard.Transaction;
+import io.lettuce.core.RedisURI;
+import io.lettuce.core.api.sync.RedisCommands;
+import io.lettuce.core.cluster.RedisClusterClient;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -99,6 +103,40 @@ class ConnectorsTest extends Servers {
     until(() -> redis.exists(stored("a")) == 0);
   }
 
+  @ParameterizedTest
+  @ValueSource(strings = {"lettuce", "jedis", "redisson"})
+  void aClearFollowsAFailoverInACluster(String client) {
+    var nodes = Stream.of("SHARD", "TWIN").map(this::node).toList();
+    int first = isPrimary(nodes.get(0)) ? 0 : 1;
+    RedisCommands<String, String> primary = nodes.get(first);
+    RedisCommands<String, String> replica = nodes.get(1 - first);
+    primary.set(stored("a"), "old");
+    until(() -> primary.waitForReplication(1, 100) == 1);
+    Cacheguard on = on(client, "SHARD", PATIENT);
+    on.checkModule();
+
+    client(primary, "PAUSE", "60000", "WRITE");
+    CompletableFuture<Long> cleared =
+        on.evictPrefixAsync(stored("").getBytes(UTF_8), Duration.ZERO);
+    try {
+      until(() -> primary.clientList().contains("cmd=cache.fence"));
+      replica.clusterFailover(false, true); // TAKEOVER, since elections cannot follow each other.
+      until(() -> !isPrimary(primary));
+    } finally {
+      client(primary, "UNPAUSE");
+    }
+    assertThat(cleared.join()).isEqualTo(1);
+    assertThat(replica.exists(stored("a"))).isZero();
+  }
+
+  private RedisCommands<String, String> node(String topology) {
+    return client.connect(RedisURI.create(HOST, port(topology))).sync();
+  }
+
+  private static boolean isPrimary(RedisCommands<String, String> node) {
+    return node.info("replication").contains("role:master");
+  }
+
   @Test
   void anotherFactoryIsRefusedByName() {
     assertThatThrownBy(() -> Cacheguard.onFactory(name))
@@ -108,9 +146,12 @@ class ConnectorsTest extends Servers {
 
   private Cacheguard on(String client, String topology, Duration timeout) {
     String address = HOST + ":" + port(topology);
-    boolean isCluster = topology.equals("CLUSTER");
+    boolean isCluster = !topology.equals("STANDALONE");
     RedisConnectionFactory factory;
-    if (client.equals("jedis")) {
+    if (client.equals("lettuce")) {
+      var lettuce = closing(RedisClusterClient.create(RESOURCES, "redis://" + address));
+      return closing(Cacheguard.on(lettuce).build());
+    } else if (client.equals("jedis")) {
       var how =
           JedisClientConfiguration.builder().clientName(name).readTimeout(timeout).usePooling();
       var jedis =
