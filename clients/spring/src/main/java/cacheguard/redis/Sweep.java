@@ -20,8 +20,8 @@ public final class Sweep {
   /** A few milliseconds of the server's time. */
   private static final int PAGE = 5000;
 
-  /** The slowest to learn of one is Redisson, which reads the cluster's map every 5 s. */
-  private static final Duration NEW_PRIMARY_IS_KNOWN = Duration.ofSeconds(10);
+  /** Redisson is the slowest: it may take 5 s for each shard that has failed over. */
+  private static final Duration NEW_PRIMARY_IS_KNOWN = Duration.ofSeconds(30);
 
   private final Server server;
   private final byte[] pattern;
