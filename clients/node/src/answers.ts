@@ -1,12 +1,14 @@
 import { isFunction } from "./key.js";
 
 const FASTIFY = Symbol.for("fastify-error-generic");
+const NO_ENTITY = "Could not find any entity of type ";
 
 interface Thrown {
   getStatus(): unknown;
   getResponse?: unknown;
   expose?: unknown;
   statusCode?: unknown;
+  message?: unknown;
 }
 
 /**
@@ -20,8 +22,8 @@ export function isFrameworkAnswer(thrown: unknown): boolean {
   if (isFunction(error.getStatus) && isFunction(error.getResponse)) return is4xx(error.getStatus());
   // The http-errors package, which Express and Koa use, and Fastify's errors.
   if (typeof error.expose === "boolean" || FASTIFY in error) return is4xx(error.statusCode);
-  // TypeORM's EntityNotFoundError.
-  return "entityClass" in error && "criteria" in error;
+  // TypeORM's EntityNotFoundError, which has no members of its own before 0.3.18.
+  return typeof error.message === "string" && error.message.startsWith(NO_ENTITY);
 }
 
 function is4xx(status: unknown): boolean {

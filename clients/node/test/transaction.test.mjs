@@ -216,6 +216,15 @@ it("takes TypeORM's missing row as an answer, and not as a reason to serve a sta
   await assert.rejects(cache.fetch(id, find, { stale: "1h" }), EntityNotFoundError);
 });
 
+it("takes it so with only its message, as older releases of TypeORM have it", async () => {
+  const id = randomUUID();
+  await cache.put(id, "deleted", { stale: "1h" });
+  await cache.invalidate(id, { stale: "1h" });
+  const missing = new Error(new EntityNotFoundError(Product, { id }).message);
+  const call = cache.fetch(id, () => Promise.reject(missing), { stale: "1h" });
+  await assert.rejects(call, missing);
+});
+
 it("closes a change that its body did not await, and lets go of a task that outlives it", async () => {
   const [key, pause, elsewhere] = [randomUUID(), slowQuery(), slowQuery()];
   const running = transaction(elsewhere.run);
