@@ -105,6 +105,7 @@ def cluster(primaries: int = 3, spares: int = 0, replicas: bool = False) -> Iter
     """Yields the ports of a cluster: primaries, spares with no slots, and a replica per primary."""
     with contextlib.ExitStack() as stack:
         nodes: dict[int, Any] = {}
+        meetings: list[tuple[Any, int, int]] = []
         for index in range(primaries + spares + primaries * replicas):
             bus = free_port()
             config = ["cluster-enabled yes", f"cluster-port {bus}"]
@@ -114,11 +115,19 @@ def cluster(primaries: int = 3, spares: int = 0, replicas: bool = False) -> Iter
             if index < primaries:
                 first, end = (SLOTS * n // primaries for n in (index, index + 1))
                 node.execute_command("CLUSTER", "ADDSLOTSRANGE", first, end - 1)
-            for other in nodes.values():
-                other.execute_command("CLUSTER", "MEET", HOST, port, bus)
+            meetings += [(other, port, bus) for other in nodes.values()]
             nodes[port] = node
         members = list(nodes.values())
-        until(lambda: all(n.cluster("INFO")["cluster_state"] == "ok" for n in members))
+
+        def have_met() -> bool:
+            # A node gives a handshake up after its timeout, which a busy machine can outlast.
+            lonely = [n for n in members if int(n.cluster("INFO")["cluster_known_nodes"]) == 1]
+            for other, *address in meetings:
+                if other in lonely:
+                    other.execute_command("CLUSTER", "MEET", HOST, *address)
+            return all(n.cluster("INFO")["cluster_state"] == "ok" for n in members)
+
+        until(have_met)
         if replicas:
             for primary, replica in zip(members, members[-primaries:], strict=False):
                 replica.execute_command("CLUSTER", "REPLICATE", primary.cluster("MYID"))
