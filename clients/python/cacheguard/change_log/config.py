@@ -31,7 +31,7 @@ _KINDS = {
     dict: "a table",
 }
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_HOST = r"(?:\[[^\]@]*\]|[^:@/?,\[]*)(?::\d+)?"
+_HOST = r"(?:\[[^\]@]*\]|[^:@/?,\[]*)(?::\d+|:(?=/))?"
 _ADDRESS = rf"{_HOST}(?:,{_HOST})*(?:/[^@?]*)?"
 # The user and the password end at the last @ before the options, which follow an address.
 _WITH_USER = re.compile(

@@ -87,7 +87,10 @@ def test_no_part_of_a_password_is_taken_for_the_host(tmp_path, monkeypatch, user
     assert dsn["application_name"] == "a@b"
 
 
-@pytest.mark.parametrize("url", ["unix:///run/redis@1.sock", "redis://localhost:1?password=a@b"])
+@pytest.mark.parametrize(
+    "url",
+    ["unix:///run/redis@1.sock", "redis://localhost:1?password=a@b", "redis://u:p@h:/0?x=a@b"],
+)
 def test_a_url_with_no_user_is_left_alone(tmp_path, url):
     path = tmp_path / "cache.toml"
     path.write_text(FILE.replace("redis://localhost", url))
